@@ -1,0 +1,63 @@
+"""Plain PyTorch, on any device."""
+
+import numpy as np
+import torch
+
+from featurize.engines.dense import with_fast_linears
+from featurize.engines.runtime import Colours, Runtime
+from featurize.engines.target import Target
+
+CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
+
+
+def _rounded_type(runtime: Runtime) -> torch.dtype | None:
+    if runtime.precision != "fast":
+        return None
+    if runtime.device == "cuda":
+        return torch.float16
+    return torch.bfloat16 if Target.host().has_bfloat16 else None
+
+
+class Eager:
+    def __init__(self, module: torch.nn.Module, colours: Colours | None, runtime: Runtime) -> None:
+        self.device, self.colours, self.rounded = torch.device(runtime.device), colours, _rounded_type(runtime)
+        self.module = module.eval().requires_grad_(False).to(self.device)
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+            elif isinstance(layer, torch.nn.Conv3d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
+        if runtime.device == "cuda":
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = (
+                runtime.precision == "fast"
+            )
+        elif runtime.engine == "auto" and self.rounded is None:
+            with_fast_linears(self.module)
+        if colours:
+            self.mean, self.std = (
+                torch.tensor(v, dtype=torch.float32, device=self.device) for v in (colours.mean, colours.std)
+            )
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        size = len(batch) if self.device.type == "cuda" else max(1, CPU_BATCH_BYTES // batch[0].nbytes)
+        try:
+            return np.concatenate([self._run(batch[at : at + size]) for at in range(0, len(batch), size)])
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from None
+        except RuntimeError as error:
+            if "can't allocate memory" in str(error) or "ALLOC_FAILED" in str(error):
+                raise MemoryError(str(error)) from None
+            raise
+
+    @torch.inference_mode()
+    def _run(self, batch: np.ndarray) -> np.ndarray:
+        x = torch.from_numpy(batch)
+        if self.device.type == "cuda":
+            x = x.pin_memory().to(self.device, non_blocking=True)
+        if self.colours:
+            x = (((x.flip(-1) if self.colours.bgr else x) - self.mean) / self.std).movedim(-1, 1)
+        with torch.autocast(self.device.type, self.rounded, enabled=self.rounded is not None):
+            rows = self.module(x).float()
+        if self.rounded is not None and not rows.isfinite().all():
+            rows = self.module(x)  # half precision overflowed
+        return rows.cpu().numpy()

@@ -1,0 +1,37 @@
+"""`--precision fast` on a CPU: take bfloat16 only where it proves faster than the exact kernels."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from featurize.cache import remembered
+from featurize.engines.runtime import Compute
+from featurize.engines.target import Target
+
+MARGIN = 1.1
+
+
+def _seconds(compute: Compute, batch: np.ndarray) -> float:
+    def once() -> float:
+        start = time.process_time()
+        compute(batch)
+        return time.process_time() - start
+
+    return min(once() for _ in range(3))
+
+
+def faster_of(exact: Compute, load_rounded: Callable[[], Compute], shape: tuple[int, ...], key: str) -> Compute:
+    target = Target.host()
+    if not target.has_bfloat16:
+        return exact
+
+    def rounded_wins() -> bool:
+        batch = np.random.default_rng(0).integers(0, 256, (8 if len(shape) == 3 else 2, *shape), np.uint8)
+        return _seconds(load_rounded(), batch) * MARGIN < _seconds(exact, batch)
+
+    return (
+        load_rounded()
+        if remembered(["bfloat16 wins", key, target.cpu, target.features], rounded_wins)
+        else exact
+    )

@@ -1,0 +1,88 @@
+"""Choose the engine for a network."""
+
+import ctypes
+import logging
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from featurize.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+log = logging.getLogger(__name__)
+Compute = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Colours:
+    """A network takes (pixel - mean) / std, with pixels from 0 to 255, in its own channel order."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool = False
+
+    @classmethod
+    def of_unit_range(
+        cls, mean: "tuple[float, ...] | list[float]", std: "tuple[float, ...] | list[float]"
+    ) -> "Colours":
+        return cls(tuple(255 * value for value in mean), tuple(255 * value for value in std))
+
+
+IMAGENET = Colours.of_unit_range((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where and how precisely networks run. `engine="torch"` turns our CPU kernels off."""
+
+    device: str = "cpu"
+    precision: str = "exact"
+    engine: str = "auto"
+
+    def module(self, module: "torch.nn.Module", colours: Colours | None = None) -> Compute:
+        """Run a PyTorch module on batches. With `colours`, a batch is uint8 pictures, channels last."""
+        from featurize.engines.eager import Eager
+
+        return Eager(module, colours, self)
+
+    def convnet(
+        self, build: "Callable[[], torch.nn.Module]", colours: Colours, shape: tuple[int, ...], key: str
+    ) -> Compute:
+        """Like `module`, through our kernels where they can run it. `key` must identify the network and weights."""
+        if self.device != "cpu" or self.engine == "torch":
+            return self.module(build(), colours)
+        from featurize.engines.compiled import load_compiled
+        from featurize.engines.racing import faster_of
+
+        native = load_compiled(build, colours, shape, key)
+        if native is None:
+            return self.module(build(), colours)
+        if self.precision == "fast":
+            return faster_of(native, lambda: self.module(build(), colours), shape, key)
+        return native
+
+
+def cuda_devices() -> int:
+    """Without a driver there is none, which spares the seconds that importing torch takes."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    import torch
+
+    return torch.cuda.device_count()
+
+
+def resolve_device(device: str) -> str:
+    if device == "cpu" or not cuda_devices():
+        if device == "cuda":
+            raise InputError(
+                "--device cuda: PyTorch sees no CUDA GPU here. Use --device cpu, or check `nvidia-smi`."
+            )
+        return "cpu"
+    return "cuda"

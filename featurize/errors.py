@@ -1,0 +1,49 @@
+"""The errors that a user can mend. Both commands print them without a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class Error(Exception):
+    """Base of every error that names its cause and needs no traceback."""
+
+
+class InputError(Error):
+    """A file, setting or argument is wrong."""
+
+
+class ClipError(Error):
+    """One clip cannot be read. Other clips are not affected."""
+
+
+class DamagedError(Error):
+    """Stored bytes do not match their checksum."""
+
+
+class StorageError(Error):
+    """The store cannot be reached or written: every clip would fail, so the run stops."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    choices = sorted(known)
+    close = difflib.get_close_matches(name, choices, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices) or '(none)'}.")
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few names, and how many more there are."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f'This needs the {extra} extra ({error}). In the project\'s folder, run: pip install ".[{extra}]"'
+        ) from error

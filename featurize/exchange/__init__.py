@@ -1,0 +1,1 @@
+"""Features made elsewhere, and ours for other people's code."""

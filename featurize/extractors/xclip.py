@@ -1,0 +1,59 @@
+from typing import TYPE_CHECKING, Literal
+
+import pydantic
+
+from featurize.engines.runtime import Colours, Compute, Runtime
+from featurize.extractors.base import PictureExtractor, Resize
+from featurize.extractors.hub import HubModel, as_module
+from featurize.needs import View
+
+if TYPE_CHECKING:
+    import torch
+
+
+class XClip(HubModel, PictureExtractor):
+    """X-CLIP over frames spread across the clip, or across windows at `fps`: a row for each frame, or each window."""
+
+    name = "xclip"
+    default_fps = 0
+
+    model: str = "microsoft/xclip-base-patch32"
+    resize: Resize = "crop"
+    rows: Literal["frames", "window"] = "frames"
+
+    @pydantic.model_validator(mode="after")
+    def _settle_rate(self) -> "XClip":
+        if self.fps is None and self.count is None:
+            self.__dict__["count"] = 1
+        return self
+
+    def window(self) -> int:
+        return int(self.config()["vision_config"].get("num_frames", 8))
+
+    def view(self) -> View:
+        return self.picture_view(self.resize)
+
+    def colours(self) -> Colours:
+        return self.picture_colours()
+
+    def width(self) -> int:
+        return int(self.config().get("projection_dim", 512))
+
+    def rows_per_input(self) -> int:
+        return self.window() if self.rows == "frames" else 1
+
+    def network(self) -> "torch.nn.Module":
+        model = self.pretrained("XCLIPModel")
+        del model.text_model, model.prompts_generator
+
+        def forward(pixels: "torch.Tensor") -> "torch.Tensor":
+            frames = pixels.transpose(1, 2)  # (batch, window, 3, height, width)
+            if self.rows == "window":
+                return model.get_video_features(pixel_values=frames).pooler_output
+            pooled = model.vision_model(pixel_values=frames.flatten(0, 1)).pooler_output
+            return model.visual_projection(pooled).unflatten(0, frames.shape[:2])
+
+        return as_module(model, forward)
+
+    def load(self, runtime: Runtime) -> Compute:
+        return runtime.module(self.network(), self.colours())

@@ -1,0 +1,1 @@
+"""Turn what the user names (files, folders, a manifest, a dataset) into clips."""

@@ -1,0 +1,63 @@
+"""Clips from the user's own files and folders."""
+
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from featurize.clip import Clip
+from featurize.documents import PathLike
+from featurize.errors import InputError, some
+from featurize.ids import Claims, assign_ids
+from featurize.inputs.captions import VideoNames, gather, read_caption_lines
+from featurize.inputs.files import SOUND, VIDEO, suffix, walk
+from featurize.locations import absolute, filesystem, is_url, pure_path
+
+log = logging.getLogger(__name__)
+CAPTION_FILES = [f"captions.{kind}" for kind in ("csv", "tsv", "jsonl", "json")]
+
+
+def _shortest_ids(paths: Sequence[PathLike]) -> dict[str, str]:
+    ids: dict[str, str] = {}
+    for given in paths:
+        top = absolute(given)
+        if not (filesystem(top).exists(top) if is_url(top) else Path(top).exists()):
+            raise InputError(f"There is no file or folder {given}.")
+        if suffix(top) in (".jsonl", ".csv", ".tsv") and Path(top).is_file():
+            raise InputError(
+                f"{given} is no video. Give a manifest with --manifest, or captions with --captions."
+            )
+        if not (filesystem(top).isdir(top) if is_url(top) else Path(top).is_dir() or suffix(top) == ".zip"):
+            ids.setdefault(top, pure_path(top).stem)
+            continue
+        passed_over: Counter[str] = Counter()
+        for location in walk(top, zips=suffix(top) == ".zip"):
+            if suffix(location) in VIDEO | SOUND:
+                ids.setdefault(location, str(pure_path(location).relative_to(pure_path(top)).with_suffix("")))
+            elif pure_path(location).name not in CAPTION_FILES:
+                passed_over[suffix(location) or "(no extension)"] += 1
+        if passed_over:
+            kinds = some(f"{count} {kind}" for kind, count in passed_over.most_common())
+            log.info("%s: passed over files that are not named as video or sound: %s", given, kinds)
+    if not ids:
+        raise InputError(f"There is no video in {some(paths)}.")
+    return ids
+
+
+def read_folders(paths: Sequence[PathLike], captions: Sequence[PathLike], claims: Claims) -> list[Clip]:
+    """`captions` names files of captions; without it, a `captions.csv` or the like in a named folder is read."""
+    ids = assign_ids(_shortest_ids(paths), claims)
+    files = list(captions) or [
+        file for top in paths for name in CAPTION_FILES if (file := Path(top) / name).is_file()
+    ]
+    described = gather(itertools.chain.from_iterable(map(read_caption_lines, files)), VideoNames(ids))
+    if files:
+        log.info("Captions from %s", some(files))
+        if not any(clip.video for clip in described):
+            theirs = f"it names {some((clip.id for clip in described), 3)}" if described else "it has no rows"
+            raise InputError(
+                f"{some(files)} names none of the videos: {theirs}, and the videos are {some(ids.values(), 3)}."
+            )
+    named = {clip.video for clip in described}
+    return described + [Clip(clip_id, location) for location, clip_id in ids.items() if location not in named]

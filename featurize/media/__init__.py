@@ -1,0 +1,1 @@
+"""Decode a clip once, and cut its pictures and sound into what each extractor needs."""

@@ -1,0 +1,20 @@
+"""One input for an extractor, and the seconds that it covers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Item(NamedTuple):
+    """`data` is None where it would equal the item before. `end` falls short of `start + length` at a clip's end."""
+
+    data: np.ndarray | None
+    start: float
+    length: float
+    end: float
+
+    def times(self, parts: int = 1) -> np.ndarray:
+        """For a network that gives `parts` rows for one item: those that start within the clip."""
+        edges = self.start + self.length * np.arange(parts + 1) / parts
+        times = np.minimum(np.stack([edges[:-1], edges[1:]], axis=1), self.end)
+        return times[: max(1, int((edges[:-1] < self.end - 1e-6).sum()))]

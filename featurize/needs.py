@@ -1,0 +1,47 @@
+"""What an extractor asks of the decoder."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class View:
+    """An upright RGB picture of `size` (height, width), cut from the centre of the scaled frame.
+
+    `scale` is the frame's (height, width) before the cut, or the length of its shorter side. Without it the
+    whole frame is squashed to `size`.
+    """
+
+    size: tuple[int, int]
+    scale: tuple[int, int] | int | None = None
+    interpolation: str = "bilinear"
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Pictures as uint8: (height, width, 3) each, or (window, height, width, 3) where there is a window.
+
+    With `fps` alone, consecutive frames at that rate. With `count`, one frame or window at the centre of each
+    of that many equal parts of the clip; a window then runs at `fps`, or without it spreads over its part.
+    """
+
+    view: View
+    fps: float | None = None
+    count: int | None = None
+    window: int | None = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*([self.window] if self.window else []), *self.view.size, 3)
+
+
+@dataclass(frozen=True)
+class Sound:
+    """Windows of `window` mono float32 samples at `rate`, one every `hop`. The last is padded with zeros."""
+
+    rate: int
+    window: int
+    hop: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.window,)

@@ -1,0 +1,1 @@
+"""The dataset descriptors, installed as the data package `featurize_manifests`."""

@@ -1,0 +1,1 @@
+"""The built-in pipelines, installed as the data package `featurize_pipelines`."""
