@@ -7,39 +7,17 @@ from typing import TYPE_CHECKING
 
 from featurize.lazy import lazy_names
 
-__all__ = [
-    "Run",
-    "SearchSettings",
-    "TrainSettings",
-    "compare",
-    "evaluate",
-    "explain",
-    "load",
-    "run_experiments",
-    "train",
-    "write_report",
-]
+__all__ = ['Caption', 'Comparison', 'Describer', 'compare', 'evaluate', 'explain', 'load', 'run_experiments', 'to_json', 'to_subtitles', 'tokenize', 'train', 'write_report']
 
 if TYPE_CHECKING:
-    from caption.comparison import compare
+    from caption.comparison import Comparison, compare
+    from caption.decoding import Caption, Describer, load
     from caption.evaluation import evaluate
     from caption.experiment import run_experiments
     from caption.explanation import explain
+    from caption.outputs import to_json, to_subtitles
     from caption.report import write_report
-    from caption.run import Run, load
-    from caption.settings import SearchSettings, TrainSettings
+    from caption.tokens import tokenize
     from caption.training.train import train
 else:
-    __getattr__ = lazy_names(
-        __name__,
-        {
-            "comparison": ("compare",),
-            "evaluation": ("evaluate",),
-            "experiment": ("run_experiments",),
-            "explanation": ("explain",),
-            "report": ("write_report",),
-            "run": ("Run", "load"),
-            "settings": ("TrainSettings", "SearchSettings"),
-            "training.train": ("train",),
-        },
-    )
+    __getattr__ = lazy_names(__name__, {'comparison': ('Comparison', 'compare'), 'decoding': ('Caption', 'Describer', 'load'), 'evaluation': ('evaluate',), 'experiment': ('run_experiments',), 'explanation': ('explain',), 'outputs': ('to_json', 'to_subtitles'), 'report': ('write_report',), 'tokens': ('tokenize',), 'training.train': ('train',)})

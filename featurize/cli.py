@@ -3,29 +3,18 @@
 import dataclasses
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 import featurize
-from featurize.console import CONTEXT, Commands, device_option, echo, echo_json, echo_table, json_option, pairs
+from featurize.console import CONTEXT, Commands, device_option, echo, echo_json, echo_table, json_option, options, pairs
 from featurize.errors import some
 
-Command = Callable[..., Any]
 VARIABLE = "FEATURIZE_CACHE"
 PATH = click.Path()
 SOURCE_KEYS = ("dataset", "root", "annotations", "videos", "audio", "manifest", "split", "limit", "split_seed")
-
-
-def _options(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply
 
 
 def _set_cache(context: click.Context, option: click.Parameter, folder: str | None) -> None:
@@ -49,7 +38,7 @@ def _parse_allowance(context: click.Context, option: click.Parameter, text: str 
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
-listing_options = _options(
+listing_options = options(
     click.option("--dataset", metavar="NAME", help="msrvtt, msvd, vatex or activitynet."),
     click.option(
         "--root", type=PATH, help="The dataset's folder.  [default: data/NAME, or the current folder]"
@@ -66,7 +55,7 @@ listing_options = _options(
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N clips."),
     click.option("--split-seed", default=0, help="Seeds the 80/10/10 split of clips that come without one."),
 )
-source_options = _options(
+source_options = options(
     click.argument("paths", nargs=-1, type=PATH, metavar="[VIDEO|FOLDER]..."),
     listing_options,
     click.option(
@@ -74,7 +63,7 @@ source_options = _options(
     ),
     click.option("--audio", type=PATH, help="A folder to take the dataset's sound from."),
 )
-pipeline_options = _options(
+pipeline_options = options(
     click.option(
         "--pipeline", default="hori2017", metavar="NAME|FILE", help="What to compute; see `featurize list`."
     ),
@@ -91,8 +80,8 @@ pipeline_options = _options(
 )
 
 
-def _source(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: options.pop(key) for key in SOURCE_KEYS if key in options}
+def _source(named: dict[str, Any]) -> dict[str, Any]:
+    return {key: named.pop(key) for key in SOURCE_KEYS if key in named}
 
 
 def _size(count: float) -> str:
@@ -194,7 +183,7 @@ def extract(
     weights: tuple[str, ...],
     out: str | None,
     as_json: bool,
-    **options: Any,
+    **named: Any,
 ) -> None:
     """Compute the features that the store lacks. Safe to kill, and to run again.
 
@@ -203,10 +192,10 @@ def extract(
       featurize extract --dataset msrvtt --root data/msrvtt
       featurize extract videos/ --captions captions.csv --pipeline light --out videos.zarr
     """
-    source, extractors = _source(options), featurize.load_pipeline(pipeline, pairs(weights, "--weights"))
+    source, extractors = _source(named), featurize.load_pipeline(pipeline, pairs(weights, "--weights"))
     out = out or f"{(source['dataset'] or 'features').lower()}.zarr"
     _finish(
-        featurize.extract(featurize.find_clips(*paths, store=out, **source), out, extractors, **options),
+        featurize.extract(featurize.find_clips(*paths, store=out, **source), out, extractors, **named),
         as_json,
     )
 
@@ -338,17 +327,17 @@ def pack(store: str, out: str | None) -> None:
 )
 @click.option("--recompute", is_flag=True, help="Delete the feature, for all clips, first.")
 @json_option
-def import_(source: str, feature: str, out: str, as_json: bool, **options: Any) -> None:
+def import_(source: str, feature: str, out: str, as_json: bool, **named: Any) -> None:
     """Store features made elsewhere: a folder of .npy, an .npz, or HDF5, keyed by clip.
 
     \b
     Example:
       featurize import i3d/ --feature i3d --out vatex.zarr --dataset vatex --root data/vatex
     """
-    listing = _source(options)
-    named = any(value for key, value in listing.items() if key != "split_seed")
-    clips = featurize.find_clips(store=out, need_videos=False, **listing) if named else None
-    _finish(featurize.import_features(source, feature, out, clips, **options), as_json)
+    listing = _source(named)
+    listed = any(value for key, value in listing.items() if key != "split_seed")
+    clips = featurize.find_clips(store=out, need_videos=False, **listing) if listed else None
+    _finish(featurize.import_features(source, feature, out, clips, **named), as_json)
 
 
 @main.command()

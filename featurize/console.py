@@ -5,13 +5,14 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import click
 
 from featurize.errors import Error
 
+Command = Callable[..., Any]
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True}
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 device_option = click.option(
@@ -20,6 +21,17 @@ device_option = click.option(
     default="auto",
     help="auto takes CUDA where there is one.",
 )
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+
+    def apply(command: Command) -> Command:
+        for option in reversed(decorators):
+            command = option(command)
+        return command
+
+    return apply
 
 
 class _Stopped(KeyboardInterrupt):
@@ -64,8 +76,8 @@ class Commands(click.Group):
             signal.signal(signal.SIGTERM, before)
 
 
-def echo(text: str) -> None:
-    click.echo(printable(text))
+def echo(text: str, err: bool = False) -> None:
+    click.echo(printable(text), err=err)
 
 
 def echo_json(data: Any) -> None:

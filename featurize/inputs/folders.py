@@ -45,9 +45,14 @@ def _shortest_ids(paths: Sequence[PathLike]) -> dict[str, str]:
     return ids
 
 
+def list_files(paths: Sequence[PathLike], claims: Claims = lambda name, location: None) -> dict[str, str]:
+    """The id of each video or sound file, by its location."""
+    return assign_ids(_shortest_ids(paths), claims)
+
+
 def read_folders(paths: Sequence[PathLike], captions: Sequence[PathLike], claims: Claims) -> list[Clip]:
     """`captions` names files of captions; without it, a `captions.csv` or the like in a named folder is read."""
-    ids = assign_ids(_shortest_ids(paths), claims)
+    ids = list_files(paths, claims)
     files = list(captions) or [
         file for top in paths for name in CAPTION_FILES if (file := Path(top) / name).is_file()
     ]

@@ -15,6 +15,7 @@ from featurize.locations import open_location
 MAX_PIXELS = 8192 * 8192
 MAX_SECONDS = 24 * 3600
 PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"v=0", b"[playlist]")
+SIGNATURES = (b"OggS", b"RIFF", b"FLV", b"fLaC", b"\x1a\x45\xdf\xa3")
 TEXT_FORMATS = {"tty", "hls", "concat", "dash", "sdp", "imf", "bin", "idf", "xbin", "adf"}
 
 
@@ -50,7 +51,7 @@ def _explain(head: bytes, error: object) -> str:
         return "it is an HTML or XML page, not a video"
     if text.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, not a video; run `git lfs pull`"
-    if head[4:8] == b"ftyp":
+    if head[4:8] == b"ftyp" or head.startswith(SIGNATURES):
         return f"it is truncated or damaged: its index cannot be read ({error})"
     return f"it is not a video or sound file that FFmpeg can read ({error})"
 

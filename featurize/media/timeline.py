@@ -81,9 +81,10 @@ class Timeline:
             raise ClipError(f"no {'picture' if self.video else 'sound'} in it can be decoded")
         self.origin, self.stop = first.second, first.second + end
         anchor = next((timed for timed in head if not timed.is_picture), None)
-        if seek and start > 2 * PREROLL_SECONDS + 1:
-            head, decoded = self._seek(self.origin + start, anchor)
-        for timed in itertools.chain(head, decoded):
+        found: Iterator[Timed] = itertools.chain(head, decoded)
+        if seek and start > 4 * PREROLL_SECONDS:
+            found = self._settled(self._seek(self.origin + start, anchor), self.origin + start, anchor)
+        for timed in found:
             if timed.second - self.origin > MAX_SECONDS:
                 raise ClipError(f"its timestamps pass {MAX_SECONDS // 3600} hours, the limit")
             yield Timed(timed.frame, timed.second - self.origin, timed.duration, timed.is_picture)
@@ -101,42 +102,37 @@ class Timeline:
                 break
         return head
 
-    def _seek(self, target: float, anchor: Timed | None) -> tuple[list[Timed], Iterator[Timed]]:
+    def _seek(self, target: float, anchor: Timed | None) -> Iterator[Timed]:
         """Some containers land after the place asked for, so look, and step further back if need be."""
-        margin, stream = 2 * PREROLL_SECONDS if self.audio else 0.0, self.video or self.audio
-        while True:
-            place = target - margin
-            from_start = place <= self.origin
+        margin, stream = 3 * PREROLL_SECONDS if self.audio else 0.0, self.video or self.audio
+        while (place := target - margin) > self.origin:
             try:
-                self.media.container.seek(
-                    math.floor(max(place, self.origin - 1) / stream.time_base), stream=stream
-                )
-                decoded = self._decode(after_seek=not from_start)
+                self.media.container.seek(math.floor(place / stream.time_base), stream=stream)
+                decoded = self._decode(after_seek=True)
                 head = self._head(decoded)
-            except av.FFmpegError as error:
-                if from_start:
-                    raise CannotSeek from error
-                head = []
-            picture = next((timed for timed in head if timed.is_picture), None)
-            sound = next((timed for timed in head if not timed.is_picture), None)
-            picture_ok = self.video is None or (picture is not None and picture.second <= target)
-            sound_ok = (
-                sound is None or anchor is None or sound.second <= max(target - PREROLL_SECONDS, anchor.second)
-            )
-            if head and picture_ok and sound_ok:
-                if sound and anchor:
-                    self._snap(sound, anchor)
-                return head, decoded
-            if from_start:
-                raise CannotSeek
+            except (av.FFmpegError, Incomplete):
+                break
+            picture = next((timed.second for timed in head if timed.is_picture), math.inf)
+            sound = next((timed.second for timed in head if not timed.is_picture), -math.inf)
+            early = max(target - 2 * PREROLL_SECONDS, anchor.second if anchor else math.inf)
+            if head and (self.video is None or picture <= target) and sound <= early:
+                return itertools.chain(head, decoded)
             margin = margin * 4 + 1
+        raise CannotSeek
 
-    def _snap(self, sound: Timed, anchor: Timed) -> None:
-        """Matroska rounds times to milliseconds. Frames of one length give the exact sample back."""
-        after_first = anchor.second + anchor.duration
-        exact = after_first + round((sound.second - after_first) / sound.duration) * sound.duration
-        if abs(exact - sound.second) <= 1.5 * self.audio.time_base:
-            sound.second = exact
+    def _settled(self, found: Iterator[Timed], target: float, anchor: Timed | None) -> Iterator[Timed]:
+        """Leave out the first sound after a seek, whose timestamps may be guesses."""
+        for timed in found:
+            if timed.is_picture:
+                yield timed
+            elif timed.second + timed.duration > target - PREROLL_SECONDS:
+                if anchor:
+                    # Matroska rounds times to milliseconds. Frames of one length give the exact sample back.
+                    base = anchor.second + anchor.duration
+                    exact = base + round((timed.second - base) / timed.duration) * timed.duration
+                    if abs(exact - timed.second) <= 1.5 * self.audio.time_base:
+                        timed = Timed(timed.frame, exact, timed.duration, is_picture=False)
+                yield timed
 
     def _decode(self, after_seek: bool = False) -> Iterator[Timed]:
         streams = {
@@ -181,9 +177,9 @@ class Timeline:
 
     def _ends_early(self, reached: float) -> bool:
         media = self.media
-        # An MP3's length is a guess unless its encoder left a header, which also gives the encoder's name.
+        # An MP3's length is a guess unless its encoder left a header, which also gives it a start time.
         declares = media.format in ("flv", "asf", "flac") or (
-            media.format == "mp3" and "encoder" in media.audio.metadata
+            media.format == "mp3" and media.audio.start_time
         )
         if declares and (media.declared_seconds or 0) * 0.97 - 0.25 > reached:
             return True

@@ -1,0 +1,16 @@
+# One image for CPU and CUDA: PyTorch's wheels carry the CUDA libraries, and `docker run --gpus all` adds the driver.
+FROM python:3.11-slim
+
+WORKDIR /src
+COPY pyproject.toml README.md ./
+COPY featurize featurize
+COPY caption caption
+COPY pipelines pipelines
+COPY manifests manifests
+RUN pip install --no-cache-dir ".[hf,s3,hdf5]"
+
+# Writable by any user, so that `docker run --user` works.
+RUN mkdir --mode 1777 /cache
+ENV FEATURIZE_CACHE=/cache NUMBA_CACHE_DIR=/cache/numba HOME=/tmp USER=featurize
+WORKDIR /data
+CMD ["featurize", "--help"]

@@ -1,0 +1,57 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+PLUGIN = str(Path(__file__).with_name("plugin"))
+sys.path.insert(0, PLUGIN)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [PLUGIN, os.environ.get("PYTHONPATH")]))
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the test files run side by side
+os.environ.setdefault("FEATURIZE_CACHE", str(Path(__file__).parents[1] / ".test_cache"))
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        for program in mark.args:
+            if shutil.which(program) is None:
+                pytest.skip(f"{program} is not installed")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*programs): skip unless these programs are installed")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("FEATURIZE_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")
+    if not folder.is_dir():
+        pytest.skip(f"the research data is not at {folder}; $FEATURIZE_TEST_DATA names another place")
+    return folder
+
+
+@pytest.fixture
+def pipeline(tmp_path):
+    path = tmp_path / "probe.yaml"
+    path.write_text("features:\n  cells: {extractor: cells, faults: true}\n  loudness: {extractor: loudness}\n")
+    return path
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """A store of imported features in which the picture tells the colour and the sound tells the noise."""
+    from making import make_world
+
+    return make_world(tmp_path_factory.mktemp("world"))
+
+
+@pytest.fixture(scope="session")
+def trained(world, tmp_path_factory):
+    from making import SMALL
+
+    import caption
+
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    caption.train(world, folder, **SMALL)
+    return folder
