@@ -7,7 +7,21 @@ from typing import TYPE_CHECKING
 
 from featurize.lazy import lazy_names
 
-__all__ = ['Caption', 'Comparison', 'Describer', 'compare', 'evaluate', 'explain', 'load', 'run_experiments', 'to_json', 'to_subtitles', 'tokenize', 'train', 'write_report']
+__all__ = [
+    "Caption",
+    "Comparison",
+    "Describer",
+    "compare",
+    "evaluate",
+    "explain",
+    "load",
+    "run_experiments",
+    "to_json",
+    "to_subtitles",
+    "tokenize",
+    "train",
+    "write_report",
+]
 
 if TYPE_CHECKING:
     from caption.comparison import Comparison, compare
@@ -20,4 +34,17 @@ if TYPE_CHECKING:
     from caption.tokens import tokenize
     from caption.training.train import train
 else:
-    __getattr__ = lazy_names(__name__, {'comparison': ('Comparison', 'compare'), 'decoding': ('Caption', 'Describer', 'load'), 'evaluation': ('evaluate',), 'experiment': ('run_experiments',), 'explanation': ('explain',), 'outputs': ('to_json', 'to_subtitles'), 'report': ('write_report',), 'tokens': ('tokenize',), 'training.train': ('train',)})
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "comparison": ("Comparison", "compare"),
+            "decoding": ("Caption", "Describer", "load"),
+            "evaluation": ("evaluate",),
+            "experiment": ("run_experiments",),
+            "explanation": ("explain",),
+            "outputs": ("to_json", "to_subtitles"),
+            "report": ("write_report",),
+            "tokens": ("tokenize",),
+            "training.train": ("train",),
+        },
+    )

@@ -7,24 +7,46 @@ from typing import Any
 import click
 
 import caption
-from featurize.console import CONTEXT, Commands, device_option, echo, echo_json, echo_table, json_option, options, pairs
+from featurize.console import (
+    CONTEXT,
+    Commands,
+    device_option,
+    echo,
+    echo_json,
+    echo_table,
+    json_option,
+    options,
+    pairs,
+)
 
 PATH = click.Path()
-set_option = click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Any setting of docs/models.md.")
-meteor_option = click.option("--meteor/--no-meteor", default=None, help="[default: where Java and the meteor extra are installed]")
+set_option = click.option(
+    "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Any setting of docs/models.md."
+)
+meteor_option = click.option(
+    "--meteor/--no-meteor", default=None, help="[default: where Java and the meteor extra are installed]"
+)
 ids_option = click.option("--ids", type=PATH, help="Score only the clips in this file, one id on each line.")
 table_options = options(
-    click.option("--format", "form", type=click.Choice(["terminal", "markdown", "latex", "csv"]), default="terminal"),
+    click.option(
+        "--format", "form", type=click.Choice(["terminal", "markdown", "latex", "csv"]), default="terminal"
+    ),
     json_option,
 )
 scoring_options = options(
     click.option("--store", type=PATH, help="Take the references from this store."),
     click.option("--split", metavar="NAME", help="[default: test, for a store]"),
-    click.option("--references", type=PATH, help="Or from a manifest, a COCO file, a CSV file or a dataset's own file."),
+    click.option(
+        "--references", type=PATH, help="Or from a manifest, a COCO file, a CSV file or a dataset's own file."
+    ),
     ids_option,
-    click.option("--overlap", is_flag=True, help="Score the clips that have both a prediction and a reference."),
+    click.option(
+        "--overlap", is_flag=True, help="Score the clips that have both a prediction and a reference."
+    ),
     meteor_option,
-    click.option("--single-reference", is_flag=True, help="The mean and deviation over single references, as Kim et al."),
+    click.option(
+        "--single-reference", is_flag=True, help="The mean and deviation over single references, as Kim et al."
+    ),
 )
 
 
@@ -67,7 +89,11 @@ def main() -> None:
 @main.command()
 @click.option("--store", type=PATH, required=True, help="Made by `featurize extract` or `import`.")
 @click.option("--out", type=PATH, required=True, help="The run's folder. An unfinished run there goes on.")
-@click.option("--model", metavar="NAME", help="attentional-fusion (the default), naive-fusion, temporal-attention, seq2seq, fta-fwa, s2vt or transformer.")
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="attentional-fusion (the default), naive-fusion, temporal-attention, seq2seq, fta-fwa, s2vt or transformer.",
+)
 @click.option("--features", metavar="A,B", help="[default: all of the store's]")
 @click.option("--preset", metavar="NAME", help="hori2017, hori2017-adadelta, kim2020 or best.")
 @click.option("--config", type=PATH, help="A YAML file of settings.")
@@ -89,21 +115,43 @@ def train(changes: tuple[str, ...], as_json: bool, **named: Any) -> None:
     kept = [entry for entry in history if entry["best"]][-1]
     if as_json:
         return echo_json({"run": named["out"], "epochs": len(history), "kept": kept})
-    return echo("{out}: kept epoch {epoch}, with validation loss {val_loss:.3f} and CIDEr {val_cider:.3f}".format(**named, **kept))
+    return echo(
+        "{out}: kept epoch {epoch}, with validation loss {val_loss:.3f} and CIDEr {val_cider:.3f}".format(
+            **named, **kept
+        )
+    )
 
 
 @main.command()
 @click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN...")
 @click.option("--store", type=PATH, help="Caption a split of this store.")
 @click.option("--split", default="test", metavar="NAME")
-@click.option("--video", "videos", type=PATH, multiple=True, metavar="FILE|FOLDER", help="Or caption raw video.")
+@click.option(
+    "--video", "videos", type=PATH, multiple=True, metavar="FILE|FOLDER", help="Or caption raw video."
+)
 @click.option("--every", type=float, metavar="SECONDS", help="Timed captions, as subtitles.")
-@click.option("--out", type=PATH, help="A file, or a folder for several videos' subtitles.  [default: standard output]")
-@click.option("--format", "form", type=click.Choice(["json", "srt", "vtt"]), help="[default: by --out; else json, or srt with --every]")
-@click.option("--beam", type=int, help="Beam search of this width; 1 is greedy.  [default: the run's own search]")
-@click.option("--consensus", type=int, metavar="SAMPLES", help="Choose the sentence that agrees best with this many samples.")
+@click.option(
+    "--out", type=PATH, help="A file, or a folder for several videos' subtitles.  [default: standard output]"
+)
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["json", "srt", "vtt"]),
+    help="[default: by --out; else json, or srt with --every]",
+)
+@click.option(
+    "--beam", type=int, help="Beam search of this width; 1 is greedy.  [default: the run's own search]"
+)
+@click.option(
+    "--consensus",
+    type=int,
+    metavar="SAMPLES",
+    help="Choose the sentence that agrees best with this many samples.",
+)
 @click.option("--n-best", type=click.IntRange(1), help="Also list this many sentences, with scores.")
-@click.option("--length-penalty", type=float, help="A beam's score is its log-probability over its length to this power.")
+@click.option(
+    "--length-penalty", type=float, help="A beam's score is its log-probability over its length to this power."
+)
 @click.option("--min-words", type=int)
 @click.option("--max-words", type=int)
 @click.option("--no-repeat", type=int, metavar="N", help="Let no run of N words appear twice.")
@@ -129,7 +177,9 @@ def decode(
         raise click.UsageError("Subtitles need --video and --every SECONDS.")
     if form != "json" and (len(videos) > 1 or Path(videos[0]).is_dir()) and (not out or ending == form):
         raise click.UsageError("Several videos need a subtitle file each: name a folder with --out.")
-    if out and any(Path(out).resolve() == Path(path).resolve() and Path(path).is_file() for path in (*videos, store or "")):
+    if out and any(
+        Path(out).resolve() == Path(path).resolve() and Path(path).is_file() for path in (*videos, store or "")
+    ):
         raise click.UsageError(f"--out {out} is one of the inputs. Name another file.")
     describer = caption.load(*runs, weights=pairs(weights, "--weights"), **_settings(changes, **search))
     if n_best and not describer.search.consensus and n_best > describer.search.beam:
@@ -138,8 +188,12 @@ def decode(
     if form == "json":
         _emit(caption.to_json(captions, n_best or 0), out)
     else:
-        to_folder = out and ending != form and (len(videos) > 1 or Path(videos[0]).is_dir() or Path(out).is_dir())
-        for clip_id, cues in itertools.groupby((found for found in captions if not found.error), lambda found: found.id):
+        to_folder = (
+            out and ending != form and (len(videos) > 1 or Path(videos[0]).is_dir() or Path(out).is_dir())
+        )
+        for clip_id, cues in itertools.groupby(
+            (found for found in captions if not found.error), lambda found: found.id
+        ):
             _emit(caption.to_subtitles(cues, form), Path(out or "", f"{clip_id}.{form}") if to_folder else out)
     if errors := dict.fromkeys(found.error for found in captions if found.error):
         for error in errors:
@@ -152,7 +206,15 @@ def decode(
 @scoring_options
 @click.option("--per-clip", is_flag=True, help="Also each clip's scores.")
 @click.option("--human", is_flag=True, help="Also the references' own score, each left out in turn.")
-@click.option("--bootstrap", type=click.IntRange(0, 100_000), default=0, is_flag=False, flag_value=1000, metavar="[N]", help="95% intervals from N resamples (1000 if N is left out).")
+@click.option(
+    "--bootstrap",
+    type=click.IntRange(0, 100_000),
+    default=0,
+    is_flag=False,
+    flag_value=1000,
+    metavar="[N]",
+    help="95% intervals from N resamples (1000 if N is left out).",
+)
 @json_option
 def evaluate(predictions: str, as_json: bool, **named: Any) -> None:
     """Score predictions as the COCO scorer does.
@@ -166,7 +228,10 @@ def evaluate(predictions: str, as_json: bool, **named: Any) -> None:
         return echo_json(result)
     metrics = [key for key, value in result.items() if isinstance(value, float)]
     if "per_clip" in result:
-        echo_table(([clip, *(f"{own[m]:.4f}" for m in metrics)] for clip, own in result["per_clip"].items()), ["clip", *metrics])
+        echo_table(
+            ([clip, *(f"{own[m]:.4f}" for m in metrics)] for clip, own in result["per_clip"].items()),
+            ["clip", *metrics],
+        )
         echo("")
     columns = {
         "intervals": ("95% interval", lambda ends: "{:.4f} to {:.4f}".format(*ends)),
@@ -199,7 +264,10 @@ def compare(systems: tuple[str, ...], form: str, as_json: bool, device: str, **n
             return path
         if not named["store"]:
             raise click.UsageError(f"{path} is a run, which needs --store to be decoded.")
-        return {c.id: c.text for c in caption.load(path, device=device).decode(named["store"], named["split"] or "test")}
+        return {
+            c.id: c.text
+            for c in caption.load(path, device=device).decode(named["store"], named["split"] or "test")
+        }
 
     _print_comparison(caption.compare({path: predictions(path) for path in systems}, **named), form, as_json)
 
@@ -231,12 +299,20 @@ def explain(ids: tuple[str, ...], html: str | None, as_json: bool, **named: Any)
     for clip in [] if html else found["clips"]:
         echo(f"{clip['id']}: {clip['caption']}")
         shown = [("modality", "{} {:.2f}"), ("peak_seconds", "{} at {:.1f} s")]
-        rows = [[word["word"], *(form.format(*pair) for key, form in shown for pair in word.get(key, {}).items())] for word in clip["words"]]
+        rows = [
+            [word["word"], *(form.format(*pair) for key, form in shown for pair in word.get(key, {}).items())]
+            for word in clip["words"]
+        ]
         if clip["fta"]:
-            rows = [["FTA", f"{a:.1f} to {b:.1f} s", f"{w:.3f}"] for (a, b), w in zip(clip["fta"]["times"], clip["fta"]["weights"])]
+            rows = [
+                ["FTA", f"{a:.1f} to {b:.1f} s", f"{w:.3f}"]
+                for (a, b), w in zip(clip["fta"]["times"], clip["fta"]["weights"])
+            ]
         echo_table(row for row in rows if row[1:])
         echo("")
-    columns = [[f"{e['word']} {e['weight']:.3f}" for e in entries] for entries in found["words_by_modality"].values()]
+    columns = [
+        [f"{e['word']} {e['weight']:.3f}" for e in entries] for entries in found["words_by_modality"].values()
+    ]
     if columns:
         echo_table(itertools.zip_longest(*columns, fillvalue=""), list(found["words_by_modality"]))
     return None

@@ -51,9 +51,16 @@ def compare(
     baseline = baseline or next(iter(systems))
     if baseline not in systems:
         raise unknown("baseline", baseline, systems)
-    seeds = {name: list(map(read_predictions, given if isinstance(given, list | tuple) else [given])) for name, given in systems.items()}  # type: ignore[arg-type]
+    seeds = {
+        name: list(map(read_predictions, given if isinstance(given, list | tuple) else [given]))
+        for name, given in systems.items()
+    }  # type: ignore[arg-type]
     truth = read_truth(references, store, split, seeds[baseline][0])
-    every = {f"{name} (run {n + 1})" if n else name: predicted for name in seeds for n, predicted in enumerate(seeds[name])}
+    every = {
+        f"{name} (run {n + 1})" if n else name: predicted
+        for name in seeds
+        for n, predicted in enumerate(seeds[name])
+    }
     clips = choose_clips(every, truth, ids, overlap)
     tokens, meteor = tokenized(truth, clips), use_meteor(meteor)
     ceiling = None
@@ -65,11 +72,19 @@ def compare(
         rounds = []
         for predicted in runs:
             candidates = [tokenize(predicted[clip]) for clip in clips]
-            rounds += single_reference_rounds(candidates, tokens, meteor) if single_reference else [tallies(candidates, tokens, meteor)]
+            rounds += (
+                single_reference_rounds(candidates, tokens, meteor)
+                if single_reference
+                else [tallies(candidates, tokens, meteor)]
+            )
         for metric in (metric for metric in METRICS if metric in rounds[0]):
             scores = [found[metric].score() for found in rounds]
             draws[name, metric] = np.mean([found[metric].resampled(bootstrap) for found in rounds], axis=0)
-            cells[name][metric] = {"score": float(np.mean(scores)), "interval": interval(draws[name, metric]), "runs": len(runs)}
+            cells[name][metric] = {
+                "score": float(np.mean(scores)),
+                "interval": interval(draws[name, metric]),
+                "runs": len(runs),
+            }
             if single_reference:
                 cells[name][metric]["std"] = float(np.std(scores))
     for (name, metric), resampled in draws.items():

@@ -10,7 +10,9 @@ from caption.metrics.utility import Utility
 Tokens = tuple[str, ...]
 
 
-def rank_by_consensus(likely: Iterable[tuple[Tokens, float]], candidates: Iterable[Tokens], utility: Utility) -> list[tuple[Tokens, float]]:
+def rank_by_consensus(
+    likely: Iterable[tuple[Tokens, float]], candidates: Iterable[Tokens], utility: Utility
+) -> list[tuple[Tokens, float]]:
     """`likely` are sentences with their shares of belief, which stand in for the unknown references."""
     belief: Counter[Tokens] = Counter()
     for sentence, share in likely:

@@ -23,7 +23,7 @@ from featurize.engines.runtime import resolve_device
 
 log = logging.getLogger(__name__)
 SENTENCES_AT_ONCE = 512
-RETRIEVED_CAPTIONS = 300
+RETRIEVED_CAPTIONS = 600
 Inputs = list[ClipFeatures]  # of one clip, for each run
 
 
@@ -51,9 +51,13 @@ class Describer:
         for run in runs:
             for name, recipe in run.recipes.items():
                 if self.recipes.setdefault(name, recipe) != recipe:
-                    raise InputError(f"{run.folder} was trained on another {name} ({recipe.difference(self.recipes[name])}).")
+                    raise InputError(
+                        f"{run.folder} was trained on another {name} ({recipe.difference(self.recipes[name])})."
+                    )
             if not search.consensus and run.vocabulary.words != runs[0].vocabulary.words:
-                raise InputError(f"{runs[0].folder} and {run.folder} have different vocabularies. Join them with --consensus 100.")
+                raise InputError(
+                    f"{runs[0].folder} and {run.folder} have different vocabularies. Join them with --consensus 100."
+                )
 
     def caption(self, path: PathLike) -> str:
         """The caption of one video file."""
@@ -84,11 +88,18 @@ class Describer:
 
         return [*self._describe(readable(), stored=False), *failed]
 
-    def decode(self, store: PathLike, split: str = "test", *, ids: Sequence[str] | None = None) -> list[Caption]:
+    def decode(
+        self, store: PathLike, split: str = "test", *, ids: Sequence[str] | None = None
+    ) -> list[Caption]:
         """A caption for each clip of the split that has features; or for the clips that `ids` names."""
         opened = open_store(store)
         clips = self.clips(opened, split, ids)
-        return list(self._describe(prefetched(lambda clip: (clip, [run.read(opened, clip.id) for run in self.runs]), clips), stored=True))
+        return list(
+            self._describe(
+                prefetched(lambda clip: (clip, [run.read(opened, clip.id) for run in self.runs]), clips),
+                stored=True,
+            )
+        )
 
     def clips(self, store: Store, split: str, ids: Sequence[str] | None) -> list[Clip]:
         for run in self.runs:
@@ -102,25 +113,48 @@ class Describer:
         return video.featurizer(self.recipes, self.weights, self.runs[0].device.type)
 
     def _describe(self, clips: Iterable[tuple[Clip, Inputs]], stored: bool) -> Iterator[Caption]:
-        rest, size = iter(clips), max(1, min(32, SENTENCES_AT_ONCE // max(self.search.beam, self.search.consensus // len(self.runs))))
+        rest, size = (
+            iter(clips),
+            max(
+                1, min(32, SENTENCES_AT_ONCE // max(self.search.beam, self.search.consensus // len(self.runs)))
+            ),
+        )
         while batch := list(itertools.islice(rest, size)):
-            for (clip, _), ranked in zip(batch, self._search([clip.id if stored else None for clip, _ in batch], [inputs for _, inputs in batch])):
+            for (clip, _), ranked in zip(
+                batch,
+                self._search(
+                    [clip.id if stored else None for clip, _ in batch], [inputs for _, inputs in batch]
+                ),
+            ):
                 alternatives = tuple((detokenize(list(tokens)), score) for tokens, score in ranked)
-                yield Caption(clip.id, alternatives[0][0], alternatives, *((None, None) if stored else (clip.start, clip.end)))
+                yield Caption(
+                    clip.id,
+                    alternatives[0][0],
+                    alternatives,
+                    *((None, None) if stored else (clip.start, clip.end)),
+                )
 
     @torch.no_grad()
     def _search(self, ids: list[str | None], batch: list[Inputs]) -> list[list[tuple[Tokens, float]]]:
         with autocast(self.runs[0]):
             encoded = [
-                (run.model, run.model.encode(pad([inputs[index] for inputs in batch], run.modalities, run.device)))
+                (
+                    run.model,
+                    run.model.encode(pad([inputs[index] for inputs in batch], run.modalities, run.device)),
+                )
                 for index, run in enumerate(self.runs)
             ]
             if self.search.consensus:
                 return self._consensus(encoded, ids, batch)
             words = self.runs[0].vocabulary.decode
-            return [[(tuple(words(h.words)), h.score) for h in found] for found in beam_search(encoded, len(batch), self.search)]
+            return [
+                [(tuple(words(h.words)), h.score) for h in found]
+                for found in beam_search(encoded, len(batch), self.search)
+            ]
 
-    def _consensus(self, encoded: Encoded, ids: list[str | None], batch: list[Inputs]) -> list[list[tuple[Tokens, float]]]:
+    def _consensus(
+        self, encoded: Encoded, ids: list[str | None], batch: list[Inputs]
+    ) -> list[list[tuple[Tokens, float]]]:
         """Each run samples by itself. Its samples, and the captions that it retrieves, vote on its sentences."""
         search, likely, candidates = self.search, [[] for _ in batch], [[] for _ in batch]  # type: ignore[var-annotated]
         count = max(1, search.consensus // len(self.runs))
@@ -130,16 +164,23 @@ class Describer:
             samples = sample([own], chance.expand(len(batch), -1, -1), search)
             retrieved_share = search.retrieved_share if run.retriever else 0
             for clip, (drawn, beams) in enumerate(zip(samples, beam_search([own], len(batch), search))):
-                sentences = [tuple(run.vocabulary.decode(words)) for words in (*drawn, *(h.words for h in beams))]
+                sentences = [
+                    tuple(run.vocabulary.decode(words)) for words in (*drawn, *(h.words for h in beams))
+                ]
                 likely[clip] += [(sentence, (1 - retrieved_share) / count) for sentence in sentences[:count]]
                 candidates[clip] += sentences
                 if run.retriever and retrieved_share:
                     numbers, shares = run.retriever.nearest(ids[clip], batch[clip][index], RETRIEVED_CAPTIONS)
-                    likely[clip] += [(tuple(tokenize(run.retriever.texts[n])), retrieved_share * s) for n, s in zip(numbers, shares)]
+                    likely[clip] += [
+                        (tuple(tokenize(run.retriever.texts[n])), retrieved_share * s)
+                        for n, s in zip(numbers, shares)
+                    ]
         return [rank_by_consensus(votes, own, self.runs[0].utility) for votes, own in zip(likely, candidates)]
 
 
-def load(*runs: PathLike, device: str = "auto", weights: Mapping[str, PathLike] | None = None, **search: Any) -> Describer:
+def load(
+    *runs: PathLike, device: str = "auto", weights: Mapping[str, PathLike] | None = None, **search: Any
+) -> Describer:
     """Load one run, or several as an ensemble. Keywords such as `beam` override the first run's search settings.
 
     `weights` says where a feature's network weights are, if they have moved since extraction.
@@ -148,5 +189,7 @@ def load(*runs: PathLike, device: str = "auto", weights: Mapping[str, PathLike] 
         raise InputError("Name at least one run.")
     loaded = [load_run(folder, resolve_device(device)) for folder in runs]
     beam_alone = {"consensus": 0} if "beam" in search else {}  # asking for a beam means beam search
-    settings = check(SearchSettings, loaded[0].settings.search.model_dump() | beam_alone | search, "Search settings")
+    settings = check(
+        SearchSettings, loaded[0].settings.search.model_dump() | beam_alone | search, "Search settings"
+    )
     return Describer(loaded, settings, weights or {})

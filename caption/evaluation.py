@@ -52,7 +52,9 @@ def human_scores(references: References, meteor: bool) -> dict[str, float]:
     return {metric: float(np.mean(scores)) for metric, scores in _rounds(rounds).items()}
 
 
-def single_reference_rounds(candidates: Candidates, references: References, meteor: bool) -> list[dict[str, Tally]]:
+def single_reference_rounds(
+    candidates: Candidates, references: References, meteor: bool
+) -> list[dict[str, Tally]]:
     """In round k each clip has its k-th reference alone."""
     rounds = range(max(map(len, references)))
     return [tallies(candidates, [[group[k % len(group)]] for group in references], meteor) for k in rounds]
@@ -82,8 +84,17 @@ def evaluate(
     """
     predicted = read_predictions(predictions)
     truth = read_truth(references, store, split, predicted)
-    clips = choose_clips({"Predictions" if isinstance(predictions, Mapping) else str(predictions): predicted}, truth, ids, overlap)
-    candidates, tokens, meteor = [tokenize(predicted[clip]) for clip in clips], tokenized(truth, clips), use_meteor(meteor)
+    clips = choose_clips(
+        {"Predictions" if isinstance(predictions, Mapping) else str(predictions): predicted},
+        truth,
+        ids,
+        overlap,
+    )
+    candidates, tokens, meteor = (
+        [tokenize(predicted[clip]) for clip in clips],
+        tokenized(truth, clips),
+        use_meteor(meteor),
+    )
     found = tallies(candidates, tokens, meteor)
     result: dict[str, Any] = {"clips": len(clips)} | {metric: tally.score() for metric, tally in found.items()}
     if bootstrap:
@@ -92,8 +103,12 @@ def evaluate(
         result["human"] = human_scores(tokens, meteor)
     if single_reference:
         rounds = _rounds(single_reference_rounds(candidates, tokens, meteor))
-        result["single_reference"] = {m: {"mean": float(np.mean(s)), "std": float(np.std(s))} for m, s in rounds.items()}
+        result["single_reference"] = {
+            m: {"mean": float(np.mean(s)), "std": float(np.std(s))} for m, s in rounds.items()
+        }
     if per_clip:
         columns = {metric: tally.by_clip().tolist() for metric, tally in found.items()}
-        result["per_clip"] = {clip: {metric: columns[metric][row] for metric in found} for row, clip in enumerate(clips)}
+        result["per_clip"] = {
+            clip: {metric: columns[metric][row] for metric in found} for row, clip in enumerate(clips)
+        }
     return result

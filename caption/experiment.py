@@ -42,12 +42,18 @@ def _folder(out: Path, settings: TrainSettings) -> Path:
     return out / f"{settings.model}-{key_of(trained)[:8]}-seed{settings.seed}{fold}"
 
 
-def _predict(store: PathLike, out: Path, members: list[TrainSettings], split: str, device: str) -> dict[str, str]:
+def _predict(
+    store: PathLike, out: Path, members: list[TrainSettings], split: str, device: str
+) -> dict[str, str]:
     folders = [_folder(out, settings) for settings in members]
     for folder, settings in zip(folders, members):
         train(store, folder, device=device, **settings.model_dump())
     describer = load(*folders, device=device)
-    ids = read_run(folders[0]).held_out if members[0].fold else [c.id for c in describer.clips(open_store(store), split, None)]
+    ids = (
+        read_run(folders[0]).held_out
+        if members[0].fold
+        else [c.id for c in describer.clips(open_store(store), split, None)]
+    )
     key = key_of(ids, members[0].search.model_dump(), [file_digest(folder / WEIGHTS) for folder in folders])
     path = folders[0] / f"predictions-{key[:8]}.json"
     if not path.exists():
@@ -86,7 +92,10 @@ def run_experiments(
             log.info("%s, seed %d", name, seed)
             predicted: dict[str, str] = {}
             for fold in [(index, plan.folds) for index in range(plan.folds)] if plan.folds else [chosen.fold]:
-                runs = [chosen.model_copy(update={"seed": seed + 1000 * member, "fold": fold}) for member in range(members)]
+                runs = [
+                    chosen.model_copy(update={"seed": seed + 1000 * member, "fold": fold})
+                    for member in range(members)
+                ]
                 predicted |= _predict(store, out, runs, plan.split, device)
             systems[name].append(predicted)
     # The clips that every system has: all of them, unless some lack one experiment's features.

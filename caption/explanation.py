@@ -26,7 +26,10 @@ def _shown(name: str) -> str:
 def _attention(run: Run, features: ClipFeatures, tokens: list[str]) -> dict[str, Any]:
     model, names = run.model, [modality.name for modality in run.modalities]
     timed = [name for name in names if name != RETRIEVED]
-    memory, owner = model.encode(pad([features], run.modalities, run.device)), torch.zeros(1, dtype=torch.long, device=run.device)
+    memory, owner = (
+        model.encode(pad([features], run.modalities, run.device)),
+        torch.zeros(1, dtype=torch.long, device=run.device),
+    )
     state, words, fta = model.start(memory, owner), [], None
     for word, previous in zip(tokens, [START, *run.vocabulary.encode(tokens)]):
         _, state, attention = model.step(memory, owner, state, owner + previous)
@@ -35,7 +38,9 @@ def _attention(run: Run, features: ClipFeatures, tokens: list[str]) -> dict[str,
             weights = dict(zip(names, attention.time))
             entry["time"] = {name: weights[name][0, : len(features[name])].tolist() for name in timed}
             middles = {name: features[name].times.mean(1) for name in timed if len(features[name])}
-            entry["peak_seconds"] = {name: float(seconds[np.argmax(entry["time"][name])]) for name, seconds in middles.items()}
+            entry["peak_seconds"] = {
+                name: float(seconds[np.argmax(entry["time"][name])]) for name, seconds in middles.items()
+            }
         if attention.modality is not None:
             entry["modality"] = dict(zip(map(_shown, names), attention.modality[0].tolist()))
         words.append(entry)
@@ -54,8 +59,12 @@ def words_by_modality(clips: list[dict[str, Any]], min_count: int, top: int) -> 
             weights[name][entry["word"]].append(weight)
     table = {}
     for name, words in weights.items():
-        means = [(sum(seen) / len(seen), word, len(seen)) for word, seen in words.items() if len(seen) >= min_count]
-        table[name] = [{"word": word, "weight": mean, "count": n} for mean, word, n in sorted(means, reverse=True)[:top]]
+        means = [
+            (sum(seen) / len(seen), word, len(seen)) for word, seen in words.items() if len(seen) >= min_count
+        ]
+        table[name] = [
+            {"word": word, "weight": mean, "count": n} for mean, word, n in sorted(means, reverse=True)[:top]
+        ]
     return table
 
 
@@ -74,7 +83,8 @@ def explain(
     describer, opened = load(run, device=device), open_store(store)
     chosen, own = [clip.id for clip in describer.clips(opened, split, ids)][:limit], describer.runs[0]
     clips = [
-        {"id": found.id, "caption": found.text} | _attention(own, own.read(opened, found.id), tokenize(found.text))
+        {"id": found.id, "caption": found.text}
+        | _attention(own, own.read(opened, found.id), tokenize(found.text))
         for found in describer.decode(store, ids=chosen)
     ]
     return {

@@ -17,7 +17,9 @@ def to_json(captions: "Iterable[Caption]", n_best: int = 0) -> str:
         if caption.end is not None:
             entry |= {"start": round(caption.start or 0, 3), "end": round(caption.end, 3)}
         if n_best:
-            entry["n_best"] = [{"caption": text, "score": score} for text, score in caption.alternatives[:n_best]]
+            entry["n_best"] = [
+                {"caption": text, "score": score} for text, score in caption.alternatives[:n_best]
+            ]
         entries.append(json.dumps(entry))
     return "[\n" + ",\n".join(entries) + "\n]\n"
 
@@ -33,6 +35,10 @@ def to_subtitles(captions: "Iterable[Caption]", format: str = "srt") -> str:
     for number, caption in enumerate((caption for caption in captions if not caption.error), 1):
         text = " ".join(caption.text.split())
         # SRT has no escapes, and players take <...> and {...} for markup.
-        text = html.escape(text, quote=False) if format == "vtt" else text.translate(str.maketrans("<>{}", "\u2039\u203a()"))
+        text = (
+            html.escape(text, quote=False)
+            if format == "vtt"
+            else text.translate(str.maketrans("<>{}", "\u2039\u203a()"))
+        )
         blocks.append(f"{number}\n{_stamp(caption.start, point)} --> {_stamp(caption.end, point)}\n{text}\n")
     return "\n".join(blocks) + "\n"

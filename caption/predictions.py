@@ -29,17 +29,26 @@ class _Prediction(pydantic.BaseModel):
 def read_predictions(source: Predictions) -> dict[str, str]:
     """COCO results JSON, as captions by clip id."""
     if isinstance(source, Mapping):
-        entries = [check(_Prediction, {"image_id": key, "caption": text}, f"Clip {key}") for key, text in source.items()]
+        entries = [
+            check(_Prediction, {"image_id": key, "caption": text}, f"Clip {key}")
+            for key, text in source.items()
+        ]
     else:
         data = parse_json(read_text(source), source)
         if not isinstance(data, list):
-            raise InputError(f'{source} must be a list of predictions: [{{"image_id": "video1", "caption": "..."}}].')
-        entries = [check(_Prediction, entry, f"{source}, entry {number}") for number, entry in enumerate(data, 1)]
+            raise InputError(
+                f'{source} must be a list of predictions: [{{"image_id": "video1", "caption": "..."}}].'
+            )
+        entries = [
+            check(_Prediction, entry, f"{source}, entry {number}") for number, entry in enumerate(data, 1)
+        ]
     name = "The predictions" if isinstance(source, Mapping) else source
     if not entries:
         raise InputError(f"{name}: there are 0 predictions to score.")
     if twice := [key for key, count in Counter(entry.image_id for entry in entries).items() if count > 1]:
-        raise InputError(f"{name}: {len(twice)} clips have more than one prediction ({some(twice)}). Keep one for each.")
+        raise InputError(
+            f"{name}: {len(twice)} clips have more than one prediction ({some(twice)}). Keep one for each."
+        )
     return {entry.image_id: entry.caption for entry in entries}
 
 
@@ -58,11 +67,18 @@ class Truth:
     optional: frozenset[str] = frozenset()
 
 
-def read_truth(references: PathLike | Mapping[str, Sequence[str]] | None, store: PathLike | None, split: str | None, like: Iterable[str]) -> Truth:
+def read_truth(
+    references: PathLike | Mapping[str, Sequence[str]] | None,
+    store: PathLike | None,
+    split: str | None,
+    like: Iterable[str],
+) -> Truth:
     if (references is None) == (store is None):
         raise InputError("Say where the references are: --store STORE with --split NAME, or --references FILE.")
     if isinstance(references, Mapping):
-        return Truth({str(key): [texts] if isinstance(texts, str) else texts for key, texts in references.items()})
+        return Truth(
+            {str(key): [texts] if isinstance(texts, str) else texts for key, texts in references.items()}
+        )
     if references is not None:
         return Truth(featurize.read_references(references, split, set(like)))
     opened = featurize.open_store(store or "")
@@ -73,19 +89,30 @@ def read_truth(references: PathLike | Mapping[str, Sequence[str]] | None, store:
     stored = [set(opened.ids(feature)) for feature in opened.features]
     used = [ids for ids in stored if all(clip.id in ids for clip in clips if clip.id in predicted)]
     lacking = frozenset(clip.id for clip in clips if not all(clip.id in ids for ids in used))
-    log.info("%d of the %d clips of the %s split have features.", len(clips) - len(lacking), len(clips), split or "test")
+    log.info(
+        "%d of the %d clips of the %s split have features.",
+        len(clips) - len(lacking),
+        len(clips),
+        split or "test",
+    )
     return Truth({clip.id: clip.captions for clip in clips}, lacking)
 
 
-def choose_clips(systems: Mapping[str, Mapping[str, str]], truth: Truth, ids: Ids | None, overlap: bool) -> list[str]:
+def choose_clips(
+    systems: Mapping[str, Mapping[str, str]], truth: Truth, ids: Ids | None, overlap: bool
+) -> list[str]:
     """The clips to score. Without `overlap`, every system must have predicted just the clips that it should."""
     wanted = [clip for clip, captions in truth.captions.items() if captions and clip not in truth.optional]
     if not wanted:
-        raise InputError("There are no references for these clips: the annotations list videos but no captions.")
+        raise InputError(
+            "There are no references for these clips: the annotations list videos but no captions."
+        )
     if ids is not None:
         subset = read_ids(ids)
         if (strange := [clip for clip in subset if clip not in truth.captions]) and not overlap:
-            raise InputError(f"{len(strange)} of the {len(subset)} listed ids are not among the references: {some(strange)}.")
+            raise InputError(
+                f"{len(strange)} of the {len(subset)} listed ids are not among the references: {some(strange)}."
+            )
         listed = set(subset)
         wanted = [clip for clip in wanted if clip in listed]
     chosen = wanted
@@ -105,7 +132,9 @@ def choose_clips(systems: Mapping[str, Mapping[str, str]], truth: Truth, ids: Id
     if not chosen:
         raise InputError("No clip has both a prediction and a reference.")
     if len(chosen) == 1:
-        log.warning("CIDEr needs a corpus: its weights come from the references of many clips, so one clip scores 0.")
+        log.warning(
+            "CIDEr needs a corpus: its weights come from the references of many clips, so one clip scores 0."
+        )
     return chosen
 
 

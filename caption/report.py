@@ -24,8 +24,13 @@ def in_cells(times: list[list[float]], weights: list[float], seconds: float) -> 
 
 
 def _word(entry: dict[str, Any], times: dict[str, Any], seconds: float) -> dict[str, Any]:
-    by_modality = {name: in_cells(times[name], weights, seconds) for name, weights in entry.get("time", {}).items()}
-    cells = sum((entry.get("modality", {}).get(name, 1) * shares for name, shares in by_modality.items()), np.zeros(CELLS))
+    by_modality = {
+        name: in_cells(times[name], weights, seconds) for name, weights in entry.get("time", {}).items()
+    }
+    cells = sum(
+        (entry.get("modality", {}).get(name, 1) * shares for name, shares in by_modality.items()),
+        np.zeros(CELLS),
+    )
     modalities = [round(weight, 3) for weight in entry.get("modality", {}).values()]
     shares = (cells / cells.sum()).round(3).tolist() if cells.any() else []
     return {"word": entry["word"], "attention": {"cells": shares, "modalities": modalities}}
@@ -35,13 +40,18 @@ def _curve(log: list[dict[str, Any]], keys: dict[str, str]) -> dict[str, Any]:
     left, top, width, height = CURVE_BOX
     # A self-critical epoch's training loss is a different quantity.
     series = {
-        label: [(entry["epoch"], entry[key]) for entry in log if key != "train_loss" or entry["stage"] == "teacher"]
+        label: [
+            (entry["epoch"], entry[key]) for entry in log if key != "train_loss" or entry["stage"] == "teacher"
+        ]
         for key, label in keys.items()
     }
     values = [value for points in series.values() for _, value in points]
     low, high = min(values), max(values)
     lines = {
-        label: [(left + width * (x - 1) / max(1, len(log) - 1), top + height * (high - y) / (high - low or 1)) for x, y in points]
+        label: [
+            (left + width * (x - 1) / max(1, len(log) - 1), top + height * (high - y) / (high - low or 1))
+            for x, y in points
+        ]
         for label, points in series.items()
     }
     return {"lines": lines, "low": low, "high": high, "epochs": len(log)}

@@ -26,7 +26,12 @@ from featurize import DamagedError, InputError, Recipe, Store
 from featurize.documents import PathLike, check, read_json, read_text, write_file
 
 FORMAT = 1
-DESCRIPTION, WEIGHTS, CAPTIONS, RETRIEVAL = "run.json", "weights.safetensors", "captions.json", "retrieval.safetensors"
+DESCRIPTION, WEIGHTS, CAPTIONS, RETRIEVAL = (
+    "run.json",
+    "weights.safetensors",
+    "captions.json",
+    "retrieval.safetensors",
+)
 LOG, STATE = "log.jsonl", "state.safetensors"
 Tensors = dict[str, torch.Tensor]
 
@@ -84,14 +89,19 @@ class Run:
     def retriever(self) -> Retriever | None:
         if not self.settings.retrieval:
             return None
-        return Retriever(self.captions, {key: value.numpy() for key, value in load_tensors(self.folder / RETRIEVAL)[0].items()})
+        arrays = {key: value.numpy() for key, value in load_tensors(self.folder / RETRIEVAL)[0].items()}
+        return Retriever(self.captions, arrays, self.settings.retrieval)
 
     @property
     def device(self) -> torch.device:
         return self.model.output.weight.device
 
     def log(self) -> list[dict[str, Any]]:
-        return list(map(json.loads, read_text(self.folder / LOG).splitlines())) if (self.folder / LOG).exists() else []
+        return (
+            list(map(json.loads, read_text(self.folder / LOG).splitlines()))
+            if (self.folder / LOG).exists()
+            else []
+        )
 
     def inputs(self, clip_id: str | None, features: ClipFeatures) -> ClipFeatures:
         """What the model is given for a clip: its thinned features, and the captions that they retrieve."""
@@ -101,7 +111,9 @@ class Run:
         return thinned
 
     def read(self, store: Store, clip_id: str) -> ClipFeatures:
-        return self.inputs(clip_id, {name: store.read(name, clip_id, self.settings.max_rows) for name in self.recipes})
+        return self.inputs(
+            clip_id, {name: store.read(name, clip_id, self.settings.max_rows) for name in self.recipes}
+        )
 
     def check_store(self, store: Store) -> None:
         for name, recipe in self.recipes.items():
@@ -128,11 +140,15 @@ def read_run(folder: PathLike) -> Run:
     """Its description alone; the model has no trained weights yet."""
     path = Path(folder) / DESCRIPTION
     if not path.is_file():
-        raise InputError(f"{folder} is not a run: it has no {DESCRIPTION}. Name the folder that `caption train --out` made.")
+        raise InputError(
+            f"{folder} is not a run: it has no {DESCRIPTION}. Name the folder that `caption train --out` made."
+        )
     found = read_json(path)
     try:
         if found["format"] > FORMAT:
-            raise InputError(f"{path} has run format {found['format']}, from a newer release. Upgrade to read it.")
+            raise InputError(
+                f"{path} has run format {found['format']}, from a newer release. Upgrade to read it."
+            )
         return Run(
             Path(folder),
             check(TrainSettings, found["settings"], path),
@@ -149,10 +165,14 @@ def read_run(folder: PathLike) -> Run:
 def load_run(folder: PathLike, device: str) -> Run:
     run = read_run(folder)
     if not (run.folder / WEIGHTS).is_file():
-        raise InputError(f"{folder} has no {WEIGHTS}: it has not finished an epoch. Run `caption train` again to go on.")
+        raise InputError(
+            f"{folder} has no {WEIGHTS}: it has not finished an epoch. Run `caption train` again to go on."
+        )
     try:
         run.model.load_state_dict(load_tensors(run.folder / WEIGHTS)[0])
     except RuntimeError as error:
-        raise DamagedError(f"{run.folder / WEIGHTS} does not fit the model that {DESCRIPTION} describes.") from error
+        raise DamagedError(
+            f"{run.folder / WEIGHTS} does not fit the model that {DESCRIPTION} describes."
+        ) from error
     run.model.to(device).eval()
     return run

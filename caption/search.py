@@ -32,7 +32,9 @@ class _Sentences:
         """Log-probabilities (sentences, vocabulary): the models' mean, and minus infinity for what is not allowed."""
         each = []
         for index, (model, memory) in enumerate(self.encoded):
-            hidden, self.states[index], _ = model.step(memory, self.owner, self.states[index], self.words[:, -1])
+            hidden, self.states[index], _ = model.step(
+                memory, self.owner, self.states[index], self.words[:, -1]
+            )
             each.append(model.logits(hidden).float().log_softmax(1))
         scores = each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
         length, n, ending = self.words.shape[1] - 1, self.settings.no_repeat, scores[:, END].clone()

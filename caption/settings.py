@@ -23,6 +23,17 @@ def _comma_list(value: Any) -> Any:
 Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(_comma_list)]
 
 
+def _shares(value: Any) -> Any:
+    """Names alone weigh the same, and a weight of 0 takes a name out of a preset."""
+    names = _comma_list(value)
+    if isinstance(names, Mapping):
+        return {name: weight for name, weight in names.items() if weight != 0}
+    return dict.fromkeys(map(str, names), 1) if isinstance(names, list | tuple) else names or {}
+
+
+Shares = Annotated[dict[str, PositiveFloat], pydantic.BeforeValidator(_shares)]
+
+
 class SearchSettings(Settings):
     """`docs/models.md` describes each key."""
 
@@ -67,7 +78,7 @@ class TrainSettings(Settings):
     fwa: bool = True
     layers: Annotated[int, pydantic.Field(gt=0, le=48)] = 2
     heads: Size = 4
-    retrieval: Names = ()
+    retrieval: Shares = {}
     text_models: dict[str, str] = {}
     retrieved_rows: NonNegativeInt = 16
 
@@ -117,7 +128,9 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def train_settings(preset: PathLike | None, config: PathLike | None, changes: Mapping[str, Any]) -> TrainSettings:
+def train_settings(
+    preset: PathLike | None, config: PathLike | None, changes: Mapping[str, Any]
+) -> TrainSettings:
     """The defaults, then a preset, then a file, then single changes."""
     layers: list[Mapping[str, Any]] = []
     for path in (preset and built_in_or_file("preset", preset, PRESETS), config and Path(config)):

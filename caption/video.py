@@ -14,7 +14,9 @@ from featurize.documents import PathLike
 SHORTEST_CUE = 0.25  # as a share of --every; a shorter rest joins the cue before it
 
 
-def featurizer(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike], device: str) -> "featurize.Featurizer":
+def featurizer(
+    recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike], device: str
+) -> "featurize.Featurizer":
     from featurize.pipeline import pipeline_of
 
     return featurize.Featurizer(pipeline_of(recipes, weights), device=device)
@@ -45,7 +47,9 @@ def as_stored(
     for clip, result in results:
         if isinstance(result, dict):
             dtypes = {name: recipes[name].notes.get("dtype", "float32") for name in result}
-            result = {name: Features(found.values.astype(dtypes[name]), found.times) for name, found in result.items()}
+            result = {
+                name: Features(found.values.astype(dtypes[name]), found.times) for name, found in result.items()
+            }
         yield clip, result
 
 
@@ -55,7 +59,9 @@ def filmstrip(clip: Clip, frames: int) -> list[str]:
     return filmstrip(clip, frames)
 
 
-def embed_captions(texts: Sequence[str], feature: str, recipe: Recipe, named: str | None, device: str) -> np.ndarray:
+def embed_captions(
+    texts: Sequence[str], feature: str, recipe: Recipe, named: str | None, device: str
+) -> np.ndarray:
     """In the space of this feature. `named` gives the model of an imported one."""
     from featurize.extractors.text import embed_texts
 
@@ -66,4 +72,6 @@ def embed_captions(texts: Sequence[str], feature: str, recipe: Recipe, named: st
             f"Retrieval needs the model behind the feature {feature}. If it came from SigLIP, CLIP or X-CLIP, name"
             f" that, as in --set text_models.{feature}=google/siglip-base-patch16-224."
         )
-    return embed_texts(recipe.notes.get("weights") or recipe.settings["model"], recipe.notes.get("revision"), texts, device)
+    return embed_texts(
+        recipe.notes.get("weights") or recipe.settings["model"], recipe.notes.get("revision"), texts, device
+    )

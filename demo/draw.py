@@ -53,11 +53,19 @@ def draw(folder: Path, clips: int) -> None:
     random = np.random.default_rng(0)
     kinds = list(itertools.product(COLOURS, SHAPES, DIRECTIONS, SOUNDS))
     kinds, held, lines = [kinds[index] for index in random.permutation(len(kinds))], min(30, clips // 8), []
-    for number, (colour, shape, direction, sound) in zip(range(clips), itertools.chain(kinds[: 2 * held], itertools.cycle(kinds[2 * held :]))):
+    for number, (colour, shape, direction, sound) in zip(
+        range(clips), itertools.chain(kinds[: 2 * held], itertools.cycle(kinds[2 * held :]))
+    ):
         video = f"videos/clip{number:03d}.mp4"
         write_clip(folder / video, frames(colour, shape, direction, random), samples(sound, random))
         split = "test" if number < held else "val" if number < 2 * held else "train"
-        lines.append({"video": video, "split": split, "captions": [f"a {colour} {shape} moves {direction} with a {sound}"]})
+        lines.append(
+            {
+                "video": video,
+                "split": split,
+                "captions": [f"a {colour} {shape} moves {direction} with a {sound}"],
+            }
+        )
     (folder / "clips.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 

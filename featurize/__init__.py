@@ -7,7 +7,39 @@ from typing import TYPE_CHECKING
 
 from featurize.lazy import lazy_names
 
-__all__ = ['Clip', 'ClipError', 'DamagedError', 'Error', 'Extractor', 'Features', 'Featurizer', 'Frames', 'InputError', 'Recipe', 'Runtime', 'Sound', 'StorageError', 'Store', 'Summary', 'View', 'doctor', 'export', 'extract', 'fetch', 'find_clips', 'import_features', 'inspect', 'load_pipeline', 'open_store', 'pack', 'read_manifest', 'read_references', 'verify', 'write_manifest', 'write_report']
+__all__ = [
+    "Clip",
+    "ClipError",
+    "DamagedError",
+    "Error",
+    "Extractor",
+    "Features",
+    "Featurizer",
+    "Frames",
+    "InputError",
+    "Recipe",
+    "Runtime",
+    "Sound",
+    "StorageError",
+    "Store",
+    "Summary",
+    "View",
+    "doctor",
+    "export",
+    "extract",
+    "fetch",
+    "find_clips",
+    "import_features",
+    "inspect",
+    "load_pipeline",
+    "open_store",
+    "pack",
+    "read_manifest",
+    "read_references",
+    "verify",
+    "write_manifest",
+    "write_report",
+]
 
 if TYPE_CHECKING:
     from featurize.checkup import doctor
@@ -31,4 +63,28 @@ if TYPE_CHECKING:
     from featurize.store.store import Store, open_store
     from featurize.store.upkeep import inspect, pack, verify
 else:
-    __getattr__ = lazy_names(__name__, {'checkup': ('doctor',), 'clip': ('Clip',), 'engines.runtime': ('Runtime',), 'errors': ('ClipError', 'DamagedError', 'Error', 'InputError', 'StorageError'), 'exchange.exporting': ('export',), 'exchange.importing': ('import_features',), 'extractors.base': ('Extractor',), 'features': ('Features',), 'inputs.collect': ('find_clips',), 'inputs.references': ('read_references',), 'manifest': ('read_manifest', 'write_manifest'), 'needs': ('Frames', 'Sound', 'View'), 'pipeline': ('fetch', 'load_pipeline'), 'recipe': ('Recipe',), 'report': ('write_report',), 'run.compute': ('Featurizer',), 'run.extract': ('extract',), 'run.summary': ('Summary',), 'store.store': ('Store', 'open_store'), 'store.upkeep': ('inspect', 'pack', 'verify')})
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            "checkup": ("doctor",),
+            "clip": ("Clip",),
+            "engines.runtime": ("Runtime",),
+            "errors": ("ClipError", "DamagedError", "Error", "InputError", "StorageError"),
+            "exchange.exporting": ("export",),
+            "exchange.importing": ("import_features",),
+            "extractors.base": ("Extractor",),
+            "features": ("Features",),
+            "inputs.collect": ("find_clips",),
+            "inputs.references": ("read_references",),
+            "manifest": ("read_manifest", "write_manifest"),
+            "needs": ("Frames", "Sound", "View"),
+            "pipeline": ("fetch", "load_pipeline"),
+            "recipe": ("Recipe",),
+            "report": ("write_report",),
+            "run.compute": ("Featurizer",),
+            "run.extract": ("extract",),
+            "run.summary": ("Summary",),
+            "store.store": ("Store", "open_store"),
+            "store.upkeep": ("inspect", "pack", "verify"),
+        },
+    )

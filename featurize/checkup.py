@@ -49,11 +49,19 @@ def _weights(extractor: Extractor) -> str:
 def _agreement(extractor: Extractor, device: str) -> str:
     needs, random = extractor.needs(), np.random.default_rng(0)
     shape = (1, *needs.shape)
-    batch = random.integers(0, 256, shape, np.uint8) if isinstance(needs, Frames) else random.uniform(-0.5, 0.5, shape).astype("f4")
-    ours, plain = (extractor.load(runtime)(batch) for runtime in (Runtime(resolve_device(device)), Runtime(engine="torch")))
+    batch = (
+        random.integers(0, 256, shape, np.uint8)
+        if isinstance(needs, Frames)
+        else random.uniform(-0.5, 0.5, shape).astype("f4")
+    )
+    ours, plain = (
+        extractor.load(runtime)(batch) for runtime in (Runtime(resolve_device(device)), Runtime(engine="torch"))
+    )
     error = float(np.linalg.norm(ours - plain) / np.linalg.norm(plain))
     if not error <= TOLERANCE:
-        raise Error(f"its rows differ from those of plain PyTorch on the CPU by {error:.1e}. Use --engine torch --device cpu.")
+        raise Error(
+            f"its rows differ from those of plain PyTorch on the CPU by {error:.1e}. Use --engine torch --device cpu."
+        )
     return f"{ours.shape[-1]} values a row, within {error:.0e} of plain PyTorch on the CPU"
 
 
@@ -70,19 +78,27 @@ def _classes(extractor: PictureExtractor, video: PathLike, device: str) -> str:
     if classifier is None:
         return "its checkpoint has no classifier"
     few = Frames(needs.view, needs.fps, 2 if needs.window else 4, needs.window)
-    inputs = [item.data for _, item in decode(Clip("clip", absolute(video)), {"few": few}) if item.data is not None]
+    inputs = [
+        item.data for _, item in decode(Clip("clip", absolute(video)), {"few": few}) if item.data is not None
+    ]
     if not inputs:
         raise ClipError(f"{video} has no picture")
-    scores = Runtime(resolve_device(device), engine="torch").module(classifier, extractor.colours())(np.stack(inputs))
+    scores = Runtime(resolve_device(device), engine="torch").module(classifier, extractor.colours())(
+        np.stack(inputs)
+    )
     shares = np.exp(scores - scores.max(1, keepdims=True))
     shares = (shares / shares.sum(1, keepdims=True)).mean(0)
     names = _labels(extractor.labels, len(shares))
     return ", ".join(f"{names[index]} {shares[index]:.0%}" for index in np.argsort(-shares)[:TOP])
 
 
-def doctor(pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, device: str = "auto") -> list[Finding]:
+def doctor(
+    pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, device: str = "auto"
+) -> list[Finding]:
     """Check the devices, then each feature's weights and network, and its top classes on `video`."""
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("featurize-caption", "torch", "av", "distributed"))
+    libraries = ", ".join(
+        f"{name} {version(name)}" for name in ("featurize-caption", "torch", "av", "distributed")
+    )
     findings = [Finding("libraries", True, libraries), Finding("cache", True, str(cache_folder()))]
 
     def passes(subject: str, check: Callable[[], str]) -> bool:
@@ -94,7 +110,9 @@ def doctor(pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, d
 
     device = device if passes("devices", partial(_devices, device)) else "cpu"
     for name, extractor in load_pipeline(pipeline).items():
-        works = passes(f"{name} weights", partial(_weights, extractor)) and passes(f"{name} network", partial(_agreement, extractor, device))
+        works = passes(f"{name} weights", partial(_weights, extractor)) and passes(
+            f"{name} network", partial(_agreement, extractor, device)
+        )
         if works and video and isinstance(extractor, PictureExtractor):
             passes(f"{name} classes", partial(_classes, extractor, video, device))
     return findings

@@ -9,7 +9,17 @@ from typing import Any
 import click
 
 import featurize
-from featurize.console import CONTEXT, Commands, device_option, echo, echo_json, echo_table, json_option, options, pairs
+from featurize.console import (
+    CONTEXT,
+    Commands,
+    device_option,
+    echo,
+    echo_json,
+    echo_table,
+    json_option,
+    options,
+    pairs,
+)
 from featurize.errors import some
 
 VARIABLE = "FEATURIZE_CACHE"

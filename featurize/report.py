@@ -28,7 +28,11 @@ def _clip(store: Store, features: list[str], clip_id: str) -> dict[str, Any]:
     found = {name: store.read(name, clip_id, MAP_ROWS) for name in features if store.has(name, clip_id)}
     seconds = _seconds(store, features, clip_id)
     maps = [
-        {"name": name, "image": len(rows) and heat_map(rows.values), "share": len(rows) and rows.times[-1, 1] / (seconds or 1)}
+        {
+            "name": name,
+            "image": len(rows) and heat_map(rows.values),
+            "share": len(rows) and rows.times[-1, 1] / (seconds or 1),
+        }
         for name, rows in found.items()
     ]
     clip = store.manifest[clip_id]

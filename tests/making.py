@@ -35,12 +35,16 @@ def write_video(path, seed=0, colour=None, frames=8, sound=True):
         video = container.add_stream("mpeg4", 8, width=32, height=32)
         if sound:
             audio = container.add_stream("aac", 16_000, layout="mono")
-            block = av.AudioFrame.from_ndarray(random.uniform(-0.3, 0.3, (1, 2000 * frames)).astype("f4"), "fltp", "mono")
+            block = av.AudioFrame.from_ndarray(
+                random.uniform(-0.3, 0.3, (1, 2000 * frames)).astype("f4"), "fltp", "mono"
+            )
             block.sample_rate, block.pts = 16_000, 0
             container.mux([*audio.encode(block), *audio.encode(None)])
         for _ in range(frames):
             cells = np.full((4, 4, 3), colour) if colour else random.integers(30, 220, (4, 4, 3))
-            container.mux(video.encode(av.VideoFrame.from_ndarray(cells.repeat(8, 0).repeat(8, 1).astype("u1"), "rgb24")))
+            container.mux(
+                video.encode(av.VideoFrame.from_ndarray(cells.repeat(8, 0).repeat(8, 1).astype("u1"), "rgb24"))
+            )
         container.mux(video.encode(None))
     return path
 
@@ -79,7 +83,11 @@ def counts(summary):
 
 def contents(store):
     opened = featurize.open_store(store)
-    return {(name, clip): opened.read(name, clip).values.tobytes() for name in opened.features for clip in opened.ids(name)}
+    return {
+        (name, clip): opened.read(name, clip).values.tobytes()
+        for name in opened.features
+        for clip in opened.ids(name)
+    }
 
 
 def make_world(folder):
@@ -90,7 +98,9 @@ def make_world(folder):
         captions = [f"A {COLOURS[colour]} ball {NOISES[noise]}.", f"a {COLOURS[colour]} ball {NOISES[noise]}"]
         clips.append(featurize.Clip(clip, split=split, captions=tuple(captions)))
         for name, width, kind in (("picture", 6, colour), ("mfcc", 5, noise)):
-            arrays[name][clip] = (np.eye(width)[kind] + random.normal(0, 0.1, (random.integers(1, 7), width))).astype("f4")
+            arrays[name][clip] = (
+                np.eye(width)[kind] + random.normal(0, 0.1, (random.integers(1, 7), width))
+            ).astype("f4")
     for name, keyed in arrays.items():
         np.savez(folder / f"{name}.npz", **keyed)
         featurize.import_features(folder / f"{name}.npz", name, folder / "world.zarr", clips)

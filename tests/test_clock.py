@@ -10,7 +10,9 @@ VIEW = View((1, 1))
 
 def shown(clock, starts, end):
     pictures = [lambda view, pixels=pixels: pixels for pixels in np.arange(len(starts))[:, None]]
-    found = [item for picture, until in zip(pictures, [*starts[1:], end]) for item in clock.show(picture, until)]
+    found = [
+        item for picture, until in zip(pictures, [*starts[1:], end]) for item in clock.show(picture, until)
+    ]
     found += clock.finish(pictures[-1], end)
     frames = []
     for item in found:
@@ -48,7 +50,11 @@ def test_windows_do_not_depend_on_the_blocks(seed):
 
     def windows(cuts):
         clock = SoundClock(Sound(16_000, 8400, 8000), 0, np.inf)
-        found = [item for at, block in zip([0, *cuts], np.split(sound, cuts)) for item in clock.hear(block, 44_100, at / 44_100)]
+        found = [
+            item
+            for at, block in zip([0, *cuts], np.split(sound, cuts))
+            for item in clock.hear(block, 44_100, at / 44_100)
+        ]
         return np.array([item.data for item in (*found, *clock.finish())])
 
     np.testing.assert_array_equal(windows(sorted(random.choice(69_000, 30, replace=False) + 1)), windows([]))

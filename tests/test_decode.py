@@ -3,6 +3,7 @@
 import socket
 import subprocess
 
+import av
 import ffmpeg as reference
 import numpy as np
 import pytest
@@ -17,20 +18,32 @@ SMALL = Frames(View((48, 64)), 24)
 SAMPLES = Sound(16_000, 1600, 1600)
 
 
+def best(path, kind):
+    """The stream that FFmpeg's library calls best, as an input of the command and as ffprobe describes it."""
+    with av.open(f"file:{path}", metadata_errors="replace") as opened:
+        stream = opened.streams.best(kind)
+        index = stream and str(stream.index)
+    if index:
+        return reference.input(f"file:{path}")[index], reference.probe(f"file:{path}", select_streams=index)[
+            "streams"
+        ][0]
+    return None, None
+
+
 def their_frames(path, height, width):
     scale = f"scale={width}:{height}:flags=bilinear+accurate_rnd+full_chroma_int"
     # Before version 7, the command has to be told where a stream's colour samples lie.
-    facts = reference.probe(f"file:{path}", select_streams="v")["streams"][0]
+    source, facts = best(path, "video")
     if "420" in facts["pix_fmt"] and facts.get("chroma_location") in ("left", "topleft"):
         scale += ":in_h_chr_pos=0" + ":in_v_chr_pos=0" * (facts["chroma_location"] == "topleft")
-    stream = reference.input(f"file:{path}").output("-", format="rawvideo", pix_fmt="rgb24", vf=scale, vsync="passthrough")
+    stream = source.output("-", format="rawvideo", pix_fmt="rgb24", vf=scale, vsync="passthrough")
     return np.frombuffer(stream.run(quiet=True)[0], np.uint8).reshape(-1, height, width, 3)
 
 
 def their_samples(path):
-    channels = reference.probe(f"file:{path}", select_streams="a")["streams"][0]["channels"]
-    raw = reference.input(f"file:{path}").output("-", format="f32le", ar=16_000).run(quiet=True)[0]
-    return np.frombuffer(raw, np.float32).reshape(-1, channels).mean(1)
+    source, facts = best(path, "audio")
+    raw = source.output("-", format="f32le", ar=16_000).run(quiet=True)[0]
+    return np.frombuffer(raw, np.float32).reshape(-1, facts["channels"]).mean(1)
 
 
 def samples(path, **span):
@@ -76,8 +89,6 @@ def test_all_frames_in_order(tmp_path, name, options):
 
 @pytest.mark.parametrize("degrees", [90, 180, 270])
 def test_rotation(tmp_path, degrees):
-    import av
-
     plain, path = ffmpeg(f"{V} -pix_fmt yuv444p", tmp_path / "plain.mp4"), tmp_path / "turned.mp4"
     with av.open(plain) as source, av.open(path, "w") as out:
         stream = out.add_stream_from_template(source.streams.video[0])
@@ -104,7 +115,9 @@ def test_title_that_is_not_utf8(tmp_path):
 
 def test_webm_from_a_pipe(tmp_path):
     path = tmp_path / "piped.webm"
-    path.write_bytes(subprocess.check_output(["ffmpeg", "-v", "error", *V.split(), "-c:v", "libvpx", "-f", "webm", "-"]))
+    path.write_bytes(
+        subprocess.check_output(["ffmpeg", "-v", "error", *V.split(), "-c:v", "libvpx", "-f", "webm", "-"])
+    )
     assert len(items(path, SMALL)[0]) == 48
     spread, times = items(path, Frames(SMALL.view, count=4))
     assert distance(spread, items(path, SMALL)[0][[6, 18, 30, 42]]) == 0
@@ -149,7 +162,8 @@ def test_a_cut_download_is_never_whole(tmp_path, name, options):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [(b"", "empty"), (b"<!DOCTYPE html><p>Not found", "HTML"), (b"\x01\x02" * 999, "not a video")]
+    ("content", "cause"),
+    [(b"", "empty"), (b"<!DOCTYPE html><p>Not found", "HTML"), (b"\x01\x02" * 999, "not a video")],
 )
 def test_files_that_are_no_video(tmp_path, content, cause):
     (tmp_path / "x.mp4").write_bytes(content)
@@ -183,7 +197,13 @@ def test_limits(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("a.mp3", "-ar 22050"), ("a.opus", "-ar 48000 -ac 2"), ("a.ac3", "-ac 6"), ("a.wav", "-ar 8000"), ("a.m4a", "")],
+    [
+        ("a.mp3", "-ar 22050"),
+        ("a.opus", "-ar 48000 -ac 2"),
+        ("a.ac3", "-ac 6"),
+        ("a.wav", "-ar 8000"),
+        ("a.m4a", ""),
+    ],
 )
 def test_sound_to_its_last_sample(tmp_path, name, options):
     path = ffmpeg(f"{A} {options}", tmp_path / name)
@@ -197,15 +217,22 @@ def test_no_sound_short_sound_and_cover_art(tmp_path):
     assert len(items(ffmpeg(V, tmp_path / "silent.mp4"), SAMPLES)[0]) == 0
     windows, times = items(ffmpeg("-f lavfi -i sine=r=44100:d=0.01", tmp_path / "short.wav"), SAMPLES)
     assert windows.shape == (1, 1600) and times[0, 1] == pytest.approx(0.01, abs=1e-3)
-    cover = ffmpeg(f"{A} -f lavfi -i color=s=16x16:d=0.04 -map 0 -map 1 -c:v png -disposition:v attached_pic", tmp_path / "a.mp3")
+    cover = ffmpeg(
+        f"{A} -f lavfi -i color=s=16x16:d=0.04 -map 0 -map 1 -c:v png -disposition:v attached_pic",
+        tmp_path / "a.mp3",
+    )
     assert len(items(cover, SMALL)[0]) == 0 and len(samples(cover)) == 32_000
 
 
 @pytest.mark.parametrize(("video_at", "sound_at"), [(5, 5), (0, 0.5), (0.5, 0)])
 def test_sound_is_on_the_pictures_clock(tmp_path, video_at, sound_at):
     click = "-f lavfi -i aevalsrc=between(t\\,1\\,1.1):s=16000:d=2"
-    options = f"-itsoffset {video_at} {V} -itsoffset {sound_at} {click} -copyts -fps_mode passthrough -c:a pcm_s16le"
-    assert np.argmax(samples(ffmpeg(options, tmp_path / "a.mkv")) > 0.5) / 16_000 == pytest.approx(1 + sound_at - video_at, abs=2e-3)
+    options = (
+        f"-itsoffset {video_at} {V} -itsoffset {sound_at} {click} -copyts -fps_mode passthrough -c:a pcm_s16le"
+    )
+    assert np.argmax(samples(ffmpeg(options, tmp_path / "a.mkv")) > 0.5) / 16_000 == pytest.approx(
+        1 + sound_at - video_at, abs=2e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -219,39 +246,56 @@ def test_sound_is_on_the_pictures_clock(tmp_path, video_at, sound_at):
     ],
 )
 def test_a_span_equals_that_part_of_a_full_decode(tmp_path, name, options):
-    path = ffmpeg(f"-f lavfi -i testsrc2=s=64x48:r=25:d=20 -f lavfi -i sine=r=44100:d=20:b=4 {options}", tmp_path / name)
+    path = ffmpeg(
+        f"-f lavfi -i testsrc2=s=64x48:r=25:d=20 -f lavfi -i sine=r=44100:d=20:b=4 {options}", tmp_path / name
+    )
     frames, sound = items(path, SMALL)[0], samples(path)
     for start, end in [(0.5, 2), (7.25, 9), (13, 13.5), (18.5, 99)]:
-        np.testing.assert_array_equal(items(path, SMALL, start=start, end=end)[0], frames[round(start * 24) : round(end * 24)])
-        np.testing.assert_allclose(samples(path, start=start, end=end), sound[round(start * 16_000) : round(end * 16_000)], atol=2e-3)
+        np.testing.assert_array_equal(
+            items(path, SMALL, start=start, end=end)[0], frames[round(start * 24) : round(end * 24)]
+        )
+        np.testing.assert_allclose(
+            samples(path, start=start, end=end), sound[round(start * 16_000) : round(end * 16_000)], atol=2e-3
+        )
     with pytest.raises(ClipError, match="span starts at 30"):
         items(path, SMALL, start=30, end=31)
 
 
 def test_sound_from_another_file(tmp_path):
     video, sound = ffmpeg(V, tmp_path / "v.mp4"), ffmpeg("-f lavfi -i sine=r=16000:d=9:b=3", tmp_path / "s.wav")
-    np.testing.assert_array_equal(samples(video, audio=str(sound), audio_start=6, audio_end=8), samples(sound)[96_000:128_000])
+    np.testing.assert_array_equal(
+        samples(video, audio=str(sound), audio_start=6, audio_end=8), samples(sound)[96_000:128_000]
+    )
 
 
 def test_every_odd_file(data):
     for path in sorted((data / "odd").iterdir()):
-        streams = {stream["codec_type"]: stream for stream in reference.probe(path)["streams"]}
+        streams = {kind: facts for kind in ("video", "audio") if (facts := best(path, kind)[1])}
         if "video" in streams:
-            entries = reference.probe(path, select_streams=str(best_stream(path)), show_entries="frame=best_effort_timestamp_time")
-            shown = np.array([float(f["best_effort_timestamp_time"]) for f in entries["frames"] if "best_effort_timestamp_time" in f])
+            entries = reference.probe(
+                path,
+                select_streams=str(streams["video"]["index"]),
+                show_entries="frame=best_effort_timestamp_time",
+            )
+            shown = np.array(
+                [
+                    float(f["best_effort_timestamp_time"])
+                    for f in entries["frames"]
+                    if "best_effort_timestamp_time" in f
+                ]
+            )
             ours, times = items(path, Frames(View((60, 60)), 5))
-            expected = their_frames(path, 60, 60)[np.searchsorted(shown - shown[0], times[:, 0] + 1e-3, "right") - 1]
+            expected = their_frames(path, 60, 60)[
+                np.searchsorted(shown - shown[0], times[:, 0] + 1e-3, "right") - 1
+            ]
             assert max(map(distance, ours, expected)) < 3, path.name
             assert times[-1, 1] > shown[-1] - shown[0], path.name
         if "audio" in streams:
             ours, theirs = samples(path), their_samples(path)
-            lead = float(streams["audio"].get("start_time", 0)) - float(streams.get("video", streams["audio"]).get("start_time", 0))
+            lead = float(streams["audio"].get("start_time", 0)) - float(
+                streams.get("video", streams["audio"]).get("start_time", 0)
+            )
             assert abs(len(ours) - len(theirs) - lead * 16_000) < 1200, path.name
             if not lead:
                 common = min(len(ours), len(theirs)) - 100
                 assert np.abs(ours[:common] - theirs[:common]).mean() < 1e-3, path.name
-
-
-def best_stream(path):
-    with container.open_media(str(path)) as media:
-        return media.video.index

@@ -21,19 +21,45 @@ def test_round_trip(tmp_path, pipeline, form):
     run("featurize", "export", tmp_path / "a", "--out", tmp_path / "out", "--format", form)
     for name in ("cells", "loudness"):
         source = tmp_path / "out" / (name + ".h5" * (form == "hdf5"))
-        imported(source, "--feature", name, "--out", tmp_path / "b", "--manifest", tmp_path / "out/manifest.jsonl")
+        imported(
+            source, "--feature", name, "--out", tmp_path / "b", "--manifest", tmp_path / "out/manifest.jsonl"
+        )
     assert contents(tmp_path / "b") == contents(tmp_path / "a")
-    assert (open_store(tmp_path / "b").read("cells", "a/x").times == open_store(tmp_path / "a").read("cells", "a/x").times).all()
-    assert "exists" in run("featurize", "export", tmp_path / "a", "--out", tmp_path / "out", "--format", form, status=2).stderr
+    assert (
+        open_store(tmp_path / "b").read("cells", "a/x").times
+        == open_store(tmp_path / "a").read("cells", "a/x").times
+    ).all()
+    assert (
+        "exists"
+        in run(
+            "featurize", "export", tmp_path / "a", "--out", tmp_path / "out", "--format", form, status=2
+        ).stderr
+    )
 
 
 def test_shapes_and_types(tmp_path):
     rows = np.random.default_rng(0).normal(size=(3, 4))
-    arrays = {"vatex": rows[None], "x.avi": rows.astype(">f4"), "pooled": rows[0], "kept": rows[..., None, None], "whole": np.int32(rows)}
+    arrays = {
+        "vatex": rows[None],
+        "x.avi": rows.astype(">f4"),
+        "pooled": rows[0],
+        "kept": rows[..., None, None],
+        "whole": np.int32(rows),
+    }
     with h5py.File(tmp_path / "f.h5", "w") as file:
         file.update(arrays)
-    assert counts(imported(tmp_path / "f.h5", "--feature", "f", "--out", tmp_path / "s", "--fps", 2)) == [5, 0, 0, 0]
-    assert counts(imported(tmp_path / "f.h5", "--feature", "f", "--out", tmp_path / "s", "--fps", 2)) == [0, 5, 0, 0]
+    assert counts(imported(tmp_path / "f.h5", "--feature", "f", "--out", tmp_path / "s", "--fps", 2)) == [
+        5,
+        0,
+        0,
+        0,
+    ]
+    assert counts(imported(tmp_path / "f.h5", "--feature", "f", "--out", tmp_path / "s", "--fps", 2)) == [
+        0,
+        5,
+        0,
+        0,
+    ]
     store = open_store(tmp_path / "s")
     for name, array in arrays.items():
         np.testing.assert_array_equal(store.read("f", name.removesuffix(".avi")).values, array.reshape(-1, 4))
@@ -42,15 +68,31 @@ def test_shapes_and_types(tmp_path):
 
 def test_bad_arrays_fail_alone(tmp_path):
     good = np.ones((2, 4), "f4")
-    arrays = {"a": good, "b": good, "nan": good * np.nan, "narrow": good[:, :3], "cube": np.ones((2, 2, 4)), "pickled": np.array([{}])}
+    arrays = {
+        "a": good,
+        "b": good,
+        "nan": good * np.nan,
+        "narrow": good[:, :3],
+        "cube": np.ones((2, 2, 4)),
+        "pickled": np.array([{}]),
+    }
     np.savez(tmp_path / "f.npz", **arrays)
     summary = imported(tmp_path / "f.npz", "--feature", "f", "--out", tmp_path / "s", status=1)
-    assert summary["done"] == 2 and "never loaded" in summary["failures"]["pickled"] and len(summary["failures"]) == 4
+    assert (
+        summary["done"] == 2
+        and "never loaded" in summary["failures"]["pickled"]
+        and len(summary["failures"]) == 4
+    )
     assert featurize.verify(tmp_path / "s") == []
 
 
 def test_a_courses_float64_files(data, tmp_path):
     listing = ["--dataset", "msvd", "--root", data / "annotations/msvd"]
-    assert counts(imported(data / "msvd/features", "--feature", "vgg", "--out", tmp_path / "s", *listing)) == [2, 0, 1968, 0]
+    assert counts(imported(data / "msvd/features", "--feature", "vgg", "--out", tmp_path / "s", *listing)) == [
+        2,
+        0,
+        1968,
+        0,
+    ]
     found = open_store(tmp_path / "s").read("vgg", "0lh_UWF9ZP4_27_31").values
     np.testing.assert_array_equal(found, np.load(data / "msvd/features/0lh_UWF9ZP4_27_31.avi.npy"), strict=True)

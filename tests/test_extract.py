@@ -27,7 +27,9 @@ def test_a_rerun_computes_only_what_is_missing_or_changed(tmp_path, into):
     assert counts(extract(moved, *into)) == [0, 4, 0, 0]
     write_video(moved / "v001.mp4", seed=99)
     assert counts(extract(moved, *into)) == [1, 3, 0, 0]
-    assert {clip for (name, clip), data in contents(tmp_path / "s.zarr").items() if before[name, clip] != data} == {"v001"}
+    assert {
+        clip for (name, clip), data in contents(tmp_path / "s.zarr").items() if before[name, clip] != data
+    } == {"v001"}
 
 
 def test_spans_captions_and_vanished_videos(tmp_path, into):
@@ -45,7 +47,10 @@ def test_spans_captions_and_vanished_videos(tmp_path, into):
     (tmp_path / "a.mp4").unlink()
     assert line(end=2) == [0, 1, 1, 0]
     store = open_store(tmp_path / "s.zarr")
-    assert len(store.read("cells", "a")) == 8 and (store.manifest["a"].split, store.manifest["a"].captions) == ("test", ("new",))
+    assert len(store.read("cells", "a")) == 8 and (store.manifest["a"].split, store.manifest["a"].captions) == (
+        "test",
+        ("new",),
+    )
     assert "None of the 2" in extract("--manifest", manifest, *into[:-1], tmp_path / "other.zarr", status=2)
 
 
@@ -110,7 +115,9 @@ def test_another_recipe_is_refused_until_recomputed(tmp_path, into, pipeline):
     assert counts(extract(video, "--recompute", "cells", "--dtype", "float16", *into)) == [1, 0, 0, 0]
     store = open_store(tmp_path / "s.zarr")
     assert store.features == ["cells", "loudness", "more"]
-    assert store.read("cells", "a").values.shape == (2, 48) and store.read("cells", "a").values.dtype == np.float16
+    assert (
+        store.read("cells", "a").values.shape == (2, 48) and store.read("cells", "a").values.dtype == np.float16
+    )
 
 
 def test_shards_divide_the_clips(tmp_path, into):
@@ -127,7 +134,9 @@ def test_dry_run(tmp_path, into, pipeline):
     assert not (tmp_path / "s.zarr").exists() and estimate["hours"] == pytest.approx(30 / 3600)
     extract(videos, *into)
     files = list((tmp_path / "s.zarr/cells").glob("*/*"))
-    assert estimate["files"] == len(files) and estimate["bytes"] == pytest.approx(sum(f.stat().st_size for f in files), rel=0.02)
+    assert estimate["files"] == len(files) and estimate["bytes"] == pytest.approx(
+        sum(f.stat().st_size for f in files), rel=0.02
+    )
 
 
 @pytest.mark.parametrize("trouble", ["little memory", "decoding threads"])
@@ -136,7 +145,9 @@ def test_the_values_do_not_depend_on_batching(tmp_path, into, monkeypatch, troub
     (videos / "empty.mp4").touch()
     extract(videos, *into, status=1)
     monkeypatch.setenv("PROBE_MOST", "3" if trouble == "little memory" else "999")
-    summary = extract(videos, *into[:-1], tmp_path / "t.zarr", "--decoders", 1 if trouble == "little memory" else 3, status=1)
+    summary = extract(
+        videos, *into[:-1], tmp_path / "t.zarr", "--decoders", 1 if trouble == "little memory" else 3, status=1
+    )
     assert summary["failed"] == 1 and contents(tmp_path / "t.zarr") == contents(tmp_path / "s.zarr")
 
 
@@ -152,7 +163,11 @@ def test_verify_names_and_repair_mends(tmp_path, into):
     (piece,) = (store / "_featurize/manifest").iterdir()
     piece.write_bytes(piece.read_bytes()[:-9])
     report = run("featurize", "verify", store, status=1).stdout
-    assert all(f"clip v00{number}" in report for number in range(4)) and "v004" not in report and piece.name in report
+    assert (
+        all(f"clip v00{number}" in report for number in range(4))
+        and "v004" not in report
+        and piece.name in report
+    )
     run("featurize", "verify", store, "--repair")
     assert counts(extract(videos, *into)) == [4, 1, 0, 0]
     assert contents(store) == whole and featurize.verify(store) == []

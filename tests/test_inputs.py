@@ -27,12 +27,36 @@ def videos(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("c.csv", 'video,caption\nv000.mp4,"a cat, asleep"\nv000.mp4,"a cat, asleep"\nv001.mp4,"a caf\xe9 ""sign"""\n'),
-        ("c.csv", '\ufeffMy clips;\r\n;\r\n File Name ;CAPTION\r\nv000;a cat, asleep\r\n;\r\nv000;a cat, asleep \r\nv001;a caf\xe9 "sign"'),
-        ("c.csv", 'sep=;\r;video_id;caption 1;caption 2;\r0;v000;a cat, asleep;a cat, asleep;\r1;v001;a caf\xe9 "sign";;\r'),
-        ("c.tsv", 'id\tpath\ttext\n1\tC:\\clips\\v000.MP4\ta cat, asleep\n2\t./v000.mp4\ta cat, asleep\n3\tv001\ta caf\xe9 "sign"'),
-        ("c.jsonl", '{"video": "v000.mp4", "captions": ["a cat, asleep", "a cat, asleep"]}\n\n{"id": "v001", "caption": "a caf\xe9 \\"sign\\""}'),
-        ("c.json", json.dumps({"annotations": [{"image_id": clip, "caption": text} for clip, texts in CLEAN for text in texts]})),
+        (
+            "c.csv",
+            'video,caption\nv000.mp4,"a cat, asleep"\nv000.mp4,"a cat, asleep"\nv001.mp4,"a caf\xe9 ""sign"""\n',
+        ),
+        (
+            "c.csv",
+            '\ufeffMy clips;\r\n;\r\n File Name ;CAPTION\r\nv000;a cat, asleep\r\n;\r\nv000;a cat, asleep \r\nv001;a caf\xe9 "sign"',
+        ),
+        (
+            "c.csv",
+            'sep=;\r;video_id;caption 1;caption 2;\r0;v000;a cat, asleep;a cat, asleep;\r1;v001;a caf\xe9 "sign";;\r',
+        ),
+        (
+            "c.tsv",
+            'id\tpath\ttext\n1\tC:\\clips\\v000.MP4\ta cat, asleep\n2\t./v000.mp4\ta cat, asleep\n3\tv001\ta caf\xe9 "sign"',
+        ),
+        (
+            "c.jsonl",
+            '{"video": "v000.mp4", "captions": ["a cat, asleep", "a cat, asleep"]}\n\n{"id": "v001", "caption": "a caf\xe9 \\"sign\\""}',
+        ),
+        (
+            "c.json",
+            json.dumps(
+                {
+                    "annotations": [
+                        {"image_id": clip, "caption": text} for clip, texts in CLEAN for text in texts
+                    ]
+                }
+            ),
+        ),
     ],
     ids=range(6),
 )
@@ -69,7 +93,11 @@ def test_a_name_that_fits_two_videos(tmp_path):
     for name in ("a/x.mp4", "b/x.mp4"):
         write_video(tmp_path / name, frames=1)
     (tmp_path / "captions.csv").write_text("video,caption\nb/x.mp4,second\nc/x.mp4,third")
-    assert {clip.id: clip.captions for clip in find_clips(tmp_path)} == {"a/x": (), "b/x": ("second",), "c/x": ("third",)}
+    assert {clip.id: clip.captions for clip in find_clips(tmp_path)} == {
+        "a/x": (),
+        "b/x": ("second",),
+        "c/x": ("third",),
+    }
     (tmp_path / "captions.csv").write_text("video,caption\nx.mp4,which")
     with pytest.raises(InputError, match="could be"):
         find_clips(tmp_path)
@@ -78,7 +106,10 @@ def test_a_name_that_fits_two_videos(tmp_path):
 def test_rows_without_videos_and_videos_without_rows_are_reported(tmp_path, videos):
     (videos / "captions.csv").write_text("video,caption,split\nv000,a,train\ngone,b,val\n")
     report = run("featurize", "manifest", videos, "--out", tmp_path / "m.jsonl").stderr
-    assert "val: 1 clips, 1 captions, 1 without a video (gone)" in report and "2 without a caption (v001, v002)" in report
+    assert (
+        "val: 1 clips, 1 captions, 1 without a video (gone)" in report
+        and "2 without a caption (v001, v002)" in report
+    )
 
 
 def test_the_seeded_split_is_stable_and_keeps_spans_together(tmp_path):
@@ -88,15 +119,23 @@ def test_the_seeded_split_is_stable_and_keeps_spans_together(tmp_path):
     clips = find_clips(manifest=tmp_path / "all.jsonl")
     assert splits(clips) == pytest.approx([800, 100, 100], abs=40)
     assert all(a.split == b.split for a, b in zip(clips[::2], clips[1::2]))
-    assert find_clips(manifest=tmp_path / "some.jsonl") == clips[300:] != find_clips(manifest=tmp_path / "some.jsonl", split_seed=1)
+    assert (
+        find_clips(manifest=tmp_path / "some.jsonl")
+        == clips[300:]
+        != find_clips(manifest=tmp_path / "some.jsonl", split_seed=1)
+    )
 
 
 def test_manifest_round_trip(tmp_path):
     clips = read_manifest(Path(__file__).parents[1] / "manifests/example.jsonl")
-    assert [clip.id for clip in clips] == ["dog", "kitchen", "street"] and clips[2].audio.endswith("manifests/sources/street.m4a")
+    assert [clip.id for clip in clips] == ["dog", "kitchen", "street"] and clips[2].audio.endswith(
+        "manifests/sources/street.m4a"
+    )
     featurize.write_manifest(clips, tmp_path / "m.jsonl")
     assert read_manifest(tmp_path / "m.jsonl") == clips
-    (tmp_path / "m.jsonl").write_bytes(b'\xef\xbb\xbf{"id": 7, "video": "a\\\\b.mp4", "split": "Validate", "end": "2", "mine": 1}\r\n\r\n')
+    (tmp_path / "m.jsonl").write_bytes(
+        b'\xef\xbb\xbf{"id": 7, "video": "a\\\\b.mp4", "split": "Validate", "end": "2", "mine": 1}\r\n\r\n'
+    )
     assert read_manifest(tmp_path / "m.jsonl") == [Clip("7", str(tmp_path / "a/b.mp4"), "val", end=2)]
 
 
@@ -131,9 +170,25 @@ def test_a_dataset_in_the_current_folder_with_zipped_videos(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     with zipfile.ZipFile("test_videos.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(write_video(tmp_path / ".a.mp4"), "TestVideo/video1.mp4")
-    Path("test_videodatainfo.json").write_text(json.dumps({"videos": [{"video_id": f"video{n}", "split": "test"} for n in (1, 2)]}))
-    result = run("featurize", "extract", "--dataset", "MSR-VTT", "--pipeline", pipeline, "--workers", 0, "--json", "--out", "s")
-    assert counts(json.loads(result.stdout)) == [1, 0, 1, 0] and "test: 2 clips of 2,990 expected" in result.stderr
+    Path("test_videodatainfo.json").write_text(
+        json.dumps({"videos": [{"video_id": f"video{n}", "split": "test"} for n in (1, 2)]})
+    )
+    result = run(
+        "featurize",
+        "extract",
+        "--dataset",
+        "MSR-VTT",
+        "--pipeline",
+        pipeline,
+        "--workers",
+        0,
+        "--json",
+        "--out",
+        "s",
+    )
+    assert (
+        counts(json.loads(result.stdout)) == [1, 0, 1, 0] and "test: 2 clips of 2,990 expected" in result.stderr
+    )
     Path("p.json").write_text('[{"image_id": "video1", "caption": "a"}]')
     assert "no references" in run("caption", "evaluate", "p.json", "--store", "s", status=2).stderr
 
@@ -144,7 +199,9 @@ def test_msvd_in_each_form(data, tmp_path):
     assert splits(standard) == [1200, 100, 670] and standard[0].id == "-4wsuPCjDBc_5_15"
     lines = (f"{clip.id} {text}\n" for clip in standard for text in clip.captions)
     (tmp_path / "AllVideoDescriptions.txt").write_text("# A header\n\n" + "".join(lines))
-    assert [(c.id, c.split, c.captions) for c in find_clips(dataset="msvd", root=tmp_path)] == [(c.id, c.split, c.captions) for c in standard]
+    assert [(c.id, c.split, c.captions) for c in find_clips(dataset="msvd", root=tmp_path)] == [
+        (c.id, c.split, c.captions) for c in standard
+    ]
     split_of = {clip.id: clip.split for clip in standard}
     for name in ("corpus_val.csv", "testing_label.json"):
         found = find_clips(dataset="msvd", root=tmp_path, annotations=folder / name)
@@ -152,21 +209,41 @@ def test_msvd_in_each_form(data, tmp_path):
 
 
 def test_msvd_corpus_and_its_sound(tmp_path):
-    rows = ["VideoID,Start,End,WorkerID,Language,Description", "x,3,5,1,English,A dog.", "x,3,5,2,German,Ein Hund.", "x,3,5,3,English,"]
+    rows = [
+        "VideoID,Start,End,WorkerID,Language,Description",
+        "x,3,5,1,English,A dog.",
+        "x,3,5,2,German,Ein Hund.",
+        "x,3,5,3,English,",
+    ]
     (tmp_path / "MSR Video Description Corpus.csv").write_text("\n".join(rows))
-    video, source = write_video(tmp_path / "clips/x_3_5.avi", sound=False), write_video(tmp_path / "sources/x.mp4")
+    video, source = (
+        write_video(tmp_path / "clips/x_3_5.avi", sound=False),
+        write_video(tmp_path / "sources/x.mp4"),
+    )
     (clip,) = find_clips(dataset="msvd", root=tmp_path, audio=tmp_path / "sources")
     assert clip == Clip("x_3_5", str(video), "test", ("A dog.",), audio=str(source), audio_start=3, audio_end=5)
 
 
 def test_msvd_real_clips(data, tmp_path, pipeline):
-    options = ["--root", data / "msvd", "--annotations", data / "annotations/msvd", "--pipeline", pipeline, "--out", tmp_path / "s"]
+    options = [
+        "--root",
+        data / "msvd",
+        "--annotations",
+        data / "annotations/msvd",
+        "--pipeline",
+        pipeline,
+        "--out",
+        tmp_path / "s",
+    ]
     pipeline.write_text(pipeline.read_text().replace(", faults: true", ""))
     assert counts(extract("--dataset", "msvd", *options)) == [10, 0, 1960, 0]
 
 
 def test_vatex_cut_and_uncut(tmp_path):
-    entries = [{"videoID": "__a_000152_000162", "enCap": ["one"], "chCap": ["\u4e00"]}, {"videoID": "b_000001_000011"}]
+    entries = [
+        {"videoID": "__a_000152_000162", "enCap": ["one"], "chCap": ["\u4e00"]},
+        {"videoID": "b_000001_000011"},
+    ]
     (tmp_path / "vatex_validation_v1.0.json").write_text(json.dumps(entries))
     uncut, cut = write_video(tmp_path / "__a.mp4"), write_video(tmp_path / "b_000001_000011.mp4")
     assert find_clips(dataset="vatex", root=tmp_path) == [
@@ -182,11 +259,23 @@ def test_activitynet(data, tmp_path):
     video = write_video(tmp_path / "uqiMw7tQ1Cc.mkv")
     clips = find_clips(dataset="activitynet", root=tmp_path, annotations=data / "annotations/activitynet")
     assert splits(clips) == [0, 17_505, 0]
-    assert [(c.id, c.video, c.start, c.end) for c in clips[1:2]] == [("v_uqiMw7tQ1Cc_1", str(video), 13.79, 54.32)]
+    assert [(c.id, c.video, c.start, c.end) for c in clips[1:2]] == [
+        ("v_uqiMw7tQ1Cc_1", str(video), 13.79, 54.32)
+    ]
 
 
 def test_references_from_the_datasets_own_files(data):
-    sizes = {"msrvtt/test_videodatainfo.json.zip": 2990, "msrvtt/msrvtt_val_cocofmt.json": 497, "msvd/sents_test_lc_nopunc.txt": 670}
-    sizes |= {"msrvtt/MSRVTT_JSFUSION_test.csv": 1000, "vatex/videocap5data.json": 5, "activitynet/val_1.json": 17_505}
+    sizes = {
+        "msrvtt/test_videodatainfo.json.zip": 2990,
+        "msrvtt/msrvtt_val_cocofmt.json": 497,
+        "msvd/sents_test_lc_nopunc.txt": 670,
+    }
+    sizes |= {
+        "msrvtt/MSRVTT_JSFUSION_test.csv": 1000,
+        "vatex/videocap5data.json": 5,
+        "activitynet/val_1.json": 17_505,
+    }
     assert {name: len(featurize.read_references(data / "annotations" / name)) for name in sizes} == sizes
-    assert "video6513" in featurize.read_references(data / "annotations/msrvtt/msrvtt_val_cocofmt.json", like={"video6513"})
+    assert "video6513" in featurize.read_references(
+        data / "annotations/msrvtt/msrvtt_val_cocofmt.json", like={"video6513"}
+    )

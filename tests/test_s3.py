@@ -34,8 +34,15 @@ def server():
     server = Server()
     server.start()
     with pytest.MonkeyPatch.context() as patch:
-        keys = {"ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test", "EC2_METADATA_DISABLED": "true", "MAX_ATTEMPTS": "1"}
-        for key, value in (keys | {"ENDPOINT_URL": f"http://127.0.0.1:{server.port}", "DEFAULT_REGION": "us-east-1"}).items():
+        keys = {
+            "ACCESS_KEY_ID": "test",
+            "SECRET_ACCESS_KEY": "test",
+            "EC2_METADATA_DISABLED": "true",
+            "MAX_ATTEMPTS": "1",
+        }
+        for key, value in (
+            keys | {"ENDPOINT_URL": f"http://127.0.0.1:{server.port}", "DEFAULT_REGION": "us-east-1"}
+        ).items():
             patch.setenv(f"AWS_{key}", value)
         s3fs.S3FileSystem.clear_instance_cache()
         s3fs.S3FileSystem().mkdir("data")
@@ -51,16 +58,26 @@ def test_videos_and_store(server, tmp_path, pipeline):
     assert counts(extract(*remote)) == [4, 0, 0, 0] and counts(extract(*remote)) == [0, 4, 0, 0]
     store = featurize.open_store("s3://data/s.zarr")
     assert contents(store.location) == contents(tmp_path / "s.zarr")
-    np.testing.assert_array_equal(zarr.open(store.location, mode="r")["cells"]["v000"][1::2], store.read("cells", "v000", 2).values)
+    np.testing.assert_array_equal(
+        zarr.open(store.location, mode="r")["cells"]["v000"][1::2], store.read("cells", "v000", 2).values
+    )
     s3fs.S3FileSystem().rm("data/s.zarr/cells/v002/c.0.0")
     assert [damage.clip for damage in featurize.verify(store.location, repair=True)] == ["v002"]
-    assert counts(extract(*remote)) == [1, 3, 0, 0] and counts(extract(*remote, "--recompute", "cells")) == [4, 0, 0, 0]
+    assert counts(extract(*remote)) == [1, 3, 0, 0] and counts(extract(*remote, "--recompute", "cells")) == [
+        4,
+        0,
+        0,
+        0,
+    ]
     assert contents(store.location) == contents(tmp_path / "s.zarr")
 
 
 @pytest.mark.parametrize("rows", [2, 1_500_000])  # one request, and an upload in parts
 def test_rival_and_dead_writers(server, rows):
-    store, ones = new_store(f"s3://data/rivals{rows}"), np.ones((rows // 1000 or rows, 3000 if rows > 2 else 3), "f4")
+    store, ones = (
+        new_store(f"s3://data/rivals{rows}"),
+        np.ones((rows // 1000 or rows, 3000 if rows > 2 else 3), "f4"),
+    )
     slow, quick = start(store, "c", ones), start(store, "c", 2 * ones)
     quick.commit()
     s3fs.S3FileSystem().rm(f"{store.location}/f/c/zarr.json")  # as if it had died before its second step

@@ -28,7 +28,9 @@ def new_store(location):
 
 def start(store, clip, values, source="a"):
     writer = store.writer("f", clip, Origin(RECIPE.id, source), values.shape[1], values.dtype.name)
-    for part, times in zip(np.array_split(values, 3), np.array_split(np.arange(len(values))[:, None] + [0.0, 1.0], 3)):
+    for part, times in zip(
+        np.array_split(values, 3), np.array_split(np.arange(len(values))[:, None] + [0.0, 1.0], 3)
+    ):
         writer.append(part, times)
     return writer
 
@@ -46,13 +48,22 @@ def test_escaping_is_reversible_and_safe():
         assert set(name) <= set("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.%")
         assert not name.startswith("__") and not name.endswith(".")
         assert name != "zarr.json" and name.split(".")[0].lower() not in ("con", "nul")
-    assert [escape(c) for c in ("video0", "-a_b.c", "__x", "a/b", "aux")] == ["video0", "-a_b.c", "%5F_x", "a%2Fb", "%61ux"]
+    assert [escape(c) for c in ("video0", "-a_b.c", "__x", "a/b", "aux")] == [
+        "video0",
+        "-a_b.c",
+        "%5F_x",
+        "a%2Fb",
+        "%61ux",
+    ]
 
 
 def test_round_trip_and_plain_zarr(tmp_path):
     random, store = np.random.default_rng(1), new_store(tmp_path / "s")
     clips = {*(random_id(random) for _ in range(40)), "\u732b" * 80}
-    arrays = {c: random.normal(size=(random.integers(0, 9), 3)).astype(random.choice(["f2", "f4", "f8"])) for c in sorted(clips)}
+    arrays = {
+        c: random.normal(size=(random.integers(0, 9), 3)).astype(random.choice(["f2", "f4", "f8"]))
+        for c in sorted(clips)
+    }
     store.add_clips([Clip(clip) for clip in arrays])
     for clip, values in arrays.items():
         start(store, clip, values).commit()
@@ -102,7 +113,10 @@ def test_manifest_pieces_merge(tmp_path):
     store.add_clips([Clip("a", "/old.mp4", "train", ("one",), 1, 2), Clip("b", "/b.mp4")])
     store.add_clips([Clip("a", "/new.mp4"), Clip("b", split="val", captions=("two",))])
     store.add_clips([Clip("a", "/new.mp4")])
-    assert open_store(tmp_path / "s").clips() == [Clip("a", "/new.mp4", "train", ("one",)), Clip("b", "/b.mp4", "val", ("two",))]
+    assert open_store(tmp_path / "s").clips() == [
+        Clip("a", "/new.mp4", "train", ("one",)),
+        Clip("b", "/b.mp4", "val", ("two",)),
+    ]
     assert len(list((tmp_path / "s/_featurize/manifest").iterdir())) == 2
     with pytest.raises(InputError, match="letter case"):
         store.add_clips([Clip("A")])
@@ -126,7 +140,12 @@ def test_pack(world, tmp_path):
     plain = zarr.open(zarr.storage.ZipStore(packed), mode="r")
     np.testing.assert_array_equal(plain["picture"]["c00"][:], open_store(world).read("picture", "c00").values)
     assert "exists" in run("featurize", "pack", world, "--out", packed, status=2).stderr
-    assert "read-only" in run("featurize", "import", world.parent / "mfcc.npz", "--feature", "x", "--out", packed, status=2).stderr
+    assert (
+        "read-only"
+        in run(
+            "featurize", "import", world.parent / "mfcc.npz", "--feature", "x", "--out", packed, status=2
+        ).stderr
+    )
 
 
 def test_pytorch_dataset(world):
@@ -160,8 +179,14 @@ def test_format_1_opens_whole(tmp_path):
         for key, (values, times) in expected["features"].items():
             found = store.read(*key.split(" ", 1))
             assert (found.values.tolist(), found.times.tolist()) == (values, times)
-    assert {clip.id: [clip.split, *clip.captions] for clip in featurize.read_manifest(folder / "clips.jsonl")} == expected["clips"]
-    assert {c.id: c.text for c in caption.load(folder / "run").decode(folder / "store.zarr", "train")} == expected["captions"]
+    assert {
+        clip.id: [clip.split, *clip.captions] for clip in featurize.read_manifest(folder / "clips.jsonl")
+    } == expected["clips"]
+    assert {
+        c.id: c.text for c in caption.load(folder / "run").decode(folder / "store.zarr", "train")
+    } == expected["captions"]
     settings = json.loads((folder / "run/run.json").read_text())["settings"]
-    history = caption.train(folder / "store.zarr", folder / "run", **settings | {"epochs": settings["epochs"] + 1})
+    history = caption.train(
+        folder / "store.zarr", folder / "run", **settings | {"epochs": settings["epochs"] + 1}
+    )
     assert len(history) == settings["epochs"] + 1

@@ -39,7 +39,9 @@ def spawn():
 
     def start(*command, preexec_fn=None, **environment):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "preexec_fn": preexec_fn}
-        started.append(psutil.Popen(list(map(str, command)), env=os.environ | environment, start_new_session=True, **pipes))
+        started.append(
+            psutil.Popen(list(map(str, command)), env=os.environ | environment, start_new_session=True, **pipes)
+        )
         return started[-1]
 
     yield start
@@ -51,13 +53,26 @@ def spawn():
 @pytest.fixture
 def start(spawn, videos, pipeline, tmp_path):
     def start(*more, source=videos, out=tmp_path / "s.zarr", **options):
-        return spawn(*FEATURIZE, "extract", source, "--pipeline", pipeline, "--out", out, "--json", "--workers", 2, *more, **options)
+        return spawn(
+            *FEATURIZE,
+            "extract",
+            source,
+            "--pipeline",
+            pipeline,
+            "--out",
+            out,
+            "--json",
+            "--workers",
+            2,
+            *more,
+            **options,
+        )
 
     return start
 
 
 def finish(process, status=0):
-    out, errors = process.communicate(timeout=240)
+    out, errors = process.communicate(timeout=90)
     assert process.returncode == status and "Traceback" not in errors, errors
     return json.loads(out) if status in (0, 1) else errors
 
@@ -91,7 +106,9 @@ def test_loopback_one_load_each_and_a_killed_worker(start, tmp_path, clean):
     process = start(PROBE_DELAY="0.4", PROBE_LOG=str(log))
     wait_for(lambda: stored(tmp_path) and len(log.read_text().split()) == 2)
     family = [process, *process.children(recursive=True)]
-    assert {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
+    assert {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"} == {
+        "127.0.0.1"
+    }
     os.kill(int(log.read_text().split()[0]), signal.SIGKILL)
     assert counts(finish(process)) == [CLIPS, 0, 0, 0] and contents(tmp_path / "s.zarr") == clean
     assert len(set(log.read_text().split())) == len(log.read_text().split())
@@ -99,7 +116,12 @@ def test_loopback_one_load_each_and_a_killed_worker(start, tmp_path, clean):
 
 def test_stopped_in_every_way(start, tmp_path, clean):
     random = np.random.default_rng(0)
-    ways = [(os.killpg, signal.SIGINT, 130), (os.kill, signal.SIGTERM, 143), (os.kill, signal.SIGKILL, -9), (os.killpg, signal.SIGKILL, -9)]
+    ways = [
+        (os.killpg, signal.SIGINT, 130),
+        (os.kill, signal.SIGTERM, 143),
+        (os.kill, signal.SIGKILL, -9),
+        (os.killpg, signal.SIGKILL, -9),
+    ]
     for send, number, status in ways:
         before, process = stored(tmp_path), start(PROBE_DELAY="1")
         wait_for(lambda: stored(tmp_path) > before)  # noqa: B023
@@ -131,7 +153,9 @@ def test_two_runs_at_once(start, tmp_path, clean):
 @contextlib.contextmanager
 def small_disk(folder):
     folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=160k", "tmpfs", folder], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=160k", "tmpfs", folder], capture_output=True
+    ).returncode:
         pytest.skip("mounting a small disk needs root")
     try:
         yield lambda options: subprocess.run(["mount", "-o", f"remount,{options}", folder], check=True)
@@ -172,11 +196,17 @@ def test_joining_a_tls_cluster(spawn, start, tmp_path, clean):
     keys, port = Security.temporary(), free_port()
     (tmp_path / "ca.pem").write_text(keys.tls_ca_file)
     (tmp_path / "key.pem").write_text(keys.tls_client_key + keys.tls_client_cert)
-    tls = {f"DASK_DISTRIBUTED__COMM__TLS__{role}__CERT": str(tmp_path / "key.pem") for role in ("CLIENT", "SCHEDULER", "WORKER")}
-    tls |= {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(tmp_path / "ca.pem"), "DASK_LOGGING__DISTRIBUTED": "error"}
+    tls = {
+        f"DASK_DISTRIBUTED__COMM__TLS__{role}__CERT": str(tmp_path / "key.pem")
+        for role in ("CLIENT", "SCHEDULER", "WORKER")
+    }
+    tls |= {
+        "DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(tmp_path / "ca.pem"),
+        "DASK_LOGGING__DISTRIBUTED": "error",
+    }
     address, dask = f"tls://127.0.0.1:{port}", [sys.executable, "-m", "dask"]
-    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0", "--protocol", "tls"]
-    spawn(*dask, "scheduler", "--port", port, *local, **tls)
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    spawn(*dask, "scheduler", "--port", port, "--protocol", "tls", *local, **tls)
 
     def worker(**environment):
         return spawn(*dask, "worker", address, "--nthreads", 1, "--no-nanny", *local, **tls, **environment)
@@ -202,11 +232,23 @@ def test_a_worker_is_checked(tmp_path, videos):
 
     def check(version=None, store="s", video="v000.mp4", fps=4):
         settings = "cpu", "exact", "auto", "float32", False, 1, None
-        job = Job("id", str(tmp_path / store), {"cells": Cells(fps=fps)}, {"cells": Cells().recipe()}, frozenset(), *settings)
+        job = Job(
+            "id",
+            str(tmp_path / store),
+            {"cells": Cells(fps=fps)},
+            {"cells": Cells().recipe()},
+            frozenset(),
+            *settings,
+        )
         worker.check(job, version or code_version(), [str(videos / video)])
 
     check()
-    for wrong, message in [({"version": "0"}, "runs featurize"), ({"store": "t"}, "no store"), ({"video": "x"}, "cannot see"), ({"fps": 1}, "fps")]:
+    for wrong, message in [
+        ({"version": "0"}, "runs featurize"),
+        ({"store": "t"}, "no store"),
+        ({"video": "x"}, "cannot see"),
+        ({"fps": 1}, "fps"),
+    ]:
         with pytest.raises(featurize.InputError, match=message):
             check(**wrong)
 
@@ -225,7 +267,10 @@ def replace(source, target):
 pathlib.Path.replace = replace
 caption.train(sys.argv[3], sys.argv[4], **json.loads(sys.argv[5]))"""
     for name, when in [("state.safetensors", 3), ("weights.safetensors", 3)]:
-        assert spawn(sys.executable, "-c", code, name, when, world, tmp_path / "run", json.dumps(SMALL)).wait(240) == -9
+        assert (
+            spawn(sys.executable, "-c", code, name, when, world, tmp_path / "run", json.dumps(SMALL)).wait(240)
+            == -9
+        )
         assert len(caption.load(tmp_path / "run").decode(world)) == 18
     caption.train(world, tmp_path / "run", **SMALL)
     assert (tmp_path / "run/weights.safetensors").read_bytes() == (trained / "weights.safetensors").read_bytes()

@@ -1,4 +1,4 @@
-# Every model with its defaults, for six epochs, on all the features of any store.
+# Every model of the two papers with its defaults, for six epochs, on all the features of any store.
 settings: {epochs: 6}
 baseline: attentional-fusion
 experiments:
@@ -8,4 +8,3 @@ experiments:
   attentional-fusion: {model: attentional-fusion}
   s2vt: {model: s2vt}
   fta-fwa: {model: fta-fwa}
-  transformer: {model: transformer}

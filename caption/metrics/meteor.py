@@ -17,7 +17,10 @@ ADVICE = 'For METEOR, install Java, and in the project\'s folder run: pip instal
 
 def _jar() -> Path | None:
     found = importlib.util.find_spec("pycocoevalcap")
-    jars = [Path(folder) / "meteor" / "meteor-1.5.jar" for folder in (found and found.submodule_search_locations) or ()]
+    jars = [
+        Path(folder) / "meteor" / "meteor-1.5.jar"
+        for folder in (found and found.submodule_search_locations) or ()
+    ]
     return next((jar for jar in jars if jar.is_file()), None)
 
 
@@ -33,8 +36,18 @@ def available() -> bool:
 
 @functools.cache
 def _process() -> "subprocess.Popen[str]":
-    command = ["java", "-Xmx2G", "-Dfile.encoding=UTF-8", "-Duser.language=en", "-jar", str(_jar()), *"- - -stdio -l en -norm".split()]
-    process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8", errors="replace")
+    command = [
+        "java",
+        "-Xmx2G",
+        "-Dfile.encoding=UTF-8",
+        "-Duser.language=en",
+        "-jar",
+        str(_jar()),
+        *["-", "-", "-stdio", "-l", "en", "-norm"],
+    ]
+    process = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8", errors="replace"
+    )
     atexit.register(process.kill)
     return process
 
@@ -59,7 +72,10 @@ def _formula(sums: np.ndarray) -> np.ndarray:
 
 
 def meteor(candidates: Candidates, references: References) -> Tally:
-    lines = (_ask(["SCORE", *map(" ".join, group), " ".join(candidate)], 1)[0] for candidate, group in zip(candidates, references))
+    lines = (
+        _ask(["SCORE", *map(" ".join, group), " ".join(candidate)], 1)[0]
+        for candidate, group in zip(candidates, references)
+    )
     counts = np.array([line.split() for line in lines], float)
     # The counts start with the two lengths, and end with the chunks and the two sides' matched words. When METEOR
     # adds clips up, one that is matched whole in one chunk adds no chunk.

@@ -22,7 +22,9 @@ Gram = tuple[str, ...]
 class Utility:
     def __init__(self, references: References, end: tuple[str, ...] = ("<END>",)) -> None:
         self.end, self.log_clips = end, math.log(max(2, len(references)))
-        self.frequency = Counter(gram for group in references for gram in {g for s in group for g in self._grams(s)})
+        self.frequency = Counter(
+            gram for group in references for gram in {g for s in group for g in self._grams(s)}
+        )
         self._vector = functools.lru_cache(maxsize=1 << 14)(self._weigh)
 
     def _grams(self, sentence: Sentence) -> list[Gram]:

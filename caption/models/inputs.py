@@ -77,4 +77,7 @@ def step_rows(lengths: Tensor, steps: int) -> Tensor:
 
 def on_common_steps(prepared: Prepared, steps: int) -> Tensor:
     """All modalities side by side, (clips, steps, total width), for the models that take one sequence."""
-    return torch.cat([values.take_along_dim(step_rows(mask.sum(1), steps)[..., None], 1) for values, mask in prepared.rows], 2)
+    return torch.cat(
+        [values.take_along_dim(step_rows(mask.sum(1), steps)[..., None], 1) for values, mask in prepared.rows],
+        2,
+    )

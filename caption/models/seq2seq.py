@@ -17,7 +17,10 @@ class Seq2Seq(Captioner):
 
     def remember(self, prepared: Prepared) -> State:
         shares = (prepared.present / prepared.present.sum(1, keepdim=True)).T[..., None]
-        last = [run_lstm(lstm, self.dropout(values), mask)[1] for lstm, (values, mask) in zip(self.encoders, prepared.rows)]  # type: ignore[arg-type]
+        last = [
+            run_lstm(lstm, self.dropout(values), mask)[1]
+            for lstm, (values, mask) in zip(self.encoders, prepared.rows)
+        ]  # type: ignore[arg-type]
         return tuple(sum(share * state[part] for share, state in zip(shares, last)) for part in range(2))  # (1)
 
     def start(self, memory: State, owner: Tensor) -> State:

@@ -44,7 +44,10 @@ class Transformer(Captioner):
     def __init__(self, modalities: list[Modality], words: int, settings: TrainSettings) -> None:
         super().__init__(modalities, words, settings)
         self.encoders = Encoders(modalities, settings)
-        self.widen, self.position = nn.Linear(settings.embedding, settings.hidden), nn.Embedding(POSITIONS, settings.hidden)
+        self.widen, self.position = (
+            nn.Linear(settings.embedding, settings.hidden),
+            nn.Embedding(POSITIONS, settings.hidden),
+        )
         nn.init.normal_(self.position.weight, std=0.2)
         self.layers: Any = nn.ModuleList(Layer(self.encoders.widths, settings) for _ in range(settings.layers))
         self.norm = nn.LayerNorm(settings.hidden)

@@ -28,7 +28,9 @@ def load_glove(path: str, vocabulary: Vocabulary, embedding: torch.nn.Embedding)
                         continue  # the largest file has a few entries with spaces in them
                     found[word] = np.array(values, np.float32)
                     if len(values) != size or not np.isfinite(found[word]).all():
-                        raise ValueError(f"it has {len(values)} values, and the setting `embedding` asks for {size} finite ones")
+                        raise ValueError(
+                            f"it has {len(values)} values, and the setting `embedding` asks for {size} finite ones"
+                        )
     except ValueError as error:
         raise InputError(f"{path}, line {number}: {error}.") from error
     if not found:

@@ -20,7 +20,9 @@ def word_logits(model: Captioner, memory: object, sentences: Sentences) -> Tenso
 def variance_loss(logits: Tensor, mask: Tensor) -> Tensor:
     """Kim et al.'s equation 8: the variance of the predicted distributions over a sentence's steps."""
     sentence, lengths, predicted = mask.nonzero()[:, 0], mask.sum(1), logits.softmax(1)
-    means = predicted.new_zeros(len(mask), predicted.shape[1]).index_add(0, sentence, predicted) / lengths[:, None]
+    means = (
+        predicted.new_zeros(len(mask), predicted.shape[1]).index_add(0, sentence, predicted) / lengths[:, None]
+    )
     return ((predicted.square().sum(1) / lengths[sentence]).sum() - means.square().sum()) / len(mask)
 
 
@@ -46,7 +48,10 @@ def self_critical_loss(run: Run, split: Split, batch: Batch) -> Tensor:
     memory = model.encode(batch.inputs)
     samples = sample([(model, memory)], torch.rand(len(batch.clips), SAMPLES, search.max_words + 1), search)
     rewards = np.stack(
-        [run.utility(list(map(run.vocabulary.decode, own)), split.tokens[clip]).mean(1) for clip, own in zip(batch.clips, samples)]
+        [
+            run.utility(list(map(run.vocabulary.decode, own)), split.tokens[clip]).mean(1)
+            for clip, own in zip(batch.clips, samples)
+        ]
     )
     advantage = (rewards - rewards.mean(1, keepdims=True)) * SAMPLES / (SAMPLES - 1)
     sentences = as_sentences(samples, run.device)

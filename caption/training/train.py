@@ -82,7 +82,10 @@ def _epochs(trainer: Trainer) -> Iterator[dict[str, Any]]:
         start, number = time.perf_counter(), len(history) + 1
         entry: dict[str, Any] = {"epoch": number, "stage": stage}
         entry |= trainer.epoch(number, stage == SELF_CRITICAL) | trainer.validate()
-        entry |= {"best": _is_best(entry, history, run.settings, len(trainer.val.clips)), "seconds": time.perf_counter() - start}
+        entry |= {
+            "best": _is_best(entry, history, run.settings, len(trainer.val.clips)),
+            "seconds": time.perf_counter() - start,
+        }
         history.append(entry)
         # The state goes first, and holds these weights too: a kill before they are written loses nothing.
         trainer.save()
@@ -110,7 +113,12 @@ def train(
 
     Keywords such as `model`, `features`, `epochs` and `seed` override the file `config`, which overrides `preset`.
     """
-    chosen, device, opened, folder = train_settings(preset, config, settings), resolve_device(device), open_store(store), Path(out)
+    chosen, device, opened, folder = (
+        train_settings(preset, config, settings),
+        resolve_device(device),
+        open_store(store),
+        Path(out),
+    )
     chosen = setup.complete(chosen, opened)
     setup.check_folder(folder)
     if tensorboard:
@@ -118,7 +126,9 @@ def train(
     with _exclusive_and_repeatable(folder, device), contextlib.ExitStack() as stack:
         resuming = (folder / STATE).exists()
         if (folder / WEIGHTS).exists() and not resuming:
-            raise InputError(f"{folder} holds a trained run without its {STATE}, so it cannot go on. Name another --out.")
+            raise InputError(
+                f"{folder} holds a trained run without its {STATE}, so it cannot go on. Name another --out."
+            )
         run, train_clips, val_clips = setup.open_run(folder, opened, chosen, device)
         torch.manual_seed(chosen.seed)
         model, read = run.model, Reader(functools.partial(run.read, opened))
@@ -129,7 +139,14 @@ def train(
         model.to(device)
         trainer = Trainer(run, Split(run, read, train_clips), Split(run, read, val_clips))
         weights = sum(parameter.numel() for parameter in model.parameters())
-        log.info("%s on %s: %s words, %.1f million weights, %s", chosen.model, ", ".join(chosen.features), f"{len(run.vocabulary):,}", weights / 1e6, device)
+        log.info(
+            "%s on %s: %s words, %.1f million weights, %s",
+            chosen.model,
+            ", ".join(chosen.features),
+            f"{len(run.vocabulary):,}",
+            weights / 1e6,
+            device,
+        )
         if resuming:
             trainer.resume()
             _publish(trainer)

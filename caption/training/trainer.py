@@ -20,7 +20,9 @@ RATES = {"adam": 1e-3, "rmsprop": 2e-4, "adadelta": 1.0}
 
 
 def autocast(run: Run) -> torch.autocast:
-    return torch.autocast(run.device.type, torch.float16, enabled=run.device.type == "cuda" and run.settings.mixed_precision)
+    return torch.autocast(
+        run.device.type, torch.float16, enabled=run.device.type == "cuda" and run.settings.mixed_precision
+    )
 
 
 class Trainer:
@@ -36,12 +38,16 @@ class Trainer:
         kind, parameters, decay = self.settings.optimizer, self.model.parameters(), self.settings.l2
         if kind == "adam":
             return torch.optim.Adam(parameters, weight_decay=decay, fused=True)
-        return (torch.optim.RMSprop if kind == "rmsprop" else torch.optim.Adadelta)(parameters, weight_decay=decay)
+        return (torch.optim.RMSprop if kind == "rmsprop" else torch.optim.Adadelta)(
+            parameters, weight_decay=decay
+        )
 
     def rate(self, epoch: int) -> float:
         """Falls geometrically to the final rate, where there is one. Epochs count from 1."""
         first = self.settings.learning_rate or RATES[self.settings.optimizer]
-        return first * ((self.settings.final_learning_rate or first) / first) ** ((epoch - 1) / max(1, self.settings.epochs - 1))
+        return first * ((self.settings.final_learning_rate or first) / first) ** (
+            (epoch - 1) / max(1, self.settings.epochs - 1)
+        )
 
     def restart_from(self, weights: Tensors) -> None:
         self.model.load_state_dict(weights)
@@ -57,9 +63,19 @@ class Trainer:
             group["lr"] = rate
         self.model.train()
         losses = []
-        for batch in tqdm(self.train.shuffled(random, self_critical), f"Epoch {number}", leave=False, disable=None, unit=" batches"):
+        for batch in tqdm(
+            self.train.shuffled(random, self_critical),
+            f"Epoch {number}",
+            leave=False,
+            disable=None,
+            unit=" batches",
+        ):
             with autocast(self.run):
-                loss = self_critical_loss(self.run, self.train, batch) if self_critical else teacher_loss(self.model, batch)
+                loss = (
+                    self_critical_loss(self.run, self.train, batch)
+                    if self_critical
+                    else teacher_loss(self.model, batch)
+                )
             self.optimizer.zero_grad()
             self.scaler.scale(loss).backward()
             self.scaler.unscale_(self.optimizer)
@@ -70,14 +86,18 @@ class Trainer:
             losses.append(loss.detach())
         mean = float(torch.stack(losses).mean())
         if not np.isfinite(mean):
-            raise Error(f"The loss became {mean} in epoch {number}. Lower learning_rate; the best weights so far are kept.")
+            raise Error(
+                f"The loss became {mean} in epoch {number}. Lower learning_rate; the best weights so far are kept."
+            )
         return {"train_loss": mean, "learning_rate": rate}
 
     @torch.no_grad()
     def _average(self) -> None:
         self.steps += 1
         if self.kept is not self.model:
-            decay = min(self.settings.averaging, self.steps / (self.steps + 9))  # forget the random start quickly
+            decay = min(
+                self.settings.averaging, self.steps / (self.steps + 9)
+            )  # forget the random start quickly
             for average, weight in zip(self.kept.parameters(), self.model.parameters()):
                 average.lerp_(weight, 1 - decay)
 
@@ -89,7 +109,11 @@ class Trainer:
         for batch in self.val.in_order():
             with autocast(self.run):
                 memory = model.encode(batch.inputs)
-                total += float(cross_entropy(word_logits(model, memory, batch.sentences), batch.sentences.targets, reduction="sum"))
+                total += float(
+                    cross_entropy(
+                        word_logits(model, memory, batch.sentences), batch.sentences.targets, reduction="sum"
+                    )
+                )
                 found = beam_search([(model, memory)], len(batch.clips), greedy)
             words += len(batch.sentences.targets)
             captions += [self.run.vocabulary.decode(best[0].words) if best else [] for best in found]
@@ -101,7 +125,13 @@ class Trainer:
             tensors |= {f"kept/{key}": value for key, value in self.kept.state_dict().items()}
         for index, state in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{key}": value for key, value in state.items()}
-        save_tensors(self.run.folder / STATE, tensors, history=self.history, steps=self.steps, scaler=self.scaler.state_dict())
+        save_tensors(
+            self.run.folder / STATE,
+            tensors,
+            history=self.history,
+            steps=self.steps,
+            scaler=self.scaler.state_dict(),
+        )
 
     def resume(self) -> None:
         tensors, notes = load_tensors(self.run.folder / STATE)
@@ -112,7 +142,9 @@ class Trainer:
         self.model.load_state_dict(under("model/"))
         self.kept.load_state_dict(under("kept/") or under("model/"))
         indices = {int(key.partition("/")[0]) for key in under("optimizer/")}
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": {i: under(f"optimizer/{i}/") for i in indices}})
+        self.optimizer.load_state_dict(
+            self.optimizer.state_dict() | {"state": {i: under(f"optimizer/{i}/") for i in indices}}
+        )
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])
         self.history, self.steps = notes["history"], notes["steps"]

@@ -30,7 +30,7 @@ class Step:
 
     def __post_init__(self) -> None:
         for name in ("in_shape", "out_shape", "kernel", "stride", "padding", "tile", "pool"):
-            setattr(self, name, tuple(getattr(self, name)))
+            setattr(self, name, tuple(map(int, getattr(self, name))))
 
     @property
     def positions(self) -> int:

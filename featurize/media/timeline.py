@@ -178,9 +178,7 @@ class Timeline:
     def _ends_early(self, reached: float) -> bool:
         media = self.media
         # An MP3's length is a guess unless its encoder left a header, which also gives it a start time.
-        declares = media.format in ("flv", "asf", "flac") or (
-            media.format == "mp3" and media.audio.start_time
-        )
+        declares = media.format in ("flv", "asf", "flac") or (media.format == "mp3" and media.audio.start_time)
         if declares and (media.declared_seconds or 0) * 0.97 - 0.25 > reached:
             return True
         return cut_short(media.file, media.format)

@@ -124,6 +124,7 @@ def extract(
                 job, pipeline={name: extractors[name] for name in extractors if name in needed}
             )
             _run(job, plan.work, summary, workers, scheduler, cluster)
+            store.backend.sweep()
     return summary
 
 

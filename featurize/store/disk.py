@@ -40,6 +40,13 @@ def _writer() -> str:
     return f"{socket.gethostname()}-{namespace.stat().st_ino if namespace.exists() else 0}"
 
 
+def _running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)
+
+
 class Disk:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -115,7 +122,7 @@ class Disk:
             path, (writer, pid, *_) = self.drafts / name, (*name.split("@"), "")
             try:
                 if writer == _writer():
-                    dead = not psutil.pid_exists(int(pid))
+                    dead = not _running(int(pid))
                 else:
                     newest = max(file.stat().st_mtime for file in (path, *path.glob("*")))
                     dead = time.time() - newest > ABANDONED_SECONDS

@@ -38,7 +38,11 @@ class Cells(featurize.Extractor):
             time.sleep(delay)
             if len(batch) > most:
                 raise MemoryError
-            pure = {tuple(colour) for colour in (batch.reshape(len(batch), -1, 3).mean(1) / 255).round(1)} if self.faults else ()
+            pure = (
+                {tuple(colour) for colour in (batch.reshape(len(batch), -1, 3).mean(1) / 255).round(1)}
+                if self.faults
+                else ()
+            )
             if (1, 0, 0) in pure:
                 ctypes.string_at(0)
             if (0, 0, 1) in pure:

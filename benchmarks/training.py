@@ -1,0 +1,58 @@
+"""Training against a plain loop over words and single captions. Usage: training.py STORE FEATURE [CLIPS]
+
+Both take the same batches and steps with the default model, without dropout, so their losses must agree.
+"""
+
+import functools
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from measure import machine
+from torch.nn.functional import cross_entropy
+
+import featurize
+from caption.data import Reader
+from caption.models.base import Captioner
+from caption.models.inputs import Rows
+from caption.settings import TrainSettings
+from caption.training import setup, trainer
+from caption.training.batches import Batch, Split
+
+
+def plain_loss(model: Captioner, batch: Batch) -> torch.Tensor:
+    """Each caption is its own example, with its own copy of its clip, and the words go through one at a time."""
+    owner, previous, mask, targets = batch.sentences
+    memory, each = (
+        model.encode([Rows(rows.values[owner], rows.mask[owner]) for rows in batch.inputs]),
+        torch.arange(len(owner)),
+    )
+    state, logits = model.start(memory, each), []
+    for words in previous.T:
+        hidden, state, _ = model.step(memory, each, state, words)
+        logits.append(model.logits(hidden))
+    return cross_entropy(torch.stack(logits, 1)[mask], targets)
+
+
+print(machine())
+store = featurize.open_store(sys.argv[1])
+settings, results = setup.complete(TrainSettings(features=sys.argv[2], dropout=0), store), []
+for name, loss in {"ours": trainer.teacher_loss, "plain loop": plain_loss}.items():
+    with tempfile.TemporaryDirectory() as scratch:
+        run, clips, _ = setup.open_run(Path(scratch), store, settings, "cpu")
+        torch.manual_seed(0)
+        trainer.teacher_loss = loss
+        split = Split(
+            run, Reader(functools.partial(run.read, store)), clips[: int(sys.argv[3]) if sys.argv[3:] else None]
+        )
+        list(split.shuffled(np.random.default_rng(0)))  # reads the features once, outside the timing
+        start, mean = (
+            time.perf_counter(),
+            trainer.Trainer(run, split, split).epoch(1, self_critical=False)["train_loss"],
+        )
+        results.append(time.perf_counter() - start)
+        print(f"{name}: {results[-1]:.1f} s, mean loss {mean:.5f}")
+print(f"{results[1] / results[0]:.2f}x")
