@@ -31,9 +31,7 @@ def theirs(video: Path, flags: str) -> float:
 print(machine())
 with tempfile.TemporaryDirectory() as scratch:
     for source in map(Path, sys.argv[1:]):
-        ffmpeg(
-            "-stream_loop", 4, "-i", source, "-c", "copy", looped := Path(scratch, source.name)
-        )  # hides start-up
+        ffmpeg("-stream_loop", 4, "-i", source, "-c", "copy", looped := Path(scratch, source.name))  # hides start-up
         seconds = min(ours(looped) for _ in range(3))
         ratios = [
             f"{seconds / min(theirs(looped, flags) for _ in range(3)):.2f}x ffmpeg with {name}"

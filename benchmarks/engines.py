@@ -114,8 +114,7 @@ if __name__ == "__main__":
     parser.add_argument("--engines", nargs="*", choices=engines, default=list(engines))
     given = parser.parse_args()
     networks = {
-        name: extractor_class(name)(weights=str(given.weights.absolute() / f"{name}.pth"))
-        for name in ("vgg16", "c3d")
+        name: extractor_class(name)(weights=str(given.weights.absolute() / f"{name}.pth")) for name in ("vgg16", "c3d")
     }
     networks["resnet50"] = extractor_class("timm")(model="resnet50.a1_in1k")
     most = peak()
@@ -129,15 +128,13 @@ if __name__ == "__main__":
             plain = sum(step.multiplications for step in ours.steps)
             tiled = [step for step in ours.steps if step.tile]
             done = plain + sum(
-                math.prod((*s.grid, *s.tile_in, s.in_shape[-1], s.out_shape[-1])) - s.multiplications
-                for s in tiled
+                math.prod((*s.grid, *s.tile_in, s.in_shape[-1], s.out_shape[-1])) - s.multiplications for s in tiled
             )
             print(
-                f"{name}: ours {seconds * 1e3:.0f} ms; {done / seconds / most:.0%} of peak ({plain / seconds / most:.0%} as direct convolution)"
+                f"{name}: ours {seconds * 1e3:.0f} ms; {done / seconds / most:.0%} of peak"
+                f" ({plain / seconds / most:.0%} as direct convolution)"
             )
             for engine in given.engines:
                 if engine in ("eager", "inductor") or importlib.util.find_spec(engine):
-                    run = engines[engine](
-                        extractor.network(), torch.randn(1, *shape).movedim(-1, 1).contiguous()
-                    )
+                    run = engines[engine](extractor.network(), torch.randn(1, *shape).movedim(-1, 1).contiguous())
                     print(f"  {engine}: {best_seconds(run) / seconds:.2f}x our time", flush=True)

@@ -20,9 +20,7 @@ def compare(work: str, videos: list[Path], baseline: list[object], folder: Path,
         ours = [f"--weights={name}={folder}/weights/{name}.pth" for name in features[:2]]
     else:
         features, ours = [RESNET], ["--pipeline", str(folder / "resnet.yaml")]
-        (folder / "resnet.yaml").write_text(
-            f"features: {{{RESNET}: {{extractor: timm, model: {RESNET}, fps: 24}}}}"
-        )
+        (folder / "resnet.yaml").write_text(f"features: {{{RESNET}: {{extractor: timm, model: {RESNET}, fps: 24}}}}")
 
     def theirs(clips: list[Path], batch: int) -> float:
         options = [
@@ -38,9 +36,7 @@ def compare(work: str, videos: list[Path], baseline: list[object], folder: Path,
     trial = {batch: theirs([folder / "trial.mp4"], batch) for batch in (1, 8)}
     batch = min(trial, key=trial.__getitem__)
     usual = theirs(videos, batch)
-    print(
-        f"{work}: the usual way {usual:.1f} s at batch {batch} (trial: {trial[1]:.1f} s at 1, {trial[8]:.1f} s at 8)"
-    )
+    print(f"{work}: the usual way {usual:.1f} s at batch {batch} (trial: {trial[1]:.1f} s at 1, {trial[8]:.1f} s at 8)")
     cache = {"FEATURIZE_CACHE": str(folder / "cache")}
     measure(*FEATURIZE, "fetch", *ours, **cache)
     for label, precision in [
@@ -61,7 +57,8 @@ def compare(work: str, videos: list[Path], baseline: list[object], folder: Path,
             **cache,
         )
         print(
-            f"  {label}: {run.seconds:.1f} s, {usual / run.seconds:.2f}x, largest worker {run.worker_bytes / 1e9:.2f} GB"
+            f"  {label}: {run.seconds:.1f} s, {usual / run.seconds:.2f}x,"
+            f" largest worker {run.worker_bytes / 1e9:.2f} GB"
         )
     for feature in features[:2]:
         a = np.concatenate([featurize.open_store(store).read(feature, video.stem).values for video in videos])

@@ -23,9 +23,7 @@ class Measured:
 
 
 def measure(*command: object, **environment: str) -> Measured:
-    kept = {
-        key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-    }
+    kept = {key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
     with tempfile.TemporaryFile() as log:
         start, peaks = time.perf_counter(), [0, 0]
         process = psutil.Popen(list(map(str, command)), env=kept | environment, stdout=log, stderr=log)

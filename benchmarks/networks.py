@@ -22,9 +22,7 @@ def convolutional(dimensions: int, stages: list[list[int]], dense: list[int]) ->
 
 
 @torch.inference_mode()
-def seconds_for_each_frame(
-    network: nn.Module, shape: tuple[int, ...], fast: bool, device: str, repeats: int
-) -> float:
+def seconds_for_each_frame(network: nn.Module, shape: tuple[int, ...], fast: bool, device: str, repeats: int) -> float:
     """From pinned uint8 pictures to rows in the host's memory, as a worker does it."""
     batch = torch.randint(0, 256, shape, dtype=torch.uint8, pin_memory=device == "cuda")
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = fast
@@ -43,9 +41,7 @@ if __name__ == "__main__":
     parser.add_argument("--frames", type=int, default=256, help="in a batch")
     parser.add_argument("--repeats", type=int, default=10)
     given = parser.parse_args()
-    vgg16 = convolutional(2, [[64] * 2, [128] * 2, [256] * 3, [512] * 3, [512] * 3], [25088, 4096]).to(
-        given.device
-    )
+    vgg16 = convolutional(2, [[64] * 2, [128] * 2, [256] * 3, [512] * 3, [512] * 3], [25088, 4096]).to(given.device)
     c3d = convolutional(3, [[64], [128], [256] * 2, [512] * 2, [512] * 2], [8192]).to(given.device)
     for fast in (False, True) if given.device == "cuda" else (False,):
         shapes = {vgg16: (given.frames, 224, 224, 3), c3d: (max(1, given.frames // 16), 16, 112, 112, 3)}
@@ -54,5 +50,6 @@ if __name__ == "__main__":
             for network, shape in shapes.items()
         ]
         print(
-            f"{'fast' if fast else 'exact'}: VGG-16 {1 / each[0]:.0f}, C3D {1 / each[1]:.0f}, both {1 / sum(each):.0f} frames/s"
+            f"{'fast' if fast else 'exact'}: VGG-16 {1 / each[0]:.0f}, C3D {1 / each[1]:.0f},"
+            f" both {1 / sum(each):.0f} frames/s"
         )

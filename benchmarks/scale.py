@@ -15,9 +15,7 @@ import featurize
 
 def clips(folder: Path, count: int) -> None:
     video, manifest = write_video(folder / "tiny.mp4", frames=2, sound=False), folder / "clips.jsonl"
-    manifest.write_text(
-        "".join(json.dumps({"id": f"clip{n}", "video": str(video)}) + "\n" for n in range(count))
-    )
+    manifest.write_text("".join(json.dumps({"id": f"clip{n}", "video": str(video)}) + "\n" for n in range(count)))
     store, features, tasks, done = (
         folder / f"{count}.zarr",
         pipeline(folder, sound=False),
@@ -33,7 +31,8 @@ def clips(folder: Path, count: int) -> None:
     summary = featurize.extract(featurize.read_manifest(manifest), store, features)
     done.set()
     print(
-        f"{summary.done:,} clips: {summary.seconds['wall'] / count * 1e3:.2f} ms each, at most {max(tasks)} tasks on the scheduler"
+        f"{summary.done:,} clips: {summary.seconds['wall'] / count * 1e3:.2f} ms each,"
+        f" at most {max(tasks)} tasks on the scheduler"
     )
     log = folder / "loads"
     rerun = measure(
@@ -76,12 +75,11 @@ def memory(folder: Path, size: str) -> None:
         )
         features = pipeline(folder, "fps: 24, copies: 85")
         peaks.append(
-            measure(
-                *FEATURIZE, "extract", video, "--pipeline", features, "--out", folder / "long.zarr"
-            ).worker_bytes
+            measure(*FEATURIZE, "extract", video, "--pipeline", features, "--out", folder / "long.zarr").worker_bytes
         )
     print(
-        f"worker memory: {peaks[0] / 1e6:.0f} MB for 6 minutes, {peaks[1] / 1e6:.0f} MB for an hour, {peaks[1] / peaks[0]:.2f}x"
+        f"worker memory: {peaks[0] / 1e6:.0f} MB for 6 minutes, {peaks[1] / 1e6:.0f} MB for an hour,"
+        f" {peaks[1] / peaks[0]:.2f}x"
     )
 
 

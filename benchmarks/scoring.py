@@ -16,8 +16,7 @@ import featurize
 from caption import evaluate
 
 captions = {
-    clip: [" ".join(text.split()) for text in texts]
-    for clip, texts in featurize.read_references(sys.argv[1]).items()
+    clip: [" ".join(text.split()) for text in texts] for clip, texts in featurize.read_references(sys.argv[1]).items()
 }
 start = time.perf_counter()
 ours = evaluate(
@@ -26,9 +25,7 @@ ours = evaluate(
     meteor=False,
 )
 middle = time.perf_counter()
-tokens = PTBTokenizer().tokenize(
-    {clip: [{"caption": text} for text in texts] for clip, texts in captions.items()}
-)
+tokens = PTBTokenizer().tokenize({clip: [{"caption": text} for text in texts] for clip, texts in captions.items()})
 pair = {clip: texts[1:] for clip, texts in tokens.items()}, {clip: texts[:1] for clip, texts in tokens.items()}
 theirs = {
     "BLEU-4": Bleu().compute_score(*pair, verbose=0)[0][3],
@@ -38,8 +35,7 @@ theirs = {
 end = time.perf_counter()
 print(machine())
 print(
-    f"{len(captions)} clips: {middle - start:.2f} s against {end - middle:.2f} s, {(end - middle) / (middle - start):.1f}x"
+    f"{len(captions)} clips: {middle - start:.2f} s against {end - middle:.2f} s,"
+    f" {(end - middle) / (middle - start):.1f}x"
 )
-print(
-    f"largest difference in a score: {max(abs(ours[metric] - score) for metric, score in theirs.items()):.1e}"
-)
+print(f"largest difference in a score: {max(abs(ours[metric] - score) for metric, score in theirs.items()):.1e}")

@@ -27,9 +27,7 @@ def c3d() -> nn.Module:
         convolution = nn.Conv3d(widths[index], widths[index + 1], 3, padding=1)
         block = OrderedDict(conv=convolution, relu=nn.ReLU(True), pool=pools.get(name, nn.Identity()))
         layers[f"conv{name}"] = nn.Sequential(block)
-    layers.update(
-        flatten=nn.Flatten(), fc6=nn.Linear(8192, 4096), relu=nn.ReLU(True), fc7=nn.Linear(4096, 4096)
-    )
+    layers.update(flatten=nn.Flatten(), fc6=nn.Linear(8192, 4096), relu=nn.ReLU(True), fc7=nn.Linear(4096, 4096))
     return nn.Sequential(layers)
 
 

@@ -20,17 +20,13 @@ from featurize.console import (
 )
 
 PATH = click.Path()
-set_option = click.option(
-    "--set", "changes", multiple=True, metavar="KEY=VALUE", help="Any setting of docs/models.md."
-)
+set_option = click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Any setting of docs/models.md.")
 meteor_option = click.option(
     "--meteor/--no-meteor", default=None, help="[default: where Java and the meteor extra are installed]"
 )
 ids_option = click.option("--ids", type=PATH, help="Score only the clips in this file, one id on each line.")
 table_options = options(
-    click.option(
-        "--format", "form", type=click.Choice(["terminal", "markdown", "latex", "csv"]), default="terminal"
-    ),
+    click.option("--format", "form", type=click.Choice(["terminal", "markdown", "latex", "csv"]), default="terminal"),
     json_option,
 )
 scoring_options = options(
@@ -40,9 +36,7 @@ scoring_options = options(
         "--references", type=PATH, help="Or from a manifest, a COCO file, a CSV file or a dataset's own file."
     ),
     ids_option,
-    click.option(
-        "--overlap", is_flag=True, help="Score the clips that have both a prediction and a reference."
-    ),
+    click.option("--overlap", is_flag=True, help="Score the clips that have both a prediction and a reference."),
     meteor_option,
     click.option(
         "--single-reference", is_flag=True, help="The mean and deviation over single references, as Kim et al."
@@ -126,22 +120,16 @@ def train(changes: tuple[str, ...], as_json: bool, **named: Any) -> None:
 @click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN...")
 @click.option("--store", type=PATH, help="Caption a split of this store.")
 @click.option("--split", default="test", metavar="NAME")
-@click.option(
-    "--video", "videos", type=PATH, multiple=True, metavar="FILE|FOLDER", help="Or caption raw video."
-)
+@click.option("--video", "videos", type=PATH, multiple=True, metavar="FILE|FOLDER", help="Or caption raw video.")
 @click.option("--every", type=float, metavar="SECONDS", help="Timed captions, as subtitles.")
-@click.option(
-    "--out", type=PATH, help="A file, or a folder for several videos' subtitles.  [default: standard output]"
-)
+@click.option("--out", type=PATH, help="A file, or a folder for several videos' subtitles.  [default: standard output]")
 @click.option(
     "--format",
     "form",
     type=click.Choice(["json", "srt", "vtt"]),
     help="[default: by --out; else json, or srt with --every]",
 )
-@click.option(
-    "--beam", type=int, help="Beam search of this width; 1 is greedy.  [default: the run's own search]"
-)
+@click.option("--beam", type=int, help="Beam search of this width; 1 is greedy.  [default: the run's own search]")
 @click.option(
     "--consensus",
     type=int,
@@ -188,9 +176,7 @@ def decode(
     if form == "json":
         _emit(caption.to_json(captions, n_best or 0), out)
     else:
-        to_folder = (
-            out and ending != form and (len(videos) > 1 or Path(videos[0]).is_dir() or Path(out).is_dir())
-        )
+        to_folder = out and ending != form and (len(videos) > 1 or Path(videos[0]).is_dir() or Path(out).is_dir())
         for clip_id, cues in itertools.groupby(
             (found for found in captions if not found.error), lambda found: found.id
         ):
@@ -239,7 +225,7 @@ def evaluate(predictions: str, as_json: bool, **named: Any) -> None:
         "single_reference": ("single reference", lambda found: "{mean:.4f} +/- {std:.4f}".format(**found)),
     }
     extras = [key for key in columns if key in result]
-    rows = ([m, f"{result[m]:.4f}", *(columns[key][1](result[key][m]) for key in extras)] for m in metrics)  # type: ignore[operator]
+    rows = ([m, f"{result[m]:.4f}", *(columns[key][1](result[key][m]) for key in extras)] for m in metrics)
     return echo_table(rows, [f"{result['clips']} clips", "score", *(columns[key][0] for key in extras)])
 
 
@@ -265,8 +251,7 @@ def compare(systems: tuple[str, ...], form: str, as_json: bool, device: str, **n
         if not named["store"]:
             raise click.UsageError(f"{path} is a run, which needs --store to be decoded.")
         return {
-            c.id: c.text
-            for c in caption.load(path, device=device).decode(named["store"], named["split"] or "test")
+            c.id: c.text for c in caption.load(path, device=device).decode(named["store"], named["split"] or "test")
         }
 
     _print_comparison(caption.compare({path: predictions(path) for path in systems}, **named), form, as_json)
@@ -310,9 +295,7 @@ def explain(ids: tuple[str, ...], html: str | None, as_json: bool, **named: Any)
             ]
         echo_table(row for row in rows if row[1:])
         echo("")
-    columns = [
-        [f"{e['word']} {e['weight']:.3f}" for e in entries] for entries in found["words_by_modality"].values()
-    ]
+    columns = [[f"{e['word']} {e['weight']:.3f}" for e in entries] for entries in found["words_by_modality"].values()]
     if columns:
         echo_table(itertools.zip_longest(*columns, fillvalue=""), list(found["words_by_modality"]))
     return None

@@ -1,5 +1,6 @@
 """Set systems side by side, with intervals and a paired test against a baseline."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,14 +53,12 @@ def compare(
     if baseline not in systems:
         raise unknown("baseline", baseline, systems)
     seeds = {
-        name: list(map(read_predictions, given if isinstance(given, list | tuple) else [given]))
+        name: list(map(read_predictions, [given] if isinstance(given, str | os.PathLike | Mapping) else given))
         for name, given in systems.items()
-    }  # type: ignore[arg-type]
+    }
     truth = read_truth(references, store, split, seeds[baseline][0])
     every = {
-        f"{name} (run {n + 1})" if n else name: predicted
-        for name in seeds
-        for n, predicted in enumerate(seeds[name])
+        f"{name} (run {n + 1})" if n else name: predicted for name in seeds for n, predicted in enumerate(seeds[name])
     }
     clips = choose_clips(every, truth, ids, overlap)
     tokens, meteor = tokenized(truth, clips), use_meteor(meteor)

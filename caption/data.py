@@ -15,7 +15,8 @@ from featurize.errors import some
 log = logging.getLogger(__name__)
 CACHE_BYTES = 2 << 30
 ClipFeatures = Mapping[str, Features]
-Given, Made = TypeVar("Given"), TypeVar("Made")
+Given = TypeVar("Given")
+Made = TypeVar("Made")
 
 
 def usable_clips(store: Store, features: Iterable[str], split: str, captioned: bool = False) -> list[Clip]:
@@ -30,9 +31,7 @@ def usable_clips(store: Store, features: Iterable[str], split: str, captioned: b
 
 def require_clips(clips: list[Clip], store: Store, split: str, needs: str) -> list[Clip]:
     if not clips:
-        raise InputError(
-            f"{store.location} has no clip with {needs} in the {split} split. See `featurize inspect`."
-        )
+        raise InputError(f"{store.location} has no clip with {needs} in the {split} split. See `featurize inspect`.")
     return clips
 
 
@@ -57,9 +56,7 @@ def pad(clips: Sequence[ClipFeatures], modalities: Sequence[Modality], device: t
     batch = []
     for modality in modalities:
         lengths = torch.tensor([len(clip[modality.name]) for clip in clips])
-        values = torch.zeros(
-            len(clips), max(1, int(lengths.max())), modality.width, pin_memory=device.type == "cuda"
-        )
+        values = torch.zeros(len(clips), max(1, int(lengths.max())), modality.width, pin_memory=device.type == "cuda")
         for row, clip in zip(values.numpy(), clips):
             row[: len(clip[modality.name])] = clip[modality.name].values
         mask = torch.arange(values.shape[1]) < lengths[:, None]

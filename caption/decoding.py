@@ -88,9 +88,7 @@ class Describer:
 
         return [*self._describe(readable(), stored=False), *failed]
 
-    def decode(
-        self, store: PathLike, split: str = "test", *, ids: Sequence[str] | None = None
-    ) -> list[Caption]:
+    def decode(self, store: PathLike, split: str = "test", *, ids: Sequence[str] | None = None) -> list[Caption]:
         """A caption for each clip of the split that has features; or for the clips that `ids` names."""
         opened = open_store(store)
         clips = self.clips(opened, split, ids)
@@ -115,16 +113,12 @@ class Describer:
     def _describe(self, clips: Iterable[tuple[Clip, Inputs]], stored: bool) -> Iterator[Caption]:
         rest, size = (
             iter(clips),
-            max(
-                1, min(32, SENTENCES_AT_ONCE // max(self.search.beam, self.search.consensus // len(self.runs)))
-            ),
+            max(1, min(32, SENTENCES_AT_ONCE // max(self.search.beam, self.search.consensus // len(self.runs)))),
         )
         while batch := list(itertools.islice(rest, size)):
             for (clip, _), ranked in zip(
                 batch,
-                self._search(
-                    [clip.id if stored else None for clip, _ in batch], [inputs for _, inputs in batch]
-                ),
+                self._search([clip.id if stored else None for clip, _ in batch], [inputs for _, inputs in batch]),
             ):
                 alternatives = tuple((detokenize(list(tokens)), score) for tokens, score in ranked)
                 yield Caption(
@@ -164,16 +158,13 @@ class Describer:
             samples = sample([own], chance.expand(len(batch), -1, -1), search)
             retrieved_share = search.retrieved_share if run.retriever else 0
             for clip, (drawn, beams) in enumerate(zip(samples, beam_search([own], len(batch), search))):
-                sentences = [
-                    tuple(run.vocabulary.decode(words)) for words in (*drawn, *(h.words for h in beams))
-                ]
+                sentences = [tuple(run.vocabulary.decode(words)) for words in (*drawn, *(h.words for h in beams))]
                 likely[clip] += [(sentence, (1 - retrieved_share) / count) for sentence in sentences[:count]]
                 candidates[clip] += sentences
                 if run.retriever and retrieved_share:
                     numbers, shares = run.retriever.nearest(ids[clip], batch[clip][index], RETRIEVED_CAPTIONS)
                     likely[clip] += [
-                        (tuple(tokenize(run.retriever.texts[n])), retrieved_share * s)
-                        for n, s in zip(numbers, shares)
+                        (tuple(tokenize(run.retriever.texts[n])), retrieved_share * s) for n, s in zip(numbers, shares)
                     ]
         return [rank_by_consensus(votes, own, self.runs[0].utility) for votes, own in zip(likely, candidates)]
 
@@ -189,7 +180,5 @@ def load(
         raise InputError("Name at least one run.")
     loaded = [load_run(folder, resolve_device(device)) for folder in runs]
     beam_alone = {"consensus": 0} if "beam" in search else {}  # asking for a beam means beam search
-    settings = check(
-        SearchSettings, loaded[0].settings.search.model_dump() | beam_alone | search, "Search settings"
-    )
+    settings = check(SearchSettings, loaded[0].settings.search.model_dump() | beam_alone | search, "Search settings")
     return Describer(loaded, settings, weights or {})

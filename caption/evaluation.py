@@ -52,9 +52,7 @@ def human_scores(references: References, meteor: bool) -> dict[str, float]:
     return {metric: float(np.mean(scores)) for metric, scores in _rounds(rounds).items()}
 
 
-def single_reference_rounds(
-    candidates: Candidates, references: References, meteor: bool
-) -> list[dict[str, Tally]]:
+def single_reference_rounds(candidates: Candidates, references: References, meteor: bool) -> list[dict[str, Tally]]:
     """In round k each clip has its k-th reference alone."""
     rounds = range(max(map(len, references)))
     return [tallies(candidates, [[group[k % len(group)]] for group in references], meteor) for k in rounds]

@@ -42,9 +42,7 @@ def _folder(out: Path, settings: TrainSettings) -> Path:
     return out / f"{settings.model}-{key_of(trained)[:8]}-seed{settings.seed}{fold}"
 
 
-def _predict(
-    store: PathLike, out: Path, members: list[TrainSettings], split: str, device: str
-) -> dict[str, str]:
+def _predict(store: PathLike, out: Path, members: list[TrainSettings], split: str, device: str) -> dict[str, str]:
     folders = [_folder(out, settings) for settings in members]
     for folder, settings in zip(folders, members):
         train(store, folder, device=device, **settings.model_dump())
@@ -71,7 +69,7 @@ def run_experiments(
     device: str = "auto",
     **settings: Any,
 ) -> Comparison:
-    """Train and decode what is not finished under `out`, and score it all. Keywords override every experiment's settings."""
+    """Train and decode what is not finished under `out`, and score it all. Keywords override every setting."""
     path, opened, out = built_in_or_file("experiment file", file, FOLDER), open_store(store), Path(out)
     plan = check(_File, read_yaml(path), path)
     if plan.baseline not in (None, *plan.experiments):
@@ -93,8 +91,7 @@ def run_experiments(
             predicted: dict[str, str] = {}
             for fold in [(index, plan.folds) for index in range(plan.folds)] if plan.folds else [chosen.fold]:
                 runs = [
-                    chosen.model_copy(update={"seed": seed + 1000 * member, "fold": fold})
-                    for member in range(members)
+                    chosen.model_copy(update={"seed": seed + 1000 * member, "fold": fold}) for member in range(members)
                 ]
                 predicted |= _predict(store, out, runs, plan.split, device)
             systems[name].append(predicted)

@@ -59,9 +59,7 @@ def words_by_modality(clips: list[dict[str, Any]], min_count: int, top: int) -> 
             weights[name][entry["word"]].append(weight)
     table = {}
     for name, words in weights.items():
-        means = [
-            (sum(seen) / len(seen), word, len(seen)) for word, seen in words.items() if len(seen) >= min_count
-        ]
+        means = [(sum(seen) / len(seen), word, len(seen)) for word, seen in words.items() if len(seen) >= min_count]
         table[name] = [
             {"word": word, "weight": mean, "count": n} for mean, word, n in sorted(means, reverse=True)[:top]
         ]
@@ -79,12 +77,11 @@ def explain(
     top: int = 30,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """`{"clips": [...], "words_by_modality": {...}}`. A word's `time` weights go with the rows of its clip's `times`."""
+    """`{"clips": [...], "words_by_modality": {...}}`. A word's `time` weights go with its clip's `times`."""
     describer, opened = load(run, device=device), open_store(store)
     chosen, own = [clip.id for clip in describer.clips(opened, split, ids)][:limit], describer.runs[0]
     clips = [
-        {"id": found.id, "caption": found.text}
-        | _attention(own, own.read(opened, found.id), tokenize(found.text))
+        {"id": found.id, "caption": found.text} | _attention(own, own.read(opened, found.id), tokenize(found.text))
         for found in describer.decode(store, ids=chosen)
     ]
     return {

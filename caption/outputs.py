@@ -17,9 +17,7 @@ def to_json(captions: "Iterable[Caption]", n_best: int = 0) -> str:
         if caption.end is not None:
             entry |= {"start": round(caption.start or 0, 3), "end": round(caption.end, 3)}
         if n_best:
-            entry["n_best"] = [
-                {"caption": text, "score": score} for text, score in caption.alternatives[:n_best]
-            ]
+            entry["n_best"] = [{"caption": text, "score": score} for text, score in caption.alternatives[:n_best]]
         entries.append(json.dumps(entry))
     return "[\n" + ",\n".join(entries) + "\n]\n"
 

@@ -30,18 +30,13 @@ def read_predictions(source: Predictions) -> dict[str, str]:
     """COCO results JSON, as captions by clip id."""
     if isinstance(source, Mapping):
         entries = [
-            check(_Prediction, {"image_id": key, "caption": text}, f"Clip {key}")
-            for key, text in source.items()
+            check(_Prediction, {"image_id": key, "caption": text}, f"Clip {key}") for key, text in source.items()
         ]
     else:
         data = parse_json(read_text(source), source)
         if not isinstance(data, list):
-            raise InputError(
-                f'{source} must be a list of predictions: [{{"image_id": "video1", "caption": "..."}}].'
-            )
-        entries = [
-            check(_Prediction, entry, f"{source}, entry {number}") for number, entry in enumerate(data, 1)
-        ]
+            raise InputError(f'{source} must be a list of predictions: [{{"image_id": "video1", "caption": "..."}}].')
+        entries = [check(_Prediction, entry, f"{source}, entry {number}") for number, entry in enumerate(data, 1)]
     name = "The predictions" if isinstance(source, Mapping) else source
     if not entries:
         raise InputError(f"{name}: there are 0 predictions to score.")
@@ -76,9 +71,7 @@ def read_truth(
     if (references is None) == (store is None):
         raise InputError("Say where the references are: --store STORE with --split NAME, or --references FILE.")
     if isinstance(references, Mapping):
-        return Truth(
-            {str(key): [texts] if isinstance(texts, str) else texts for key, texts in references.items()}
-        )
+        return Truth({str(key): [texts] if isinstance(texts, str) else texts for key, texts in references.items()})
     if references is not None:
         return Truth(featurize.read_references(references, split, set(like)))
     opened = featurize.open_store(store or "")
@@ -98,15 +91,11 @@ def read_truth(
     return Truth({clip.id: clip.captions for clip in clips}, lacking)
 
 
-def choose_clips(
-    systems: Mapping[str, Mapping[str, str]], truth: Truth, ids: Ids | None, overlap: bool
-) -> list[str]:
+def choose_clips(systems: Mapping[str, Mapping[str, str]], truth: Truth, ids: Ids | None, overlap: bool) -> list[str]:
     """The clips to score. Without `overlap`, every system must have predicted just the clips that it should."""
     wanted = [clip for clip, captions in truth.captions.items() if captions and clip not in truth.optional]
     if not wanted:
-        raise InputError(
-            "There are no references for these clips: the annotations list videos but no captions."
-        )
+        raise InputError("There are no references for these clips: the annotations list videos but no captions.")
     if ids is not None:
         subset = read_ids(ids)
         if (strange := [clip for clip in subset if clip not in truth.captions]) and not overlap:
@@ -132,9 +121,7 @@ def choose_clips(
     if not chosen:
         raise InputError("No clip has both a prediction and a reference.")
     if len(chosen) == 1:
-        log.warning(
-            "CIDEr needs a corpus: its weights come from the references of many clips, so one clip scores 0."
-        )
+        log.warning("CIDEr needs a corpus: its weights come from the references of many clips, so one clip scores 0.")
     return chosen
 
 

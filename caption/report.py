@@ -24,9 +24,7 @@ def in_cells(times: list[list[float]], weights: list[float], seconds: float) -> 
 
 
 def _word(entry: dict[str, Any], times: dict[str, Any], seconds: float) -> dict[str, Any]:
-    by_modality = {
-        name: in_cells(times[name], weights, seconds) for name, weights in entry.get("time", {}).items()
-    }
+    by_modality = {name: in_cells(times[name], weights, seconds) for name, weights in entry.get("time", {}).items()}
     cells = sum(
         (entry.get("modality", {}).get(name, 1) * shares for name, shares in by_modality.items()),
         np.zeros(CELLS),
@@ -40,9 +38,7 @@ def _curve(log: list[dict[str, Any]], keys: dict[str, str]) -> dict[str, Any]:
     left, top, width, height = CURVE_BOX
     # A self-critical epoch's training loss is a different quantity.
     series = {
-        label: [
-            (entry["epoch"], entry[key]) for entry in log if key != "train_loss" or entry["stage"] == "teacher"
-        ]
+        label: [(entry["epoch"], entry[key]) for entry in log if key != "train_loss" or entry["stage"] == "teacher"]
         for key, label in keys.items()
     }
     values = [value for points in series.values() for _, value in points]

@@ -40,9 +40,7 @@ class Retriever:
         self.texts = [text for texts in captions.values() for text in texts]
         self.sizes = np.array([len(texts) for texts in captions.values()])
         self.clip_of = np.repeat(np.arange(len(captions)), self.sizes)
-        self.spaces = {
-            name: (unit(arrays[f"clips/{name}"]), unit(arrays[f"captions/{name}"])) for name in weights
-        }
+        self.spaces = {name: (unit(arrays[f"clips/{name}"]), unit(arrays[f"captions/{name}"])) for name in weights}
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -52,7 +50,7 @@ class Retriever:
     def nearest(
         self, clip_id: str | None, features: Mapping[str, Features], count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Caption numbers, best first, and their weights. A training clip, known by id or content, never gets its own."""
+        """Caption numbers, best first, and their weights. A clip, known by id or content, never gets its own."""
         by_text, by_picture = np.zeros(len(self.texts)), np.zeros(len(self.sizes))
         own = np.arange(len(self.sizes)) == self.numbers.get(clip_id or "", -1)
         same = np.ones(len(self.sizes), bool)

@@ -97,11 +97,7 @@ class Run:
         return self.model.output.weight.device
 
     def log(self) -> list[dict[str, Any]]:
-        return (
-            list(map(json.loads, read_text(self.folder / LOG).splitlines()))
-            if (self.folder / LOG).exists()
-            else []
-        )
+        return list(map(json.loads, read_text(self.folder / LOG).splitlines())) if (self.folder / LOG).exists() else []
 
     def inputs(self, clip_id: str | None, features: ClipFeatures) -> ClipFeatures:
         """What the model is given for a clip: its thinned features, and the captions that they retrieve."""
@@ -111,16 +107,15 @@ class Run:
         return thinned
 
     def read(self, store: Store, clip_id: str) -> ClipFeatures:
-        return self.inputs(
-            clip_id, {name: store.read(name, clip_id, self.settings.max_rows) for name in self.recipes}
-        )
+        return self.inputs(clip_id, {name: store.read(name, clip_id, self.settings.max_rows) for name in self.recipes})
 
     def check_store(self, store: Store) -> None:
         for name, recipe in self.recipes.items():
             if (theirs := store.recipe(name)) != recipe:
                 raise InputError(
                     f"{name} in {store.location} was made by another recipe than {self.folder} was trained on"
-                    f" ({theirs.difference(recipe)}). Extract with the same pipeline, or caption the videos with --video."
+                    f" ({theirs.difference(recipe)})."
+                    f" Extract with the same pipeline, or caption the videos with --video."
                 )
 
     def save_description(self) -> None:
@@ -146,9 +141,7 @@ def read_run(folder: PathLike) -> Run:
     found = read_json(path)
     try:
         if found["format"] > FORMAT:
-            raise InputError(
-                f"{path} has run format {found['format']}, from a newer release. Upgrade to read it."
-            )
+            raise InputError(f"{path} has run format {found['format']}, from a newer release. Upgrade to read it.")
         return Run(
             Path(folder),
             check(TrainSettings, found["settings"], path),
@@ -171,8 +164,6 @@ def load_run(folder: PathLike, device: str) -> Run:
     try:
         run.model.load_state_dict(load_tensors(run.folder / WEIGHTS)[0])
     except RuntimeError as error:
-        raise DamagedError(
-            f"{run.folder / WEIGHTS} does not fit the model that {DESCRIPTION} describes."
-        ) from error
+        raise DamagedError(f"{run.folder / WEIGHTS} does not fit the model that {DESCRIPTION} describes.") from error
     run.model.to(device).eval()
     return run

@@ -32,9 +32,7 @@ class _Sentences:
         """Log-probabilities (sentences, vocabulary): the models' mean, and minus infinity for what is not allowed."""
         each = []
         for index, (model, memory) in enumerate(self.encoded):
-            hidden, self.states[index], _ = model.step(
-                memory, self.owner, self.states[index], self.words[:, -1]
-            )
+            hidden, self.states[index], _ = model.step(memory, self.owner, self.states[index], self.words[:, -1])
             each.append(model.logits(hidden).float().log_softmax(1))
         scores = each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
         length, n, ending = self.words.shape[1] - 1, self.settings.no_repeat, scores[:, END].clone()
@@ -87,7 +85,8 @@ def sample(encoded: Encoded, chance: Tensor, settings: SearchSettings) -> list[l
     """Sentences for each clip. `chance`, (clips, sentences, max_words + 1) and uniform, decides every draw."""
     clips, width, _ = chance.shape
     sentences = _Sentences(encoded, clips, width, settings)
-    chance, found = chance.flatten(0, 1).to(sentences.words.device), {}
+    chance = chance.flatten(0, 1).to(sentences.words.device)
+    found: dict[int, list[int]] = {}
     alive = torch.arange(clips * width, device=chance.device)
     while len(alive):
         cumulative = (sentences.next_words() / settings.temperature).softmax(1).cumsum(1)

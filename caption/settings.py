@@ -128,16 +128,14 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def train_settings(
-    preset: PathLike | None, config: PathLike | None, changes: Mapping[str, Any]
-) -> TrainSettings:
+def train_settings(preset: PathLike | None, config: PathLike | None, changes: Mapping[str, Any]) -> TrainSettings:
     """The defaults, then a preset, then a file, then single changes."""
     layers: list[Mapping[str, Any]] = []
     for path in (preset and built_in_or_file("preset", preset, PRESETS), config and Path(config)):
         if path:
             layer = read_yaml(path)
             if isinstance(layer.get("glove"), str):
-                layer["glove"] = str(path.parent / Path(layer["glove"]).expanduser())
+                layer["glove"] = str(Path(path).parent / Path(layer["glove"]).expanduser())
             layers.append(layer)
             check(TrainSettings, layered(*layers), path)
     return check(TrainSettings, layered(*layers, changes), "Settings")

@@ -27,18 +27,12 @@ def _score(cell: dict[str, Any]) -> str:
 def _csv(comparison: "Comparison") -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(
-        ["system", "metric", "clips", "runs", "score", "low", "high", "std", "P", "R", "p", "human"]
-    )
+    writer.writerow(["system", "metric", "clips", "runs", "score", "low", "high", "std", "P", "R", "p", "human"])
     for name, cells in comparison.systems.items():
-        label = (
-            "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name
-        )  # or a spreadsheet would run it
+        label = "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name  # or a spreadsheet would run it
         for metric, cell in cells.items():
             rest = [*(cell.get(key) for key in ("std", "P", "R", "p")), (comparison.human or {}).get(metric)]
-            writer.writerow(
-                [label, metric, comparison.clips, cell["runs"], cell["score"], *cell["interval"], *rest]
-            )
+            writer.writerow([label, metric, comparison.clips, cell["runs"], cell["score"], *cell["interval"], *rest])
     return text.getvalue().rstrip("\n")
 
 
@@ -70,7 +64,5 @@ def render(comparison: "Comparison", form: str) -> str:
     ]
     tables = [(scores, f"{comparison.clips} clips"), (gains, f"P / R / p against {label(comparison.baseline)}")]
     return "\n\n".join(
-        tabulate(rows, [title, *metrics], FORMATS[form], disable_numparse=True)
-        for rows, title in tables
-        if rows
+        tabulate(rows, [title, *metrics], FORMATS[form], disable_numparse=True) for rows, title in tables if rows
     )

@@ -14,9 +14,7 @@ from featurize.documents import PathLike
 SHORTEST_CUE = 0.25  # as a share of --every; a shorter rest joins the cue before it
 
 
-def featurizer(
-    recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike], device: str
-) -> "featurize.Featurizer":
+def featurizer(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike], device: str) -> "featurize.Featurizer":
     from featurize.pipeline import pipeline_of
 
     return featurize.Featurizer(pipeline_of(recipes, weights), device=device)
@@ -47,9 +45,7 @@ def as_stored(
     for clip, result in results:
         if isinstance(result, dict):
             dtypes = {name: recipes[name].notes.get("dtype", "float32") for name in result}
-            result = {
-                name: Features(found.values.astype(dtypes[name]), found.times) for name, found in result.items()
-            }
+            result = {name: Features(found.values.astype(dtypes[name]), found.times) for name, found in result.items()}
         yield clip, result
 
 
@@ -59,9 +55,7 @@ def filmstrip(clip: Clip, frames: int) -> list[str]:
     return filmstrip(clip, frames)
 
 
-def embed_captions(
-    texts: Sequence[str], feature: str, recipe: Recipe, named: str | None, device: str
-) -> np.ndarray:
+def embed_captions(texts: Sequence[str], feature: str, recipe: Recipe, named: str | None, device: str) -> np.ndarray:
     """In the space of this feature. `named` gives the model of an imported one."""
     from featurize.extractors.text import embed_texts
 

@@ -15,9 +15,7 @@ class Vocabulary:
     @classmethod
     def count(cls, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
         counts = Counter(word for sentence in sentences for word in sentence)
-        kept = sorted(
-            (word for word, count in counts.items() if count >= min_count), key=lambda w: (-counts[w], w)
-        )
+        kept = sorted((word for word, count in counts.items() if count >= min_count), key=lambda w: (-counts[w], w))
         return cls([*SPECIAL, *kept])
 
     def __len__(self) -> int:

@@ -38,7 +38,8 @@ def _devices(device: str) -> str:
     cpu = Target.host()
     gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
     kernels = "our kernels" if cpu.usable else "PyTorch's kernels"
-    return f"{os.cpu_count()} {cpu.cpu} cores ({kernels}); GPUs: {', '.join(gpus) or 'none'}; using {resolve_device(device)}"
+    cores = f"{os.cpu_count()} {cpu.cpu} cores ({kernels})"
+    return f"{cores}; GPUs: {', '.join(gpus) or 'none'}; using {resolve_device(device)}"
 
 
 def _weights(extractor: Extractor) -> str:
@@ -78,27 +79,19 @@ def _classes(extractor: PictureExtractor, video: PathLike, device: str) -> str:
     if classifier is None:
         return "its checkpoint has no classifier"
     few = Frames(needs.view, needs.fps, 2 if needs.window else 4, needs.window)
-    inputs = [
-        item.data for _, item in decode(Clip("clip", absolute(video)), {"few": few}) if item.data is not None
-    ]
+    inputs = [item.data for _, item in decode(Clip("clip", absolute(video)), {"few": few}) if item.data is not None]
     if not inputs:
         raise ClipError(f"{video} has no picture")
-    scores = Runtime(resolve_device(device), engine="torch").module(classifier, extractor.colours())(
-        np.stack(inputs)
-    )
+    scores = Runtime(resolve_device(device), engine="torch").module(classifier, extractor.colours())(np.stack(inputs))
     shares = np.exp(scores - scores.max(1, keepdims=True))
     shares = (shares / shares.sum(1, keepdims=True)).mean(0)
     names = _labels(extractor.labels, len(shares))
     return ", ".join(f"{names[index]} {shares[index]:.0%}" for index in np.argsort(-shares)[:TOP])
 
 
-def doctor(
-    pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, device: str = "auto"
-) -> list[Finding]:
+def doctor(pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, device: str = "auto") -> list[Finding]:
     """Check the devices, then each feature's weights and network, and its top classes on `video`."""
-    libraries = ", ".join(
-        f"{name} {version(name)}" for name in ("featurize-caption", "torch", "av", "distributed")
-    )
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("featurize-caption", "torch", "av", "distributed"))
     findings = [Finding("libraries", True, libraries), Finding("cache", True, str(cache_folder()))]
 
     def passes(subject: str, check: Callable[[], str]) -> bool:

@@ -50,9 +50,7 @@ def _parse_allowance(context: click.Context, option: click.Parameter, text: str 
 
 listing_options = options(
     click.option("--dataset", metavar="NAME", help="msrvtt, msvd, vatex or activitynet."),
-    click.option(
-        "--root", type=PATH, help="The dataset's folder.  [default: data/NAME, or the current folder]"
-    ),
+    click.option("--root", type=PATH, help="The dataset's folder.  [default: data/NAME, or the current folder]"),
     click.option(
         "--annotations",
         "--captions",
@@ -68,18 +66,12 @@ listing_options = options(
 source_options = options(
     click.argument("paths", nargs=-1, type=PATH, metavar="[VIDEO|FOLDER]..."),
     listing_options,
-    click.option(
-        "--videos", type=PATH, multiple=True, help="The dataset's videos, if they are not under the root."
-    ),
+    click.option("--videos", type=PATH, multiple=True, help="The dataset's videos, if they are not under the root."),
     click.option("--audio", type=PATH, help="A folder to take the dataset's sound from."),
 )
 pipeline_options = options(
-    click.option(
-        "--pipeline", default="hori2017", metavar="NAME|FILE", help="What to compute; see `featurize list`."
-    ),
-    click.option(
-        "--weights", multiple=True, metavar="FEATURE=PATH", help="Read a feature's weights from here."
-    ),
+    click.option("--pipeline", default="hori2017", metavar="NAME|FILE", help="What to compute; see `featurize list`."),
+    click.option("--weights", multiple=True, metavar="FEATURE=PATH", help="Read a feature's weights from here."),
     click.option(
         "--cache",
         type=PATH,
@@ -107,11 +99,13 @@ def _finish(summary: "featurize.Summary", as_json: bool) -> None:
         echo(f"{estimate['to_do']:,} clips to do, {summary.skipped:,} skipped, {summary.missing:,} missing")
         echo(f"{estimate['hours']:.2f} hours of video")
         echo(
-            f"{summary.store} would grow by about {_size(estimate['bytes'])} in {estimate['files']:,} files; free space: {free}"
+            f"{summary.store} would grow by about {_size(estimate['bytes'])} in {estimate['files']:,} files;"
+            f" free space: {free}"
         )
     else:
         echo(
-            f"{summary.done:,} done, {summary.skipped:,} skipped, {summary.missing:,} missing, {summary.failed:,} failed: {summary.store}"
+            f"{summary.done:,} done, {summary.skipped:,} skipped, {summary.missing:,} missing,"
+            f" {summary.failed:,} failed: {summary.store}"
         )
         for label, ids in (("Missing", summary.missing_ids), ("Stored as partial", summary.partial_ids)):
             if ids:
@@ -151,12 +145,8 @@ def main() -> None:
 @click.option(
     "--precision", type=click.Choice(["exact", "fast"]), default="exact", help="fast allows 16-bit arithmetic."
 )
-@click.option(
-    "--engine", type=click.Choice(["auto", "torch"]), default="auto", help="torch turns our CPU kernels off."
-)
-@click.option(
-    "--dtype", type=click.Choice(["float32", "float16"]), default="float32", help="How values are stored."
-)
+@click.option("--engine", type=click.Choice(["auto", "torch"]), default="auto", help="torch turns our CPU kernels off.")
+@click.option("--dtype", type=click.Choice(["float32", "float16"]), default="float32", help="How values are stored.")
 @click.option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster.")
 @click.option("--cluster", type=PATH, help="Start SLURM jobs from this YAML file.")
 @click.option("--shard", metavar="I/N", callback=_parse_shard, help="Do part I of N, counted from 0.")
@@ -169,9 +159,7 @@ def main() -> None:
 @click.option(
     "--max-missing", metavar="N|P%", callback=_parse_allowance, help="Refuse to start with more videos absent."
 )
-@click.option(
-    "--allow-partial", is_flag=True, help="Store what can be read of a truncated video, marked as partial."
-)
+@click.option("--allow-partial", is_flag=True, help="Store what can be read of a truncated video, marked as partial.")
 @click.option(
     "--timeout",
     type=click.FloatRange(1, 1e6),
@@ -397,9 +385,7 @@ def doctor(video: str | None, pipeline: str, weights: tuple[str, ...], device: s
     Example:
       featurize doctor videos/dog.mp4 --pipeline light
     """
-    findings = featurize.doctor(
-        featurize.load_pipeline(pipeline, pairs(weights, "--weights")), video, device=device
-    )
+    findings = featurize.doctor(featurize.load_pipeline(pipeline, pairs(weights, "--weights")), video, device=device)
     if as_json:
         echo_json(list(map(dataclasses.asdict, findings)))
     else:

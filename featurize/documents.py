@@ -114,9 +114,7 @@ def check(model: type[Model], data: Any, where: object) -> Model:
         if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
             raise InputError(f"{where}: {unknown('key', key, model.model_fields)}") from error
         message = "expected keys and values" if problem["type"] == "model_type" else problem["msg"]
-        raise InputError(
-            f"{where}: {key + ': ' if key else ''}{message.removeprefix('Value error, ')}."
-        ) from error
+        raise InputError(f"{where}: {key + ': ' if key else ''}{message.removeprefix('Value error, ')}.") from error
 
 
 def write_file(path: PathLike, content: str | bytes) -> None:

@@ -22,9 +22,7 @@ def filmstrip(clip: Clip, frames: int) -> list[str]:
     """The middle frame of each of so many equal parts. Empty where the video is absent or unreadable."""
     found: list[str] = []
     try:
-        for _, item in (
-            decode(clip, {"strip": Frames(View(SIZE, max(SIZE)), count=frames)}) if clip.video else ()
-        ):
+        for _, item in decode(clip, {"strip": Frames(View(SIZE, max(SIZE)), count=frames)}) if clip.video else ():
             found.append(found[-1] if item.data is None else data_url(item.data[..., ::-1], "jpeg"))
     except (ClipError, OSError):
         return []

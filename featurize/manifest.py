@@ -49,9 +49,7 @@ def parse_line(data: Any, where: str) -> Line:
                 raise InputError(f"{where}: {unknown('key', key, FIELDS)}")
     line = check(Line, data, where)
     if line.format > FORMAT:
-        raise InputError(
-            f"{where} has manifest format {line.format}, from a newer release. Upgrade to read it."
-        )
+        raise InputError(f"{where} has manifest format {line.format}, from a newer release. Upgrade to read it.")
     return line
 
 
@@ -71,11 +69,8 @@ def read_manifest(path: PathLike) -> list[Clip]:
         video, audio = _resolve(line.video, folder), _resolve(line.audio, folder)
         if video is None and line.id is None:
             raise InputError(f'{where} has no "video".')
-        fields = line.model_dump(exclude={"format"}) | {
-            "video": video,
-            "audio": audio,
-            "split": line.split or None,
-        }
+        fields = line.model_dump(exclude={"format"})
+        fields.update(video=video, audio=audio, split=line.split or None)
         fields["captions"] = [caption for caption in line.captions if caption.strip()]
         if line.id is None:
             fields["id"] = pure_path(video or "").stem + seconds_label(line.start, line.end)
@@ -95,9 +90,7 @@ def _tell_apart(clips: list[tuple[Clip, bool]]) -> list[Clip]:
     videos = {clip.video or "": pure_path(clip.video or "").stem for clip, unnamed in clips if unnamed}
     ids = assign_ids(videos)
     return [
-        dataclasses.replace(clip, id=ids[clip.video or ""] + seconds_label(clip.start, clip.end))
-        if unnamed
-        else clip
+        dataclasses.replace(clip, id=ids[clip.video or ""] + seconds_label(clip.start, clip.end)) if unnamed else clip
         for clip, unnamed in clips
     ]
 

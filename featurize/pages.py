@@ -9,7 +9,5 @@ from featurize.documents import PathLike, write_file
 
 def write_page(package: str, template: str, out: PathLike, **values: Any) -> None:
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("featurize")])
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True
-    )
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     write_file(out, environment.get_template(template).render(values).encode(errors="replace"))

@@ -77,9 +77,7 @@ def pipeline_of(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] |
                 " Import the new clips' features into a store, or train on features that featurize extracts."
             )
         locators = {key: value for key, value in recipe.notes.items() if key in LOCATORS}
-        extractors[name] = check(
-            extractor_class(recipe.extractor), recipe.settings | locators, f"The recipe of {name}"
-        )
+        extractors[name] = check(extractor_class(recipe.extractor), recipe.settings | locators, f"The recipe of {name}")
     pipeline = load_pipeline(extractors, weights)
     for name, extractor in pipeline.items():
         try:

@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 MODEL_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json")
 TOKENIZER_FILES = ("tokenizer*", "special_tokens_map.json", "spiece.model", "vocab.json", "merges.txt")
-OFFLINE_ADVICE = (
-    f"Or run `featurize fetch` on a machine with a network and share its cache folder (${VARIABLE})."
-)
+OFFLINE_ADVICE = f"Or run `featurize fetch` on a machine with a network and share its cache folder (${VARIABLE})."
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -40,9 +38,7 @@ class Weights:
     def digest(self) -> str:
         if self.path.is_file():
             return file_digest(self.path)
-        files = sorted(
-            path for path in self.path.iterdir() if any(fnmatch.fnmatch(path.name, p) for p in MODEL_FILES)
-        )
+        files = sorted(path for path in self.path.iterdir() if any(fnmatch.fnmatch(path.name, p) for p in MODEL_FILES))
         return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()
 
 
@@ -130,34 +126,27 @@ def read_state(path: Path) -> "dict[str, torch.Tensor]":
     import safetensors.torch
     import torch
 
+    state: Any
     try:
         if path.suffix == ".safetensors":
             state = safetensors.torch.load_file(path)
         else:
             state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, safetensors.SafetensorError) as error:
-        raise InputError(
-            f"{path} is not a whole checkpoint of plain tensors ({type(error).__name__})."
-        ) from error
+        raise InputError(f"{path} is not a whole checkpoint of plain tensors ({type(error).__name__}).") from error
     for wrapper in ("state_dict", "model_state", "model"):
         if isinstance(state, dict) and isinstance(state.get(wrapper), dict):
             state = state[wrapper]
     if not isinstance(state, dict):
         raise InputError(f"{path} holds no named tensors.")
-    return {
-        str(key).removeprefix("module."): value
-        for key, value in state.items()
-        if isinstance(value, torch.Tensor)
-    }
+    return {str(key).removeprefix("module."): value for key, value in state.items() if isinstance(value, torch.Tensor)}
 
 
 def fill(network: "torch.nn.Module", state: "dict[str, torch.Tensor]", path: Path) -> "torch.nn.Module":
     """Load every tensor that the network has. A gap would leave random weights, so it is an error."""
     own = network.state_dict()
     counters = {
-        key: value.new_zeros((), device="cpu")
-        for key, value in own.items()
-        if key.endswith("num_batches_tracked")
+        key: value.new_zeros((), device="cpu") for key, value in own.items() if key.endswith("num_batches_tracked")
     }
     state = counters | state
     wrong = [key for key, value in own.items() if key not in state or state[key].shape != value.shape]

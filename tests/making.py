@@ -84,9 +84,7 @@ def counts(summary):
 def contents(store):
     opened = featurize.open_store(store)
     return {
-        (name, clip): opened.read(name, clip).values.tobytes()
-        for name in opened.features
-        for clip in opened.ids(name)
+        (name, clip): opened.read(name, clip).values.tobytes() for name in opened.features for clip in opened.ids(name)
     }
 
 
@@ -98,9 +96,9 @@ def make_world(folder):
         captions = [f"A {COLOURS[colour]} ball {NOISES[noise]}.", f"a {COLOURS[colour]} ball {NOISES[noise]}"]
         clips.append(featurize.Clip(clip, split=split, captions=tuple(captions)))
         for name, width, kind in (("picture", 6, colour), ("mfcc", 5, noise)):
-            arrays[name][clip] = (
-                np.eye(width)[kind] + random.normal(0, 0.1, (random.integers(1, 7), width))
-            ).astype("f4")
+            arrays[name][clip] = (np.eye(width)[kind] + random.normal(0, 0.1, (random.integers(1, 7), width))).astype(
+                "f4"
+            )
     for name, keyed in arrays.items():
         np.savez(folder / f"{name}.npz", **keyed)
         featurize.import_features(folder / f"{name}.npz", name, folder / "world.zarr", clips)

@@ -10,9 +10,7 @@ VIEW = View((1, 1))
 
 def shown(clock, starts, end):
     pictures = [lambda view, pixels=pixels: pixels for pixels in np.arange(len(starts))[:, None]]
-    found = [
-        item for picture, until in zip(pictures, [*starts[1:], end]) for item in clock.show(picture, until)
-    ]
+    found = [item for picture, until in zip(pictures, [*starts[1:], end]) for item in clock.show(picture, until)]
     found += clock.finish(pictures[-1], end)
     frames = []
     for item in found:

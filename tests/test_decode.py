@@ -24,9 +24,9 @@ def best(path, kind):
         stream = opened.streams.best(kind)
         index = stream and str(stream.index)
     if index:
-        return reference.input(f"file:{path}")[index], reference.probe(f"file:{path}", select_streams=index)[
-            "streams"
-        ][0]
+        return reference.input(f"file:{path}")[index], reference.probe(f"file:{path}", select_streams=index)["streams"][
+            0
+        ]
     return None, None
 
 
@@ -227,9 +227,7 @@ def test_no_sound_short_sound_and_cover_art(tmp_path):
 @pytest.mark.parametrize(("video_at", "sound_at"), [(5, 5), (0, 0.5), (0.5, 0)])
 def test_sound_is_on_the_pictures_clock(tmp_path, video_at, sound_at):
     click = "-f lavfi -i aevalsrc=between(t\\,1\\,1.1):s=16000:d=2"
-    options = (
-        f"-itsoffset {video_at} {V} -itsoffset {sound_at} {click} -copyts -fps_mode passthrough -c:a pcm_s16le"
-    )
+    options = f"-itsoffset {video_at} {V} -itsoffset {sound_at} {click} -copyts -fps_mode passthrough -c:a pcm_s16le"
     assert np.argmax(samples(ffmpeg(options, tmp_path / "a.mkv")) > 0.5) / 16_000 == pytest.approx(
         1 + sound_at - video_at, abs=2e-3
     )
@@ -278,16 +276,10 @@ def test_every_odd_file(data):
                 show_entries="frame=best_effort_timestamp_time",
             )
             shown = np.array(
-                [
-                    float(f["best_effort_timestamp_time"])
-                    for f in entries["frames"]
-                    if "best_effort_timestamp_time" in f
-                ]
+                [float(f["best_effort_timestamp_time"]) for f in entries["frames"] if "best_effort_timestamp_time" in f]
             )
             ours, times = items(path, Frames(View((60, 60)), 5))
-            expected = their_frames(path, 60, 60)[
-                np.searchsorted(shown - shown[0], times[:, 0] + 1e-3, "right") - 1
-            ]
+            expected = their_frames(path, 60, 60)[np.searchsorted(shown - shown[0], times[:, 0] + 1e-3, "right") - 1]
             assert max(map(distance, ours, expected)) < 3, path.name
             assert times[-1, 1] > shown[-1] - shown[0], path.name
         if "audio" in streams:

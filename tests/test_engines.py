@@ -80,9 +80,7 @@ def test_winograds_identity(m):
 def test_kernels_equal_pytorch(build, shape, lanes, vectors):
     network, batch, colours = seeded(build), pictures(29, shape), Colours((9, 99, 199), (50, 60, 70), bgr=True)
     target = dataclasses.replace(Target.host(), lanes=lanes, vectors=vectors)
-    native = compiled._assemble(
-        compiled.compile_network(network, colours, shape, target), colours, shape, target
-    )
+    native = compiled._assemble(compiled.compile_network(network, colours, shape, target), colours, shape, target)
     assert {step.kind for step in native.steps} >= {"winograd", "direct", "max"}
     close(native(batch), plain(network, batch, colours))
     np.testing.assert_array_equal(native(batch[17:18]), native(batch)[17:18])
@@ -104,9 +102,7 @@ def test_the_cache_is_used_and_a_damaged_one_is_rebuilt(tmp_path, monkeypatch):
 
 def test_other_layers_run_in_pytorch(tmp_path, monkeypatch):
     monkeypatch.setenv("FEATURIZE_CACHE", str(tmp_path))
-    network = seeded(
-        lambda: nn.Sequential(nn.Conv2d(3, 64, 3), nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    )
+    network = seeded(lambda: nn.Sequential(nn.Conv2d(3, 64, 3), nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()))
     compute = Runtime().convnet(lambda: network, IMAGENET, (9, 9, 3), "key")
     assert not isinstance(compute, Native)
     close(compute(pictures(3, (9, 9, 3))), plain(network, pictures(3, (9, 9, 3))))

@@ -21,19 +21,14 @@ def test_round_trip(tmp_path, pipeline, form):
     run("featurize", "export", tmp_path / "a", "--out", tmp_path / "out", "--format", form)
     for name in ("cells", "loudness"):
         source = tmp_path / "out" / (name + ".h5" * (form == "hdf5"))
-        imported(
-            source, "--feature", name, "--out", tmp_path / "b", "--manifest", tmp_path / "out/manifest.jsonl"
-        )
+        imported(source, "--feature", name, "--out", tmp_path / "b", "--manifest", tmp_path / "out/manifest.jsonl")
     assert contents(tmp_path / "b") == contents(tmp_path / "a")
     assert (
-        open_store(tmp_path / "b").read("cells", "a/x").times
-        == open_store(tmp_path / "a").read("cells", "a/x").times
+        open_store(tmp_path / "b").read("cells", "a/x").times == open_store(tmp_path / "a").read("cells", "a/x").times
     ).all()
     assert (
         "exists"
-        in run(
-            "featurize", "export", tmp_path / "a", "--out", tmp_path / "out", "--format", form, status=2
-        ).stderr
+        in run("featurize", "export", tmp_path / "a", "--out", tmp_path / "out", "--format", form, status=2).stderr
     )
 
 
@@ -78,11 +73,7 @@ def test_bad_arrays_fail_alone(tmp_path):
     }
     np.savez(tmp_path / "f.npz", **arrays)
     summary = imported(tmp_path / "f.npz", "--feature", "f", "--out", tmp_path / "s", status=1)
-    assert (
-        summary["done"] == 2
-        and "never loaded" in summary["failures"]["pickled"]
-        and len(summary["failures"]) == 4
-    )
+    assert summary["done"] == 2 and "never loaded" in summary["failures"]["pickled"] and len(summary["failures"]) == 4
     assert featurize.verify(tmp_path / "s") == []
 
 

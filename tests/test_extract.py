@@ -27,9 +27,9 @@ def test_a_rerun_computes_only_what_is_missing_or_changed(tmp_path, into):
     assert counts(extract(moved, *into)) == [0, 4, 0, 0]
     write_video(moved / "v001.mp4", seed=99)
     assert counts(extract(moved, *into)) == [1, 3, 0, 0]
-    assert {
-        clip for (name, clip), data in contents(tmp_path / "s.zarr").items() if before[name, clip] != data
-    } == {"v001"}
+    assert {clip for (name, clip), data in contents(tmp_path / "s.zarr").items() if before[name, clip] != data} == {
+        "v001"
+    }
 
 
 def test_spans_captions_and_vanished_videos(tmp_path, into):
@@ -115,9 +115,7 @@ def test_another_recipe_is_refused_until_recomputed(tmp_path, into, pipeline):
     assert counts(extract(video, "--recompute", "cells", "--dtype", "float16", *into)) == [1, 0, 0, 0]
     store = open_store(tmp_path / "s.zarr")
     assert store.features == ["cells", "loudness", "more"]
-    assert (
-        store.read("cells", "a").values.shape == (2, 48) and store.read("cells", "a").values.dtype == np.float16
-    )
+    assert store.read("cells", "a").values.shape == (2, 48) and store.read("cells", "a").values.dtype == np.float16
 
 
 def test_shards_divide_the_clips(tmp_path, into):
@@ -163,11 +161,7 @@ def test_verify_names_and_repair_mends(tmp_path, into):
     (piece,) = (store / "_featurize/manifest").iterdir()
     piece.write_bytes(piece.read_bytes()[:-9])
     report = run("featurize", "verify", store, status=1).stdout
-    assert (
-        all(f"clip v00{number}" in report for number in range(4))
-        and "v004" not in report
-        and piece.name in report
-    )
+    assert all(f"clip v00{number}" in report for number in range(4)) and "v004" not in report and piece.name in report
     run("featurize", "verify", store, "--repair")
     assert counts(extract(videos, *into)) == [4, 1, 0, 0]
     assert contents(store) == whole and featurize.verify(store) == []

@@ -54,9 +54,7 @@ def layers(**shapes):
 
 
 def generated_for(network):
-    state = generated(
-        {key: value.shape for key, value in network.state_dict().items() if value.is_floating_point()}
-    )
+    state = generated({key: value.shape for key, value in network.state_dict().items() if value.is_floating_point()})
     network.load_state_dict(state, strict=False, assign=True)
     return network.state_dict()
 
@@ -127,9 +125,7 @@ def test_i3d(tmp_path, own_cache):
 
     network, batch, pooled = i3d_r50().eval(), pictures(1, (8, 224, 224, 3)), []
     torch.save({"model_state": generated_for(network)}, tmp_path / "w.pth")
-    network.blocks[6].pool.register_forward_hook(
-        lambda module, given, output: pooled.append(output.flatten(1).numpy())
-    )
+    network.blocks[6].pool.register_forward_hook(lambda module, given, output: pooled.append(output.flatten(1).numpy()))
     plain(network, batch, Colours.of_unit_range([0.45] * 3, [0.225] * 3))
     extractor = make("i3d", weights=str(tmp_path / "w.pth"))
     close(extractor.load(Runtime())(batch), pooled[0])
@@ -172,9 +168,7 @@ def test_inception_i3d(tmp_path, own_cache):
         ).relu()
 
     def reference(x):
-        pool = partial(
-            functional.max_pool3d, ceil_mode=True
-        )  # for even sizes, SAME padding falls at the end alone
+        pool = partial(functional.max_pool3d, ceil_mode=True)  # for even sizes, SAME padding falls at the end alone
         x = pool(unit(x, "Conv3d_1a_7x7", 2), (1, 3, 3), (1, 2, 2))
         x = pool(unit(unit(x, "Conv3d_2b_1x1"), "Conv3d_2c_3x3"), (1, 3, 3), (1, 2, 2))
         for name in BLOCKS:
@@ -228,23 +222,17 @@ def test_torchvision_video(tmp_path, own_cache, model, head, shape):
 
 
 def test_vggish(tmp_path, own_cache):
-    widths = dict(
-        zip((0, 3, 6, 8, 11, 13), [(64, 1), (128, 64), (256, 128), (256, 256), (512, 256), (512, 512)])
-    )
+    widths = dict(zip((0, 3, 6, 8, 11, 13), [(64, 1), (128, 64), (256, 128), (256, 256), (512, 256), (512, 512)]))
     dense = {"embeddings.0": (4096, 12288), "embeddings.2": (4096, 4096), "embeddings.4": (128, 4096)}
     state = generated(layers(**{f"features.{n}": (*size, 3, 3) for n, size in widths.items()}, **dense))
     torch.save(state, tmp_path / "w.pth")
     sound = np.random.default_rng(0).uniform(-1, 1, (1, 15_600)).astype("f4")
-    magnitude = np.abs(
-        librosa.stft(np.pad(sound[0], 56), n_fft=512, win_length=400, hop_length=160, center=False)
-    )
+    magnitude = np.abs(librosa.stft(np.pad(sound[0], 56), n_fft=512, win_length=400, hop_length=160, center=False))
     edges, bins = (
         np.linspace(*librosa.hz_to_mel([125, 7500], htk=True), 66),
         librosa.hz_to_mel(np.arange(257) * 31.25, htk=True),
     )
-    mels = np.log(
-        [np.interp(bins, edges[band : band + 3], [0, 1, 0]) @ magnitude + 0.01 for band in range(64)]
-    ).T
+    mels = np.log([np.interp(bins, edges[band : band + 3], [0, 1, 0]) @ magnitude + 0.01 for band in range(64)]).T
     close(vggish.log_mel(sound)[0], mels)
     x = torch.tensor(mels, dtype=torch.float32)[None, None]
     for n in widths:
@@ -261,9 +249,7 @@ def test_mfcc(tmp_path):
     compute = Featurizer({"mfcc": make("mfcc")})
     path = ffmpeg("-f lavfi -i anoisesrc=r=44100:d=2.2:seed=1", tmp_path / "noise.wav")
     padded = np.pad(their_samples(path), (0, 40_400 - 35_200))
-    power = librosa.feature.melspectrogram(
-        y=padded, sr=16_000, n_fft=800, hop_length=400, n_mels=40, center=False
-    )
+    power = librosa.feature.melspectrogram(y=padded, sr=16_000, n_fft=800, hop_length=400, n_mels=40, center=False)
     theirs = librosa.feature.mfcc(S=librosa.power_to_db(power, top_db=None), n_mfcc=13).T.reshape(5, 260)
     found = compute(Clip("a", str(path)))["mfcc"]
     close(found.values, theirs)
@@ -342,9 +328,7 @@ def test_whisper_with_real_weights(tmp_path):
     )
     with torch.no_grad():
         states = (
-            transformers.WhisperForConditionalGeneration.from_pretrained(folder)
-            .get_encoder()(**mels)
-            .last_hidden_state
+            transformers.WhisperForConditionalGeneration.from_pretrained(folder).get_encoder()(**mels).last_hidden_state
         )
     found = Featurizer({"w": extractor})(Clip("a", str(video)))["w"]
     close(found.values, states[0, :75].reshape(3, 25, 384).mean(1).numpy())
@@ -369,9 +353,7 @@ def test_retrieval_in_a_real_joint_space(tmp_path):
         for name, colour in colours.items()
     ]
     featurize.extract(clips, tmp_path / "s", {"xclip": extractor}, workers=0)
-    rows = np.stack(
-        [featurize.open_store(tmp_path / "s").read("xclip", name).values.mean(0) for name in colours]
-    )
+    rows = np.stack([featurize.open_store(tmp_path / "s").read("xclip", name).values.mean(0) for name in colours])
     texts = embed_texts(extractor.model, None, [clip.captions[0] for clip in clips], "cpu").astype("f4")
     assert (rows @ (texts / np.linalg.norm(texts, axis=1, keepdims=True)).T).argmax(1).tolist() == [0, 1, 2, 3]
     caption.train(
@@ -394,9 +376,7 @@ def test_downloads(tmp_path, own_cache):
     ) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/w.bin"
-        assert (
-            str(own_cache) in run("featurize", "fetch", "--pipeline", "kim", "--weights", f"i3d={url}").stdout
-        )
+        assert str(own_cache) in run("featurize", "fetch", "--pipeline", "kim", "--weights", f"i3d={url}").stdout
         server.shutdown()
     assert weights.from_file(url, hashlib.sha256(b"weights").hexdigest()).path.read_bytes() == b"weights"
     with pytest.raises(InputError, match="SHA-256 differs"):
@@ -437,6 +417,4 @@ def test_doctor_and_list(data):
         in run("featurize", "doctor", "--pipeline", "kim", "--weights", "i3d=absent.pt", status=1).stdout
     )
     listed = json.loads(run("featurize", "list", "--json").stdout)
-    assert (
-        all(featurize.load_pipeline(name) for name in listed["pipelines"]) and "cells" in listed["extractors"]
-    )
+    assert all(featurize.load_pipeline(name) for name in listed["pipelines"]) and "cells" in listed["extractors"]

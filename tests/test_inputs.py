@@ -33,7 +33,8 @@ def videos(tmp_path):
         ),
         (
             "c.csv",
-            '\ufeffMy clips;\r\n;\r\n File Name ;CAPTION\r\nv000;a cat, asleep\r\n;\r\nv000;a cat, asleep \r\nv001;a caf\xe9 "sign"',
+            "\ufeffMy clips;\r\n;\r\n File Name ;CAPTION\r\nv000;a cat, asleep\r\n;\r\n"
+            'v000;a cat, asleep \r\nv001;a caf\xe9 "sign"',
         ),
         (
             "c.csv",
@@ -41,20 +42,18 @@ def videos(tmp_path):
         ),
         (
             "c.tsv",
-            'id\tpath\ttext\n1\tC:\\clips\\v000.MP4\ta cat, asleep\n2\t./v000.mp4\ta cat, asleep\n3\tv001\ta caf\xe9 "sign"',
+            "id\tpath\ttext\n1\tC:\\clips\\v000.MP4\ta cat, asleep\n2\t./v000.mp4\ta cat, asleep\n"
+            '3\tv001\ta caf\xe9 "sign"',
         ),
         (
             "c.jsonl",
-            '{"video": "v000.mp4", "captions": ["a cat, asleep", "a cat, asleep"]}\n\n{"id": "v001", "caption": "a caf\xe9 \\"sign\\""}',
+            '{"video": "v000.mp4", "captions": ["a cat, asleep", "a cat, asleep"]}\n\n'
+            '{"id": "v001", "caption": "a caf\xe9 \\"sign\\""}',
         ),
         (
             "c.json",
             json.dumps(
-                {
-                    "annotations": [
-                        {"image_id": clip, "caption": text} for clip, texts in CLEAN for text in texts
-                    ]
-                }
+                {"annotations": [{"image_id": clip, "caption": text} for clip, texts in CLEAN for text in texts]}
             ),
         ),
     ],
@@ -107,8 +106,7 @@ def test_rows_without_videos_and_videos_without_rows_are_reported(tmp_path, vide
     (videos / "captions.csv").write_text("video,caption,split\nv000,a,train\ngone,b,val\n")
     report = run("featurize", "manifest", videos, "--out", tmp_path / "m.jsonl").stderr
     assert (
-        "val: 1 clips, 1 captions, 1 without a video (gone)" in report
-        and "2 without a caption (v001, v002)" in report
+        "val: 1 clips, 1 captions, 1 without a video (gone)" in report and "2 without a caption (v001, v002)" in report
     )
 
 
@@ -186,9 +184,7 @@ def test_a_dataset_in_the_current_folder_with_zipped_videos(tmp_path, monkeypatc
         "--out",
         "s",
     )
-    assert (
-        counts(json.loads(result.stdout)) == [1, 0, 1, 0] and "test: 2 clips of 2,990 expected" in result.stderr
-    )
+    assert counts(json.loads(result.stdout)) == [1, 0, 1, 0] and "test: 2 clips of 2,990 expected" in result.stderr
     Path("p.json").write_text('[{"image_id": "video1", "caption": "a"}]')
     assert "no references" in run("caption", "evaluate", "p.json", "--store", "s", status=2).stderr
 
@@ -259,9 +255,7 @@ def test_activitynet(data, tmp_path):
     video = write_video(tmp_path / "uqiMw7tQ1Cc.mkv")
     clips = find_clips(dataset="activitynet", root=tmp_path, annotations=data / "annotations/activitynet")
     assert splits(clips) == [0, 17_505, 0]
-    assert [(c.id, c.video, c.start, c.end) for c in clips[1:2]] == [
-        ("v_uqiMw7tQ1Cc_1", str(video), 13.79, 54.32)
-    ]
+    assert [(c.id, c.video, c.start, c.end) for c in clips[1:2]] == [("v_uqiMw7tQ1Cc_1", str(video), 13.79, 54.32)]
 
 
 def test_references_from_the_datasets_own_files(data):

@@ -29,8 +29,7 @@ REFERENCES = {
 
 def coco_tokens(texts):
     return [
-        found[0]
-        for found in PTBTokenizer().tokenize({n: [{"caption": text}] for n, text in enumerate(texts)}).values()
+        found[0] for found in PTBTokenizer().tokenize({n: [{"caption": text}] for n, text in enumerate(texts)}).values()
     ]
 
 
@@ -50,9 +49,7 @@ def random_corpus(seed):
     def sentence():
         return random.choice(list("abcdef"), random.integers(0, 12)).tolist()
 
-    return [sentence() for _ in range(12)], [
-        [sentence() for _ in range(random.integers(1, 5))] for _ in range(12)
-    ]
+    return [sentence() for _ in range(12)], [[sentence() for _ in range(random.integers(1, 5))] for _ in range(12)]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -91,19 +88,14 @@ def test_tokens():
 def every_caption(data):
     files = [path for path in sorted((data / "annotations").glob("*/*")) if path.name != "youtube_mapping.txt"]
     return [
-        " ".join(text.split())
-        for path in files
-        for texts in featurize.read_references(path).values()
-        for text in texts
+        " ".join(text.split()) for path in files for texts in featurize.read_references(path).values() for text in texts
     ]
 
 
 @pytest.mark.needs("java")
 def test_tokens_of_every_caption(data):
     texts = every_caption(data)
-    same = np.mean(
-        [" ".join(tokenize(text)) == theirs for text, theirs in zip(texts, coco_tokens(texts), strict=True)]
-    )
+    same = np.mean([" ".join(tokenize(text)) == theirs for text, theirs in zip(texts, coco_tokens(texts), strict=True)])
     print(f"{same:.5%} of {len(texts):,} captions")
     assert len(texts) > 300_000 and same >= 0.999
 
@@ -118,9 +110,7 @@ def test_equal_from_raw_text(data):
         {str(n): g[1:] for n, g in enumerate(groups)},
         meteor=False,
     )
-    for metric, (score, _) in coco_scores(
-        [group[0] for group in theirs], [group[1:] for group in theirs]
-    ).items():
+    for metric, (score, _) in coco_scores([group[0] for group in theirs], [group[1:] for group in theirs]).items():
         assert ours[metric] == pytest.approx(score, abs=1e-4)
 
 
@@ -128,9 +118,7 @@ def test_equal_from_raw_text(data):
 def test_published_predictions(data):
     lines = (data / "scn/youtube2text_scn_test.txt").read_text().splitlines()
     predicted = {f"vid{1301 + number}": line for number, line in enumerate(lines)}
-    found = caption.evaluate(
-        predicted, data / "annotations/msvd/sents_test_lc_nopunc.txt", meteor=True, bootstrap=200
-    )
+    found = caption.evaluate(predicted, data / "annotations/msvd/sents_test_lc_nopunc.txt", meteor=True, bootstrap=200)
     for metric, published in {
         "BLEU-4": 0.510957,
         "METEOR": 0.335409,
@@ -186,9 +174,7 @@ def test_predictions_that_do_not_line_up(tmp_path, entries, message):
 
 
 def test_overlap_subsets_and_one_clip(tmp_path):
-    (tmp_path / "p.json").write_text(
-        '[{"image_id": "1", "caption": "a man"}, {"image_id": "9", "caption": "a"}]'
-    )
+    (tmp_path / "p.json").write_text('[{"image_id": "1", "caption": "a man"}, {"image_id": "9", "caption": "a"}]')
     (tmp_path / "r.json").write_text(json.dumps(REFERENCES))
     result = run(
         "caption",
@@ -203,17 +189,15 @@ def test_overlap_subsets_and_one_clip(tmp_path):
     assert json.loads(result.stdout)["clips"] == 1 and "CIDEr needs a corpus" in result.stderr
     (tmp_path / "ids.txt").write_bytes(b"\xef\xbb\xbf2\r\n\r\n")
     assert list(
-        caption.evaluate(PREDICTED, REFERENCES, ids=tmp_path / "ids.txt", per_clip=True, meteor=False)[
-            "per_clip"
-        ]
+        caption.evaluate(PREDICTED, REFERENCES, ids=tmp_path / "ids.txt", per_clip=True, meteor=False)["per_clip"]
     ) == ["2"]
 
 
 def test_human_and_single_reference_scores():
     def score(predicted, k):
-        return caption.evaluate(
-            predicted, {key: [texts[k]] for key, texts in REFERENCES.items()}, meteor=False
-        )["CIDEr"]
+        return caption.evaluate(predicted, {key: [texts[k]] for key, texts in REFERENCES.items()}, meteor=False)[
+            "CIDEr"
+        ]
 
     found = caption.evaluate(PREDICTED, REFERENCES, human=True, single_reference=True, meteor=False)
     assert found["human"]["CIDEr"] == pytest.approx(
@@ -224,17 +208,13 @@ def test_human_and_single_reference_scores():
 
 
 def test_compare():
-    references = {
-        str(n): [f"the thing w{n} is here now", f"thing w{n} is here", f"w{n} is here"] for n in range(40)
-    }
+    references = {str(n): [f"the thing w{n} is here now", f"thing w{n} is here", f"w{n} is here"] for n in range(40)}
     weak = dict.fromkeys(references, "the thing")
     systems = {"weak": weak, "=same_|<b>": weak, "better": {key: f"thing w{key}" for key in references}}
     found = caption.compare(systems, references, meteor=False)
     base, cell = (found.systems[name]["ROUGE-L"] for name in ("weak", "better"))
     assert cell["P"] == pytest.approx(cell["score"] / base["score"] - 1)
-    assert cell["R"] == pytest.approx(
-        (cell["score"] - base["score"]) / (found.human["ROUGE-L"] - base["score"])
-    )
+    assert cell["R"] == pytest.approx((cell["score"] - base["score"]) / (found.human["ROUGE-L"] - base["score"]))
     assert cell["p"] < 0.01 and found.systems["=same_|<b>"]["CIDEr"]["p"] == 1
     assert {row["system"] for row in csv.DictReader(io.StringIO(found.table("csv")))} == {
         "weak",
@@ -242,7 +222,5 @@ def test_compare():
         "better",
     }
     assert (
-        r"=same\_\|\<b\>" in found.table("markdown")
-        and r"=same\_" in found.table("latex")
-        and "Human" in found.table()
+        r"=same\_\|\<b\>" in found.table("markdown") and r"=same\_" in found.table("latex") and "Human" in found.table()
     )

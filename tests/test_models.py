@@ -126,10 +126,7 @@ def test_fusion(name):
     e = Equations(model := build(name))
 
     def fused(s):
-        c = [
-            e.content(f"fusion.over_time.{k}", s, e.encoded(k, kind))
-            for k, kind in enumerate(["tanh", "blstm"])
-        ]
+        c = [e.content(f"fusion.over_time.{k}", s, e.encoded(k, kind)) for k, kind in enumerate(["tanh", "blstm"])]
         d, b = (
             np.array([e.linear(f"fusion.contents.{k}", c[k]) for k in (0, 1)]),
             "fusion.over_modalities",
@@ -173,9 +170,7 @@ def test_s2vt():
     lower = e.lstm("frames", np.vstack([e.on_steps(), np.zeros((4, 6))]))[0]
     agrees(
         model,
-        e.linear(
-            "output", e.lstm("language", np.hstack([lower, np.vstack([np.zeros((4, 7)), e.words])]))[0][4:]
-        ),
+        e.linear("output", e.lstm("language", np.hstack([lower, np.vstack([np.zeros((4, 7)), e.words])]))[0][4:]),
     )
 
 
@@ -185,9 +180,7 @@ def test_a_batch_equals_word_by_word_and_clip_by_clip(name, absent):
     model, groups = build(name, absent=absent), [[[4], SENTENCE], [[5, 5]], [[6, 4, 4, 5], []]]
     together = word_logits(model, model.encode(inputs()), as_sentences(groups, "cpu"))
     alone = [
-        stepped(model, inputs(slice(clip, clip + 1)), words)
-        for clip, group in enumerate(groups)
-        for words in group
+        stepped(model, inputs(slice(clip, clip + 1)), words) for clip, group in enumerate(groups) for words in group
     ]
     torch.testing.assert_close(together, torch.cat(alone), atol=1e-5, rtol=0)
 

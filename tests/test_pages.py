@@ -74,9 +74,9 @@ def test_a_word_lights_the_filmstrip(browser, find, store, tmp_path):
     assert shares(".axis b") == []
     find("#order")[0].send_keys(Keys.TAB)
     assert browser.switch_to.active_element == find(".word", card)[0]
-    assert sum(shares(".axis b")) == pytest.approx(100, abs=4) and sum(
-        shares(".modalities b")
-    ) == pytest.approx(100, abs=1)
+    assert sum(shares(".axis b")) == pytest.approx(100, abs=4) and sum(shares(".modalities b")) == pytest.approx(
+        100, abs=1
+    )
     assert "1" in [
         tint.get_property("style") and browser.execute_script("return arguments[0].style.opacity", tint)
         for tint in find(".tint", card)
@@ -93,9 +93,7 @@ def test_sorting_search_and_time_bars(browser, find, world, tmp_path):
     scores = [float(card.get_attribute("data-score")) for card in find("article")]
     assert scores == sorted(scores) and scores[0] < scores[-1]
     find("#search")[0].send_keys("GREEN")
-    assert (
-        sum(card.is_displayed() for card in find("article")) == 6 and find("#count")[0].text == "6 of 18 clips"
-    )
+    assert sum(card.is_displayed() for card in find("article")) == 6 and find("#count")[0].text == "6 of 18 clips"
 
 
 def test_the_stores_page(browser, find, store, tmp_path):

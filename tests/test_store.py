@@ -28,9 +28,7 @@ def new_store(location):
 
 def start(store, clip, values, source="a"):
     writer = store.writer("f", clip, Origin(RECIPE.id, source), values.shape[1], values.dtype.name)
-    for part, times in zip(
-        np.array_split(values, 3), np.array_split(np.arange(len(values))[:, None] + [0.0, 1.0], 3)
-    ):
+    for part, times in zip(np.array_split(values, 3), np.array_split(np.arange(len(values))[:, None] + [0.0, 1.0], 3)):
         writer.append(part, times)
     return writer
 
@@ -142,9 +140,7 @@ def test_pack(world, tmp_path):
     assert "exists" in run("featurize", "pack", world, "--out", packed, status=2).stderr
     assert (
         "read-only"
-        in run(
-            "featurize", "import", world.parent / "mfcc.npz", "--feature", "x", "--out", packed, status=2
-        ).stderr
+        in run("featurize", "import", world.parent / "mfcc.npz", "--feature", "x", "--out", packed, status=2).stderr
     )
 
 
@@ -182,11 +178,9 @@ def test_format_1_opens_whole(tmp_path):
     assert {
         clip.id: [clip.split, *clip.captions] for clip in featurize.read_manifest(folder / "clips.jsonl")
     } == expected["clips"]
-    assert {
-        c.id: c.text for c in caption.load(folder / "run").decode(folder / "store.zarr", "train")
-    } == expected["captions"]
+    assert {c.id: c.text for c in caption.load(folder / "run").decode(folder / "store.zarr", "train")} == expected[
+        "captions"
+    ]
     settings = json.loads((folder / "run/run.json").read_text())["settings"]
-    history = caption.train(
-        folder / "store.zarr", folder / "run", **settings | {"epochs": settings["epochs"] + 1}
-    )
+    history = caption.train(folder / "store.zarr", folder / "run", **settings | {"epochs": settings["epochs"] + 1})
     assert len(history) == settings["epochs"] + 1

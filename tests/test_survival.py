@@ -106,9 +106,7 @@ def test_loopback_one_load_each_and_a_killed_worker(start, tmp_path, clean):
     process = start(PROBE_DELAY="0.4", PROBE_LOG=str(log))
     wait_for(lambda: stored(tmp_path) and len(log.read_text().split()) == 2)
     family = [process, *process.children(recursive=True)]
-    assert {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"} == {
-        "127.0.0.1"
-    }
+    assert {c.laddr.ip for member in family for c in member.net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
     os.kill(int(log.read_text().split()[0]), signal.SIGKILL)
     assert counts(finish(process)) == [CLIPS, 0, 0, 0] and contents(tmp_path / "s.zarr") == clean
     assert len(set(log.read_text().split())) == len(log.read_text().split())
@@ -153,9 +151,7 @@ def test_two_runs_at_once(start, tmp_path, clean):
 @contextlib.contextmanager
 def small_disk(folder):
     folder.mkdir()
-    if subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=160k", "tmpfs", folder], capture_output=True
-    ).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=160k", "tmpfs", folder], capture_output=True).returncode:
         pytest.skip("mounting a small disk needs root")
     try:
         yield lambda options: subprocess.run(["mount", "-o", f"remount,{options}", folder], check=True)
@@ -267,10 +263,7 @@ def replace(source, target):
 pathlib.Path.replace = replace
 caption.train(sys.argv[3], sys.argv[4], **json.loads(sys.argv[5]))"""
     for name, when in [("state.safetensors", 3), ("weights.safetensors", 3)]:
-        assert (
-            spawn(sys.executable, "-c", code, name, when, world, tmp_path / "run", json.dumps(SMALL)).wait(240)
-            == -9
-        )
+        assert spawn(sys.executable, "-c", code, name, when, world, tmp_path / "run", json.dumps(SMALL)).wait(240) == -9
         assert len(caption.load(tmp_path / "run").decode(world)) == 18
     caption.train(world, tmp_path / "run", **SMALL)
     assert (tmp_path / "run/weights.safetensors").read_bytes() == (trained / "weights.safetensors").read_bytes()

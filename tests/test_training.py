@@ -18,9 +18,7 @@ from featurize import Features, InputError, open_store
 
 def right(folder, store, *others, **search):
     truth = {clip.id: clip.captions[1] for clip in open_store(store).clips("test")}
-    return np.mean(
-        [found.text == truth[found.id] for found in caption.load(folder, *others, **search).decode(store)]
-    )
+    return np.mean([found.text == truth[found.id] for found in caption.load(folder, *others, **search).decode(store)])
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -33,9 +31,7 @@ def test_every_model_learns(world, tmp_path, model):
 def test_sound_is_named_only_with_sound(world, trained, tmp_path):
     caption.train(world, tmp_path / "run", features="picture", **SMALL)
     assert right(tmp_path / "run", world) < 0.6 < right(trained, world)
-    table = json.loads(run("caption", "explain", trained, "--store", world, "--json").stdout)[
-        "words_by_modality"
-    ]
+    table = json.loads(run("caption", "explain", trained, "--store", world, "--json").stdout)["words_by_modality"]
     weights = {entry["word"]: entry["weight"] for entry in table["mfcc"]}
     assert min(weights[word] for word in ("hums", "whistles", "beeps")) > max(
         weights[word] for word in ("red", "green", "blue")
@@ -67,10 +63,7 @@ def test_a_resumed_run_equals_an_unbroken_one(world, tmp_path, changes):
     whole, broken, other = (
         (tmp_path / name / "weights.safetensors").read_bytes() for name in ("whole", "broken", "other")
     )
-    assert (
-        whole == broken != other
-        and [entry["stage"] for entry in history] == ["teacher"] * 3 + ["self-critical"] * 2
-    )
+    assert whole == broken != other and [entry["stage"] for entry in history] == ["teacher"] * 3 + ["self-critical"] * 2
 
 
 def test_self_critical_training_raises_the_reward(world, tmp_path):
@@ -129,14 +122,10 @@ def test_the_commands_from_a_packed_store(world, tmp_path):
     )
     moved = shutil.move(folder, tmp_path / "moved")
     assert (
-        "test: 18 of 18 clips"
-        in run("caption", "decode", moved, "--store", store, "--n-best", 3, "--out", out).stderr
+        "test: 18 of 18 clips" in run("caption", "decode", moved, "--store", store, "--n-best", 3, "--out", out).stderr
     )
     assert [len(entry["n_best"]) for entry in json.loads(out.read_text())] == [3] * 18
-    assert (
-        json.loads(run("caption", "evaluate", out, "--store", store, "--json", "--no-meteor").stdout)["BLEU-4"]
-        > 0.9
-    )
+    assert json.loads(run("caption", "evaluate", out, "--store", store, "--json", "--no-meteor").stdout)["BLEU-4"] > 0.9
     assert "+0.0%" in run("caption", "compare", out, moved, "--store", store, "--no-meteor").stdout
 
 
@@ -152,8 +141,7 @@ def test_mistakes(world, trained, tmp_path):
     (tmp_path / "notes.txt").touch()
     assert "is not a run" in train(out=tmp_path)
     assert (
-        "was imported"
-        in run("caption", "decode", trained, "--video", write_video(tmp_path / "a.mp4"), status=2).stderr
+        "was imported" in run("caption", "decode", trained, "--video", write_video(tmp_path / "a.mp4"), status=2).stderr
     )
     damaged = shutil.copytree(trained, tmp_path / "damaged") / "weights.safetensors"
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"\1")
@@ -182,10 +170,7 @@ def test_presets_and_glove(world, tmp_path):
     assert all(train_settings(path.stem, None, {}).model in MODELS for path in PRESETS.glob("*.yaml"))
     glove = tmp_path / "glove.txt"
     glove.write_text(
-        "".join(
-            f"{word} {' '.join([value] * 300)}\n"
-            for word, value in [("ball", "0.5"), ("red", "-1"), ("x", "1")]
-        )
+        "".join(f"{word} {' '.join([value] * 300)}\n" for word, value in [("ball", "0.5"), ("red", "-1"), ("x", "1")])
     )
     history = caption.train(
         world, tmp_path / "run", preset="kim2020", glove=str(glove), epochs=2, hidden=8, projection=8
@@ -222,9 +207,7 @@ def test_experiments_skip_what_is_finished(world, tmp_path):
     (tmp_path / "plan.yaml").write_text(
         json.dumps({"settings": SMALL | {"epochs": 1}, "folds": 2, "experiments": {"AV": None}})
     )
-    assert (
-        json.loads(run("caption", *command).stdout)["clips"] == 72
-    )  # training and validation clips, and no test clip
+    assert json.loads(run("caption", *command).stdout)["clips"] == 72  # training and validation clips, and no test clip
 
 
 @pytest.mark.parametrize(("name", "rows"), [("hori-table1", 4), ("hori-table2", 4), ("kim-table1", 6)])
@@ -242,10 +225,7 @@ def test_the_papers_tables(world, tmp_path, name, rows):
         "min_count": 1,
         "search.max_words": 4,
     }
-    assert (
-        len(caption.run_experiments(name, tmp_path / "s", tmp_path / "runs", meteor=False, **tiny).systems)
-        == rows
-    )
+    assert len(caption.run_experiments(name, tmp_path / "s", tmp_path / "runs", meteor=False, **tiny).systems) == rows
 
 
 def test_retrieval_never_gives_a_clip_its_own_captions():
@@ -303,9 +283,7 @@ def test_raw_video_and_subtitles(tmp_path, pipeline):
     assert text.startswith("WEBVTT\n\n1\n00:00:00.000 --> 00:00:02.500\n") and "&lt;i&gt;" in text
     pipeline.write_text(pipeline.read_text().replace("faults: true", "faults: true, fps: 2"))
     extract(videos / "v000.mp4", "--pipeline", pipeline, "--out", tmp_path / "other")
-    assert (
-        "fps: 2.0 against 4" in run("caption", "decode", folder, "--store", tmp_path / "other", status=2).stderr
-    )
+    assert "fps: 2.0 against 4" in run("caption", "decode", folder, "--store", tmp_path / "other", status=2).stderr
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
@@ -313,9 +291,5 @@ def test_raw_video_and_subtitles(tmp_path, pipeline):
 def test_on_a_gpu(world, tmp_path, model):
     for name in ("a", "b"):
         caption.train(world, tmp_path / name, model=model, device="cuda", self_critical_epochs=1, **SMALL)
-    assert (tmp_path / "a/weights.safetensors").read_bytes() == (
-        tmp_path / "b/weights.safetensors"
-    ).read_bytes()
-    assert (
-        right(tmp_path / "a", world, device="cuda") > 0.9 and right(tmp_path / "a", world, device="cpu") > 0.9
-    )
+    assert (tmp_path / "a/weights.safetensors").read_bytes() == (tmp_path / "b/weights.safetensors").read_bytes()
+    assert right(tmp_path / "a", world, device="cuda") > 0.9 and right(tmp_path / "a", world, device="cpu") > 0.9

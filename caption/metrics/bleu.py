@@ -19,9 +19,9 @@ def _formula(n: int, sums: np.ndarray) -> np.ndarray:
 def bleu(corpus: Corpus) -> dict[str, Tally]:
     matches = []
     for _, candidates, references, shared in corpus.orders:
-        most = np.zeros(len(candidates.count), np.int64)
-        np.maximum.at(most, shared[shared >= 0], references.count[shared >= 0])
-        matches.append(np.bincount(candidates.sentence, np.minimum(most, candidates.count), corpus.clips))
+        most = np.zeros(len(candidates.times), np.int64)
+        np.maximum.at(most, shared[shared >= 0], references.times[shared >= 0])
+        matches.append(np.bincount(candidates.sentence, np.minimum(most, candidates.times), corpus.clips))
     guesses = [np.maximum(0, corpus.candidate_lengths - extra) for extra in range(ORDERS)]
     distance = np.abs(corpus.reference_lengths - corpus.candidate_lengths[corpus.clip_of])
     closest_first = np.lexsort((corpus.reference_lengths, distance, corpus.clip_of))

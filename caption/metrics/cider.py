@@ -20,10 +20,8 @@ def cider(corpus: Corpus) -> Tally:
         in_clips = np.sort(corpus.clip_of[references.sentence] * size + references.gram)
         frequency = np.bincount(in_clips[np.diff(in_clips, prepend=-1) > 0] % size, minlength=size)
         idf = np.log(corpus.clips) - np.log(np.maximum(1, frequency))
-        ours, theirs = candidates.count * idf[candidates.gram], references.count * idf[references.gram]
-        overlap = np.bincount(
-            references.sentence, np.minimum(np.append(ours, 0)[shared], theirs) * theirs, count
-        )
+        ours, theirs = candidates.times * idf[candidates.gram], references.times * idf[references.gram]
+        overlap = np.bincount(references.sentence, np.minimum(np.append(ours, 0)[shared], theirs) * theirs, count)
         squares = np.bincount(candidates.sentence, ours**2, corpus.clips)[corpus.clip_of]
         squares = squares * np.bincount(references.sentence, theirs**2, count)
         similarity += overlap / np.sqrt(np.where(squares > 0, squares, 1))

@@ -17,10 +17,7 @@ ADVICE = 'For METEOR, install Java, and in the project\'s folder run: pip instal
 
 def _jar() -> Path | None:
     found = importlib.util.find_spec("pycocoevalcap")
-    jars = [
-        Path(folder) / "meteor" / "meteor-1.5.jar"
-        for folder in (found and found.submodule_search_locations) or ()
-    ]
+    jars = [Path(folder) / "meteor" / "meteor-1.5.jar" for folder in (found and found.submodule_search_locations) or ()]
     return next((jar for jar in jars if jar.is_file()), None)
 
 

@@ -15,7 +15,7 @@ class Counts(NamedTuple):
 
     sentence: np.ndarray
     gram: np.ndarray
-    count: np.ndarray
+    times: np.ndarray
 
 
 class Order(NamedTuple):
@@ -28,9 +28,7 @@ class Order(NamedTuple):
 class Corpus:
     def __init__(self, candidates: Candidates, references: References) -> None:
         self.clips = len(candidates)
-        self.clip_of = np.repeat(
-            np.arange(self.clips), [len(group) for group in references]
-        )  # for each reference
+        self.clip_of = np.repeat(np.arange(self.clips), [len(group) for group in references])  # for each reference
         sentences = [*candidates, *itertools.chain.from_iterable(references)]
         lengths = np.array([len(sentence) for sentence in sentences])
         self.candidate_lengths, self.reference_lengths = lengths[: self.clips], lengths[self.clips :]
@@ -41,9 +39,7 @@ class Corpus:
         ends, starts = np.cumsum(lengths)[sentence], np.arange(len(words))
         grams = np.zeros(len(words), np.int64)
         self.orders = []
-        for extra in range(
-            ORDERS
-        ):  # an n-gram's number comes from its first n - 1 words' number and its last word
+        for extra in range(ORDERS):  # an n-gram's number comes from its first n - 1 words' number and its last word
             fits = starts + extra < ends[starts]
             starts = starts[fits]
             distinct, grams = np.unique(grams[fits] * len(numbers) + words[starts + extra], return_inverse=True)
@@ -56,6 +52,4 @@ class Corpus:
         references = Counts(keys[split:] // size - self.clips, keys[split:] % size, counts[split:])
         wanted = self.clip_of[references.sentence] * size + references.gram
         place = np.searchsorted(keys[:split], wanted)
-        return Order(
-            size, candidates, references, np.where(np.append(keys[:split], -1)[place] == wanted, place, -1)
-        )
+        return Order(size, candidates, references, np.where(np.append(keys[:split], -1)[place] == wanted, place, -1))

@@ -28,7 +28,5 @@ class Tally:
     def resampled(self, draws: int, seed: int = 0) -> np.ndarray:
         """Bootstrap scores. Tallies of the same clips and seed are resampled alike, which pairs them."""
         random, clips = np.random.default_rng(seed), len(self.counts)
-        sums = [
-            np.bincount(random.integers(0, clips, clips), minlength=clips) @ self.counts for _ in range(draws)
-        ]
+        sums = [np.bincount(random.integers(0, clips, clips), minlength=clips) @ self.counts for _ in range(draws)]
         return self.formula(np.array(sums))

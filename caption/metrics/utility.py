@@ -22,9 +22,7 @@ Gram = tuple[str, ...]
 class Utility:
     def __init__(self, references: References, end: tuple[str, ...] = ("<END>",)) -> None:
         self.end, self.log_clips = end, math.log(max(2, len(references)))
-        self.frequency = Counter(
-            gram for group in references for gram in {g for s in group for g in self._grams(s)}
-        )
+        self.frequency = Counter(gram for group in references for gram in {g for s in group for g in self._grams(s)})
         self._vector = functools.lru_cache(maxsize=1 << 14)(self._weigh)
 
     def _grams(self, sentence: Sentence) -> list[Gram]:
@@ -49,7 +47,7 @@ class Utility:
         for side, sentences in ((1, candidates), (2, references)):
             vectors = [self._vector(tuple(sentence)) for sentence in sentences]
             indices = [columns.setdefault(key, len(columns)) for vector in vectors for key in vector[0]]
-            weights = [weight for vector in vectors for weight in vector[side]]  # type: ignore[attr-defined]
+            weights = [weight for vector in vectors for weight in vector[side]]
             parts.append((weights, indices, np.cumsum([0, *(len(vector[0]) for vector in vectors)])))
         left, right = (sparse.csr_array(part, shape=(len(part[2]) - 1, len(columns))) for part in parts)
         a, b = (np.array([len(sentence) for sentence in sentences]) for sentences in (candidates, references))

@@ -34,9 +34,7 @@ class OverTime(nn.Module):
         alpha = e.masked_fill(~memory.mask[owner], -torch.inf).softmax(1)  # (15)
         # (10), as one product in which a query's weights for other clips' rows are zero: cheaper than copying rows.
         clips, rows, width = memory.values.shape
-        spread = alpha.new_zeros(len(s), clips, rows).index_put(
-            (torch.arange(len(s), device=s.device), owner), alpha
-        )
+        spread = alpha.new_zeros(len(s), clips, rows).index_put((torch.arange(len(s), device=s.device), owner), alpha)
         return spread.flatten(1) @ memory.values.reshape(-1, width), alpha
 
 
@@ -66,15 +64,11 @@ class Fusion(nn.Module):
         self.over_modalities = OverModalities(widths, hidden, size) if weighted else None
 
     def remember(self, encoded: Prepared) -> tuple[list[Keyed], Tensor]:
-        return [
-            OverTime.remember(attend, rows) for attend, rows in zip(self.over_time, encoded.rows)
-        ], encoded.present  # type: ignore[arg-type]
+        return [OverTime.remember(attend, rows) for attend, rows in zip(self.over_time, encoded.rows)], encoded.present  # type: ignore[arg-type]
 
     def forward(self, memory: tuple[list[Keyed], Tensor], owner: Tensor, s: Tensor) -> tuple[Tensor, Attention]:
         keyed, present = memory[0], memory[1][owner]
-        contents, alphas = map(
-            list, zip(*(attend(rows, owner, s) for attend, rows in zip(self.over_time, keyed)))
-        )
+        contents, alphas = map(list, zip(*(attend(rows, owner, s) for attend, rows in zip(self.over_time, keyed))))
         beta = None if self.over_modalities is None else self.over_modalities(contents, present, s)
         d = torch.stack([project(c) for project, c in zip(self.contents, contents)], 1)
         return ((present if beta is None else beta)[..., None] * d).sum(1), Attention(alphas, beta)

@@ -78,9 +78,7 @@ def zero_state(owner: Tensor, size: int) -> State:
 
 def run_lstm(lstm: nn.LSTM, values: Tensor, mask: Tensor, state: State | None = None) -> tuple[Tensor, State]:
     """Over the real rows alone, so that padding costs nothing and changes nothing."""
-    packed = nn.utils.rnn.pack_padded_sequence(
-        values, mask.sum(1).cpu(), batch_first=True, enforce_sorted=False
-    )
+    packed = nn.utils.rnn.pack_padded_sequence(values, mask.sum(1).cpu(), batch_first=True, enforce_sorted=False)
     outputs, (h, c) = lstm(packed, state and tuple(part[None].contiguous() for part in state))
     return nn.utils.rnn.pad_packed_sequence(outputs, batch_first=True, total_length=mask.shape[1])[0], (
         h[0],

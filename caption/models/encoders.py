@@ -14,12 +14,8 @@ class Encoder(nn.Module):
         kind = chosen or ("blstm" if modality.sound else "tanh")
         self.dropout = nn.Dropout(settings.dropout)
         self.projection = None if kind == "identity" else nn.Linear(modality.width, settings.projection)
-        self.blstm = (
-            nn.LSTM(settings.projection, settings.hidden, bidirectional=True) if kind == "blstm" else None
-        )
-        self.width = {"identity": modality.width, "tanh": settings.projection, "blstm": 2 * settings.hidden}[
-            kind
-        ]
+        self.blstm = nn.LSTM(settings.projection, settings.hidden, bidirectional=True) if kind == "blstm" else None
+        self.width = {"identity": modality.width, "tanh": settings.projection, "blstm": 2 * settings.hidden}[kind]
 
     def forward(self, values: Tensor, mask: Tensor) -> Tensor:
         states = self.dropout(values)
@@ -35,6 +31,4 @@ class Encoders(nn.ModuleList):
         self.widths = [encoder.width for encoder in encoders]
 
     def forward(self, prepared: Prepared) -> Prepared:
-        return prepared._replace(
-            rows=[Rows(encode(*rows), rows.mask) for encode, rows in zip(self, prepared.rows)]
-        )
+        return prepared._replace(rows=[Rows(encode(*rows), rows.mask) for encode, rows in zip(self, prepared.rows)])

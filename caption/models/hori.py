@@ -53,9 +53,7 @@ class TemporalAttention(_Generator):
 
     def remember(self, prepared: Prepared) -> Any:
         rows, present = self.encoders(prepared)
-        values = torch.cat(
-            [nn.functional.pad(part.values, (0, self.width - part.values.shape[2])) for part in rows], 1
-        )
+        values = torch.cat([nn.functional.pad(part.values, (0, self.width - part.values.shape[2])) for part in rows], 1)
         mask = torch.cat([part.mask & here[:, None] for part, here in zip(rows, present.T)], 1)
         return self.over_time.remember(Rows(values, mask)), [part.mask.shape[1] for part in rows]
 

@@ -1,5 +1,8 @@
 """Hori et al., equations 1 to 5: the encoder's last state starts the decoder."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
 from caption.models.base import Captioner, State, Step, run_lstm, step_lstm
@@ -12,16 +15,15 @@ class Seq2Seq(Captioner):
 
     def __init__(self, modalities: list[Modality], words: int, settings: TrainSettings) -> None:
         super().__init__(modalities, words, settings)
-        self.encoders = nn.ModuleList(nn.LSTM(modality.width, settings.hidden) for modality in modalities)
+        self.encoders: Any = nn.ModuleList(nn.LSTM(modality.width, settings.hidden) for modality in modalities)
         self.decoder = nn.LSTM(settings.embedding, settings.hidden)
 
     def remember(self, prepared: Prepared) -> State:
         shares = (prepared.present / prepared.present.sum(1, keepdim=True)).T[..., None]
         last = [
-            run_lstm(lstm, self.dropout(values), mask)[1]
-            for lstm, (values, mask) in zip(self.encoders, prepared.rows)
-        ]  # type: ignore[arg-type]
-        return tuple(sum(share * state[part] for share, state in zip(shares, last)) for part in range(2))  # (1)
+            run_lstm(lstm, self.dropout(values), mask)[1] for lstm, (values, mask) in zip(self.encoders, prepared.rows)
+        ]
+        return tuple((shares * torch.stack(part)).sum(0) for part in zip(*last))  # (1)
 
     def start(self, memory: State, owner: Tensor) -> State:
         return tuple(part.index_select(0, owner) for part in memory)

@@ -42,9 +42,7 @@ class Split:
     def __init__(self, run: Run, read: Reader, clips: list[Clip]) -> None:
         self.run, self.read, self.clips = run, read, clips
         self.tokens = [list(map(tokenize, clip.captions)) for clip in clips]
-        self.words = [
-            [run.vocabulary.encode(t[: run.settings.max_words]) for t in group] for group in self.tokens
-        ]
+        self.words = [[run.vocabulary.encode(t[: run.settings.max_words]) for t in group] for group in self.tokens]
 
     def _batches(self, groups: list[tuple[int, list[list[int]]]]) -> Iterator[Batch]:
         chunks: list[list[tuple[int, list[list[int]]]]] = []
@@ -57,9 +55,7 @@ class Split:
             size += len(group[1])
 
         def make(chunk: list[tuple[int, list[list[int]]]]) -> Batch:
-            inputs = pad(
-                [self.read(self.clips[clip].id) for clip, _ in chunk], self.run.modalities, self.run.device
-            )
+            inputs = pad([self.read(self.clips[clip].id) for clip, _ in chunk], self.run.modalities, self.run.device)
             return Batch(
                 [clip for clip, _ in chunk],
                 inputs,

@@ -17,10 +17,12 @@ def load_glove(path: str, vocabulary: Vocabulary, embedding: torch.nn.Embedding)
     """A word that the file lacks gets a random vector of the same scale."""
     if not Path(path).is_file() or zipfile.is_zipfile(path):
         raise InputError(f"There is no GloVe text file at {path}. Unzip the download, and name the .txt file.")
-    size, found, number = embedding.embedding_dim, {}, 0
+    size, number = embedding.embedding_dim, 0
+    found: dict[str, np.ndarray] = {}
     try:
         with Path(path).open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, 1):
+            for line in file:
+                number += 1
                 word, _, rest = line.partition(" ")
                 if word in vocabulary.numbers and word not in found:
                     values = rest.split()

@@ -20,9 +20,7 @@ def word_logits(model: Captioner, memory: object, sentences: Sentences) -> Tenso
 def variance_loss(logits: Tensor, mask: Tensor) -> Tensor:
     """Kim et al.'s equation 8: the variance of the predicted distributions over a sentence's steps."""
     sentence, lengths, predicted = mask.nonzero()[:, 0], mask.sum(1), logits.softmax(1)
-    means = (
-        predicted.new_zeros(len(mask), predicted.shape[1]).index_add(0, sentence, predicted) / lengths[:, None]
-    )
+    means = predicted.new_zeros(len(mask), predicted.shape[1]).index_add(0, sentence, predicted) / lengths[:, None]
     return ((predicted.square().sum(1) / lengths[sentence]).sum() - means.square().sum()) / len(mask)
 
 

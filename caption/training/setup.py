@@ -32,17 +32,11 @@ def _fold(clips: list[Clip], index: int, count: int) -> tuple[list[Clip], list[C
     """The spans of one video stay together."""
 
     def source(clip: Clip) -> str:
-        return (
-            Path(clip.video).name
-            if clip.video and (clip.start is not None or clip.end is not None)
-            else clip.id
-        )
+        return Path(clip.video).name if clip.video and (clip.start is not None or clip.end is not None) else clip.id
 
     order = sorted(set(map(source, clips)), key=lambda name: hashlib.sha256(json.dumps(name).encode()).digest())
     held = set(order[index::count])
-    return [clip for clip in clips if source(clip) not in held], [
-        clip for clip in clips if source(clip) in held
-    ]
+    return [clip for clip in clips if source(clip) not in held], [clip for clip in clips if source(clip) in held]
 
 
 def choose_clips(store: Store, settings: TrainSettings) -> tuple[list[Clip], list[Clip], bool]:
@@ -79,9 +73,7 @@ def _describe(
     min_count = settings.min_count or (1 if len(sentences) < SMALL_SET else 3)
     vocabulary = Vocabulary.count(sentences, min_count)
     if len(vocabulary) == len(SPECIAL):
-        raise InputError(
-            f"No word is in the training captions {min_count} times. Lower it with --set min_count=1."
-        )
+        raise InputError(f"No word is in the training captions {min_count} times. Lower it with --set min_count=1.")
     recipes = {name: store.recipe(name) for name in (*settings.features, *settings.retrieval)}
     widths = {name: store.read(name, train[0].id, 1).values.shape[1] for name in recipes}
     modalities = [
@@ -90,9 +82,7 @@ def _describe(
     ]
     if settings.retrieval and settings.retrieved_rows:
         modalities.append(Modality(RETRIEVED, sum(widths[name] for name in settings.retrieval)))
-    data = hashlib.sha256(
-        json.dumps([[(clip.id, clip.captions) for clip in part] for part in (train, val)]).encode()
-    )
+    data = hashlib.sha256(json.dumps([[(clip.id, clip.captions) for clip in part] for part in (train, val)]).encode())
     return Run(
         folder,
         settings,
@@ -125,14 +115,10 @@ def check_folder(folder: Path) -> None:
     ):
         raise InputError(f"{folder} exists and is not a run. Name a new or empty folder with --out.")
     if (folder / CAPTIONS).exists() and not (folder / DESCRIPTION).exists():
-        raise InputError(
-            f"{folder} holds a {CAPTIONS} and is not a run. Name a new or empty folder with --out."
-        )
+        raise InputError(f"{folder} holds a {CAPTIONS} and is not a run. Name a new or empty folder with --out.")
 
 
-def open_run(
-    folder: Path, store: Store, settings: TrainSettings, device: str
-) -> tuple[Run, list[Clip], list[Clip]]:
+def open_run(folder: Path, store: Store, settings: TrainSettings, device: str) -> tuple[Run, list[Clip], list[Clip]]:
     train, val, resplit = choose_clips(store, settings)
     run = _describe(folder, store, settings, train, val, resplit)
     if (folder / WEIGHTS).exists() or (folder / STATE).exists():
@@ -149,12 +135,11 @@ def open_run(
 
 
 def _save_retrieval(run: Run, store: Store, train: list[Clip], device: str) -> None:
-    texts, arrays = [text for clip in train for text in clip.captions], {}
+    texts = [text for clip in train for text in clip.captions]
+    arrays: dict[str, torch.Tensor] = {}
     for name in run.settings.retrieval:
         clips = np.stack([clip_vector(store.read(name, clip.id, run.settings.max_rows)) for clip in train])
-        captions = video.embed_captions(
-            texts, name, run.recipes[name], run.settings.text_models.get(name), device
-        )
+        captions = video.embed_captions(texts, name, run.recipes[name], run.settings.text_models.get(name), device)
         if captions.shape[1] != clips.shape[1]:
             raise InputError(
                 f"{name} has {clips.shape[1]} values and its text model {captions.shape[1]}: they share no space."
@@ -167,9 +152,7 @@ def fit_normalizers(run: Run, read: Reader, train: list[Clip]) -> None:
     """The mean and variance of each value over the training set's rows."""
     chosen = run.settings.normalize
     wanted = {
-        m.name: index
-        for index, m in enumerate(run.modalities)
-        if chosen == "all" or (chosen == "sound" and m.sound)
+        m.name: index for index, m in enumerate(run.modalities) if chosen == "all" or (chosen == "sound" and m.sound)
     }
     moments = {name: np.zeros((3, run.modalities[index].width)) for name, index in wanted.items()}
     for features in prefetched(read, [clip.id for clip in train] if wanted else []):

@@ -28,6 +28,9 @@ from featurize.errors import import_extra
 log = logging.getLogger(__name__)
 STEADY_CIDER_CLIPS = 200  # with fewer validation clips, CIDEr is too noisy to choose an epoch by
 TEACHER, SELF_CRITICAL = "teacher", "self-critical"
+EPOCH_LINE = (
+    "Epoch {epoch}: loss {train_loss:.3f}, validation loss {val_loss:.3f} and CIDEr {val_cider:.3f}, {seconds:.0f} s"
+)
 History = list[dict[str, Any]]
 
 
@@ -157,8 +160,7 @@ def train(
 
             board = stack.enter_context(SummaryWriter(str(folder / "tensorboard")))
         for entry in _epochs(trainer):
-            line = "Epoch {epoch}: loss {train_loss:.3f}, validation loss {val_loss:.3f} and CIDEr {val_cider:.3f}, {seconds:.0f} s"
-            log.info("%s", line.format(**entry) + ", kept" * entry["best"])
+            log.info("%s", EPOCH_LINE.format(**entry) + ", kept" * entry["best"])
             for key in ("train_loss", "val_loss", "val_cider", "learning_rate") if board else ():
                 board.add_scalar(key, entry[key], entry["epoch"])  # type: ignore[union-attr]
         return trainer.history

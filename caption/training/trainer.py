@@ -38,9 +38,7 @@ class Trainer:
         kind, parameters, decay = self.settings.optimizer, self.model.parameters(), self.settings.l2
         if kind == "adam":
             return torch.optim.Adam(parameters, weight_decay=decay, fused=True)
-        return (torch.optim.RMSprop if kind == "rmsprop" else torch.optim.Adadelta)(
-            parameters, weight_decay=decay
-        )
+        return (torch.optim.RMSprop if kind == "rmsprop" else torch.optim.Adadelta)(parameters, weight_decay=decay)
 
     def rate(self, epoch: int) -> float:
         """Falls geometrically to the final rate, where there is one. Epochs count from 1."""
@@ -95,9 +93,7 @@ class Trainer:
     def _average(self) -> None:
         self.steps += 1
         if self.kept is not self.model:
-            decay = min(
-                self.settings.averaging, self.steps / (self.steps + 9)
-            )  # forget the random start quickly
+            decay = min(self.settings.averaging, self.steps / (self.steps + 9))  # forget the random start quickly
             for average, weight in zip(self.kept.parameters(), self.model.parameters()):
                 average.lerp_(weight, 1 - decay)
 
@@ -110,9 +106,7 @@ class Trainer:
             with autocast(self.run):
                 memory = model.encode(batch.inputs)
                 total += float(
-                    cross_entropy(
-                        word_logits(model, memory, batch.sentences), batch.sentences.targets, reduction="sum"
-                    )
+                    cross_entropy(word_logits(model, memory, batch.sentences), batch.sentences.targets, reduction="sum")
                 )
                 found = beam_search([(model, memory)], len(batch.clips), greedy)
             words += len(batch.sentences.targets)

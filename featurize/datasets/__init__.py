@@ -33,7 +33,7 @@ def canonical_name(name: str) -> str:
 
 
 def _files(paths: Iterable[PathLike], option: str) -> list[str]:
-    found = []
+    found: list[str] = []
     for path in paths:
         if not is_url(str(path)) and not Path(path).expanduser().exists():
             raise InputError(f"{option}: there is no file or folder {path}.")
@@ -45,9 +45,7 @@ def _one_of(copies: list[str], option: str) -> str:
     """An unpacked file wins over a zipped one. Others of one name must be copies."""
     copies = [location for location in copies if not location.startswith("zip://")] or copies
     if len(copies) > 1 and len(set(map(fingerprint, copies))) > 1:
-        raise InputError(
-            f"{copies[0]} and {copies[1]} differ, and either could be meant. Choose with {option}."
-        )
+        raise InputError(f"{copies[0]} and {copies[1]} differ, and either could be meant. Choose with {option}.")
     return copies[0]
 
 
@@ -63,10 +61,7 @@ def read_annotations(name: str, files: list[str], others: Sequence[str] = ()) ->
     """A file that goes with the annotations is looked for among `others`, and beside them."""
     descriptor = descriptors()[name]
     beside = [
-        str(path)
-        for file in files
-        for pattern in descriptor.companions
-        for path in Path(file).parent.glob(pattern)
+        str(path) for file in files for pattern in descriptor.companions for path in Path(file).parent.glob(pattern)
     ]
     companions = _pick(files, descriptor.companions) or _pick(
         list(dict.fromkeys([*beside, *others])), descriptor.companions

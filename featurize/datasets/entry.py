@@ -23,9 +23,7 @@ class Descriptor(Settings):
     split_starts: dict[str, str] = {}
 
     def split_of_file(self, location: str) -> str | None:
-        return next(
-            (split for pattern, split in self.split_files.items() if matches(location, [pattern])), None
-        )
+        return next((split for pattern, split in self.split_files.items() if matches(location, [pattern])), None)
 
 
 class Schema(pydantic.BaseModel):

@@ -27,7 +27,7 @@ def read(files: list[str], descriptor: Descriptor) -> list[Entry]:
     described = {video.video_id for file in parsed if file.sentences for video in file.videos}
     entries = []
     for file in parsed:
-        captions = defaultdict(list)
+        captions: dict[str, list[str]] = defaultdict(list)
         for sentence in file.sentences:
             captions[sentence.video_id] += [sentence.caption] * bool(sentence.caption.strip())
         # The test list was published twice: first without its sentences.

@@ -33,9 +33,7 @@ def _corpus(file: str) -> Iterator[tuple[str, str]]:
         elif row["videoid"].startswith("#"):
             left_out[f"whose id a spreadsheet has turned into {row['videoid']}"] += 1
         elif not all(re.fullmatch(r"\d+(\.0*)?", row[column]) for column in ("start", "end")):
-            raise InputError(
-                f"{where}: Start and End must be whole seconds, not {row['start']!r} and {row['end']!r}."
-            )
+            raise InputError(f"{where}: Start and End must be whole seconds, not {row['start']!r} and {row['end']!r}.")
         else:
             yield f"{row['videoid']}_{float(row['start']):.0f}_{float(row['end']):.0f}", row["description"]
     for reason, count in left_out.items():
@@ -53,9 +51,7 @@ def _pairs(file: str) -> Iterator[tuple[str, str]]:
             name, *rest = line.split(maxsplit=1)
             if not line.startswith("#"):
                 if not re.fullmatch(r"vid\d+|.+_\d+_\d+", name):
-                    raise InputError(
-                        f"{where} does not start with an MSVD id, such as vid1 or -4wsuPCjDBc_5_15."
-                    )
+                    raise InputError(f"{where} does not start with an MSVD id, such as vid1 or -4wsuPCjDBc_5_15.")
                 yield name, "".join(rest)
 
 
@@ -70,7 +66,7 @@ def read(files: list[str], descriptor: Descriptor) -> list[Entry]:
     mappings = [file for file in files if matches(file, descriptor.companions)]
     numbered = {name: number for file in mappings for name, number in _pairs(file)}
     named = {number: name for name, number in numbered.items()}
-    captions = defaultdict(list)
+    captions: dict[str, list[str]] = defaultdict(list)
     for file in files:
         for name, caption in _pairs(file) if file not in mappings else ():
             captions[named.get(name, name)] += [caption] * bool(caption.strip())

@@ -84,9 +84,7 @@ def _read(folder: Path) -> Parts | None:
         return None
 
 
-def load_compiled(
-    build: "Callable[[], torch.nn.Module]", colours: Colours, shape: Sizes, key: str
-) -> Native | None:
+def load_compiled(build: "Callable[[], torch.nn.Module]", colours: Colours, shape: Sizes, key: str) -> Native | None:
     """None where PyTorch has to run the network."""
     target = Target.host()
     if not target.usable:
@@ -114,7 +112,5 @@ def load_compiled(
             _save(parts, folder)
         except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
-            log.warning(
-                "Cannot keep the compiled network in %s (%s); every run compiles it again.", folder, error
-            )
+            log.warning("Cannot keep the compiled network in %s (%s); every run compiles it again.", folder, error)
         return _assemble(_read(folder) or parts, colours, shape, target)

@@ -24,9 +24,7 @@ class _Product:
     def __init__(self, layer: nn.Linear) -> None:
         self.width, self.kernel = layer.out_features, _kernel(layer.in_features, layer.out_features)
         self.weight = panels(layer.weight.detach().numpy().T, Target.host().columns)
-        self.bias = (
-            np.zeros(self.width, np.float32) if layer.bias is None else layer.bias.detach().numpy().copy()
-        )
+        self.bias = np.zeros(self.width, np.float32) if layer.bias is None else layer.bias.detach().numpy().copy()
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         rows, out = x.float().contiguous().numpy(), torch.empty(*x.shape[:-1], self.width)
@@ -46,4 +44,4 @@ def with_fast_linears(network: nn.Module) -> None:
             and layer.weight.numel() >= MIN_WEIGHTS
             and layer.out_features % target.columns == 0
         ):
-            layer.forward = _Product(layer)  # type: ignore[method-assign]
+            layer.forward = _Product(layer)  # type: ignore[assignment]

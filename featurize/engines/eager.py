@@ -28,9 +28,7 @@ class Eager:
             elif isinstance(layer, torch.nn.Conv3d):
                 layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
         if runtime.device == "cuda":
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = (
-                runtime.precision == "fast"
-            )
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = runtime.precision == "fast"
         elif runtime.engine == "auto" and self.rounded is None:
             with_fast_linears(self.module)
         if colours:

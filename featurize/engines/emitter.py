@@ -21,8 +21,7 @@ class Emitter:
         self.b = ir.IRBuilder(self.function.append_basic_block())
         table, self.count = self.function.args
         self.arrays = [
-            self.b.load(self.b.gep(table, [INDEX(index)], source_etype=POINTER), typ=POINTER)
-            for index in range(arrays)
+            self.b.load(self.b.gep(table, [INDEX(index)], source_etype=POINTER), typ=POINTER) for index in range(arrays)
         ]
 
     def finish(self) -> None:
@@ -102,6 +101,4 @@ class Emitter:
         return self.b.select(self.b.fcmp_ordered(">", a, b), a, b)
 
     def prefetch(self, pointer: Value, offset: Value = 0) -> None:
-        self._intrinsic(
-            "llvm.prefetch.p0", ir.VoidType(), self.at(pointer, offset), INT32(0), INT32(2), INT32(1)
-        )
+        self._intrinsic("llvm.prefetch.p0", ir.VoidType(), self.at(pointer, offset), INT32(0), INT32(2), INT32(1))

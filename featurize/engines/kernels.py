@@ -70,9 +70,7 @@ def direct(module: ir.Module, name: str, step: Step, target: Target) -> None:
         located = [e.divide(row, step.positions) for row in rows]
         with e.loop(0, taps) as tap:
             inputs = [
-                e.look_up(
-                    table, e.linear(position, taps, tap), e.at(source, item, math.prod(step.in_shape)), zeros
-                )
+                e.look_up(table, e.linear(position, taps, tap), e.at(source, item, math.prod(step.in_shape)), zeros)
                 for item, position in located
             ]
             panel = e.at(e.at(weights, column, taps * depth), tap, depth * target.columns)
@@ -157,9 +155,7 @@ def winograd_convolution(module: ir.Module, name: str, step: Step, target: Targe
                     e,
                     [winograd.matrices(m)[2] for m in step.tile],
                     lambda point: e.load(pixels[point], channel),
-                    lambda index, value: e.store(
-                        value, to, int(np.ravel_multi_index(index, step.tile_in)) * in_plane
-                    ),
+                    lambda index, value: e.store(value, to, int(np.ravel_multi_index(index, step.tile_in)) * in_plane),
                 )
 
         with (
@@ -192,17 +188,13 @@ def winograd_convolution(module: ir.Module, name: str, step: Step, target: Targe
                 pools: dict[int, list[Value]] = {}
 
                 def write(index: Sizes, value: Value) -> None:
-                    output = int(
-                        np.ravel_multi_index([i // p for i, p in zip(index, step.pool)], step.tile_out)
-                    )
+                    output = int(np.ravel_multi_index([i // p for i, p in zip(index, step.pool)], step.tile_out))
                     pools.setdefault(output, []).append(value)
                     if len(pools[output]) == math.prod(step.pool):
                         value = e.b.fadd(functools.reduce(e.greatest, pools[output]), offset)
                         if added:
                             value = e.b.fadd(value, e.load(added[output], channel))
-                        e.store(
-                            e.greatest(e.constant(0), value) if step.relu else value, targets[output], channel
-                        )
+                        e.store(e.greatest(e.constant(0), value) if step.relu else value, targets[output], channel)
 
                 by_axis = [winograd.matrices(m)[0] for m in step.tile]
                 _transform(e, by_axis, lambda point: e.load(origin, point * out_plane), write)
@@ -230,9 +222,7 @@ WRITERS = {"direct": direct, "winograd": winograd_convolution, "max": max_pool}
 def kernel_name(step: Step) -> str:
     """Steps of the same sizes share a kernel."""
     sizes = (step.in_shape, step.out_shape, step.kernel, step.padding, step.tile, step.pool)
-    return "_".join(
-        [step.kind, *("x".join(map(str, s)) for s in sizes), str(step.relu), str(step.residual is None)]
-    )
+    return "_".join([step.kind, *("x".join(map(str, s)) for s in sizes), str(step.relu), str(step.residual is None)])
 
 
 def compile_steps(steps: Sequence[Step], target: Target) -> bytes:

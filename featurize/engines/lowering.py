@@ -53,9 +53,7 @@ class _Graph:
     def fold(self, node: fx.Node, source: fx.Node) -> Layer:
         """The convolution that made `source`, where nothing else needs its output as it is now."""
         value = self.value[node] = self.value[source]
-        shared = any(
-            len(other.users) > 1 for other, v in self.value.items() if v == value and other is not node
-        )
+        shared = any(len(other.users) > 1 for other, v in self.value.items() if v == value and other is not node)
         if shared or not value or self.layers[value - 1].weight is None or self.layers[value - 1].step.relu:
             raise Unsupported(node.name)
         return self.layers[value - 1]
@@ -84,9 +82,7 @@ class _Graph:
         elif kind is nn.ReLU:
             self.fold(node, source).step.relu = True
         elif kind in (nn.MaxPool2d, nn.MaxPool3d) and set(_each(module.dilation, axes)) == {1}:
-            kernel, stride, padding = (
-                _each(v, axes) for v in (module.kernel_size, module.stride, module.padding)
-            )
+            kernel, stride, padding = (_each(v, axes) for v in (module.kernel_size, module.stride, module.padding))
             self.add(node, "max", _channels_last(node), kernel=kernel, stride=stride, padding=padding)
         elif self._is_global_mean(node, module, shape):
             self.add(node, "mean", _channels_last(node))
@@ -101,9 +97,7 @@ class _Graph:
     def _is_global_mean(node: fx.Node, module: Any, shape: Sizes) -> bool:
         if isinstance(module, nn.AvgPool3d):
             return _each(module.kernel_size, 3) == shape[:-1] and not any(_each(module.padding, 3))
-        return isinstance(module, nn.AdaptiveAvgPool2d | nn.AdaptiveAvgPool3d) and set(
-            _channels_last(node)[:-1]
-        ) == {1}
+        return isinstance(module, nn.AdaptiveAvgPool2d | nn.AdaptiveAvgPool3d) and set(_channels_last(node)[:-1]) == {1}
 
     @staticmethod
     def _weigh(layer: Layer, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
@@ -137,7 +131,7 @@ def _trace(network: nn.Module, shape: Sizes) -> list[Layer]:
             graph.module(node, traced.get_submodule(str(node.target)))
         elif node.op != "output":
             graph.function(node)
-        elif graph.value.get(node.args[0]) != len(graph.layers) or math.prod(graph.shapes[-1][:-1]) != 1:  # type: ignore[arg-type]
+        elif graph.value.get(node.args[0]) != len(graph.layers) or math.prod(graph.shapes[-1][:-1]) != 1:
             raise Unsupported("the output is not one row")
     return graph.layers
 
@@ -145,16 +139,15 @@ def _trace(network: nn.Module, shape: Sizes) -> list[Layer]:
 def _choose_kernels(layers: list[Layer], target: Target) -> list[Layer]:
     """Use Winograd's method where it applies, with the max-pool that follows done in the same pass."""
     readers = [value for layer in layers for value in (layer.step.source, layer.step.residual)]
-    kept, renumbered = [], {0: 0}
+    kept: list[Layer] = []
+    renumbered = {0: 0}
     for value, layer in enumerate(layers, 1):
         if value in renumbered:
             continue
         step = layer.step
         if step.out_shape[-1] % target.columns:
             raise Unsupported(f"{step.out_shape[-1]} channels")
-        same = set(step.stride) == {1} and all(
-            pair in ((3, 1), (1, 0)) for pair in zip(step.kernel, step.padding)
-        )
+        same = set(step.stride) == {1} and all(pair in ((3, 1), (1, 0)) for pair in zip(step.kernel, step.padding))
         if step.kind == "direct" and same and step.kernel.count(3) >= 2 and step.source:
             after = layers[value].step if value < len(layers) else step
             pools = (
@@ -195,9 +188,7 @@ def lower(network: nn.Module, shape: Sizes, target: Target) -> tuple[list[Step],
         columns, width, depth = target.columns, *layer.weight.shape[:2]
         weight = layer.weight.detach().reshape(width // columns, columns, depth, -1)
         if layer.step.kind == "winograd":
-            packed = winograd.transform_weights(
-                weight.permute(3, 0, 2, 1).contiguous().numpy(), layer.step.tile
-            )
+            packed = winograd.transform_weights(weight.permute(3, 0, 2, 1).contiguous().numpy(), layer.step.tile)
         else:
             packed = weight.permute(0, 3, 2, 1).contiguous().numpy()
         arrays[f"weight{index}"], arrays[f"bias{index}"] = packed, layer.bias.detach().numpy().copy()

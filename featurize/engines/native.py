@@ -42,9 +42,7 @@ def _stages(steps: Sequence[Step]) -> list[_Stage]:
         items = _items_at_once(steps[start])
         buffers = {start: aligned(items, *steps[start].in_shape)}
         for index in range(start, stop - 1):
-            busy = [
-                buffer for value, buffer in buffers.items() if last_read.get(value, 0) >= index or value == 0
-            ]
+            busy = [buffer for value, buffer in buffers.items() if last_read.get(value, 0) >= index or value == 0]
             shape = (items, *steps[index].out_shape)
             free = (b for b in buffers.values() if b.shape == shape and not any(b is other for other in busy))
             buffer = next(free, None)
@@ -62,9 +60,7 @@ def _tables(step: Step) -> list[np.ndarray]:
     if step.kind == "mean":
         return []
     window = (*step.kernel[:-1], step.kernel[-1] // step.run) if step.kind == "direct" else step.kernel
-    return [
-        offsets(step.in_shape, step.out_shape[:-1], step.stride, step.padding, window, clamp=step.kind == "max")
-    ]
+    return [offsets(step.in_shape, step.out_shape[:-1], step.stride, step.padding, window, clamp=step.kind == "max")]
 
 
 class Native:
@@ -93,7 +89,7 @@ class Native:
         self.bgr = colours.bgr
         # Repeated along a whole row, so that NumPy's inner loop is not three values long.
         self.mean, self.std = (
-            np.tile(np.float32(v), (self.input.shape[-2], 1)) for v in (colours.mean, colours.std)
+            np.tile(np.array(v, np.float32), (self.input.shape[-2], 1)) for v in (colours.mean, colours.std)
         )
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
@@ -108,9 +104,7 @@ class Native:
             if level:
                 self._run(level - 1, part, stage.buffers[stage.steps.start])
             else:
-                np.divide(
-                    (part[..., ::-1] if self.bgr else part) - self.mean, self.std, out=self.input[: len(part)]
-                )
+                np.divide((part[..., ::-1] if self.bgr else part) - self.mean, self.std, out=self.input[: len(part)])
             values = stage.buffers | {stage.steps.stop: out[at : at + len(part)]}
             for index in stage.steps:
                 self._step(index, values, len(part))

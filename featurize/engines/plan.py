@@ -59,13 +59,7 @@ class Step:
         """That a direct convolution would need, for one item."""
         if self.kind not in ("direct", "winograd"):
             return 0
-        return (
-            self.positions
-            * math.prod(self.pool)
-            * math.prod(self.kernel)
-            * self.in_shape[-1]
-            * self.out_shape[-1]
-        )
+        return self.positions * math.prod(self.pool) * math.prod(self.kernel) * self.in_shape[-1] * self.out_shape[-1]
 
 
 def offsets(

@@ -30,8 +30,4 @@ def faster_of(exact: Compute, load_rounded: Callable[[], Compute], shape: tuple[
         batch = np.random.default_rng(0).integers(0, 256, (8 if len(shape) == 3 else 2, *shape), np.uint8)
         return _seconds(load_rounded(), batch) * MARGIN < _seconds(exact, batch)
 
-    return (
-        load_rounded()
-        if remembered(["bfloat16 wins", key, target.cpu, target.features], rounded_wins)
-        else exact
-    )
+    return load_rounded() if remembered(["bfloat16 wins", key, target.cpu, target.features], rounded_wins) else exact

@@ -81,8 +81,6 @@ def cuda_devices() -> int:
 def resolve_device(device: str) -> str:
     if device == "cpu" or not cuda_devices():
         if device == "cuda":
-            raise InputError(
-                "--device cuda: PyTorch sees no CUDA GPU here. Use --device cpu, or check `nvidia-smi`."
-            )
+            raise InputError("--device cuda: PyTorch sees no CUDA GPU here. Use --device cpu, or check `nvidia-smi`.")
         return "cpu"
     return "cuda"

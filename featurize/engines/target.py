@@ -61,9 +61,7 @@ class Target:
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
         passes.add_simplify_cfg_pass()
-        passes.run(
-            parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-        )
+        passes.run(parsed, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
         return bytes(machine.emit_object(parsed))
 
     def link(self, code: bytes) -> Callable[[str], Kernel]:
@@ -73,11 +71,9 @@ class Target:
         engine.finalize_object()
 
         def kernel(name: str) -> Kernel:
-            function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
-                engine.get_function_address(name)
-            )
+            function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(engine.get_function_address(name))
             function.engine = engine  # the code lives as long as its engine
-            return function  # type: ignore[no-any-return]
+            return function
 
         return kernel
 

@@ -22,9 +22,7 @@ Arrays = dict[str, Callable[[], Any]]
 def _npy(open_file: Callable[[], Any]) -> np.ndarray:
     with open_file() as file:
         version = np.lib.format.read_magic(file)
-        header = (
-            np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-        )
+        header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, _, dtype = header(file)
         _check_size(shape, dtype)
         file.seek(0)
@@ -39,9 +37,7 @@ def _dataset(dataset: Any) -> np.ndarray:
 def _check_size(shape: tuple[int, ...], dtype: np.dtype) -> None:
     if dtype.kind not in "fiub":
         raise ClipError(
-            "it holds pickled objects, which are never loaded"
-            if dtype.hasobject
-            else f"it holds {dtype}, not numbers"
+            "it holds pickled objects, which are never loaded" if dtype.hasobject else f"it holds {dtype}, not numbers"
         )
     if np.prod(shape, dtype=float) * dtype.itemsize > MAX_ARRAY_BYTES:
         raise ClipError(f"its shape {shape} is over 8 GiB, the limit for one clip")
@@ -59,8 +55,7 @@ def open_arrays(source: Path) -> Iterator[Arrays]:
             opened: Any = contextlib.nullcontext()
             names = (Path(os.path.relpath(file, base)).as_posix()[:-4] for file in files)
             arrays = {
-                name: functools.partial(_npy, functools.partial(file.open, "rb"))
-                for name, file in zip(names, files)
+                name: functools.partial(_npy, functools.partial(file.open, "rb")) for name, file in zip(names, files)
             }
         elif suffix(source.name) in HDF5:
             h5py = import_extra("h5py", "hdf5")
@@ -73,16 +68,10 @@ def open_arrays(source: Path) -> Iterator[Arrays]:
             opened.visititems(note)
         else:
             opened = zipfile.ZipFile(source)
-            members = [
-                name for name in opened.namelist() if name.endswith(".npy") and not name.startswith("__MACOSX")
-            ]
-            arrays = {
-                name[:-4]: functools.partial(_npy, functools.partial(opened.open, name)) for name in members
-            }
+            members = [name for name in opened.namelist() if name.endswith(".npy") and not name.startswith("__MACOSX")]
+            arrays = {name[:-4]: functools.partial(_npy, functools.partial(opened.open, name)) for name in members}
     except (OSError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"{source} is not a folder of .npy files, an .npz or an HDF5 file ({error})."
-        ) from error
+        raise InputError(f"{source} is not a folder of .npy files, an .npz or an HDF5 file ({error}).") from error
     with opened:
         if not arrays:
             raise InputError(f"{source} holds no arrays.")
@@ -90,6 +79,4 @@ def open_arrays(source: Path) -> Iterator[Arrays]:
 
 
 def times_beside(source: Path) -> Path:
-    return (
-        source.with_name(source.name + TIMES) if source.is_dir() else source.with_suffix(TIMES + source.suffix)
-    )
+    return source.with_name(source.name + TIMES) if source.is_dir() else source.with_suffix(TIMES + source.suffix)

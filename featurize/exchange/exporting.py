@@ -14,9 +14,7 @@ from featurize.store.names import escape
 from featurize.store.store import open_store
 
 
-def export(
-    store: PathLike, out: PathLike, *, features: Sequence[str] = (), format: str = "npy"
-) -> dict[str, int]:
+def export(store: PathLike, out: PathLike, *, features: Sequence[str] = (), format: str = "npy") -> dict[str, int]:
     """Write `out/FEATURE/ID.npy` or `out/FEATURE.h5`, the times beside them, and `out/manifest.jsonl`.
 
     Ids are escaped as in the store. Gives the number of clips for each feature.

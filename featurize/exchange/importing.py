@@ -114,9 +114,7 @@ def _start(store: Store, feature: str, recipe: Recipe, clips: list[Clip], recomp
     store.add_clips(clips)
 
 
-def _store(
-    store: Store, feature: str, clip_id: str, values: np.ndarray, times: np.ndarray, summary: Summary
-) -> None:
+def _store(store: Store, feature: str, clip_id: str, values: np.ndarray, times: np.ndarray, summary: Summary) -> None:
     recipe = store.recipe(feature)
     digest = hashlib.sha256(values.tobytes() + times.tobytes()).hexdigest()
     origin = Origin(recipe.id, f"{IMPORTED}:{digest[:32]}")

@@ -57,7 +57,7 @@ class Extractor(Settings):
         notes: dict[str, Any] = self.model_dump(mode="json", include=LOCATORS, exclude_none=True)
         if weights and weights.commit and "revision" in type(self).model_fields:
             notes["revision"] = weights.commit
-        return Recipe(self.name, self.version, settings, weights and weights.digest, notes)
+        return Recipe(self.name, self.version, settings, weights.digest if weights else None, notes)
 
 
 class PictureExtractor(Extractor):
@@ -104,8 +104,6 @@ class PictureExtractor(Extractor):
 
     def load(self, runtime: Runtime) -> Compute:
         recipe = self.recipe()
-        shaping = {
-            key: value for key, value in recipe.settings.items() if key not in ("fps", "count", "resize")
-        }
+        shaping = {key: value for key, value in recipe.settings.items() if key not in ("fps", "count", "resize")}
         key = key_of(recipe.extractor, recipe.revision, shaping, recipe.weights)
         return runtime.convnet(self.network, self.colours(), self.needs().shape, key)

@@ -24,9 +24,7 @@ class C3D(PictureExtractor):
 
     resize: Resize = "squash"
     channels: Literal["rgb", "bgr"] = "rgb"
-    mean: tuple[float, float, float] | None = (
-        None  # in the order of `channels`; by default the checkpoint's own
-    )
+    mean: tuple[float, float, float] | None = None  # in the order of `channels`; by default the checkpoint's own
     pool5: Literal["padded", "ceil"] = "padded"
 
     def window(self) -> int:
@@ -90,9 +88,4 @@ class C3D(PictureExtractor):
 
 def _own_key(key: str) -> str:
     """mmaction2's names, as c3d-pytorch has them."""
-    return (
-        key.removeprefix("backbone.")
-        .replace(".conv.", ".")
-        .replace("conv1a", "conv1")
-        .replace("conv2a", "conv2")
-    )
+    return key.removeprefix("backbone.").replace(".conv.", ".").replace("conv1a", "conv1").replace("conv2a", "conv2")

@@ -45,15 +45,13 @@ class HubModel(Settings):
         if size is None:
             raise InputError(f"{self.model} gives no picture size in its preprocessor_config.json.")
         interpolation = "bicubic" if config.get("resample", PIL_BICUBIC) == PIL_BICUBIC else "bilinear"
-        return View(
-            (size, size) if isinstance(size, int) else size, scale if resize == "crop" else None, interpolation
-        )
+        return View((size, size) if isinstance(size, int) else size, scale if resize == "crop" else None, interpolation)
 
 
 def _size(value: Any) -> tuple[int, int] | int | None:
     if isinstance(value, dict):
         return (value["height"], value["width"]) if "height" in value else value.get("shortest_edge")
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def load_pretrained(kind: str, weights: Weights) -> Any:
@@ -66,9 +64,7 @@ def load_pretrained(kind: str, weights: Weights) -> Any:
         weights.path, dtype=torch.float32, use_safetensors=True, output_loading_info=True
     )
     if report["missing_keys"]:  # transformers would fill them with random values
-        raise InputError(
-            f"{weights.origin} does not fit {kind}: it lacks {some(sorted(report['missing_keys']), 3)}."
-        )
+        raise InputError(f"{weights.origin} does not fit {kind}: it lacks {some(sorted(report['missing_keys']), 3)}.")
     return model.eval()
 
 
@@ -77,5 +73,5 @@ def as_module(model: "torch.nn.Module", forward: "Callable[[torch.Tensor], torch
     import torch
 
     module = torch.nn.ModuleList([model])
-    module.forward = forward  # type: ignore[method-assign]
+    module.forward = forward
     return module

@@ -25,29 +25,19 @@ BATCH = 16
 def _encoder(weights: Weights, device: str) -> Callable[[list[str]], np.ndarray]:
     family = read_json(weights.path / "config.json").get("model_type")
     if family not in TOWERS:
-        raise InputError(
-            f"{weights.origin} has no text tower. Retrieval needs a SigLIP, CLIP or X-CLIP feature."
-        )
+        raise InputError(f"{weights.origin} has no text tower. Retrieval needs a SigLIP, CLIP or X-CLIP feature.")
     model = load_pretrained(TOWERS[family], weights).to(device)
     tokenizer = import_extra("transformers", "hf").AutoTokenizer.from_pretrained(weights.path)
     if device == "cpu":
         with_fast_linears(getattr(model, "text_model", model))
     # SigLIP reads its last position, and so needs the padding that it was trained with.
-    padding = (
-        {"padding": "max_length", "max_length": 64}
-        if family == "siglip"
-        else {"padding": True, "max_length": 77}
-    )
+    padding = {"padding": "max_length", "max_length": 64} if family == "siglip" else {"padding": True, "max_length": 77}
     tokenizer(["a"], truncation=True, **padding)  # settles the tokenizer's options before threads share it
 
     @torch.inference_mode()
     def encode(texts: list[str]) -> np.ndarray:
         ids = tokenizer(texts, truncation=True, return_tensors="pt", **padding).input_ids.to(device)
-        return (
-            (model if family == "siglip" else model.get_text_features)(input_ids=ids)
-            .pooler_output.cpu()
-            .numpy()
-        )
+        return (model if family == "siglip" else model.get_text_features)(input_ids=ids).pooler_output.cpu().numpy()
 
     return encode
 
@@ -78,9 +68,7 @@ def embed_texts(model: str, revision: str | None, texts: Sequence[str], device: 
                 pool = ThreadPoolExecutor(threads if device == "cpu" else 1)
                 try:
                     results = pool.map(_encoder(weights, device), batches)
-                    for batch, vectors in zip(
-                        batches, tqdm(results, total=len(batches), disable=None, leave=False)
-                    ):
+                    for batch, vectors in zip(batches, tqdm(results, total=len(batches), disable=None, leave=False)):
                         rows = [(text, vector.astype("<f2").tobytes()) for text, vector in zip(batch, vectors)]
                         with cache:
                             cache.executemany("INSERT OR IGNORE INTO vectors VALUES (?, ?)", rows)

@@ -42,9 +42,7 @@ class TorchvisionVideo(PictureExtractor):
 
     def view(self) -> View:
         crop, scale = (self._facts()[key] for key in ("crop_size", "resize_size"))
-        return View(
-            tuple(crop), None if self.resize == "squash" else scale[0] if len(scale) == 1 else tuple(scale)
-        )
+        return View(tuple(crop), None if self.resize == "squash" else scale[0] if len(scale) == 1 else tuple(scale))
 
     def colours(self) -> Colours:
         return Colours.of_unit_range(self._facts()["mean"], self._facts()["std"])
@@ -75,7 +73,5 @@ class TorchvisionVideo(PictureExtractor):
 def _head(network: "nn.Module") -> tuple[str, Any]:
     """The layer that gives the class scores."""
     return [
-        (name, layer)
-        for name, layer in network.named_modules()
-        if re.fullmatch(r"fc|head|(head|classifier)\.1", name)
+        (name, layer) for name, layer in network.named_modules() if re.fullmatch(r"fc|head|(head|classifier)\.1", name)
     ][-1]

@@ -23,7 +23,8 @@ def log_mel(batch: np.ndarray) -> np.ndarray:
 
     frames = np.lib.stride_tricks.sliding_window_view(batch, WINDOW, axis=-1)[:, ::HOP]
     magnitude = np.abs(np.fft.rfft(frames * np.hanning(WINDOW + 1)[:-1], FFT))
-    centres, spacing = np.linspace(*mel(np.array([125, 7500])), BANDS + 2, retstep=True)
+    low, high = mel(np.array([125, 7500]))
+    centres, spacing = np.linspace(low, high, BANDS + 2, retstep=True)
     triangles = 1 - np.abs(mel(np.fft.rfftfreq(FFT, 1 / RATE))[:, None] - centres[1:-1]) / spacing
     return np.log(magnitude @ triangles.clip(0) + 0.01).astype(np.float32)
 
@@ -57,7 +58,7 @@ class VGGish(Extractor):
             embeddings += nn.Sequential(nn.Linear(before, width, device="meta"), nn.ReLU(True))
         network = nn.ModuleDict({"features": features, "embeddings": embeddings})
         # The weights come from TensorFlow, which flattens (time, mel, channel).
-        network.forward = lambda mels: embeddings(features(mels[:, None]).movedim(1, -1).flatten(1))  # type: ignore[method-assign]
+        network.forward = lambda mels: embeddings(features(mels[:, None]).movedim(1, -1).flatten(1))
         path = self.checkpoint().path
         return fill(network, read_state(path), path)
 

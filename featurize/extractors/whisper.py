@@ -41,9 +41,7 @@ class Whisper(HubModel, Extractor):
 
     def load(self, runtime: Runtime) -> Compute:
         encoder = self.pretrained("WhisperModel").encoder
-        spectrogram = import_extra("transformers", "hf").WhisperFeatureExtractor.from_pretrained(
-            self.checkpoint().path
-        )
+        spectrogram = import_extra("transformers", "hf").WhisperFeatureExtractor.from_pretrained(self.checkpoint().path)
 
         def forward(mels: "torch.Tensor") -> "torch.Tensor":
             return encoder(mels).last_hidden_state.unflatten(1, (-1, self.pool)).mean(2)

@@ -56,9 +56,7 @@ def _seconds(text: str | None, where: str) -> float | None:
 
 def _table_lines(path: PathLike) -> Iterator[tuple[str, Line]]:
     def is_header(names: list[str]) -> bool:
-        return any(name in NAMES + IDS for name in names) and any(
-            CAPTIONS.fullmatch(n) or n in SPLITS for n in names
-        )
+        return any(name in NAMES + IDS for name in names) and any(CAPTIONS.fullmatch(n) or n in SPLITS for n in names)
 
     for where, row in read_table(path, is_header, "a `video` (or `id`) column and a `caption` column"):
         video, start, end, split = (
@@ -97,9 +95,7 @@ def _json_line(data: Any, where: str) -> Line:
 
 def json_lines(data: Any, path: PathLike) -> Iterator[tuple[str, Line]]:
     if isinstance(data, list):
-        yield from (
-            (f"{path}, entry {n}", _json_line(entry, f"{path}, entry {n}")) for n, entry in enumerate(data, 1)
-        )
+        yield from ((f"{path}, entry {n}", _json_line(entry, f"{path}, entry {n}")) for n, entry in enumerate(data, 1))
     elif (
         isinstance(data, dict)
         and data
@@ -135,16 +131,12 @@ def plain_name(name: str) -> str:
 def gather(lines: Iterator[tuple[str, Line]], videos: "VideoNames | None" = None) -> list[Clip]:
     """One clip for each video and span, with the captions of all its lines. A video that is not found is None."""
     clips: dict[str, Clip] = {}
-    captions = defaultdict(list)
+    captions: dict[str, list[str]] = defaultdict(list)
     for where, line in lines:
         name = line.video or line.id or ""
         try:
             video, own_id = (videos.find(name) if videos else None) or (None, plain_name(name))
-            clip_id = (
-                line.id
-                if line.id and (line.video or not video)
-                else own_id + seconds_label(line.start, line.end)
-            )
+            clip_id = line.id if line.id and (line.video or not video) else own_id + seconds_label(line.start, line.end)
             sound = line.model_dump(include={"audio", "audio_start", "audio_end"})
             new = Clip(clip_id, video, line.split or None, tuple(line.captions), line.start, line.end, **sound)
         except InputError as error:
@@ -193,9 +185,7 @@ class VideoNames:
             if any(location == self.by_id.get(exact) for location, _ in found):
                 return self.by_id[exact], self.ids[self.by_id[exact]]
         deepest = [
-            location
-            for location, path in found
-            if plain_name(name).endswith("/" + plain_name(self.ids[location]))
+            location for location, path in found if plain_name(name).endswith("/" + plain_name(self.ids[location]))
         ]
         locations = deepest if len(deepest) == 1 else [location for location, _ in found]
         if len(locations) > 1:

@@ -54,12 +54,10 @@ def seeded_split(clip: Clip, seed: int) -> str:
     return next(split for split, share in SHARES.items() if int.from_bytes(digest[:6]) / 2**48 < share)
 
 
-def _select(
-    clips: list[Clip], split: str | None, limit: int | None, videos: bool
-) -> tuple[list[Clip], set[str]]:
+def _select(clips: list[Clip], split: str | None, limit: int | None, videos: bool) -> tuple[list[Clip], set[str]]:
     """The chosen clips, and the ids of those without a video, which do not count towards the limit."""
     chosen: list[Clip] = []
-    absent = set()
+    absent: set[str] = set()
     size = functools.cache(size_of)
     for clip in clips:
         if split in (None, clip.split) and (limit is None or len(chosen) - len(absent) < limit):
@@ -76,7 +74,7 @@ def _report(everything: list[Clip], chosen: list[Clip], absent: set[str], expect
         if not listed and split not in expected:
             continue
         clips = [clip for clip in chosen if clip.split == split]
-        words = [f"{listed:,} clips" + (f" of {expected[split]:,} expected" if split in expected else "")]
+        words = [f"{listed:,} clips" + (f" of {expected[split]:,} expected" if split and split in expected else "")]
         words += [f"{len(clips):,} chosen"] * (len(clips) < listed)
         if clips and captioned:
             words.append(f"{sum(len(clip.captions) for clip in clips):,} captions")
@@ -117,13 +115,9 @@ def find_clips(
     opened = opened if opened and opened.exists() else None
     captions_alone = bool(annotations) and not (need_videos or paths or dataset or manifest)
     if sum(map(bool, (paths, dataset, manifest, captions_alone))) != 1:
-        raise InputError(
-            "Name one source of clips: video files or folders, or --dataset NAME, or --manifest FILE."
-        )
+        raise InputError("Name one source of clips: video files or folders, or --dataset NAME, or --manifest FILE.")
     if not dataset and (root or videos or audio):
-        raise InputError(
-            "--root, --videos and --audio go with --dataset. For your own videos, name their folder."
-        )
+        raise InputError("--root, --videos and --audio go with --dataset. For your own videos, name their folder.")
     if manifest and annotations:
         raise InputError("A manifest holds its own captions; --captions goes with a folder or a dataset.")
     expected: Mapping[str, int] = {}
@@ -142,9 +136,7 @@ def find_clips(
     for index, clip in enumerate(clips):
         if clip.split is None:
             kept = known[clip.id].split if clip.id in known else None
-            clips[index] = dataclasses.replace(
-                clip, split=kept or (None if given else seeded_split(clip, split_seed))
-            )
+            clips[index] = dataclasses.replace(clip, split=kept or (None if given else seeded_split(clip, split_seed)))
     chosen, absent = _select(clips, split and split_name(split), limit, need_videos)
     _report(clips, chosen, absent, expected)
     if not chosen:

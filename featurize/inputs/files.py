@@ -11,57 +11,10 @@ from featurize.locations import absolute, filesystem, in_zip, is_url, pure_path
 
 log = logging.getLogger(__name__)
 VIDEO = frozenset(
-    [
-        ".3g2",
-        ".3gp",
-        ".asf",
-        ".avi",
-        ".divx",
-        ".dv",
-        ".f4v",
-        ".flv",
-        ".gif",
-        ".m2ts",
-        ".m2v",
-        ".m4v",
-        ".mkv",
-        ".mov",
-        ".mp4",
-        ".mpeg",
-        ".mpg",
-        ".mts",
-        ".mxf",
-        ".ogv",
-        ".qt",
-        ".rm",
-        ".rmvb",
-        ".ts",
-        ".vob",
-        ".webm",
-        ".wmv",
-        ".y4m",
-    ]
+    """.3g2 .3gp .asf .avi .divx .dv .f4v .flv .gif .m2ts .m2v .m4v .mkv .mov .mp4 .mpeg .mpg .mts .mxf
+    .ogv .qt .rm .rmvb .ts .vob .webm .wmv .y4m""".split()
 )
-SOUND = frozenset(
-    [
-        ".aac",
-        ".ac3",
-        ".aif",
-        ".aiff",
-        ".amr",
-        ".caf",
-        ".flac",
-        ".m4a",
-        ".mka",
-        ".mp2",
-        ".mp3",
-        ".oga",
-        ".ogg",
-        ".opus",
-        ".wav",
-        ".wma",
-    ]
-)
+SOUND = frozenset(""".aac .ac3 .aif .aiff .amr .caf .flac .m4a .mka .mp2 .mp3 .oga .ogg .opus .wav .wma""".split())
 MAX_DEPTH = 64
 
 
@@ -90,9 +43,7 @@ def walk(top: str | Path, zips: bool = False) -> Iterator[str]:
     top = absolute(top)
     if is_url(top):
         found = sorted(filesystem(top).find(top))
-        yield from (
-            f"{top.partition('://')[0]}://{path}" for path in found if not any(map(_hidden, path.split("/")))
-        )
+        yield from (f"{top.partition('://')[0]}://{path}" for path in found if not any(map(_hidden, path.split("/"))))
     elif Path(top).is_dir():
         yield from _walk(top, zips, [])
     else:

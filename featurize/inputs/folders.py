@@ -25,9 +25,7 @@ def _shortest_ids(paths: Sequence[PathLike]) -> dict[str, str]:
         if not (filesystem(top).exists(top) if is_url(top) else Path(top).exists()):
             raise InputError(f"There is no file or folder {given}.")
         if suffix(top) in (".jsonl", ".csv", ".tsv") and Path(top).is_file():
-            raise InputError(
-                f"{given} is no video. Give a manifest with --manifest, or captions with --captions."
-            )
+            raise InputError(f"{given} is no video. Give a manifest with --manifest, or captions with --captions.")
         if not (filesystem(top).isdir(top) if is_url(top) else Path(top).is_dir() or suffix(top) == ".zip"):
             ids.setdefault(top, pure_path(top).stem)
             continue
@@ -53,9 +51,7 @@ def list_files(paths: Sequence[PathLike], claims: Claims = lambda name, location
 def read_folders(paths: Sequence[PathLike], captions: Sequence[PathLike], claims: Claims) -> list[Clip]:
     """`captions` names files of captions; without it, a `captions.csv` or the like in a named folder is read."""
     ids = list_files(paths, claims)
-    files = list(captions) or [
-        file for top in paths for name in CAPTION_FILES if (file := Path(top) / name).is_file()
-    ]
+    files = list(captions) or [file for top in paths for name in CAPTION_FILES if (file := Path(top) / name).is_file()]
     described = gather(itertools.chain.from_iterable(map(read_caption_lines, files)), VideoNames(ids))
     if files:
         log.info("Captions from %s", some(files))

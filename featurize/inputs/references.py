@@ -14,9 +14,7 @@ from featurize.manifest import read_manifest
 
 def _dataset_of_json(data: object) -> str | None:
     first = (
-        next(iter(data.values() if isinstance(data, dict) else data), None)
-        if isinstance(data, dict | list)
-        else None
+        next(iter(data.values() if isinstance(data, dict) else data), None) if isinstance(data, dict | list) else None
     )
     if isinstance(data, dict) and "videos" in data:
         return "msrvtt"
@@ -33,8 +31,7 @@ def _clips(location: str) -> list[tuple[Clip, str | None]]:
         dataset = _dataset_of_json(data)
         if dataset is None and not location.endswith("_label.json"):
             return [
-                (clip, f"video{clip.id}" if clip.id.isdigit() else None)
-                for clip in gather(json_lines(data, location))
+                (clip, f"video{clip.id}" if clip.id.isdigit() else None) for clip in gather(json_lines(data, location))
             ]
         dataset = dataset or "msvd"
     elif kind == ".txt" or (kind == ".csv" and "workerid" in read_text(location)[:1000].lower()):
@@ -49,9 +46,7 @@ def _clips(location: str) -> list[tuple[Clip, str | None]]:
     return [(clip, None) for clip in gather(read_caption_lines(location))]
 
 
-def read_references(
-    path: PathLike, split: str | None = None, like: Collection[str] = ()
-) -> dict[str, list[str]]:
+def read_references(path: PathLike, split: str | None = None, like: Collection[str] = ()) -> dict[str, list[str]]:
     """Captions by clip, from a manifest, a COCO file, a table, or a dataset's own file (zipped or not).
 
     MSVD's clips have two names, and MSR-VTT's COCO files number theirs. Those that match `like` are used.

@@ -27,8 +27,7 @@ def read_table(
     for skipped, line in enumerate(itertools.islice(io.StringIO(text, newline=""), TITLE_ROWS)):
         for delimiter in ",;\t|":
             header = [
-                _plain(cell)
-                for cell in next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
+                _plain(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
             ]
             if is_header(header):
                 return _rows(path, text, skipped + 1, delimiter, header)
@@ -41,9 +40,7 @@ def _rows(
 ) -> Iterator[tuple[str, dict[str, str]]]:
     named = [name for name in header if name]
     if twice := next((name for name in named if named.count(name) > 1), None):
-        raise InputError(
-            f"{path} has two columns named {twice!r}. Rename one; caption1, caption2 are both read."
-        )
+        raise InputError(f"{path} has two columns named {twice!r}. Rename one; caption1, caption2 are both read.")
     last = header.index(named[-1]) + 1
     lines = itertools.islice(io.StringIO(text, newline=""), skipped, None)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -54,9 +51,7 @@ def _rows(
         except StopIteration:
             return
         except csv.Error as error:
-            raise InputError(
-                f'{where}: {error}. Put a cell that holds " in quotes, and double the ".'
-            ) from error
+            raise InputError(f'{where}: {error}. Put a cell that holds " in quotes, and double the ".') from error
         if any(cells[last:]):
             raise InputError(
                 f"{where} has more cells than the header. Put quotes around a cell that holds {delimiter!r}."

@@ -36,9 +36,7 @@ class Media:
 
 
 def _best_picture(container: Any) -> Any:
-    pictures = [
-        stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic
-    ]
+    pictures = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     best = container.streams.best("video")
     return best if best in pictures else next(iter(pictures), None)
 

@@ -70,9 +70,7 @@ def _decode_span(span: Span, needs: Needs, seek: bool) -> Iterator[tuple[str, It
     start, end = span.start or 0.0, span.end or math.inf
     with open_media(span.location) as media:
         eyes = {
-            name: _frame_clock(need, span)
-            for name, need in needs.items()
-            if isinstance(need, Frames) and media.video
+            name: _frame_clock(need, span) for name, need in needs.items() if isinstance(need, Frames) and media.video
         }
         ears = {name: SoundClock(need, start, end) for name, need in needs.items() if isinstance(need, Sound)}
         timeline = Timeline(media, pictures=bool(eyes), sound=bool(ears) or media.video is None)
@@ -83,9 +81,7 @@ def _decode_span(span: Span, needs: Needs, seek: bool) -> Iterator[tuple[str, It
                 if not timed.is_picture:
                     mono = mixer(timed.frame)
                     for name, ear in ears.items():
-                        yield from (
-                            (name, item) for item in ear.hear(mono, timed.frame.sample_rate, timed.second)
-                        )
+                        yield from ((name, item) for item in ear.hear(mono, timed.frame.sample_rate, timed.second))
                     continue
                 if picture is None:
                     scaler = Scaler(timed.frame, float(media.video.sample_aspect_ratio or 1))
@@ -100,9 +96,7 @@ def _decode_span(span: Span, needs: Needs, seek: bool) -> Iterator[tuple[str, It
             incomplete = error
         reached = picture_end if eyes else timeline.reached - timeline.origin
         if reached <= start:
-            raise ClipError(
-                str(incomplete or f"its span starts at {start:g} s, and the file ends at {reached:.2f} s")
-            )
+            raise ClipError(str(incomplete or f"its span starts at {start:g} s, and the file ends at {reached:.2f} s"))
         for name, eye in eyes.items():
             assert picture is not None
             yield from ((name, item) for item in eye.show(picture, picture_end - start))

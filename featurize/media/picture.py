@@ -33,13 +33,9 @@ class Scaler:
         shown = (frame.height, frame.width * self.pixel_aspect)
         height, width = shown[::-1] if self.transposed else shown
         if max(shown) > MAX_ASPECT * min(shown):
-            raise ClipError(
-                f"one side of its picture is over {MAX_ASPECT} times the other, the limit for a crop"
-            )
+            raise ClipError(f"one side of its picture is over {MAX_ASPECT} times the other, the limit for a crop")
         ratio = view.scale / min(shown)
-        return max(view.size[0], math.floor(height * ratio + 1e-6)), max(
-            view.size[1], math.floor(width * ratio + 1e-6)
-        )
+        return max(view.size[0], math.floor(height * ratio + 1e-6)), max(view.size[1], math.floor(width * ratio + 1e-6))
 
     def __call__(self, frame: av.VideoFrame, view: View) -> np.ndarray:
         height, width = self._scaled_size(frame, view)
@@ -48,9 +44,7 @@ class Scaler:
         flags = Interpolation[view.interpolation.upper()] | PRECISE
         across, down = (height, width) if self.transposed else (width, height)
         rgb = (
-            self.reformatters[view]
-            .reformat(frame, across, down, "rgb24", interpolation=flags, threads=1)
-            .to_ndarray()
+            self.reformatters[view].reformat(frame, across, down, "rgb24", interpolation=flags, threads=1).to_ndarray()
         )
         upright = (rgb.transpose(1, 0, 2) if self.transposed else rgb)[:: self.steps[0], :: self.steps[1]]
         top, left = (height - view.size[0]) // 2, (width - view.size[1]) // 2

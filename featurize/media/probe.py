@@ -15,9 +15,7 @@ def declared_seconds(locations: Sequence[str], timeout: float) -> dict[str, floa
         ).stdout
     except subprocess.TimeoutExpired as late:
         output = late.stdout or b""
-    return {
-        location: float(line) for location, line in zip(locations, output.split(b"\n")[:-1]) if line.strip()
-    }
+    return {location: float(line) for location, line in zip(locations, output.split(b"\n")[:-1]) if line.strip()}
 
 
 def _main() -> None:

@@ -37,9 +37,7 @@ class _Stamper:
         self.usual = 1 / float(stream.average_rate or stream.guessed_rate or 25) if self.is_picture else 0
         # AVI has no presentation times: those that FFmpeg makes up for B-frames are out of order.
         self.by_order = self.is_picture and media.format == "avi"
-        self.may_jump = (
-            bool(media.container.format.flags & av.format.Flags.ts_discont.value) and media.format != "ogg"
-        )
+        self.may_jump = bool(media.container.format.flags & av.format.Flags.ts_discont.value) and media.format != "ogg"
         self.last: Timed | None = None
         self.shift = 0.0
 
@@ -64,7 +62,8 @@ class Timeline:
 
     def __init__(self, media: Media, *, pictures: bool, sound: bool) -> None:
         self.media = media
-        self.video, self.audio = media.video, media.audio if sound else None
+        self.video: Any = media.video
+        self.audio: Any = media.audio if sound else None
         self.wants_pictures = pictures
         for stream in (self.video, self.audio):
             if stream is not None and stream.codec_context is None:
@@ -136,9 +135,7 @@ class Timeline:
 
     def _decode(self, after_seek: bool = False) -> Iterator[Timed]:
         streams = {
-            stream.index: _Stamper(self.media, stream)
-            for stream in (self.video, self.audio)
-            if stream is not None
+            stream.index: _Stamper(self.media, stream) for stream in (self.video, self.audio) if stream is not None
         }
         self.reached, bad_sound, shifted = -math.inf, 0, False
         try:
@@ -165,9 +162,7 @@ class Timeline:
                     timed = stamp(frame)
                     self.reached = max(self.reached, timed.second + timed.duration)
                     yield timed
-                    if timed.second > self.stop + PREROLL_SECONDS or (
-                        timed.is_picture and not self.wants_pictures
-                    ):
+                    if timed.second > self.stop + PREROLL_SECONDS or (timed.is_picture and not self.wants_pictures):
                         streams.pop(packet.stream.index, None)
                 shifted |= bool(stamp.shift)
         except av.FFmpegError as error:

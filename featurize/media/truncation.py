@@ -49,9 +49,7 @@ def _ebml(file: IO[bytes], size: int) -> Iterator[int]:
         size_bytes = 9 - head[id_bytes].bit_length()
         unknown = (1 << 7 * size_bytes) - 1
         length = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & unknown
-        at += (
-            id_bytes + size_bytes + (0 if length == unknown else length)
-        )  # step into an element of unknown size
+        at += id_bytes + size_bytes + (0 if length == unknown else length)  # step into an element of unknown size
         yield at
         if head[:4] == MATROSKA_SEGMENT and length != unknown:
             return

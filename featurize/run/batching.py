@@ -67,9 +67,7 @@ class Network:
                 log.warning("%s ran out of memory; going on with batches of %d.", self.name, self.size)
                 continue
             if len(rows) != len(batch) or rows.ndim not in (2, 3) or rows.shape[-1] != self.width:
-                raise ValueError(
-                    f"it gave the shape {rows.shape} for {len(batch)} inputs and a width of {self.width}"
-                )
+                raise ValueError(f"it gave the shape {rows.shape} for {len(batch)} inputs and a width of {self.width}")
             outputs += list(rows.reshape(len(batch), -1, self.width))
             fits = int(BATCH_SECONDS * len(batch) / max(time.monotonic() - start, 1e-6))
             self.size = max(1, min(self.largest, fits))
@@ -119,9 +117,7 @@ class Batcher:
         self.tick()
 
     def run(self, clips: list[Progress], decoders: int) -> Iterator[Outcome]:
-        jobs = [
-            (progress.clip, {name: self.networks[name].needs for name in progress.sinks}) for progress in clips
-        ]
+        jobs = [(progress.clip, {name: self.networks[name].needs for name in progress.sinks}) for progress in clips]
         open_clips = list(clips)
         try:
             for index, event in feed(jobs, decoders):
@@ -165,7 +161,7 @@ class Batcher:
         try:
             for (progress, _), rows in zip(inputs, network([data for _, data in inputs])):
                 found[progress].append(rows)
-        except Exception as error:  # the boundary around one clip: find the one that the network cannot take
+        except Exception as error:  # noqa: BLE001  (the boundary around one clip: find the one to blame)
             if len(found) > 1:
                 for progress in found:
                     found |= self._compute(name, [entry for entry in entries if entry[0] is progress])

@@ -123,7 +123,8 @@ class _Slurm(pydantic.BaseModel):
 @contextlib.contextmanager
 def slurm_cluster(path: PathLike) -> Iterator[Client]:
     settings = check(_Slurm, read_yaml(path), path)
-    options = settings.model_dump(exclude={"jobs"}) | {"processes": settings.processes or settings.cores}
+    options = settings.model_dump(exclude={"jobs"})
+    options["processes"] = settings.processes or settings.cores
     options["scheduler_options"] = SCHEDULER | settings.scheduler_options
     options["worker_extra_args"] = ["--no-dashboard", *settings.worker_extra_args]
     if not (settings.interface or settings.scheduler_options.keys() & {"host", "interface"}):
@@ -139,9 +140,7 @@ def slurm_cluster(path: PathLike) -> Iterator[Client]:
         try:
             cluster = stack.enter_context(jobqueue.SLURMCluster(**options))
             cluster.scale(jobs=settings.jobs)
-            cluster.sync(
-                cluster._correct_state
-            )  # `scale` alone submits in the background, and hides sbatch's errors
+            cluster.sync(cluster._correct_state)  # `scale` alone submits in the background, and hides sbatch's errors
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"{path}: cannot start the SLURM jobs: {error}") from error
         yield stack.enter_context(Client(cluster, set_as_default=False))

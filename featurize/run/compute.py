@@ -31,13 +31,9 @@ class _Memory:
 class Featurizer:
     """A pipeline with its networks loaded, for computing features without a store or a cluster."""
 
-    def __init__(
-        self, pipeline: PipelineLike = DEFAULT, *, device: str = "auto", precision: str = "exact"
-    ) -> None:
+    def __init__(self, pipeline: PipelineLike = DEFAULT, *, device: str = "auto", precision: str = "exact") -> None:
         runtime = Runtime(resolve_device(device), precision)
-        self.networks = {
-            name: Network(name, extractor, runtime) for name, extractor in load_pipeline(pipeline).items()
-        }
+        self.networks = {name: Network(name, extractor, runtime) for name, extractor in load_pipeline(pipeline).items()}
 
     def __call__(self, clip: Clip) -> dict[str, Features]:
         """Raises ClipError for a video that cannot be read."""

@@ -4,7 +4,6 @@ Dask blames every task that is assigned to a dead worker, started or not. So eac
 time, by name. That also keeps the scheduler's memory flat, however many clips there are.
 """
 
-import functools
 import importlib.metadata
 import itertools
 import logging
@@ -14,6 +13,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import Any
 
+import cloudpickle
 from distributed import Client, Future, KilledWorker
 
 from featurize.errors import Error, InputError
@@ -36,6 +36,17 @@ class _Task:
     group: dict[str, Work] = field(default_factory=dict)
     alone: bool = False
     heard: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class _Call:
+    """Runs as it is unpacked, inside its task. Were Dask to unpack it, a missing module would kill the worker."""
+
+    function: Any
+    arguments: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.function, self.arguments
 
 
 class Dispatcher:
@@ -76,8 +87,8 @@ class Dispatcher:
 
     def _submit(self, address: str, stage: str, function: Any, *arguments: Any, key: str = "") -> _Task:
         key = key or f"{stage}-{self.job.id}-{next(self.numbers)}"
-        call = functools.partial(function, *arguments)  # else Dask searches every clip for futures
-        future = self.client.submit(call, key=key, workers=[address], allow_other_workers=False)
+        call = cloudpickle.dumps(_Call(function, arguments))
+        future = self.client.submit(cloudpickle.loads, call, key=key, workers=[address], allow_other_workers=False)
         future.add_done_callback(lambda _: self.events.put(None))
         self.tasks[address] = _Task(future, stage)
         return self.tasks[address]
@@ -86,9 +97,7 @@ class Dispatcher:
         try:
             threads = self.client.nthreads()
         except (OSError, AttributeError) as error:
-            raise Error(
-                "The Dask scheduler has gone. Finished clips are safe; run the command again."
-            ) from error
+            raise Error("The Dask scheduler has gone. Finished clips are safe; run the command again.") from error
         self._listen(0)
         for address in (self.tasks.keys() | self.devices.keys()) - threads.keys():
             self._lose(address)
@@ -143,9 +152,7 @@ class Dispatcher:
         try:
             event = self.events.get(timeout=timeout)
             while True:
-                task = event and next(
-                    (task for task in self.tasks.values() if task.future.key == event["task"]), None
-                )
+                task = event and next((task for task in self.tasks.values() if task.future.key == event["task"]), None)
                 if task:
                     task.heard = time.monotonic()
                     if event["outcome"]:
@@ -168,9 +175,7 @@ class Dispatcher:
                 return self._lose(address)
             if task.stage == "group" or self.local:
                 raise
-            cause = (
-                "featurize is not installed there" if task.stage == "installed" else describe(error).rstrip(".")
-            )
+            cause = "featurize is not installed there" if task.stage == "installed" else describe(error).rstrip(".")
             if not self.started:
                 raise InputError(f"The worker {address} cannot take part: {cause}.") from error
             log.warning("The worker %s gets no work: %s.", address, cause)
@@ -217,9 +222,7 @@ class Dispatcher:
                 )
             elif self.strikes[clip_id] >= STRIKES:
                 self.tally.add(
-                    Outcome(
-                        clip_id, f"it crashed its worker's process {STRIKES} times (a fault, or lack of memory)"
-                    )
+                    Outcome(clip_id, f"it crashed its worker's process {STRIKES} times (a fault, or lack of memory)")
                 )
             else:
                 self.suspects.append(item)

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -86,9 +86,7 @@ def extract(
     kept = [name for name in store.features if name not in recompute] if store.exists() else []
     store.check_ids(clips)
     # A dry run downloads no weights that it has nothing to compare with.
-    recipes = {
-        name: extractor.recipe() for name, extractor in extractors.items() if name in kept or not dry_run
-    }
+    recipes = {name: extractor.recipe() for name, extractor in extractors.items() if name in kept or not dry_run}
     for name, recipe in recipes.items():
         if name in kept and store.recipe(name) != recipe and not store.backend.arrays(name):
             recompute = [*recompute, name]  # left by a run that stored nothing, as with a wrong checkpoint
@@ -101,9 +99,7 @@ def extract(
     mine = in_shard(clips, shard) if shard else clips
     plan = make_plan(mine, job, store, kept)
     _check_missing(plan, mine, max_missing, whole=len(mine) == len(clips))
-    summary = Summary(
-        store.location, skipped=len(plan.skipped), missing=len(plan.missing), missing_ids=plan.missing
-    )
+    summary = Summary(store.location, skipped=len(plan.skipped), missing=len(plan.missing), missing_ids=plan.missing)
     summary.seconds["plan"] = time.perf_counter() - started
     if dry_run:
         summary.estimate = estimate(plan, extractors, store, np.dtype(dtype).itemsize)
@@ -120,21 +116,17 @@ def extract(
         _add_features(store, recipes, recompute, choices)
         if plan.work:
             needed = {name for item in plan.work for name in item.features}
-            job = dataclasses.replace(
-                job, pipeline={name: extractors[name] for name in extractors if name in needed}
-            )
+            job = dataclasses.replace(job, pipeline={name: extractors[name] for name in extractors if name in needed})
             _run(job, plan.work, summary, workers, scheduler, cluster)
             store.backend.sweep()
     return summary
 
 
 def _with_absolute_paths(clip: Clip) -> Clip:
-    paths = {key: absolute(path) for key in ("video", "audio") if (path := getattr(clip, key))}
+    paths: dict[str, Any] = {key: absolute(path) for key in ("video", "audio") if (path := getattr(clip, key))}
     return (
-        clip
-        if all(getattr(clip, key) == path for key, path in paths.items())
-        else dataclasses.replace(clip, **paths)
-    )  # type: ignore[arg-type]
+        clip if all(getattr(clip, key) == path for key, path in paths.items()) else dataclasses.replace(clip, **paths)
+    )
 
 
 def _unplaced(clip: Clip) -> Clip:
@@ -160,9 +152,7 @@ def _check_loadable(extractors: Pipeline) -> None:
         extractor.load(Runtime(engine="torch"))
 
 
-def _add_features(
-    store: Store, recipes: dict[str, Recipe], recompute: Sequence[str], choices: dict[str, str]
-) -> None:
+def _add_features(store: Store, recipes: dict[str, Recipe], recompute: Sequence[str], choices: dict[str, str]) -> None:
     for name, recipe in recipes.items():
         if name in recompute:
             store.remove_feature(name)
@@ -237,9 +227,7 @@ def _run_here(job: Job, work: list[Work], tally: Tally) -> None:
     try:
         for at in range(0, len(work), 16):
             tally.add_seconds(
-                worker.extract_group(
-                    job, work[at : at + 16], lambda done: tally.add(done) if done else None, None
-                )
+                worker.extract_group(job, work[at : at + 16], lambda done: tally.add(done) if done else None, None)
             )
             tally.refresh()
     finally:

@@ -50,16 +50,12 @@ def make_plan(clips: list[Clip], job: Job, store: Store, kept: list[str]) -> Pla
         if clip.video is None or size(clip.video) is None:
             return None, tuple(feature for feature in stored if feature not in present)
         # A sound file that has vanished keeps its features, as a video does.
-        current = {
-            feature for feature in present if feature in job.sound and clip.audio and size(clip.audio) is None
-        }
+        current = {feature for feature in present if feature in job.sound and clip.audio and size(clip.audio) is None}
         try:
             origins = job.origins(clip, tuple(feature for feature in present if feature not in current))
         except OSError:
             origins = {}  # the worker meets the same error, and reports it for this clip
-        current |= {
-            feature for feature, origin in origins.items() if store.is_current(feature, clip.id, origin)
-        }
+        current |= {feature for feature, origin in origins.items() if store.is_current(feature, clip.id, origin)}
         return size(clip.video), tuple(feature for feature in stored if feature not in current)
 
     plan = Plan()
@@ -83,9 +79,7 @@ def make_plan(clips: list[Clip], job: Job, store: Store, kept: list[str]) -> Pla
 def _seconds(work: list[Work], timeout: float) -> list[float | None]:
     declared = declared_seconds(list(dict.fromkeys(item.clip.video or "" for item in work)), timeout)
     ends = [min(item.clip.end or math.inf, declared.get(item.clip.video or "", math.inf)) for item in work]
-    return [
-        max(0, end - (item.clip.start or 0)) if math.isfinite(end) else None for item, end in zip(work, ends)
-    ]
+    return [max(0, end - (item.clip.start or 0)) if math.isfinite(end) else None for item, end in zip(work, ends)]
 
 
 def longest_first(work: list[Work], workers: int) -> list[Work]:
@@ -95,9 +89,7 @@ def longest_first(work: list[Work], workers: int) -> list[Work]:
 
     def cost(item: Work, seconds: float | None) -> float:
         if seconds is None:
-            seconds = (
-                item.clip.end - (item.clip.start or 0) if item.clip.end else item.size / usual_bytes_per_second
-            )
+            seconds = item.clip.end - (item.clip.start or 0) if item.clip.end else item.size / usual_bytes_per_second
         return seconds * len(item.features)
 
     return [item for item, _ in sorted(zip(work, known), key=lambda pair: -cost(*pair))]
@@ -115,13 +107,9 @@ def estimate(plan: Plan, pipeline: Pipeline, store: Store, value_bytes: int) -> 
             if isinstance(needs, Sound):
                 rows = length * needs.rate / needs.hop * extractor.rows_per_input()
             else:
-                rows = (
-                    needs.count or length * (needs.fps or 0) / (needs.window or 1)
-                ) * extractor.rows_per_input()
+                rows = (needs.count or length * (needs.fps or 0) / (needs.window or 1)) * extractor.rows_per_input()
             total += math.ceil(rows) * row_bytes + 700
-    place = next(
-        (path for path in (Path(store.location), *Path(store.location).parents) if path.exists()), Path()
-    )
+    place = next((path for path in (Path(store.location), *Path(store.location).parents) if path.exists()), Path())
     return {
         "to_do": len(plan.work),
         "hours": sum(lengths) / 3600,

@@ -71,9 +71,7 @@ class Tally:
         elif now - self.logged > LOG_SECONDS:
             self.logged, rate = now, finished / (now - self.start)
             left = tqdm.format_interval((self.total - finished) / rate) if rate else "unknown time"
-            log.info(
-                "%d of %d clips, %.2f clips/s, %s, %s left", finished, self.total, rate, self._note(), left
-            )
+            log.info("%d of %d clips, %.2f clips/s, %s, %s left", finished, self.total, rate, self._note(), left)
 
     def close(self) -> None:
         self.bar.close()

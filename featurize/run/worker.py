@@ -109,9 +109,7 @@ def extract_group(job: Job, group: list[Work], report: Report, timeout: float | 
                 sinks = {
                     name: store.writer(name, work.clip.id, origin, loaded.networks[name].width, job.dtype)
                     for name, origin in origins.items()
-                    if not store.is_current(
-                        name, work.clip.id, origin
-                    )  # another run may have got there since the plan
+                    if not store.is_current(name, work.clip.id, origin)  # another run may have got there since the plan
                 }
                 started.append(Progress(work.clip, sinks))
                 tick()

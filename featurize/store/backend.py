@@ -52,9 +52,10 @@ class Backend(Protocol):
 
 @contextmanager
 def storage_errors(where: object, *kinds: type[Exception]) -> Iterator[None]:
+    caught: tuple[type[Exception], ...] = (OSError, *kinds)
     try:
         yield
-    except (OSError, *kinds) as error:
+    except caught as error:
         cause = getattr(error, "strerror", None) or error
         raise StorageError(
             f"Cannot use the store {where}: {cause}. Finished clips are safe; mend this and run the command again."

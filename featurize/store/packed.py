@@ -38,11 +38,7 @@ class Packed:
         member = self.members[key]
         with self.path.open("rb") as file:
             file.seek(member.header_offset)
-            base = (
-                member.header_offset
-                + LOCAL_HEADER.size
-                + sum(LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size)))
-            )
+            base = member.header_offset + LOCAL_HEADER.size + sum(LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size)))
             for start in starts:
                 file.seek(base + start)
                 yield file.read(max(0, min(size, member.file_size - start)))
@@ -54,8 +50,6 @@ class Packed:
         return set(self.list(feature)) - {METADATA}
 
     def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
-        raise InputError(
-            f"{self.path} is a packed store, which is read-only. Unzip it into a folder to change it."
-        )
+        raise InputError(f"{self.path} is a packed store, which is read-only. Unzip it into a folder to change it.")
 
     put = create_group = draft = remove = sweep = _refuse

@@ -57,8 +57,7 @@ class Record:
             "row_crc32": base64.b64encode(self.row_crc32.astype("<u4").tobytes()).decode(),
         }
         record["check"] = hashlib.sha256(
-            json.dumps([record, self.width, self.dtype], sort_keys=True).encode()
-            + self.times.astype("<f8").tobytes()
+            json.dumps([record, self.width, self.dtype], sort_keys=True).encode() + self.times.astype("<f8").tobytes()
         ).hexdigest()[:16]
         return {
             "zarr_format": 3,

@@ -126,9 +126,7 @@ class S3Draft:
             started = self.s3.call("create_multipart_upload", self.chunk, Metadata={"origin": self.origin})
             self.upload = started["UploadId"]
         number = len(self.parts) + 1
-        sent = self.s3.call(
-            "upload_part", self.chunk, UploadId=self.upload, PartNumber=number, Body=bytes(self.buffer)
-        )
+        sent = self.s3.call("upload_part", self.chunk, UploadId=self.upload, PartNumber=number, Body=bytes(self.buffer))
         if sent is None:
             raise StorageError(f"{self.s3.url} has lost the upload of {self.chunk}. Run the command again.")
         self.parts.append({"PartNumber": number, "ETag": sent["ETag"]})

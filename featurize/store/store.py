@@ -168,22 +168,16 @@ class Store:
         """Refuses a place that holds anything other than a store that this release can read."""
         data = self.backend.get(METADATA)
         if data is None:
-            others = {
-                name for name in self.backend.list("") if name not in (PRIVATE, "lost+found", ".DS_Store")
-            }
+            others = {name for name in self.backend.list("") if name not in (PRIVATE, "lost+found", ".DS_Store")}
             if others and METADATA not in others:  # else another run has created it this moment
                 raise InputError(f"{self.location} holds other files and is not a store. Name another folder.")
             return bool(others) and self.backend.get(METADATA) is not None
         try:
             version = int(json.loads(data)["attributes"]["featurize"]["format"])
         except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.location} is not a featurize store: its {METADATA} gives no format."
-            ) from error
+            raise InputError(f"{self.location} is not a featurize store: its {METADATA} gives no format.") from error
         if version > FORMAT:
-            raise InputError(
-                f"{self.location} has store format {version}, from a newer release. Upgrade to read it."
-            )
+            raise InputError(f"{self.location} has store format {version}, from a newer release. Upgrade to read it.")
         return True
 
     def create(self) -> None:
@@ -194,12 +188,11 @@ class Store:
     def check_recipe(self, feature: str, recipe: Recipe) -> None:
         for name in self.features:
             if name != feature and name.lower() == feature.lower():
-                raise InputError(
-                    f"{self.location} has the feature {name}; {feature} differs by letter case alone."
-                )
+                raise InputError(f"{self.location} has the feature {name}; {feature} differs by letter case alone.")
             if name == feature and self.recipe(feature) != recipe:
                 raise InputError(
-                    f"{self.location} holds {feature} made by another recipe ({self.recipe(feature).difference(recipe)})."
+                    f"{self.location} holds {feature} made by another recipe"
+                    f" ({self.recipe(feature).difference(recipe)})."
                     f" Use another feature name or store, or replace it with --recompute {feature}."
                 )
 
@@ -241,8 +234,6 @@ def open_store(location: PathLike) -> Store:
     """Open a store's folder, a packed store, or an `s3://` URL."""
     store = Store(location)
     if store.backend.get(METADATA) is None:
-        raise InputError(
-            f"There is no store at {os.fspath(location)}. `featurize extract` or `import` makes one."
-        )
+        raise InputError(f"There is no store at {os.fspath(location)}. `featurize extract` or `import` makes one.")
     store.exists()
     return store

@@ -88,9 +88,7 @@ def _failures(store: Store) -> dict[str, str]:
             run = parse_json((store.backend.get(f"{RUNS}/{name}") or b"").decode(errors="replace"), name)
             causes |= run["failures"]
     features = store.features
-    return {
-        clip: cause for clip, cause in causes.items() if not all(store.has(name, clip) for name in features)
-    }
+    return {clip: cause for clip, cause in causes.items() if not all(store.has(name, clip) for name in features)}
 
 
 def inspect(store: PathLike) -> dict[str, Any]:
