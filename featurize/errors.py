@@ -28,7 +28,7 @@ class StorageError(Error):
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     choices = sorted(known)
-    close = difflib.get_close_matches(name, choices, n=1)
+    close = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices) or '(none)'}.")
 

@@ -110,6 +110,12 @@ def test_rows_without_videos_and_videos_without_rows_are_reported(tmp_path, vide
     )
 
 
+def test_columns_that_are_not_read_are_named(tmp_path, videos):
+    (videos / "captions.csv").write_text("video,captoin,split\nv000,a,train\n")
+    report = run("featurize", "manifest", videos, "--out", tmp_path / "m.jsonl").stderr
+    assert "not read: captoin" in report and "no `caption` column" in report
+
+
 def test_the_seeded_split_is_stable_and_keeps_spans_together(tmp_path):
     lines = [json.dumps({"video": f"v{n // 2}.mp4", "start": n % 2, "end": 5}) for n in range(1000)]
     (tmp_path / "all.jsonl").write_text("\n".join(lines))

@@ -1,6 +1,7 @@
 """Read a file of captions (CSV, TSV, JSONL or COCO) and give them to the videos that it names."""
 
 import dataclasses
+import logging
 import re
 import unicodedata
 from collections import defaultdict
@@ -12,12 +13,13 @@ import pydantic
 
 from featurize.clip import Clip, seconds_label
 from featurize.documents import PathLike, check, parse_json, read_json, read_lines
-from featurize.errors import InputError
+from featurize.errors import InputError, some
 from featurize.inputs.files import SOUND, VIDEO, suffix
 from featurize.inputs.table import read_table
 from featurize.locations import pure_path
 from featurize.manifest import Line, parse_line
 
+log = logging.getLogger(__name__)
 # In order of preference, as `read_table` spells them.
 NAMES = ("video", "videopath", "videofile", "videoname", "file", "filename", "filepath", "path")
 IDS = ("videoid", "clipid", "clip", "imageid", "id", "name")
@@ -58,7 +60,14 @@ def _table_lines(path: PathLike) -> Iterator[tuple[str, Line]]:
     def is_header(names: list[str]) -> bool:
         return any(name in NAMES + IDS for name in names) and any(CAPTIONS.fullmatch(n) or n in SPLITS for n in names)
 
-    for where, row in read_table(path, is_header, "a `video` (or `id`) column and a `caption` column"):
+    rows = read_table(path, is_header, "a `video` (or `id`) column and a `caption` column")
+    for number, (where, row) in enumerate(rows):
+        if number == 0:
+            known = (*NAMES, *IDS, *STARTS, *ENDS, *SPLITS, "")
+            if unread := [name for name in row if name not in known and not CAPTIONS.fullmatch(name)]:
+                log.info("%s: these columns are not read: %s", path, some(unread))
+            if not any(map(CAPTIONS.fullmatch, row)):
+                log.warning("%s has no `caption` column.", path)
         video, start, end, split = (
             next((row[n] for n in names if n in row), None) for names in (NAMES + IDS, STARTS, ENDS, SPLITS)
         )
