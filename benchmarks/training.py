@@ -1,6 +1,6 @@
-"""Training against a plain loop over words and single captions. Usage: training.py STORE FEATURE [CLIPS]
+"""Training against plain loops over words and single captions. Usage: training.py STORE FEATURES [CLIPS]
 
-Both take the same batches and steps with the default model, without dropout, so their losses must agree.
+All take the same batches and steps with the default model, without dropout, so their losses must agree.
 """
 
 import functools
@@ -20,7 +20,7 @@ from caption.models.base import Captioner
 from caption.models.inputs import Rows
 from caption.settings import TrainSettings
 from caption.training import setup, trainer
-from caption.training.batches import Batch, Split
+from caption.training.batches import Batch, Sentences, Split
 
 
 def plain_loss(model: Captioner, batch: Batch) -> torch.Tensor:
@@ -37,10 +37,21 @@ def plain_loss(model: Captioner, batch: Batch) -> torch.Tensor:
     return cross_entropy(torch.stack(logits, 1)[mask], targets)
 
 
+def one_by_one_loss(model: Captioner, batch: Batch) -> torch.Tensor:
+    owner, previous, mask, targets = batch.sentences
+    total = torch.zeros(())
+    for index, own in enumerate(targets.split(mask.sum(1).tolist())):
+        one = (slice(index, index + 1), slice(len(own)))
+        sentence = Sentences(owner[one[0]], previous[one], mask[one], own)
+        total = total + plain_loss(model, batch._replace(sentences=sentence)) * len(own)
+    return total / len(targets)
+
+
 print(machine())
 store = featurize.open_store(sys.argv[1])
 settings, results = setup.complete(TrainSettings(features=sys.argv[2], dropout=0), store), []
-for name, loss in {"ours": trainer.teacher_loss, "plain loop": plain_loss}.items():
+losses = {"ours": trainer.teacher_loss, "word by word, batched": plain_loss, "one caption at a time": one_by_one_loss}
+for name, loss in losses.items():
     with tempfile.TemporaryDirectory() as scratch:
         run, clips, _ = setup.open_run(Path(scratch), store, settings, "cpu")
         torch.manual_seed(0)
@@ -54,5 +65,4 @@ for name, loss in {"ours": trainer.teacher_loss, "plain loop": plain_loss}.items
             trainer.Trainer(run, split, split).epoch(1, self_critical=False)["train_loss"],
         )
         results.append(time.perf_counter() - start)
-        print(f"{name}: {results[-1]:.1f} s, mean loss {mean:.5f}")
-print(f"{results[1] / results[0]:.2f}x")
+        print(f"{name}: {results[-1]:.1f} s, {results[-1] / results[0]:.2f}x ours, mean loss {mean:.5f}", flush=True)

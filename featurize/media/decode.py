@@ -1,10 +1,12 @@
 """The one pass over a clip that feeds every extractor."""
 
+import functools
 import math
 from collections.abc import Iterator, Mapping
 
 from featurize.clip import Clip, Span
 from featurize.errors import ClipError
+from featurize.locations import fingerprint
 from featurize.media.clock import TOLERANCE, CountClock, RateClock
 from featurize.media.container import Media, open_media
 from featurize.media.item import Item
@@ -40,9 +42,14 @@ def decode(clip: Clip, needs: Needs) -> Iterator[tuple[str, Item]]:
 
 def duration(span: Span) -> float:
     """The seconds that the picture, or else the sound, lasts within the span."""
-    with open_media(span.location) as media:
-        whole = _whole_duration(media)
-    return min(whole, span.end or math.inf) - (span.start or 0)
+    return min(_known_duration(span.location, fingerprint(span.location)), span.end or math.inf) - (span.start or 0)
+
+
+@functools.lru_cache(maxsize=64)
+def _known_duration(location: str, content: str) -> float:
+    """Remembered by content, because a long video has many spans."""
+    with open_media(location) as media:
+        return _whole_duration(media)
 
 
 def _whole_duration(media: Media) -> float:
