@@ -53,7 +53,9 @@ def test_examples(tmp_path, monkeypatch):
     assert ran > 20 and "00:00:00,000 --> " in Path("holiday.srt").read_text()
 
 
-@pytest.mark.parametrize(("program", "name"), [(program, name) for program in MAINS for name in MAINS[program].commands])
+@pytest.mark.parametrize(
+    ("program", "name"), [(program, name) for program in MAINS for name in MAINS[program].commands]
+)
 def test_each_help_has_an_example(program, name):
     examples = commands(run(program, name, "--help").stdout.partition("Example")[2].partition("Options:")[0])
     assert examples and all(parses(*words).command.name == name for words in examples)
