@@ -1,6 +1,7 @@
 """A clip: a video or a span of one, with its split and captions."""
 
 import math
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,7 +46,11 @@ class Clip:
             raise InputError(f"A clip's id needs 1 to {MAX_ID_CHARACTERS} characters: {self.id[:40]!r}.")
         if self.split is not None and self.split not in SPLITS:
             object.__setattr__(self, "split", split_name(self.split))
-        object.__setattr__(self, "captions", tuple(self.captions))
+        object.__setattr__(
+            self, "captions", (self.captions,) if isinstance(self.captions, str) else tuple(self.captions)
+        )
+        for name in ("video", "audio"):
+            object.__setattr__(self, name, getattr(self, name) and os.fspath(getattr(self, name)))
         if any(len(caption) > MAX_CAPTION_CHARACTERS for caption in self.captions):
             raise InputError(f"Clip {self.id!r} has a caption of over {MAX_CAPTION_CHARACTERS:,} characters.")
         for start, end in ((self.start, self.end), (self.audio_start, self.audio_end)):

@@ -9,6 +9,10 @@ from typing import Any
 IMPORTED = "imported"
 
 
+def _plain_number(text: str) -> float:
+    return int(float(text)) if float(text).is_integer() else float(text)
+
+
 @dataclass(frozen=True)
 class Recipe:
     """All but `notes` (paths, device, engine, precision, library versions) makes up the identity."""
@@ -21,7 +25,9 @@ class Recipe:
 
     @cached_property
     def id(self) -> str:
-        identity = json.dumps([self.extractor, self.revision, self.settings, self.weights], sort_keys=True)
+        # Equal recipes must have equal ids, and 24.0 equals 24.
+        settings = json.loads(json.dumps(self.settings), parse_float=_plain_number)
+        identity = json.dumps([self.extractor, self.revision, settings, self.weights], sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
     def difference(self, other: "Recipe") -> str:

@@ -118,6 +118,13 @@ def test_another_recipe_is_refused_until_recomputed(tmp_path, into, pipeline):
     assert store.read("cells", "a").values.shape == (2, 48) and store.read("cells", "a").values.dtype == np.float16
 
 
+def test_a_default_written_out_is_the_same_recipe(tmp_path, into, pipeline):
+    videos = write_videos(tmp_path / "videos", 2)
+    extract(videos, "--limit", 1, *into)
+    pipeline.write_text(pipeline.read_text().replace("faults: true", "faults: true, fps: 4.0"))
+    assert counts(extract(videos, *into)) == [1, 1, 0, 0] and featurize.verify(tmp_path / "s.zarr") == []
+
+
 def test_shards_divide_the_clips(tmp_path, into):
     videos = write_videos(tmp_path / "videos", 9)
     done = [extract(videos, "--shard", f"{index}/3", *into)["done"] for index in range(3)]
@@ -168,7 +175,7 @@ def test_verify_names_and_repair_mends(tmp_path, into):
 
 
 def test_python_calls(tmp_path):
-    clip, pipeline = Clip("a", str(write_video(tmp_path / "a.mp4"))), {"cells": Cells(), "loud": Loudness()}
+    clip, pipeline = Clip("a", write_video(tmp_path / "a.mp4")), {"cells": Cells(), "loud": Loudness()}
     assert featurize.extract([clip], tmp_path / "s", pipeline, workers=0).done == 1
     for name, found in featurize.Featurizer(pipeline)(clip).items():
         stored = open_store(tmp_path / "s").read(name, "a")

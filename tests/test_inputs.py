@@ -108,6 +108,7 @@ def test_rows_without_videos_and_videos_without_rows_are_reported(tmp_path, vide
     assert (
         "val: 1 clips, 1 captions, 1 without a video (gone)" in report and "2 without a caption (v001, v002)" in report
     )
+    assert find_clips(manifest=tmp_path / "m.jsonl") == find_clips(videos)
 
 
 def test_columns_that_are_not_read_are_named(tmp_path, videos):

@@ -144,7 +144,8 @@ def test_only_the_guilty_clips_fail(start, videos, tmp_path, clean):
 
 def test_two_runs_at_once(start, tmp_path, clean):
     for process in [start("--workers", 1, PROBE_DELAY="0.1") for _ in range(2)]:
-        assert finish(process)["failed"] == 0
+        summary = finish(process)
+        assert summary["failed"] == 0 and "compute cells" in summary["seconds"]
     assert contents(tmp_path / "s.zarr") == clean and featurize.verify(tmp_path / "s.zarr") == []
 
 

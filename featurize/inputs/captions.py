@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pydantic
@@ -16,7 +16,7 @@ from featurize.documents import PathLike, check, parse_json, read_json, read_lin
 from featurize.errors import InputError, some
 from featurize.inputs.files import SOUND, VIDEO, suffix
 from featurize.inputs.table import read_table
-from featurize.locations import pure_path
+from featurize.locations import absolute, pure_path
 from featurize.manifest import Line, parse_line
 
 log = logging.getLogger(__name__)
@@ -138,7 +138,7 @@ def plain_name(name: str) -> str:
 
 
 def gather(lines: Iterator[tuple[str, Line]], videos: "VideoNames | None" = None) -> list[Clip]:
-    """One clip for each video and span, with the captions of all its lines. A video that is not found is None."""
+    """One clip for each video and span, with the captions of all its lines. A lost video gets its would-be path."""
     clips: dict[str, Clip] = {}
     captions: dict[str, list[str]] = defaultdict(list)
     for where, line in lines:
@@ -147,13 +147,16 @@ def gather(lines: Iterator[tuple[str, Line]], videos: "VideoNames | None" = None
             video, own_id = (videos.find(name) if videos else None) or (None, plain_name(name))
             clip_id = line.id if line.id and (line.video or not video) else own_id + seconds_label(line.start, line.end)
             sound = line.model_dump(include={"audio", "audio_start", "audio_end"})
+            if videos:
+                video = video or absolute(name, videos.folder)
+                sound["audio"] = line.audio and absolute(line.audio, videos.folder)
             new = Clip(clip_id, video, line.split or None, tuple(line.captions), line.start, line.end, **sound)
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
         old = clips.setdefault(clip_id, new)
         if old.split and new.split and old.split != new.split:
             raise InputError(f"{where}: clip {clip_id!r} is in two splits, {old.split} and {new.split}.")
-        if old.span() != new.span():
+        if old.span() != new.span() and clip_id == line.id:
             raise InputError(f"{where}: the id {clip_id!r} is given to two different videos or spans.")
         if new.split and not old.split:
             clips[clip_id] = new
@@ -164,8 +167,8 @@ def gather(lines: Iterator[tuple[str, Line]], videos: "VideoNames | None" = None
 class VideoNames:
     """Finds a file by its id, or by any tail of its path, with or without the extension."""
 
-    def __init__(self, ids: Mapping[str, str]) -> None:
-        self.ids = ids
+    def __init__(self, ids: Mapping[str, str], folder: Path) -> None:
+        self.ids, self.folder = ids, folder
         self.by_id = {unicodedata.normalize("NFC", clip_id): location for location, clip_id in ids.items()}
         self.by_name = defaultdict(list)
         for location in ids:

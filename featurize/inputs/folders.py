@@ -52,10 +52,11 @@ def read_folders(paths: Sequence[PathLike], captions: Sequence[PathLike], claims
     """`captions` names files of captions; without it, a `captions.csv` or the like in a named folder is read."""
     ids = list_files(paths, claims)
     files = list(captions) or [file for top in paths for name in CAPTION_FILES if (file := Path(top) / name).is_file()]
-    described = gather(itertools.chain.from_iterable(map(read_caption_lines, files)), VideoNames(ids))
+    folder = next((Path(top) for top in paths if Path(top).is_dir()), Path())
+    described = gather(itertools.chain.from_iterable(map(read_caption_lines, files)), VideoNames(ids, folder))
     if files:
         log.info("Captions from %s", some(files))
-        if not any(clip.video for clip in described):
+        if not any(clip.video in ids for clip in described):
             theirs = f"it names {some((clip.id for clip in described), 3)}" if described else "it has no rows"
             raise InputError(
                 f"{some(files)} names none of the videos: {theirs}, and the videos are {some(ids.values(), 3)}."

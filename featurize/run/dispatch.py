@@ -66,7 +66,7 @@ class Dispatcher:
         self.client.subscribe_topic(self.job.id, lambda event: self.events.put(event[1]))
         polled = told = time.monotonic() - POLL_SECONDS
         try:
-            while self.waiting or self.suspects or any(task.group for task in self.tasks.values()):
+            while self.waiting or self.suspects or any(task.stage == "group" for task in self.tasks.values()):
                 if time.monotonic() - polled >= POLL_SECONDS:
                     self._count_workers()
                     polled = time.monotonic()
@@ -102,7 +102,7 @@ class Dispatcher:
         for address in (self.tasks.keys() | self.devices.keys()) - threads.keys():
             self._lose(address)
         for address, task in list(self.tasks.items()):
-            if task.group and time.monotonic() - task.heard > 2 * self.job.timeout + 10:
+            if task.stage == "group" and time.monotonic() - task.heard > 2 * self.job.timeout + 10:
                 log.warning("The worker %s has stopped answering, and gets no more work.", address)
                 self.refused.add(address)
                 self.waiting.extendleft(self.tasks.pop(address).group.values())
