@@ -9,7 +9,6 @@ import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 from measure import machine
 from torch.nn.functional import cross_entropy
@@ -21,6 +20,7 @@ from caption.models.inputs import Rows
 from caption.settings import TrainSettings
 from caption.training import setup, trainer
 from caption.training.batches import Batch, Sentences, Split
+from caption.training.losses import teacher_loss
 
 
 def plain_loss(model: Captioner, batch: Batch) -> torch.Tensor:
@@ -50,7 +50,7 @@ def one_by_one_loss(model: Captioner, batch: Batch) -> torch.Tensor:
 print(machine())
 store = featurize.open_store(sys.argv[1])
 settings, results = setup.complete(TrainSettings(features=sys.argv[2], dropout=0), store), []
-losses = {"ours": trainer.teacher_loss, "word by word, batched": plain_loss, "one caption at a time": one_by_one_loss}
+losses = {"ours": teacher_loss, "word by word, batched": plain_loss, "one caption at a time": one_by_one_loss}
 for name, loss in losses.items():
     with tempfile.TemporaryDirectory() as scratch:
         run, clips, _ = setup.open_run(Path(scratch), store, settings, "cpu")
@@ -59,10 +59,9 @@ for name, loss in losses.items():
         split = Split(
             run, Reader(functools.partial(run.read, store)), clips[: int(sys.argv[3]) if sys.argv[3:] else None]
         )
-        list(split.shuffled(np.random.default_rng(0)))  # reads the features once, outside the timing
-        start, mean = (
-            time.perf_counter(),
-            trainer.Trainer(run, split, split).epoch(1, self_critical=False)["train_loss"],
-        )
+        ready = trainer.Trainer(run, split, split)
+        for batch in split.in_order():  # reads the features and warms PyTorch up, outside the timing
+            teacher_loss(run.model, batch).backward()
+        start, mean = time.perf_counter(), ready.epoch(1, self_critical=False)["train_loss"]
         results.append(time.perf_counter() - start)
         print(f"{name}: {results[-1]:.1f} s, {results[-1] / results[0]:.2f}x ours, mean loss {mean:.5f}", flush=True)
