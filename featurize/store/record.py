@@ -2,8 +2,9 @@
 
 import base64
 import hashlib
+import itertools
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,7 @@ class Record:
     def _document(self, times: Any) -> dict[str, Any]:
         record = {
             "id": self.id,
-            **asdict(self.origin),
+            **vars(self.origin),
             "partial": self.partial,
             "sha256": self.sha256,
             "row_crc32": base64.b64encode(self.row_crc32.astype("<u4").tobytes()).decode(),
@@ -88,7 +89,7 @@ class Record:
                 Origin(fields["recipe"], fields["source"], fields["start"], fields["end"]),
                 document["shape"][1],
                 document["data_type"],
-                np.array(times, np.float64).reshape(-1, 2),
+                np.fromiter(itertools.chain.from_iterable(times), np.float64).reshape(-1, 2),
                 fields["sha256"],
                 np.frombuffer(base64.b64decode(fields["row_crc32"]), "<u4"),
                 fields["partial"],
