@@ -112,6 +112,11 @@ def test_loopback_one_load_each_and_a_killed_worker(start, tmp_path, clean):
     assert len(set(log.read_text().split())) == len(log.read_text().split())
 
 
+def as_in_a_terminal():
+    """A shell's background job ignores Ctrl-C, and its children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_stopped_in_every_way(start, tmp_path, clean):
     random = np.random.default_rng(0)
     ways = [
@@ -121,7 +126,7 @@ def test_stopped_in_every_way(start, tmp_path, clean):
         (os.killpg, signal.SIGKILL, -9),
     ]
     for send, number, status in ways:
-        before, process = stored(tmp_path), start(PROBE_DELAY="1")
+        before, process = stored(tmp_path), start(PROBE_DELAY="1", preexec_fn=as_in_a_terminal)
         wait_for(lambda: stored(tmp_path) > before)  # noqa: B023
         time.sleep(random.uniform(0, 0.05))
         family = process.children(recursive=True)
