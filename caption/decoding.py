@@ -16,7 +16,6 @@ from caption.run import Run, load_run
 from caption.search import Encoded, beam_search, sample
 from caption.settings import SearchSettings
 from caption.tokens import detokenize, tokenize
-from caption.training.trainer import autocast
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
 from featurize.documents import PathLike, check
 from featurize.engines.runtime import resolve_device
@@ -130,7 +129,7 @@ class Describer:
 
     @torch.no_grad()
     def _search(self, ids: list[str | None], batch: list[Inputs]) -> list[list[tuple[Tokens, float]]]:
-        with autocast(self.runs[0]):
+        with self.runs[0].autocast():
             encoded = [
                 (
                     run.model,

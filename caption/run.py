@@ -96,6 +96,13 @@ class Run:
     def device(self) -> torch.device:
         return self.model.output.weight.device
 
+    @property
+    def mixed_precision(self) -> bool:
+        return self.device.type == "cuda" and self.settings.mixed_precision
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.float16, enabled=self.mixed_precision)
+
     def log(self) -> list[dict[str, Any]]:
         return list(map(json.loads, read_text(self.folder / LOG).splitlines())) if (self.folder / LOG).exists() else []
 

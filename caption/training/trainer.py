@@ -19,18 +19,12 @@ from featurize import Error
 RATES = {"adam": 1e-3, "rmsprop": 2e-4, "adadelta": 1.0}
 
 
-def autocast(run: Run) -> torch.autocast:
-    return torch.autocast(
-        run.device.type, torch.float16, enabled=run.device.type == "cuda" and run.settings.mixed_precision
-    )
-
-
 class Trainer:
     def __init__(self, run: Run, train: Split, val: Split) -> None:
         self.run, self.settings, self.model, self.train, self.val = run, run.settings, run.model, train, val
         # What is validated and kept: the model itself, or the moving average of its weights.
         self.kept = copy.deepcopy(self.model).requires_grad_(False) if self.settings.averaging else self.model
-        self.scaler = torch.amp.GradScaler(enabled=run.device.type == "cuda" and self.settings.mixed_precision)
+        self.scaler = torch.amp.GradScaler(enabled=run.mixed_precision)
         self.optimizer, self.steps = self._optimizer(), 0
         self.history: list[dict[str, Any]] = []
 
@@ -68,7 +62,7 @@ class Trainer:
             disable=None,
             unit=" batches",
         ):
-            with autocast(self.run):
+            with self.run.autocast():
                 loss = (
                     self_critical_loss(self.run, self.train, batch)
                     if self_critical
@@ -103,7 +97,7 @@ class Trainer:
         model, greedy = self.kept.eval(), self.settings.search.model_copy(update={"beam": 1})
         total, words, captions = 0.0, 0, []
         for batch in self.val.in_order():
-            with autocast(self.run):
+            with self.run.autocast():
                 memory = model.encode(batch.inputs)
                 total += float(
                     cross_entropy(word_logits(model, memory, batch.sentences), batch.sentences.targets, reduction="sum")
