@@ -9,7 +9,7 @@ from torch import Tensor
 
 from caption.models.base import Captioner
 from caption.settings import SearchSettings
-from caption.vocabulary import END, PAD, START, UNKNOWN
+from caption.vocabulary import END, PAD, START, UNWRITTEN
 
 Encoded = Sequence[tuple[Captioner, Any]]  # each model, with its memory of the same clips
 
@@ -36,7 +36,7 @@ class _Sentences:
             each.append(model.logits(hidden).float().log_softmax(1))
         scores = each[0] if len(each) == 1 else torch.stack(each).logsumexp(0) - math.log(len(each))
         length, n, ending = self.words.shape[1] - 1, self.settings.no_repeat, scores[:, END].clone()
-        scores[:, [PAD, START, END, UNKNOWN]] = -torch.inf
+        scores[:, [*UNWRITTEN, END]] = -torch.inf
         if length >= self.settings.max_words:
             scores[:] = -torch.inf
         elif n and length >= n:

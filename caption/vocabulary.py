@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 PAD, START, END, UNKNOWN = range(4)
+UNWRITTEN = [PAD, START, UNKNOWN]  # no caption holds these
 SPECIAL = ["<PAD>", "<START>", "<END>", "<UNKNOWN>"]  # tokens are lower case, so no word is spelt so
 
 

@@ -1,6 +1,7 @@
 """Each mechanism against its equations in NumPy, and the search against trying every sentence."""
 
 import itertools
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from caption.search import beam_search, sample
 from caption.settings import SearchSettings, TrainSettings
 from caption.training.batches import as_sentences
 from caption.training.losses import variance_loss, weight_norm, word_logits
+from caption.training.self_critical import draw
 from caption.vocabulary import END, START
 
 MODALITIES = [Modality("picture", 5), Modality("sound", 3, sound=True)]
@@ -256,3 +258,16 @@ def test_samples_follow_the_model():
     )
     first = np.bincount([words[0] for words in drawn[1]], minlength=7)[4:] / 3000
     np.testing.assert_allclose(first, stepped(model, inputs(), [], 1)[0, 4:].softmax(0), atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["attentional-fusion", "transformer"])
+def test_self_critical_samples_are_scored_as_they_were_drawn(name):
+    model, count = build(name, dropout=0.5).train(), 4000
+    search = SearchSettings(max_words=2, no_repeat=1, temperature=0.5)
+    drawn = draw(model, model.encode(inputs(slice(1))), 1, count, search)
+    sentences = list(map(tuple, drawn.samples[0]))
+    chances = torch.zeros(count).index_add(0, drawn.sentence, -drawn.surprise).exp().tolist()
+    stated = dict(zip(sentences, chances))
+    assert chances == pytest.approx([stated[sentence] for sentence in sentences], abs=1e-6)
+    assert sum(stated.values()) == pytest.approx(1, abs=1e-5) and model.dropout.training
+    assert {words: n / count for words, n in Counter(sentences).items()} == pytest.approx(stated, abs=0.025)

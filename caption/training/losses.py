@@ -1,16 +1,11 @@
-"""What training minimises."""
+"""What training on the reference captions minimises."""
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from caption.models.base import Captioner
-from caption.run import Run
-from caption.search import sample
-from caption.training.batches import Batch, Sentences, Split, as_sentences
-
-SAMPLES = 5
+from caption.training.batches import Batch, Sentences
 
 
 def word_logits(model: Captioner, memory: object, sentences: Sentences) -> Tensor:
@@ -38,20 +33,3 @@ def teacher_loss(model: Captioner, batch: Batch) -> Tensor:
     if settings.norm_weight:
         loss = loss + settings.norm_weight * weight_norm(model)
     return loss
-
-
-def self_critical_loss(run: Run, split: Split, batch: Batch) -> Tensor:
-    """REINFORCE on CIDEr-D (Rennie et al., 2017). A sample's baseline is the mean reward of its clip's others."""
-    model, search = run.model, run.settings.search.model_copy(update={"temperature": 1.0})
-    memory = model.encode(batch.inputs)
-    samples = sample([(model, memory)], torch.rand(len(batch.clips), SAMPLES, search.max_words + 1), search)
-    rewards = np.stack(
-        [
-            run.utility(list(map(run.vocabulary.decode, own)), split.tokens[clip]).mean(1)
-            for clip, own in zip(batch.clips, samples)
-        ]
-    )
-    advantage = (rewards - rewards.mean(1, keepdims=True)) * SAMPLES / (SAMPLES - 1)
-    sentences = as_sentences(samples, run.device)
-    surprise = cross_entropy(word_logits(model, memory, sentences), sentences.targets, reduction="none")
-    return (surprise * surprise.new_tensor(advantage.ravel())[sentences.mask.nonzero()[:, 0]]).mean()

@@ -13,7 +13,8 @@ from caption.metrics.ngrams import Corpus
 from caption.run import STATE, Run, Tensors, load_tensors, save_tensors
 from caption.search import beam_search
 from caption.training.batches import Split
-from caption.training.losses import self_critical_loss, teacher_loss, word_logits
+from caption.training.losses import teacher_loss, word_logits
+from caption.training.self_critical import self_critical_loss
 from featurize import Error
 
 RATES = {"adam": 1e-3, "rmsprop": 2e-4, "adadelta": 1.0}
