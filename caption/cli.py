@@ -61,6 +61,17 @@ def _emit(text: str, out: str | Path | None) -> None:
         echo(text.rstrip("\n"))
 
 
+def _several_videos(paths: tuple[str, ...]) -> bool:
+    from caption.video import list_videos
+
+    return len(paths) > 1 or Path(paths[0]).is_dir() or len(list_videos(paths)) > 1  # a zip or a URL may hold several
+
+
+def _emit_subtitles(captions: "list[caption.Caption]", form: str, out: str | None, to_folder: bool) -> None:
+    for clip_id, cues in itertools.groupby((found for found in captions if not found.error), lambda found: found.id):
+        _emit(caption.to_subtitles(cues, form), Path(out or "", f"{clip_id}.{form}") if to_folder else out)
+
+
 def _print_comparison(comparison: "caption.Comparison", form: str, as_json: bool) -> None:
     if as_json:
         echo_json(vars(comparison))
@@ -163,7 +174,8 @@ def decode(
         raise click.UsageError("Give --store STORE or --video FILE|FOLDER.")
     if (every is not None and store) or (form != "json" and every is None):
         raise click.UsageError("Subtitles need --video and --every SECONDS.")
-    if form != "json" and (len(videos) > 1 or Path(videos[0]).is_dir()) and (not out or ending == form):
+    several = form != "json" and _several_videos(videos)
+    if several and (not out or ending in ("srt", "vtt")):
         raise click.UsageError("Several videos need a subtitle file each: name a folder with --out.")
     if out and any(
         Path(out).resolve() == Path(path).resolve() and Path(path).is_file() for path in (*videos, store or "")
@@ -176,11 +188,7 @@ def decode(
     if form == "json":
         _emit(caption.to_json(captions, n_best or 0), out)
     else:
-        to_folder = out and ending != form and (len(videos) > 1 or Path(videos[0]).is_dir() or Path(out).is_dir())
-        for clip_id, cues in itertools.groupby(
-            (found for found in captions if not found.error), lambda found: found.id
-        ):
-            _emit(caption.to_subtitles(cues, form), Path(out or "", f"{clip_id}.{form}") if to_folder else out)
+        _emit_subtitles(captions, form, out, several or bool(out and (out.endswith("/") or Path(out).is_dir())))
     if errors := dict.fromkeys(found.error for found in captions if found.error):
         for error in errors:
             echo(f"Failed {error}", err=True)
@@ -278,7 +286,7 @@ def explain(ids: tuple[str, ...], html: str | None, as_json: bool, **named: Any)
     found = caption.explain(ids=ids or None, **named)
     if html:
         caption.write_report(found, html)
-        click.echo(f"Wrote {html}", err=True)
+        click.echo(f"Wrote {click.format_filename(html)}", err=True)
     if as_json:
         return echo_json(found)
     for clip in [] if html else found["clips"]:

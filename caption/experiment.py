@@ -27,7 +27,7 @@ FOLDER = Path(__file__).with_name("experiments")
 class _File(Settings):
     experiments: dict[str, dict[str, Any] | None] = pydantic.Field(min_length=1)
     settings: dict[str, Any] = {}
-    seeds: list[int] = pydantic.Field([0], min_length=1)
+    seeds: list[int] | None = pydantic.Field(None, min_length=1)
     split: str = "test"
     folds: int | None = pydantic.Field(None, ge=2)
     baseline: str | None = None
@@ -86,7 +86,7 @@ def run_experiments(
             raise InputError(f"{path}, experiment {name}: {error}") from error
     systems: dict[str, list[dict[str, str]]] = {name: [] for name in todo}
     for name, (chosen, members) in todo.items():
-        for seed in plan.seeds:
+        for seed in plan.seeds if plan.seeds and "seed" not in settings else [chosen.seed]:
             log.info("%s, seed %d", name, seed)
             predicted: dict[str, str] = {}
             for fold in [(index, plan.folds) for index in range(plan.folds)] if plan.folds else [chosen.fold]:

@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from featurize.errors import InputError, some, unknown
+
 if TYPE_CHECKING:
     from caption.decoding import Caption
 
@@ -29,8 +31,15 @@ def _stamp(seconds: float | None, point: str) -> str:
 
 def to_subtitles(captions: "Iterable[Caption]", format: str = "srt") -> str:
     """One video's timed captions as "srt" or "vtt"."""
+    if format not in ("srt", "vtt"):
+        raise unknown("subtitle format", format, ("srt", "vtt"))
+    cues = [caption for caption in captions if not caption.error]
+    if any(cue.end is None for cue in cues):
+        raise InputError("Subtitles need timed captions. Ask `videos` for them with `every`.")
+    if len(ids := dict.fromkeys(cue.id for cue in cues)) > 1:
+        raise InputError(f"Subtitles are of one video, and these captions are of {some(ids)}. Give each by itself.")
     blocks, point = (["WEBVTT\n"], ".") if format == "vtt" else ([], ",")
-    for number, caption in enumerate((caption for caption in captions if not caption.error), 1):
+    for number, caption in enumerate(cues, 1):
         text = " ".join(caption.text.split())
         # SRT has no escapes, and players take <...> and {...} for markup.
         text = (

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from caption import video
-from caption.evaluation import tallies
+from caption.metrics.cider import cider
+from caption.metrics.ngrams import Corpus
 from caption.tokens import tokenize
 from featurize import Clip, open_store
 from featurize.documents import PathLike
@@ -24,11 +25,10 @@ def in_cells(times: list[list[float]], weights: list[float], seconds: float) -> 
 
 
 def _word(entry: dict[str, Any], times: dict[str, Any], seconds: float) -> dict[str, Any]:
-    by_modality = {name: in_cells(times[name], weights, seconds) for name, weights in entry.get("time", {}).items()}
-    cells = sum(
-        (entry.get("modality", {}).get(name, 1) * shares for name, shares in by_modality.items()),
-        np.zeros(CELLS),
-    )
+    cells = np.zeros(CELLS)
+    for name, weights in entry.get("time", {}).items():
+        # Where several features are attended to as one sequence, a feature's share is the sum of its weights.
+        cells += entry.get("modality", {}).get(name, sum(weights)) * in_cells(times[name], weights, seconds)
     modalities = [round(weight, 3) for weight in entry.get("modality", {}).values()]
     shares = (cells / cells.sum()).round(3).tolist() if cells.any() else []
     return {"word": entry["word"], "attention": {"cells": shares, "modalities": modalities}}
@@ -61,7 +61,7 @@ def write_report(explanation: dict[str, Any], out: PathLike) -> None:
     scores, total = {}, None
     if len(scored) > 1:
         references = [list(map(tokenize, clip.captions)) for _, clip in scored]
-        tally = tallies([tokenize(found["caption"]) for found, _ in scored], references)["CIDEr"]
+        tally = cider(Corpus([tokenize(found["caption"]) for found, _ in scored], references))
         scores, total = dict(zip((clip.id for _, clip in scored), tally.by_clip().tolist())), tally.score()
     shown = []
     for found, clip in clips:

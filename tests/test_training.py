@@ -210,6 +210,13 @@ def test_experiments_skip_what_is_finished(world, tmp_path):
     assert json.loads(run("caption", *command).stdout)["clips"] == 72  # training and validation clips, and no test clip
 
 
+@pytest.mark.parametrize(("plan", "given"), [({"settings": {"seed": 7}}, {}), ({"seeds": [1, 2]}, {"seed": 7})])
+def test_an_experiment_takes_the_seed_setting(world, tmp_path, plan, given):
+    (tmp_path / "plan.yaml").write_text(json.dumps(plan | {"experiments": {"AV": SMALL | {"epochs": 1}}}))
+    caption.run_experiments(tmp_path / "plan.yaml", world, tmp_path / "runs", meteor=False, **given)
+    assert [load_run(folder, "cpu").settings.seed for folder in (tmp_path / "runs").iterdir()] == [7]
+
+
 @pytest.mark.parametrize(("name", "rows"), [("hori-table1", 4), ("hori-table2", 4), ("kim-table1", 6)])
 def test_the_papers_tables(world, tmp_path, name, rows):
     for feature in ("vgg16", "c3d", "mfcc", "i3d"):
@@ -281,9 +288,35 @@ def test_raw_video_and_subtitles(tmp_path, pipeline):
     )
     text = (tmp_path / "vtt/v011.vtt").read_text()
     assert text.startswith("WEBVTT\n\n1\n00:00:00.000 --> 00:00:02.500\n") and "&lt;i&gt;" in text
+    archive = shutil.make_archive(tmp_path / "two", "zip", write_videos(tmp_path / "two", 2))
+    timed = ["caption", "decode", folder, "--video", archive, "--every", 1, "--out"]
+    assert "a subtitle file each" in run(*timed, tmp_path / "two.srt", status=2).stderr
+    run(*timed, tmp_path / "srt")
+    assert sorted(path.name for path in (tmp_path / "srt").iterdir()) == ["v000.srt", "v001.srt"]
     pipeline.write_text(pipeline.read_text().replace("faults: true", "faults: true, fps: 2"))
     extract(videos / "v000.mp4", "--pipeline", pipeline, "--out", tmp_path / "other")
     assert "fps: 2.0 against 4" in run("caption", "decode", folder, "--store", tmp_path / "other", status=2).stderr
+
+
+def test_subtitles_are_of_one_timed_video():
+    cue = caption.Caption("a", "a dog", start=3599.9996, end=3601.25)
+    assert caption.to_subtitles([cue]) == "1\n01:00:00,000 --> 01:00:01,250\na dog\n\n"
+    for arguments, message in [
+        (([cue], "webvtt"), "Did you mean 'vtt'"),
+        (([caption.Caption("a", "a dog")],), "timed captions"),
+        (([cue, dataclasses.replace(cue, id="b")],), "are of a, b"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            caption.to_subtitles(*arguments)
+
+
+def test_the_filmstrip_weighs_features_that_share_one_attention(world, tmp_path):
+    word = {"word": "a", "time": {"picture": [0.9, 0], "mfcc": [0, 0.1]}}
+    clip = {"id": "c00", "caption": "a", "words": [word], "fta": None}
+    clip["times"] = dict.fromkeys(word["time"], ((0, 1), (7, 8)))
+    explanation = {"run": "r", "store": world, "model": "temporal-attention", "log": [], "words_by_modality": {}}
+    caption.write_report(explanation | {"clips": [clip]}, tmp_path / "page.html")
+    assert json.dumps([0.9, *[0.0] * 6, 0.1]) in (tmp_path / "page.html").read_text()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
