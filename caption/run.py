@@ -1,16 +1,12 @@
 """A run: a trained model with all that it needs, and the folder that holds it."""
 
 import dataclasses
-import hashlib
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import safetensors
-import safetensors.torch
 import torch
 
 from caption.data import ClipFeatures
@@ -20,46 +16,16 @@ from caption.models.base import Captioner
 from caption.models.inputs import Modality
 from caption.retrieval import RETRIEVED, Retriever
 from caption.settings import TrainSettings
+from caption.tensors import load_tensors
 from caption.tokens import tokenize
 from caption.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
 from featurize.documents import PathLike, check, read_json, read_text, write_file
 
 FORMAT = 1
-DESCRIPTION, WEIGHTS, CAPTIONS, RETRIEVAL = (
-    "run.json",
-    "weights.safetensors",
-    "captions.json",
-    "retrieval.safetensors",
-)
+DESCRIPTION, WEIGHTS = "run.json", "weights.safetensors"
+CAPTIONS, RETRIEVAL = "captions.json", "retrieval.safetensors"
 LOG, STATE = "log.jsonl", "state.safetensors"
-Tensors = dict[str, torch.Tensor]
-
-
-def _digest(tensors: Tensors, notes: str) -> str:
-    digest = hashlib.sha256(notes.encode())
-    for key in sorted(tensors):
-        digest.update(key.encode())
-        digest.update(tensors[key].numpy().data if tensors[key].numel() else b"")
-    return digest.hexdigest()
-
-
-def save_tensors(path: Path, tensors: Mapping[str, torch.Tensor], **notes: Any) -> None:
-    own = {key: tensor.detach().to("cpu", copy=True).contiguous() for key, tensor in tensors.items()}
-    text = json.dumps(notes)
-    header = json.dumps({"format": FORMAT, "notes": text, "sha256": _digest(own, text)})
-    write_file(path, safetensors.torch.save(own, {"caption": header}))
-
-
-def load_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            tensors, header = file.get_tensors(), json.loads(file.metadata()["caption"])
-        if header["sha256"] != _digest(tensors, header["notes"]):
-            raise ValueError("it does not match its checksum")
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise DamagedError(f"{path} is damaged ({error}). Restore it from a copy, or train again.") from error
-    return tensors, json.loads(header["notes"])
 
 
 @dataclass

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from making import SMALL, extract, run, write_video, write_videos
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import caption
 import featurize
@@ -82,7 +83,8 @@ def test_stops_early_and_keeps_the_best(world, tmp_path):
         world, tmp_path / "run", **SMALL | {"epochs": 40, "patience": 1, "learning_rate": 0.2}, tensorboard=True
     )
     assert len(history) < 40 and [entry["best"] for entry in history[-2:]] == [True, False]
-    assert list((tmp_path / "run/tensorboard").glob("events*"))
+    logged = EventAccumulator(str(tmp_path / "run/tensorboard")).Reload().Scalars("val_loss")
+    assert [event.value for event in logged] == pytest.approx([entry["val_loss"] for entry in history])
 
 
 def test_normalisation_comes_from_the_training_set(world, trained):

@@ -14,11 +14,13 @@ import filelock
 import torch
 
 from caption.data import Reader
-from caption.run import LOG, STATE, WEIGHTS, Run, load_tensors, save_tensors
+from caption.run import LOG, STATE, WEIGHTS, Run
 from caption.settings import TrainSettings, train_settings
+from caption.tensors import load_tensors, save_tensors
 from caption.training import setup
 from caption.training.batches import Split
 from caption.training.glove import load_glove
+from caption.training.normalizers import fit_normalizers
 from caption.training.trainer import Trainer
 from featurize import InputError, open_store
 from featurize.documents import PathLike, write_file
@@ -77,6 +79,18 @@ def _write_log(run: Run, history: History) -> None:
     write_file(run.folder / LOG, "".join(json.dumps(entry) + "\n" for entry in history))
 
 
+def _on_board(entries: Iterator[dict[str, Any]], folder: Path) -> Iterator[dict[str, Any]]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    with SummaryWriter(str(folder)) as board:
+        for entry in entries:
+            # A self-critical epoch's training loss is a different quantity.
+            for key in ["val_loss", "val_cider", "learning_rate"] + ["train_loss"] * (entry["stage"] == TEACHER):
+                board.add_scalar(key, entry[key], entry["epoch"])
+            board.flush()  # or a kill would lose epochs that the resumed run does not repeat
+            yield entry
+
+
 def _epochs(trainer: Trainer) -> Iterator[dict[str, Any]]:
     run, history = trainer.run, trainer.history
     while stage := _next_stage(history, run.settings):
@@ -116,17 +130,13 @@ def train(
 
     Keywords such as `model`, `features`, `epochs` and `seed` override the file `config`, which overrides `preset`.
     """
-    chosen, device, opened, folder = (
-        train_settings(preset, config, settings),
-        resolve_device(device),
-        open_store(store),
-        Path(out),
-    )
+    chosen = train_settings(preset, config, settings)
+    device, opened, folder = resolve_device(device), open_store(store), Path(out)
     chosen = setup.complete(chosen, opened)
     setup.check_folder(folder)
     if tensorboard:
         import_extra("tensorboard", "tensorboard")
-    with _exclusive_and_repeatable(folder, device), contextlib.ExitStack() as stack:
+    with _exclusive_and_repeatable(folder, device):
         resuming = (folder / STATE).exists()
         if (folder / WEIGHTS).exists() and not resuming:
             raise InputError(
@@ -138,7 +148,7 @@ def train(
         if not resuming:
             if chosen.glove:
                 load_glove(chosen.glove, run.vocabulary, model.embedding)
-            setup.fit_normalizers(run, read, train_clips)
+            fit_normalizers(run, read, train_clips)
         model.to(device)
         trainer = Trainer(run, Split(run, read, train_clips), Split(run, read, val_clips))
         weights = sum(parameter.numel() for parameter in model.parameters())
@@ -154,13 +164,7 @@ def train(
             trainer.resume()
             _publish(trainer)
             log.info("%s has done %d epochs already.", folder, len(trainer.history))
-        board = None
-        if tensorboard:
-            from torch.utils.tensorboard import SummaryWriter
-
-            board = stack.enter_context(SummaryWriter(str(folder / "tensorboard")))
-        for entry in _epochs(trainer):
+        entries = _epochs(trainer)
+        for entry in _on_board(entries, folder / "tensorboard") if tensorboard else entries:
             log.info("%s", EPOCH_LINE.format(**entry) + ", kept" * entry["best"])
-            for key in ("train_loss", "val_loss", "val_cider", "learning_rate") if board else ():
-                board.add_scalar(key, entry[key], entry["epoch"])  # type: ignore[union-attr]
         return trainer.history

@@ -10,8 +10,9 @@ from tqdm import tqdm
 
 from caption.metrics.cider import cider
 from caption.metrics.ngrams import Corpus
-from caption.run import STATE, Run, Tensors, load_tensors, save_tensors
+from caption.run import STATE, Run
 from caption.search import beam_search
+from caption.tensors import Tensors, load_tensors, save_tensors
 from caption.training.batches import Split
 from caption.training.losses import teacher_loss, word_logits
 from caption.training.self_critical import self_critical_loss
@@ -80,7 +81,8 @@ class Trainer:
         mean = float(torch.stack(losses).mean())
         if not np.isfinite(mean):
             raise Error(
-                f"The loss became {mean} in epoch {number}. Lower learning_rate; the best weights so far are kept."
+                f"The loss became {mean} in epoch {number}. The best weights so far are kept. Train again in another"
+                f" folder with a lower {'self_critical_rate' if self_critical else 'learning_rate'}."
             )
         return {"train_loss": mean, "learning_rate": rate}
 
