@@ -88,11 +88,8 @@ def evaluate(
         ids,
         overlap,
     )
-    candidates, tokens, meteor = (
-        [tokenize(predicted[clip]) for clip in clips],
-        tokenized(truth, clips),
-        use_meteor(meteor),
-    )
+    candidates = [tokenize(predicted[clip]) for clip in clips]
+    tokens, meteor = tokenized(truth, clips), use_meteor(meteor)
     found = tallies(candidates, tokens, meteor)
     result: dict[str, Any] = {"clips": len(clips)} | {metric: tally.score() for metric, tally in found.items()}
     if bootstrap:

@@ -26,10 +26,8 @@ def _shown(name: str) -> str:
 def _attention(run: Run, features: ClipFeatures, tokens: list[str]) -> dict[str, Any]:
     model, names = run.model, [modality.name for modality in run.modalities]
     timed = [name for name in names if name != RETRIEVED]
-    memory, owner = (
-        model.encode(pad([features], run.modalities, run.device)),
-        torch.zeros(1, dtype=torch.long, device=run.device),
-    )
+    memory = model.encode(pad([features], run.modalities, run.device))
+    owner = torch.zeros(1, dtype=torch.long, device=run.device)
     state, words, fta = model.start(memory, owner), [], None
     for word, previous in zip(tokens, [START, *run.vocabulary.encode(tokens)]):
         _, state, attention = model.step(memory, owner, state, owner + previous)

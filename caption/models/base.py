@@ -80,10 +80,8 @@ def run_lstm(lstm: nn.LSTM, values: Tensor, mask: Tensor, state: State | None = 
     """Over the real rows alone, so that padding costs nothing and changes nothing."""
     packed = nn.utils.rnn.pack_padded_sequence(values, mask.sum(1).cpu(), batch_first=True, enforce_sorted=False)
     outputs, (h, c) = lstm(packed, state and tuple(part[None].contiguous() for part in state))
-    return nn.utils.rnn.pad_packed_sequence(outputs, batch_first=True, total_length=mask.shape[1])[0], (
-        h[0],
-        c[0],
-    )
+    padded, _ = nn.utils.rnn.pad_packed_sequence(outputs, batch_first=True, total_length=mask.shape[1])
+    return padded, (h[0], c[0])
 
 
 def step_lstm(lstm: nn.LSTM, values: Tensor, state: State) -> State:

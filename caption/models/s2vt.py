@@ -34,6 +34,5 @@ class S2vt(Captioner):
         # The lower LSTM never sees a word, so it runs once for each clip.
         blank = memory[0].new_zeros(len(memory[0]), words.shape[1], self.settings.projection)
         lower = self.frames(blank, (memory[0][None], memory[1][None]))[0].index_select(0, owner)
-        return run_lstm(self.language, torch.cat([lower, self.embed(words)], 2), mask, self.start(memory[2:], owner))[
-            0
-        ][mask]
+        joined = torch.cat([lower, self.embed(words)], 2)
+        return run_lstm(self.language, joined, mask, self.start(memory[2:], owner))[0][mask]

@@ -12,7 +12,7 @@ from caption.models.encoders import Encoders
 from caption.models.inputs import Modality, Prepared
 from caption.settings import TrainSettings
 
-POSITIONS = 258
+POSITIONS = 258  # the most that `max_words` may be, and the start and end marks
 
 
 class Layer(nn.Module):
@@ -44,10 +44,8 @@ class Transformer(Captioner):
     def __init__(self, modalities: list[Modality], words: int, settings: TrainSettings) -> None:
         super().__init__(modalities, words, settings)
         self.encoders = Encoders(modalities, settings)
-        self.widen, self.position = (
-            nn.Linear(settings.embedding, settings.hidden),
-            nn.Embedding(POSITIONS, settings.hidden),
-        )
+        self.widen = nn.Linear(settings.embedding, settings.hidden)
+        self.position = nn.Embedding(POSITIONS, settings.hidden)
         nn.init.normal_(self.position.weight, std=0.2)
         self.layers: Any = nn.ModuleList(Layer(self.encoders.widths, settings) for _ in range(settings.layers))
         self.norm = nn.LayerNorm(settings.hidden)
