@@ -224,6 +224,32 @@ def test_joining_a_tls_cluster(spawn, start, tmp_path, clean):
     assert counts(finish(process)) == [CLIPS, 0, 0, 0] and contents(tmp_path / "s.zarr") == clean
 
 
+@pytest.fixture
+def slurm(tmp_path):
+    """Stand-ins for SLURM's commands. Gives the options and the environment of a run that uses them."""
+
+    def with_sbatch(sbatch):
+        for name, script in {"sbatch": sbatch, "scancel": f"echo $1 >> {tmp_path}/cancelled"}.items():
+            (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+            (tmp_path / name).chmod(0o755)
+        (tmp_path / "slurm.yaml").write_text("{jobs: 2, cores: 1, memory: 2GB}")
+        return ["--cluster", tmp_path / "slurm.yaml"], {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+
+    return with_sbatch
+
+
+def test_slurm_jobs_are_submitted_and_cancelled(start, slurm, tmp_path, clean):
+    options, path = slurm('bash -c "$(cat $1)" >/dev/null 2>&1 &\necho Submitted batch job $!')
+    assert counts(finish(start(*options, **path))) == [CLIPS, 0, 0, 0] and contents(tmp_path / "s.zarr") == clean
+    assert len(set((tmp_path / "cancelled").read_text().split())) == 2
+
+
+def test_slurm_refuses_a_job(start, slurm, tmp_path):
+    options, path = slurm(f"mkdir {tmp_path}/first && echo job 7 || {{ echo too many jobs >&2; exit 1; }}")
+    assert "too many jobs" in finish(start(*options, **path), status=2)
+    assert (tmp_path / "cancelled").read_text() == "7\n"
+
+
 def test_a_worker_is_checked(tmp_path, videos):
     from probes import Cells
 

@@ -12,7 +12,7 @@ import dask
 import psutil
 import pydantic
 from dask.system import CPU_COUNT
-from distributed import Client, Nanny, Scheduler, SpecCluster
+from distributed import Client, Nanny, Scheduler, SpecCluster, Status
 from distributed.system import MEMORY_LIMIT
 from tqdm import tqdm
 
@@ -135,12 +135,21 @@ def slurm_cluster(path: PathLike) -> Iterator[Client]:
         "export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False DASK_DISTRIBUTED__WORKER__MEMORY__TERMINATE=False",
         *options.get("job_script_prologue", []),
     ]
-    jobqueue = import_extra("dask_jobqueue", "slurm")
+    slurm: Any = import_extra("dask_jobqueue.slurm", "slurm")
+
+    class Job(slurm.SLURMJob):
+        async def close(self) -> None:
+            await super().close()
+            # dask-jobqueue leaves this out. The cluster asserts it of each job that an error still refers to.
+            self.status = Status.closed
+
     with _quietly(), contextlib.ExitStack() as stack:
         try:
-            cluster = stack.enter_context(jobqueue.SLURMCluster(**options))
-            cluster.scale(jobs=settings.jobs)
-            cluster.sync(cluster._correct_state)  # `scale` alone submits in the background, and hides sbatch's errors
+            cluster = stack.enter_context(slurm.SLURMCluster(job_cls=Job, **options))
+            # `scale` would submit in the background and lose sbatch's errors. Awaiting the cluster raises them.
+            for _ in range(settings.jobs):
+                cluster.worker_spec.update(cluster.new_worker_spec())
+            cluster.sync(lambda: cluster)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"{path}: cannot start the SLURM jobs: {error}") from error
         yield stack.enter_context(Client(cluster, set_as_default=False))
