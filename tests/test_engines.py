@@ -15,6 +15,7 @@ from featurize.engines.runtime import IMAGENET, Colours
 from featurize.engines.target import Target
 
 pytestmark = pytest.mark.skipif(not Target.host().usable, reason="this processor has no vector multiply-add")
+x86 = pytest.mark.skipif("+avx2" not in Target.host().features, reason="this processor has no AVX2")
 
 
 def flat():
@@ -86,6 +87,21 @@ def test_kernels_equal_pytorch(build, shape, lanes, vectors):
     np.testing.assert_array_equal(native(batch[17:18]), native(batch)[17:18])
 
 
+@x86
+@pytest.mark.parametrize(("lanes", "vectors"), [(8, 2), (16, 4)])
+@pytest.mark.parametrize(("build", "shape"), [(flat, (75, 92, 3)), (deep, (6, 10, 14, 3))], ids=["2d", "3d"])
+def test_rounded_kernels_are_near_pytorch(build, shape, lanes, vectors):
+    if lanes > Target.host().lanes:
+        pytest.skip("this processor has no AVX-512")
+    network, batch = seeded(build), pictures(29, shape)
+    target = dataclasses.replace(Target.host(), lanes=lanes, vectors=vectors)
+    parts = compiled.compile_network(network, IMAGENET, shape, target, rounded=True)
+    native = compiled._assemble(parts, IMAGENET, shape, target)
+    assert {step.kind for step in native.steps if step.rounded} == {"winograd", "direct"}
+    close(native(batch), plain(network, batch), 1e-2)
+    np.testing.assert_array_equal(native(batch[17:18]), native(batch)[17:18])
+
+
 def test_the_cache_is_used_and_a_damaged_one_is_rebuilt(tmp_path, monkeypatch):
     monkeypatch.setenv("FEATURIZE_CACHE", str(tmp_path))
     builds, shape = [], (32, 32, 3)
@@ -108,16 +124,45 @@ def test_other_layers_run_in_pytorch(tmp_path, monkeypatch):
     close(compute(pictures(3, (9, 9, 3))), plain(network, pictures(3, (9, 9, 3))))
 
 
-def test_linear_layers():
+@pytest.mark.parametrize("rounded", [False, True])
+def test_linear_layers(rounded):
     layer, x = nn.Linear(50, 128).requires_grad_(False), torch.randn(7, 50, 3).transpose(1, 2)
-    close(dense._Product(layer)(x).numpy(), layer(x).numpy())
+    close(dense._Product(layer, rounded)(x).numpy(), layer(x).numpy())
+
+
+@x86
+def test_rounding_suits_rows_of_any_size_and_hides_no_fault():
+    torch.manual_seed(0)
+    layer = nn.Linear(4096, 64, bias=False).requires_grad_(False)
+    layer.weight[0], layer.weight[1], layer.weight[2] = 1, 0, torch.eye(4096)[5]
+    # The first two give the largest sum and the largest value that there can be.
+    x = torch.cat([layer.weight[:3], torch.randn(3, 4096) * torch.tensor([[1e-9], [1], [1e9]])])
+    product = dense._Product(layer, rounded=True)
+    for ours, theirs in zip(product(x).numpy(), layer(x).numpy()):
+        close(ours, theirs, 3e-3)
+    x[4, 7], x[5, 7] = torch.nan, torch.inf
+    assert product(x).isfinite().any(1).tolist() == [True] * 4 + [False] * 2
+
+
+@pytest.mark.skipif(not Target.host().has_vnni, reason="this processor has no VNNI")
+def test_fast_rounds_unless_that_loses_the_answer(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEATURIZE_CACHE", str(tmp_path))
+    monkeypatch.setattr(Target, "has_tiles", False)
+
+    def rounds(precision, key):
+        native = Runtime(precision=precision).convnet(lambda: seeded(flat), IMAGENET, (32, 32, 3), key)
+        return any(step.rounded for step in native.steps)
+
+    assert rounds("fast", "a") and not rounds("exact", "a")
+    monkeypatch.setattr(compiled, "ROUNDED_TOLERANCE", 1e-9)
+    assert not rounds("fast", "b")
 
 
 def test_fast_takes_bfloat16_only_where_it_wins(tmp_path, monkeypatch):
     monkeypatch.setenv("FEATURIZE_CACHE", str(tmp_path))
     monkeypatch.setattr(racing, "_seconds", lambda cost, batch: cost)
     for has_it, exact, rounded, chosen in [(True, 2, 1, 1), (True, 2, 3, 2), (False, 2, 1, 2)]:
-        monkeypatch.setattr(Target, "has_bfloat16", has_it)
+        monkeypatch.setattr(Target, "has_tiles", has_it)
         assert racing.faster_of(exact, lambda: rounded, (2, 2, 3), str(rounded)) == chosen  # noqa: B023
 
 

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import torch
 
 log = logging.getLogger(__name__)
-TOLERANCE = 2e-4
+TOLERANCE, ROUNDED_TOLERANCE = 2e-4, 5e-2
 Parts = tuple[dict[str, Any], dict[str, np.ndarray]]  # a plan with no steps stands for "PyTorch runs this"
 
 
@@ -37,33 +37,46 @@ def _probe(shape: Sizes) -> np.ndarray:
     return np.random.default_rng(0).integers(0, 256, (1, *shape), np.uint8)
 
 
-def _assemble(parts: Parts, colours: Colours, shape: Sizes, target: Target) -> Native | None:
-    """None unless the network gives PyTorch's answer, which also catches a damaged cache."""
+def _link(parts: Parts, colours: Colours, target: Target) -> Native:
     plan, arrays = parts
-    if not plan["steps"]:
-        return None
     steps = [Step(**step) for step in plan["steps"]]
-    native = Native(steps, plan["border"], arrays, bytes.fromhex(plan["code"]), colours, target)
-    error = np.linalg.norm(native(_probe(shape)) - arrays["expected"])
-    return native if error <= TOLERANCE * np.linalg.norm(arrays["expected"]) else None
+    return Native(steps, plan["border"], arrays, bytes.fromhex(plan["code"]), colours, target)
 
 
-def compile_network(network: "torch.nn.Module", colours: Colours, shape: Sizes, target: Target) -> Parts:
+def _agree(rows: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
+    return bool(np.linalg.norm(rows - expected) <= tolerance * np.linalg.norm(expected))
+
+
+def _assemble(parts: Parts, colours: Colours, shape: Sizes, target: Target) -> Native | None:
+    """None unless the network gives the answer that it gave when it was made, which catches a damaged cache."""
+    if not parts[0]["steps"]:
+        return None
+    native = _link(parts, colours, target)
+    return native if _agree(native(_probe(shape)), parts[1]["expected"], TOLERANCE) else None
+
+
+def compile_network(
+    network: "torch.nn.Module", colours: Colours, shape: Sizes, target: Target, rounded: bool = False
+) -> Parts:
     from featurize.engines.kernels import compile_steps
     from featurize.engines.lowering import Unsupported, lower
 
     try:
-        steps, border, arrays = lower(network, shape, target)
+        steps, border, arrays = lower(network, shape, target, rounded)
     except Unsupported as reason:
         log.debug("PyTorch runs this network, because of %s", reason)
         return {"steps": []}, {}
-    arrays["expected"] = Runtime(engine="torch").module(network, colours)(_probe(shape))
     plan = {
         "steps": list(map(dataclasses.asdict, steps)),
         "border": border,
         "code": compile_steps(steps, target).hex(),
     }
-    return (plan, arrays) if _assemble((plan, arrays), colours, shape, target) else ({"steps": []}, {})
+    arrays["expected"] = _link((plan, arrays), colours, target)(_probe(shape))
+    plain = Runtime(engine="torch").module(network, colours)(_probe(shape))
+    if not _agree(arrays["expected"], plain, ROUNDED_TOLERANCE if rounded else TOLERANCE):
+        log.debug("Our kernels lose too much precision on this network")
+        return {"steps": []}, {}
+    return plan, arrays
 
 
 def _save(parts: Parts, folder: Path) -> None:
@@ -84,13 +97,15 @@ def _read(folder: Path) -> Parts | None:
         return None
 
 
-def load_compiled(build: "Callable[[], torch.nn.Module]", colours: Colours, shape: Sizes, key: str) -> Native | None:
+def load_compiled(
+    build: "Callable[[], torch.nn.Module]", colours: Colours, shape: Sizes, key: str, rounded: bool
+) -> Native | None:
     """None where PyTorch has to run the network."""
     target = Target.host()
     if not target.usable:
         return None
     sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    identity = key_of(key, shape, repr(colours), repr(target), llvmlite.__version__, sources)
+    identity = key_of(key, shape, rounded, repr(colours), repr(target), llvmlite.__version__, sources)
     folder = cache_folder() / "compiled" / identity
 
     def cached() -> tuple[bool, Native | None]:
@@ -106,7 +121,7 @@ def load_compiled(build: "Callable[[], torch.nn.Module]", colours: Colours, shap
             stack.enter_context(filelock.FileLock(os.fspath(folder) + ".lock"))
             if (found := cached())[0]:
                 return found[1]
-        parts = compile_network(build(), colours, shape, target)
+        parts = compile_network(build(), colours, shape, target, rounded)
         gc.collect()
         try:
             _save(parts, folder)

@@ -10,17 +10,25 @@ from featurize.engines.target import Target
 CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
 
 
-def _rounded_type(runtime: Runtime) -> torch.dtype | None:
+def _is_mostly_linear(module: torch.nn.Module) -> bool:
+    linear = sum(layer.weight.numel() for layer in module.modules() if type(layer) is torch.nn.Linear)
+    return 2 * linear > sum(parameter.numel() for parameter in module.parameters())
+
+
+def _rounded_type(module: torch.nn.Module, runtime: Runtime) -> torch.dtype | None:
     if runtime.precision != "fast":
         return None
     if runtime.device == "cuda":
         return torch.float16
-    return torch.bfloat16 if Target.host().has_bfloat16 else None
+    target = Target.host()
+    if runtime.engine == "auto" and target.has_vnni and not target.has_tiles and _is_mostly_linear(module):
+        return None  # our integer product is faster by itself than with conversions around it
+    return torch.bfloat16 if target.has_bfloat16 else None
 
 
 class Eager:
     def __init__(self, module: torch.nn.Module, colours: Colours | None, runtime: Runtime) -> None:
-        self.device, self.colours, self.rounded = torch.device(runtime.device), colours, _rounded_type(runtime)
+        self.device, self.colours, self.rounded = torch.device(runtime.device), colours, _rounded_type(module, runtime)
         self.module = module.eval().requires_grad_(False).to(self.device)
         for layer in module.modules():
             if isinstance(layer, torch.nn.Conv2d):
@@ -30,7 +38,7 @@ class Eager:
         if runtime.device == "cuda":
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = runtime.precision == "fast"
         elif runtime.engine == "auto" and self.rounded is None:
-            with_fast_linears(self.module)
+            with_fast_linears(self.module, may_round=runtime.precision == "fast")
         if colours:
             self.mean, self.std = (
                 torch.tensor(v, dtype=torch.float32, device=self.device) for v in (colours.mean, colours.std)

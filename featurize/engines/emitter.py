@@ -1,12 +1,13 @@
 """A thin layer over LLVM's builder, so that a kernel reads as loops over vectors of float32."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
 
-INDEX, INT32, FLOAT = ir.IntType(64), ir.IntType(32), ir.FloatType()
+INDEX, INT32, INT16, FLOAT = ir.IntType(64), ir.IntType(32), ir.IntType(16), ir.FloatType()
 POINTER = ir.PointerType()
 Value = Any
 
@@ -84,7 +85,9 @@ class Emitter:
         self.b.store(value, self.at(pointer, offset), align=4)
 
     def broadcast(self, pointer: Value, offset: int) -> Value:
-        scalar = self.b.load(self.at(pointer, offset), typ=FLOAT)
+        return self.spread(self.b.load(self.at(pointer, offset), typ=FLOAT))
+
+    def spread(self, scalar: Value) -> Value:
         first = self.b.insert_element(self.vector(ir.Undefined), scalar, INT32(0))
         return self.b.shuffle_vector(first, first, ir.VectorType(INT32, self.lanes)([0] * self.lanes))
 
@@ -100,5 +103,32 @@ class Emitter:
         """Gives `b` where it is NaN, so that a ReLU hides no fault."""
         return self.b.select(self.b.fcmp_ordered(">", a, b), a, b)
 
+    def root_of_sum(self, vectors: list[Value], times: float) -> Value:
+        """A scalar."""
+        total = functools.reduce(self.b.fadd, vectors)
+        while (half := total.type.count // 2) > 0:
+            halves = (ir.VectorType(INT32, half)(list(range(at, at + half))) for at in (0, half))
+            total = self.b.fadd(*(self.b.shuffle_vector(total, total, lanes) for lanes in halves))
+        return self.b.fmul(
+            self._intrinsic("llvm.sqrt.f32", FLOAT, self.b.extract_element(total, INT32(0))), FLOAT(times)
+        )
+
     def prefetch(self, pointer: Value, offset: Value = 0) -> None:
         self._intrinsic("llvm.prefetch.p0", ir.VoidType(), self.at(pointer, offset), INT32(0), INT32(2), INT32(1))
+
+    # Whole numbers, which travel in the same vectors
+
+    def to_int16(self, value: Value, scale: Value) -> Value:
+        """Half a vector. Adding 1.5 * 2**23 leaves the nearest whole number in a float's low bits."""
+        bits = self.b.bitcast(self.fma(value, scale, self.constant(1.5 * 2**23)), ir.VectorType(INT32, self.lanes))
+        return self.b.trunc(bits, ir.VectorType(INT16, self.lanes))
+
+    def from_int32(self, value: Value) -> Value:
+        return self.b.sitofp(self.b.bitcast(value, ir.VectorType(INT32, self.lanes)), self.vector)
+
+    def add_pair_products(self, a: Value, b: Value, total: Value) -> Value:
+        """In each lane, two int16 products added to an int32. With VNNI this is one instruction. x86 alone."""
+        name = {8: "llvm.x86.avx2.pmadd.wd", 16: "llvm.x86.avx512.pmaddw.d.512"}[self.lanes]
+        whole, pairs = ir.VectorType(INT32, self.lanes), ir.VectorType(INT16, 2 * self.lanes)
+        products = self._intrinsic(name, whole, self.b.bitcast(a, pairs), self.b.bitcast(b, pairs))
+        return self.b.bitcast(self.b.add(self.b.bitcast(total, whole), products), self.vector)

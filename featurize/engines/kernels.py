@@ -9,11 +9,11 @@ from llvmlite import ir
 
 from featurize.engines import winograd
 from featurize.engines.emitter import Emitter, Value
-from featurize.engines.plan import Sizes, Step
+from featurize.engines.plan import LINE, Sizes, Step
+from featurize.engines.products import multiply, multiply_rounded, new_sums, round_row, words
 from featurize.engines.target import Target
 
 L2_FLOATS = 48 * 1024  # of a product's left side, kept in the second-level cache while the weights pass
-LINE = 16  # floats in a cache line
 
 
 def block_tiles(step: Step, target: Target) -> int:
@@ -21,66 +21,74 @@ def block_tiles(step: Step, target: Target) -> int:
     return target.rows * max(2, min(18, step.in_shape[-1] * step.out_shape[-1] // 4096))
 
 
+def _odd_lines(floats: int) -> int:
+    """Arrays that are an odd number of lines apart keep out of each other's cache sets."""
+    return (-(-floats // LINE) | 1) * LINE
+
+
 def plane(step: Step, target: Target, channels: int) -> int:
-    """The distance between a block's matrices. An odd number of lines keeps them out of each other's cache sets."""
-    return (-(-block_tiles(step, target) * channels // LINE) | 1) * LINE
+    """The distance between a block's matrices."""
+    return _odd_lines(block_tiles(step, target) * channels)
 
 
-def _multiply(
-    e: Emitter, target: Target, sums: list[list[Value]], rows: Sequence[Value], panel: Value, depth: int
-) -> None:
-    """sums += rows (each `depth` long) times a panel (depth, columns), all held in registers."""
-    unroll = depth if depth <= 32 else next(n for n in (4, 3, 2, 1) if depth % n == 0)
-    with e.loop(0, depth, unroll) as k:
-        here, weights = [e.at(row, k) for row in rows], e.at(panel, k, target.columns)
-        for u in range(unroll):
-            if depth > 32:
-                for line in range(0, target.columns, LINE):
-                    e.prefetch(weights, (u + min(depth, 512)) * target.columns + line)
-            right = [e.load(weights, u * target.columns + v * e.lanes) for v in range(target.vectors)]
-            for row, row_sums in zip(here, sums):
-                left = e.broadcast(row, u)
-                for vector, total in zip(right, row_sums):
-                    e.b.store(e.fma(left, vector, e.b.load(total)), total)
+def block_rows(step: Step, target: Target) -> tuple[int, int]:
+    """How many rows a direct convolution takes together, and the distance between them once they are rounded."""
+    length = words(step.in_shape[-1] * math.prod(step.kernel), step.rounded)
+    return target.rows * max(8, min(32, L2_FLOATS // (length * target.rows))), _odd_lines(length)
 
 
-def _sums(e: Emitter, target: Target, start: Callable[[int], Value]) -> list[list[Value]]:
-    first = [start(v * e.lanes) for v in range(target.vectors)]
-    return [[e.variable(value) for value in first] for _ in range(target.rows)]
+def scratch_sizes(step: Step, target: Target) -> tuple[int, int]:
+    """The room that a step needs before and after its product."""
+    if step.kind == "winograd":
+        points = math.prod(step.tile_in)
+        return points * plane(step, target, step.in_shape[-1]), points * plane(step, target, step.out_shape[-1])
+    return math.prod(block_rows(step, target)) if step.rounded else 0, 0
 
 
 def direct(module: ir.Module, name: str, step: Step, target: Target) -> None:
     """A convolution as one matrix product, whose rows are found through a table. Counts output positions."""
-    e = Emitter(module, name, 7, target.lanes)
-    source, out, residual, weights, bias, table, zeros = e.arrays
+    e = Emitter(module, name, 8, target.lanes)
+    source, out, residual, weights, bias, table, zeros, rounded_rows = e.arrays
     width, depth, taps = step.out_shape[-1], step.in_shape[-1] * step.run, math.prod(step.kernel) // step.run
-    block = target.rows * max(8, min(32, L2_FLOATS // (depth * taps * target.rows)))
-    with (
-        e.loop(0, e.count, block) as first,
-        e.loop(0, width, target.columns) as column,
-        e.loop(first, e.least(e.linear(first, plus=block), e.count), target.rows) as top,
-    ):
-        # Rows past the end repeat the last one, and write the same values to the same place.
-        rows = [e.least(e.linear(top, plus=r), e.linear(e.count, plus=-1)) for r in range(target.rows)]
-        places = [e.linear(row, width, column) for row in rows]
-        for place in places:
-            for array in (out, residual) if step.residual is not None else (out,):
-                e.prefetch(e.at(array, place))
-        sums = _sums(e, target, lambda lane: e.load(e.at(bias, column), lane))
-        located = [e.divide(row, step.positions) for row in rows]
-        with e.loop(0, taps) as tap:
-            inputs = [
-                e.look_up(table, e.linear(position, taps, tap), e.at(source, item, math.prod(step.in_shape)), zeros)
-                for item, position in located
-            ]
-            panel = e.at(e.at(weights, column, taps * depth), tap, depth * target.columns)
-            _multiply(e, target, sums, inputs, panel, depth)
-        for place, row_sums in zip(places, sums):
-            for v, total in enumerate(row_sums):
-                value = e.b.load(total)
-                if step.residual is not None:
-                    value = e.b.fadd(value, e.load(e.at(residual, place), v * e.lanes))
-                e.store(e.greatest(e.constant(0), value) if step.relu else value, e.at(out, place), v * e.lanes)
+    block, row_distance = block_rows(step, target)
+
+    def stretches(row: Value) -> Callable[[Value], Value]:
+        item, position = e.divide(row, step.positions)
+        image = e.at(source, item, math.prod(step.in_shape))
+        return lambda tap: e.look_up(table, e.linear(position, taps, tap), image, zeros)
+
+    with e.loop(0, e.count, block) as first:
+        stop = e.least(e.linear(first, plus=block), e.count)
+
+        def rounded(row: Value) -> Value:
+            return e.at(rounded_rows, e.b.sub(row, first), row_distance)
+
+        if step.rounded:
+            with e.loop(first, stop) as row:
+                round_row(e, stretches(row), taps, depth, rounded(row))
+        with e.loop(0, width, target.columns) as column, e.loop(first, stop, target.rows) as top:
+            # Rows past the end repeat the last one, and write the same values to the same place.
+            rows = [e.least(e.linear(top, plus=r), e.linear(e.count, plus=-1)) for r in range(target.rows)]
+            places = [e.linear(row, width, column) for row in rows]
+            for place in places:
+                for array in (out, residual) if step.residual is not None else (out,):
+                    for line in range(0, target.columns, LINE):
+                        e.prefetch(e.at(array, place), line)
+            sums = new_sums(e, target, lambda lane: e.load(e.at(bias, column), lane))
+            panel = e.at(weights, column, words(taps * depth, step.rounded))
+            if step.rounded:
+                multiply_rounded(e, target, sums, list(map(rounded, rows)), panel, taps * depth)
+            else:
+                located = list(map(stretches, rows))
+                with e.loop(0, taps) as tap:
+                    part = e.at(panel, tap, depth * target.columns)
+                    multiply(e, target, sums, [stretch(tap) for stretch in located], part, depth)
+            for place, row_sums in zip(places, sums):
+                for v, total in enumerate(row_sums):
+                    value = e.b.load(total)
+                    if step.residual is not None:
+                        value = e.b.fadd(value, e.load(e.at(residual, place), v * e.lanes))
+                    e.store(e.greatest(e.constant(0), value) if step.relu else value, e.at(out, place), v * e.lanes)
     e.finish()
 
 
@@ -138,7 +146,7 @@ def _transform(
 def winograd_convolution(module: ir.Module, name: str, step: Step, target: Target) -> None:
     """For each block of tiles: transform, one product for each point, transform back. Counts tiles."""
     e = Emitter(module, name, 11, target.lanes)
-    source, out, residual, weights, bias, in_table, out_table, zeros, waste, before, after = e.arrays
+    source, out, residual, weights, bias, in_table, out_table, zeros, before, after, waste = e.arrays
     depth, width, block = step.in_shape[-1], step.out_shape[-1], block_tiles(step, target)
     points, outputs, tiles = math.prod(step.tile_in), math.prod(step.tile_out), math.prod(step.grid)
     in_plane, out_plane = plane(step, target, depth), plane(step, target, width)
@@ -158,21 +166,24 @@ def winograd_convolution(module: ir.Module, name: str, step: Step, target: Targe
                     lambda index, value: e.store(value, to, int(np.ravel_multi_index(index, step.tile_in)) * in_plane),
                 )
 
-        with (
-            e.loop(0, points) as point,
-            e.loop(0, width, target.columns) as column,
-            e.loop(0, size, target.rows) as top,
-        ):
-            left = e.at(e.at(before, point, in_plane), top, depth)
-            product = e.at(e.at(after, point, out_plane), e.linear(top, width, column))
-            for r in range(target.rows):
-                e.prefetch(product, r * width)
-            sums = _sums(e, target, lambda lane: e.constant(0))
-            panel = e.at(weights, e.linear(point, width, column), depth)
-            _multiply(e, target, sums, [e.at(left, r * depth) for r in range(target.rows)], panel, depth)
-            for r, row_sums in enumerate(sums):
-                for v, total in enumerate(row_sums):
-                    e.store(e.b.load(total), product, r * width + v * e.lanes)
+        with e.loop(0, points) as point:
+            matrix = e.at(before, point, in_plane)
+            if step.rounded:
+                with e.loop(0, size) as row:
+                    line = e.at(matrix, row, depth)
+                    round_row(e, lambda _: line, 1, depth, line)
+            with e.loop(0, width, target.columns) as column, e.loop(0, size, target.rows) as top:
+                product = e.at(e.at(after, point, out_plane), e.linear(top, width, column))
+                for r in range(target.rows):
+                    for line in range(0, target.columns, LINE):
+                        e.prefetch(product, r * width + line)
+                sums = new_sums(e, target, lambda lane: e.constant(0))
+                rows = [e.at(e.at(matrix, top, depth), r * depth) for r in range(target.rows)]
+                panel = e.at(weights, e.linear(point, width, column), words(depth, step.rounded))
+                (multiply_rounded if step.rounded else multiply)(e, target, sums, rows, panel, depth)
+                for r, row_sums in enumerate(sums):
+                    for v, total in enumerate(row_sums):
+                        e.store(e.b.load(total), product, r * width + v * e.lanes)
 
         with e.loop(0, size) as row:
             item, tile = e.divide(e.b.add(first, row), tiles)
@@ -222,7 +233,8 @@ WRITERS = {"direct": direct, "winograd": winograd_convolution, "max": max_pool}
 def kernel_name(step: Step) -> str:
     """Steps of the same sizes share a kernel."""
     sizes = (step.in_shape, step.out_shape, step.kernel, step.padding, step.tile, step.pool)
-    return "_".join([step.kind, *("x".join(map(str, s)) for s in sizes), str(step.relu), str(step.residual is None)])
+    flags = (step.relu, step.residual is None, step.rounded)
+    return "_".join([step.kind, *("x".join(map(str, s)) for s in sizes), *map(str, flags)])
 
 
 def compile_steps(steps: Sequence[Step], target: Target) -> bytes:

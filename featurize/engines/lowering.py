@@ -12,6 +12,7 @@ from torch.fx.passes.shape_prop import ShapeProp
 
 from featurize.engines import winograd
 from featurize.engines.plan import Sizes, Step
+from featurize.engines.products import round_panels
 from featurize.engines.target import Target
 
 
@@ -174,7 +175,9 @@ def _choose_kernels(layers: list[Layer], target: Target) -> list[Layer]:
 
 
 @torch.no_grad()
-def lower(network: nn.Module, shape: Sizes, target: Target) -> tuple[list[Step], Sizes, dict[str, np.ndarray]]:
+def lower(
+    network: nn.Module, shape: Sizes, target: Target, rounded: bool
+) -> tuple[list[Step], Sizes, dict[str, np.ndarray]]:
     """The steps, the zeros to put around the input, and the arrays `weight<i>` and `bias<i>`."""
     layers = _choose_kernels(_trace(network.eval(), shape), target)
     # With its border already in place, the first layer reads each row of its window as one stretch.
@@ -190,6 +193,8 @@ def lower(network: nn.Module, shape: Sizes, target: Target) -> tuple[list[Step],
         if layer.step.kind == "winograd":
             packed = winograd.transform_weights(weight.permute(3, 0, 2, 1).contiguous().numpy(), layer.step.tile)
         else:
-            packed = weight.permute(0, 3, 2, 1).contiguous().numpy()
+            packed = weight.permute(0, 3, 2, 1).contiguous().flatten(1, 2).numpy()
+        layer.step.rounded = rounded and depth % target.lanes == 0
+        packed = round_panels(packed) if layer.step.rounded else packed
         arrays[f"weight{index}"], arrays[f"bias{index}"] = packed, layer.bias.detach().numpy().copy()
     return [layer.step for layer in layers], border, arrays

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from featurize.engines.kernels import kernel_name, plane
+from featurize.engines.kernels import kernel_name, scratch_sizes
 from featurize.engines.plan import Sizes, Step, aligned, offsets
 from featurize.engines.runtime import Colours
 from featurize.engines.target import Target, call
@@ -79,11 +79,7 @@ class Native:
         self.tables = [_tables(step) for step in steps]
         widest = max(max(step.in_shape[-1] * step.in_shape[-2], step.out_shape[-1]) for step in steps)
         self.zeros, self.waste = aligned(widest), aligned(widest)
-        tiled = [step for step in steps if step.kind == "winograd"]
-        self.scratch = [
-            aligned(max((math.prod(s.tile_in) * plane(s, target, shape(s)[-1]) for s in tiled), default=0))
-            for shape in (lambda s: s.in_shape, lambda s: s.out_shape)
-        ]
+        self.scratch = [aligned(max(sizes)) for sizes in zip(*(scratch_sizes(step, target) for step in steps))]
         inside = tuple(slice(pad, size - pad) for pad, size in zip(border, steps[0].in_shape))
         self.input = self.stages[0].buffers[0][(slice(None), *inside)]
         self.bgr = colours.bgr
@@ -119,15 +115,5 @@ class Native:
         else:
             residual = self.zeros if step.residual is None else values[step.residual]
             weights = self.arrays[f"weight{index}"], self.arrays[f"bias{index}"]
-            call(
-                kernel,
-                items * len(tables[0]),
-                source,
-                out,
-                residual,
-                *weights,
-                *tables,
-                self.zeros,
-                self.waste,
-                *self.scratch,
-            )
+            room = self.zeros, *self.scratch, self.waste
+            call(kernel, items * len(tables[0]), source, out, residual, *weights, *tables, *room)

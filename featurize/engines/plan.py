@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 Sizes = tuple[int, ...]
+LINE = 16  # floats in a cache line
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Step:
     relu: bool = False
     tile: Sizes = ()  # Winograd's outputs along each axis
     pool: Sizes = ()  # a max-pool done on each tile as it is written
+    rounded: bool = False  # its product is taken in 16-bit integers
 
     def __post_init__(self) -> None:
         for name in ("in_shape", "out_shape", "kernel", "stride", "padding", "tile", "pool"):
@@ -83,7 +85,7 @@ def offsets(
 
 def aligned(*shape: int) -> np.ndarray:
     """Zeros that start on a cache line."""
-    raw = np.zeros(math.prod(shape) + 16, np.float32)
+    raw = np.zeros(math.prod(shape) + LINE, np.float32)
     return raw[-raw.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 

@@ -1,4 +1,4 @@
-"""`--precision fast` on a CPU: take bfloat16 only where it proves faster than the exact kernels."""
+"""`--precision fast` on a CPU with AMX: take PyTorch's bfloat16 where it proves faster than our kernels."""
 
 import time
 from collections.abc import Callable
@@ -21,13 +21,13 @@ def _seconds(compute: Compute, batch: np.ndarray) -> float:
     return min(once() for _ in range(3))
 
 
-def faster_of(exact: Compute, load_rounded: Callable[[], Compute], shape: tuple[int, ...], key: str) -> Compute:
+def faster_of(ours: Compute, load_bfloat16: Callable[[], Compute], shape: tuple[int, ...], key: str) -> Compute:
     target = Target.host()
-    if not target.has_bfloat16:
-        return exact
+    if not target.has_tiles:
+        return ours
 
-    def rounded_wins() -> bool:
+    def bfloat16_wins() -> bool:
         batch = np.random.default_rng(0).integers(0, 256, (8 if len(shape) == 3 else 2, *shape), np.uint8)
-        return _seconds(load_rounded(), batch) * MARGIN < _seconds(exact, batch)
+        return _seconds(load_bfloat16(), batch) * MARGIN < _seconds(ours, batch)
 
-    return load_rounded() if remembered(["bfloat16 wins", key, target.cpu, target.features], rounded_wins) else exact
+    return load_bfloat16() if remembered(["bfloat16 wins", key, target.cpu, target.features], bfloat16_wins) else ours

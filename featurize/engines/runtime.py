@@ -58,8 +58,12 @@ class Runtime:
             return self.module(build(), colours)
         from featurize.engines.compiled import load_compiled
         from featurize.engines.racing import faster_of
+        from featurize.engines.target import Target
 
-        native = load_compiled(build, colours, shape, key)
+        rounded = self.precision == "fast" and Target.host().has_vnni
+        native = (rounded and load_compiled(build, colours, shape, key, True)) or load_compiled(
+            build, colours, shape, key, False
+        )
         if native is None:
             return self.module(build(), colours)
         if self.precision == "fast":

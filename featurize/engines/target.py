@@ -43,15 +43,30 @@ class Target:
     @property
     def usable(self) -> bool:
         """Without fused multiply-add in vectors, PyTorch's own kernels are the better choice."""
-        return "+fma" in self.features.split(",") or self.lanes == 4
+        return self._has("fma") or self.lanes == 4
+
+    def _has(self, *any_of: str) -> bool:
+        return any(f"+{feature}" in self.features.split(",") for feature in any_of)
+
+    @property
+    def has_vnni(self) -> bool:
+        """Products of 16-bit integers are then twice as fast as those of float32."""
+        return self._has("avx512vnni", "avxvnni")
 
     @property
     def has_bfloat16(self) -> bool:
-        return "+avx512bf16" in self.features or "+amx-bf16" in self.features
+        return self._has("avx512bf16", "amx-bf16")
+
+    @property
+    def has_tiles(self) -> bool:
+        """Intel's AMX, which PyTorch uses for bfloat16 and our kernels do not."""
+        return self._has("amx-bf16")
 
     def _machine(self) -> Any:
+        # Without this hint LLVM trades VNNI's one instruction for two with less latency, which our loops hide anyway.
+        features = self.features + ",+fast-dpwssd" * self.has_vnni
         target = llvm.Target.from_triple(llvm.get_process_triple())
-        return target.create_target_machine(cpu=self.cpu, features=self.features, opt=2, jit=True)
+        return target.create_target_machine(cpu=self.cpu, features=features, opt=2, jit=True)
 
     def compile(self, module: ir.Module) -> bytes:
         machine, parsed = self._machine(), llvm.parse_assembly(str(module))

@@ -29,7 +29,7 @@ def _encoder(weights: Weights, device: str) -> Callable[[list[str]], np.ndarray]
     model = load_pretrained(TOWERS[family], weights).to(device)
     tokenizer = import_extra("transformers", "hf").AutoTokenizer.from_pretrained(weights.path)
     if device == "cpu":
-        with_fast_linears(getattr(model, "text_model", model))
+        with_fast_linears(getattr(model, "text_model", model), may_round=True)  # about as coarse as the float16 kept
     # SigLIP reads its last position, and so needs the padding that it was trained with.
     padding = {"padding": "max_length", "max_length": 64} if family == "siglip" else {"padding": True, "max_length": 77}
     tokenizer(["a"], truncation=True, **padding)  # settles the tokenizer's options before threads share it
