@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from featurize.errors import InputError
+
 
 @dataclass(frozen=True)
 class View:
@@ -29,6 +31,10 @@ class Frames:
     count: int | None = None
     window: int | None = None
 
+    def __post_init__(self) -> None:
+        if not (self.fps or self.count) or min(self.fps or 0, self.count or 0, self.window or 0) < 0:
+            raise InputError(f"{self} needs an fps or a count, and no negative number.")
+
     @property
     def shape(self) -> tuple[int, ...]:
         return (*([self.window] if self.window else []), *self.view.size, 3)
@@ -41,6 +47,10 @@ class Sound:
     rate: int
     window: int
     hop: int
+
+    def __post_init__(self) -> None:
+        if min(self.rate, self.window, self.hop) < 1:
+            raise InputError(f"{self} needs a rate, a window and a hop of at least 1.")
 
     @property
     def shape(self) -> tuple[int, ...]:

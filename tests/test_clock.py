@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from featurize import Frames, Sound, View
+from featurize import Frames, InputError, Sound, View
 from featurize.media.clock import CountClock, RateClock
 from featurize.media.sound import SoundClock
 
@@ -56,3 +56,22 @@ def test_windows_do_not_depend_on_the_blocks(seed):
         return np.array([item.data for item in (*found, *clock.finish())])
 
     np.testing.assert_array_equal(windows(sorted(random.choice(69_000, 30, replace=False) + 1)), windows([]))
+
+
+@pytest.mark.parametrize(
+    ("samples", "starts"), [(1000, [0, 300, 600, 900]), (850, [0, 300, 600]), (920, [0, 300, 600, 900])]
+)
+def test_a_hop_longer_than_the_window(samples, starts):
+    sound, clock = np.arange(samples, dtype="f4") / 1024, SoundClock(Sound(8000, 100, 300), 0, np.inf)
+    found = [item for at in range(0, samples, 64) for item in clock.hear(sound[at : at + 64], 8000, at / 8000)]
+    found += clock.finish()
+    assert [item.start for item in found] == [at / 8000 for at in starts]
+    np.testing.assert_array_equal(
+        [item.data for item in found], [np.pad(sound, (0, 100))[at : at + 100] for at in starts]
+    )
+
+
+def test_needs_that_no_clock_could_meet():
+    for wrong in (lambda: Frames(VIEW), lambda: Frames(VIEW, -1), lambda: Sound(8000, 100, 0)):
+        with pytest.raises(InputError):
+            wrong()

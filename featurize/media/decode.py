@@ -69,7 +69,7 @@ def _whole_duration(media: Media) -> float:
 def _frame_clock(need: Frames, span: Span) -> RateClock | CountClock:
     if need.count:
         return CountClock(need, need.count, max(TOLERANCE, duration(span)))
-    assert need.fps, "Frames needs an fps or a count"
+    assert need.fps
     return RateClock(need, need.fps)
 
 

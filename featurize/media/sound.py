@@ -72,8 +72,9 @@ class SoundClock:
             )
 
     def _take(self, block: np.ndarray) -> Iterator[Item]:
+        between = max(0, self.windows * self.needs.hop - self.taken)  # where the hop is longer than the window
         self.taken += len(block)
-        self.buffer = np.concatenate([self.buffer, block])
+        self.buffer = np.concatenate([self.buffer, block[between:]])
         while len(self.buffer) >= self.needs.window:
             yield self._item(self.buffer[: self.needs.window])
             self.buffer = self.buffer[self.needs.hop :]
@@ -88,6 +89,6 @@ class SoundClock:
         yield from self._resample(None)
         if self.rate and not self.taken and self.fed * self.needs.rate > self.first * self.rate:
             yield from self._take(np.zeros(1, np.float32))  # a sound shorter than the filter
-        covered = self.needs.window - self.needs.hop if self.windows else 0
+        covered = max(0, self.needs.window - self.needs.hop) if self.windows else 0
         if len(self.buffer) > covered:
             yield self._item(self.buffer)
