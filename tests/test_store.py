@@ -120,6 +120,14 @@ def test_manifest_pieces_merge(tmp_path):
         store.add_clips([Clip("A")])
 
 
+def test_a_feature_that_differs_by_letter_case_leaves_no_trace(tmp_path):
+    store = new_store(tmp_path / "s")
+    for change in (lambda: store.add_feature("F", RECIPE), lambda: store.remove_feature("F")):
+        with pytest.raises(InputError, match="letter case"):
+            change()
+        assert store.features == ["f"]
+
+
 def test_other_folders_and_newer_formats_are_refused(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(InputError, match="other files"):

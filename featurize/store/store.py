@@ -185,23 +185,28 @@ class Store:
             self.backend.put(METADATA, _group({"format": FORMAT}))
         self.backend.sweep()
 
-    def check_recipe(self, feature: str, recipe: Recipe) -> None:
+    def _check_case(self, feature: str) -> None:
+        """Refuses a name that many file systems would take for another feature's."""
         for name in self.features:
             if name != feature and name.lower() == feature.lower():
                 raise InputError(f"{self.location} has the feature {name}; {feature} differs by letter case alone.")
-            if name == feature and self.recipe(feature) != recipe:
-                raise InputError(
-                    f"{self.location} holds {feature} made by another recipe"
-                    f" ({self.recipe(feature).difference(recipe)})."
-                    f" Use another feature name or store, or replace it with --recompute {feature}."
-                )
+
+    def check_recipe(self, feature: str, recipe: Recipe) -> None:
+        self._check_case(feature)
+        if feature in self.features and self.recipe(feature) != recipe:
+            raise InputError(
+                f"{self.location} holds {feature} made by another recipe ({self.recipe(feature).difference(recipe)})."
+                f" Use another feature name or store, or replace it with --recompute {feature}."
+            )
 
     def add_feature(self, feature: str, recipe: Recipe) -> None:
         if feature not in self.features:
+            self._check_case(feature)
             self.backend.create_group(feature, _group({"id": recipe.id, "recipe": dataclasses.asdict(recipe)}))
         self.check_recipe(feature, recipe)
 
     def remove_feature(self, feature: str) -> None:
+        self._check_case(feature)
         self.backend.remove(feature)
         self._recipes.pop(feature, None)
 
