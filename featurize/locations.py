@@ -1,12 +1,13 @@
 """Open a location: a path, a URL that fsspec knows, or `zip://MEMBER::ARCHIVE`."""
 
+import errno
 import functools
 import hashlib
 import io
 import os
 import zipfile
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from featurize.errors import import_extra
 
@@ -28,15 +29,20 @@ def in_zip(archive: str | Path, member: str) -> str:
     return f"zip://{member}::{archive}"
 
 
+def _zip_parts(location: str) -> tuple[str, str]:
+    member, _, archive = location.removeprefix("zip://").partition("::")
+    return archive, member
+
+
 def pure_path(location: str) -> PurePosixPath:
     """The location as a path to take names from."""
     if location.startswith("zip://"):
-        member, _, archive = location.removeprefix("zip://").partition("::")
+        archive, member = _zip_parts(location)
         return pure_path(archive) / member
     return PurePosixPath(location.partition("://")[2] if is_url(location) else Path(location).as_posix())
 
 
-def filesystem(url: str):  # type: ignore[no-untyped-def]
+def filesystem(url: str) -> Any:
     import fsspec
 
     if url.startswith("s3://"):
@@ -50,14 +56,21 @@ def _archive(path: str, modified: int) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)
 
 
+def _member(location: str) -> tuple[zipfile.ZipFile, zipfile.ZipInfo]:
+    path, name = _zip_parts(location)
+    archive = _archive(path, Path(path).stat().st_mtime_ns)
+    try:
+        return archive, archive.getinfo(name)
+    except KeyError as error:
+        raise FileNotFoundError(errno.ENOENT, "No such file in the archive", location) from error
+
+
 def open_location(location: str) -> IO[bytes]:
     """Raises FileNotFoundError where there is nothing, and OSError for the rest."""
     if location.startswith("zip://"):
-        member, _, archive = location.removeprefix("zip://").partition("::")
         try:
-            return _archive(archive, Path(archive).stat().st_mtime_ns).open(member)
-        except KeyError as error:
-            raise FileNotFoundError(2, "No such file in the archive", location) from error
+            archive, member = _member(location)
+            return archive.open(member)
         except (zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
             raise OSError(f"cannot read the archive: {error}") from error
     if is_url(location):
@@ -73,11 +86,12 @@ def size_of(location: str) -> int | None:
         if not is_url(location):
             return Path(location).stat().st_size
         if location.startswith("zip://"):
-            member, _, archive = location.removeprefix("zip://").partition("::")
-            return _archive(archive, Path(archive).stat().st_mtime_ns).getinfo(member).file_size
+            return _member(location)[1].file_size
         return int(filesystem(location).size(location))
-    except (FileNotFoundError, NotADirectoryError, KeyError):
+    except (FileNotFoundError, NotADirectoryError):
         return None
+    except zipfile.BadZipFile:
+        return 0  # opening it gives the cause, and fails this clip alone
 
 
 def fingerprint(location: str) -> str:

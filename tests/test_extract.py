@@ -78,6 +78,14 @@ def test_bad_clips_stop_nothing(tmp_path, into):
     assert "Failed empty: the file is empty" in run("featurize", "inspect", tmp_path / "s.zarr").stdout
 
 
+def test_a_torn_archive_fails_its_own_clips(tmp_path, into):
+    (tmp_path / "torn.zip").write_bytes(b"PK\3\4")
+    clips = [Clip("a", write_video(tmp_path / "a.mp4")), Clip("b", f"zip://b.mp4::{tmp_path}/torn.zip")]
+    featurize.write_manifest(clips, tmp_path / "m.jsonl")
+    summary = extract("--manifest", tmp_path / "m.jsonl", *into, status=1)
+    assert counts(summary) == [1, 0, 0, 1] and "cannot read the archive" in summary["failures"]["b"]
+
+
 @pytest.mark.needs("ffmpeg")
 def test_partial_only_when_asked(tmp_path, into):
     path = ffmpeg(f"{V} -movflags faststart", tmp_path / "cut.mp4")
