@@ -87,3 +87,21 @@ def test_a_courses_float64_files(data, tmp_path):
     ]
     found = open_store(tmp_path / "s").read("vgg", "0lh_UWF9ZP4_27_31").values
     np.testing.assert_array_equal(found, np.load(data / "msvd/features/0lh_UWF9ZP4_27_31.avi.npy"), strict=True)
+
+
+def test_an_id_too_long_for_a_file_name_comes_back(tmp_path):
+    clips, rows = [featurize.Clip("\u732b" * 80)], np.arange(6, dtype="f4").reshape(2, 3)
+    np.savez(tmp_path / "f.npz", **{clips[0].id: rows})
+    featurize.import_features(tmp_path / "f.npz", "f", tmp_path / "a", clips)
+    featurize.export(tmp_path / "a", tmp_path / "out")
+    featurize.import_features(tmp_path / "out/f", "f", tmp_path / "b", clips)
+    assert contents(tmp_path / "b") == {("f", clips[0].id): rows.tobytes()}
+
+
+def test_bad_times_fail_alone(tmp_path):
+    times = {"good": [[0, 2], [2, 5]], "flat": [0, 2], "nan": [[0, 2], [2, np.nan]]}
+    np.savez(tmp_path / "f.npz", **dict.fromkeys(times, np.ones((2, 3))))
+    np.savez(tmp_path / "f.times.npz", **times)
+    summary = featurize.import_features(tmp_path / "f.npz", "f", tmp_path / "s")
+    assert summary.failures.keys() == {"flat", "nan"} and "start and end" in summary.failures["flat"]
+    assert open_store(tmp_path / "s").read("f", "good").times.tolist() == times["good"]

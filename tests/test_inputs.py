@@ -88,6 +88,12 @@ def test_captions_that_need_a_word(videos, content, message):
     assert "captions.csv" in str(caught.value)
 
 
+def test_the_captions_of_a_folder_under_home(tmp_path, videos, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (videos / "captions.csv").write_text("video,caption\nv000,a cat\n")
+    assert find_clips("~/videos")[0].captions == ("a cat",)
+
+
 def test_a_name_that_fits_two_videos(tmp_path):
     for name in ("a/x.mp4", "b/x.mp4"):
         write_video(tmp_path / name, frames=1)

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from featurize.clip import Clip, check_distinct
 from featurize.documents import PathLike
 from featurize.errors import ClipError, InputError, some
 from featurize.exchange.arrays import open_arrays, times_beside
-from featurize.inputs.captions import plain_name
+from featurize.inputs.names import plain_name
 from featurize.recipe import IMPORTED, Recipe
 from featurize.run.summary import Summary
 from featurize.store.names import check_feature_name, escape, unescape
@@ -37,12 +37,22 @@ def _rows(array: np.ndarray) -> np.ndarray:
     return np.atleast_2d(array).astype(exact.name if exact.itemsize <= 8 else np.float64)
 
 
-def _match(names: Iterable[str], clips: list[Clip] | None) -> dict[str, str]:
+def _times(load: Callable[[], np.ndarray] | None, rows: int, fps: float) -> np.ndarray:
+    if load is None:
+        return (np.arange(rows)[:, None] + [0, 1]) / fps
+    times = load()
+    if times.shape != (rows, 2) or not np.isfinite(times).all():
+        raise ClipError(f"its times must be a finite start and end for each of its {rows} rows, and are {times.shape}")
+    return times
+
+
+def _match(names: Iterable[str], clips: list[Clip]) -> dict[str, str]:
     """The array's name for each clip id. `id.avi`, `train/id` and an escaped id all mean `id`."""
-    known = {clip.id for clip in clips or ()}
+    known = {clip.id for clip in clips}
+    escaped = {escape(clip_id): clip_id for clip_id in known}  # `unescape` cannot restore a shortened name
     found: dict[str, str] = {}
     for name in names:
-        forms = [name, unescape(name), plain_name(name), plain_name(name).rpartition("/")[2]]
+        forms = [name, escaped.get(name, unescape(name)), plain_name(name), plain_name(name).rpartition("/")[2]]
         own = plain_name(unescape(name) if escape(unescape(name)) == name else name)
         clip_id = next((form for form in forms if form in known), own)
         if found.setdefault(clip_id, name) != name:
@@ -91,11 +101,7 @@ def import_features(
         for clip_id in present:
             try:
                 values = _rows(arrays[names[clip_id]]())
-                seconds = (
-                    times[names[clip_id]]()
-                    if names[clip_id] in times
-                    else (np.arange(len(values))[:, None] + [0, 1]) / (fps or 1)
-                )
+                seconds = _times(times.get(names[clip_id]), len(values), fps or 1)
                 if recipe is None:
                     recipe = Recipe(IMPORTED, 1, {"width": values.shape[1]}, notes={"source": str(source)})
                     _start(store, feature, recipe, chosen, recompute)

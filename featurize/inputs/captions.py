@@ -3,10 +3,8 @@
 import dataclasses
 import logging
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pydantic
@@ -14,9 +12,10 @@ import pydantic
 from featurize.clip import Clip, seconds_label
 from featurize.documents import PathLike, check, parse_json, read_json, read_lines
 from featurize.errors import InputError, some
-from featurize.inputs.files import SOUND, VIDEO, suffix
+from featurize.inputs.files import suffix
+from featurize.inputs.names import VideoNames, plain_name
 from featurize.inputs.table import read_table
-from featurize.locations import absolute, pure_path
+from featurize.locations import absolute
 from featurize.manifest import Line, parse_line
 
 log = logging.getLogger(__name__)
@@ -122,7 +121,7 @@ def json_lines(data: Any, path: PathLike) -> Iterator[tuple[str, Line]]:
             yield str(path), Line(id=key, video=image.file_name, split=image.split, captions=captions)
 
 
-def read_caption_lines(path: PathLike) -> Iterator[tuple[str, Line]]:
+def _file_lines(path: PathLike) -> Iterator[tuple[str, Line]]:
     kind = suffix(str(path))
     if kind in (".jsonl", ".ndjson"):
         return ((where, _json_line(parse_json(text, where), where)) for where, text in read_lines(path))
@@ -131,13 +130,13 @@ def read_caption_lines(path: PathLike) -> Iterator[tuple[str, Line]]:
     return json_lines(read_json(path), path) if kind == ".json" else _table_lines(path)
 
 
-def plain_name(name: str) -> str:
-    """A video's name as a file of captions gives it, without its extension."""
-    path = PurePosixPath(unicodedata.normalize("NFC", name.replace("\\", "/")))
-    return str(path.with_suffix("") if path.suffix.lower() in VIDEO | SOUND else path)
+def read_captions(paths: Iterable[PathLike]) -> Iterator[tuple[str, Line]]:
+    """Each line of these files, after the words that say where it is."""
+    for path in paths:
+        yield from _file_lines(path)
 
 
-def gather(lines: Iterator[tuple[str, Line]], videos: "VideoNames | None" = None) -> list[Clip]:
+def gather(lines: Iterator[tuple[str, Line]], videos: VideoNames | None = None) -> list[Clip]:
     """One clip for each video and span, with the captions of all its lines. A lost video gets its would-be path."""
     clips: dict[str, Clip] = {}
     captions: dict[str, list[str]] = defaultdict(list)
@@ -162,44 +161,3 @@ def gather(lines: Iterator[tuple[str, Line]], videos: "VideoNames | None" = None
             clips[clip_id] = new
         captions[clip_id] += [caption.strip() for caption in line.captions if caption.strip()]
     return [dataclasses.replace(clip, captions=tuple(captions[clip.id])) for clip in clips.values()]
-
-
-class VideoNames:
-    """Finds a file by its id, or by any tail of its path, with or without the extension."""
-
-    def __init__(self, ids: Mapping[str, str], folder: Path) -> None:
-        self.ids, self.folder = ids, folder
-        self.by_id = {unicodedata.normalize("NFC", clip_id): location for location, clip_id in ids.items()}
-        self.by_name = defaultdict(list)
-        for location in ids:
-            path = PurePosixPath(unicodedata.normalize("NFC", str(pure_path(location))))
-            self.by_name[path.stem.casefold()].append((location, path))
-
-    def find(self, name: str) -> tuple[str, str] | None:
-        """The file's location and id."""
-        given = PurePosixPath(unicodedata.normalize("NFC", name.replace("\\", "/")))
-        bare = PurePosixPath(plain_name(name).casefold())
-        found = self.by_name.get(bare.name, [])
-        if bare.name != given.name.casefold():
-            found = [
-                (location, path) for location, path in found if path.suffix.lower() == given.suffix.lower()
-            ] or found
-        # Each folder in the name must agree with the file's, as far up as the file's id goes.
-        found = [
-            (location, path)
-            for location, path in found
-            if all(
-                a == b.casefold()
-                for a, b, _ in zip(bare.parts[-2::-1], path.parts[-2::-1], self.ids[location].split("/")[1:])
-            )
-        ]
-        for exact in (str(given), plain_name(name)):
-            if any(location == self.by_id.get(exact) for location, _ in found):
-                return self.by_id[exact], self.ids[self.by_id[exact]]
-        deepest = [
-            location for location, path in found if plain_name(name).endswith("/" + plain_name(self.ids[location]))
-        ]
-        locations = deepest if len(deepest) == 1 else [location for location, _ in found]
-        if len(locations) > 1:
-            raise InputError(f"{name!r} could be {locations[0]} or {locations[1]}. Give more of its path.")
-        return (locations[0], self.ids[locations[0]]) if locations else None

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import itertools
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -13,7 +12,7 @@ from featurize.clip import SPLITS, Clip, check_distinct, split_name
 from featurize.documents import PathLike
 from featurize.errors import DamagedError, InputError, some
 from featurize.ids import Claims
-from featurize.inputs.captions import gather, read_caption_lines
+from featurize.inputs.captions import gather, read_captions
 from featurize.inputs.folders import read_folders
 from featurize.locations import fingerprint, pure_path, size_of
 from featurize.manifest import read_manifest
@@ -128,7 +127,7 @@ def find_clips(
         if need_videos and (bare := next((clip for clip in clips if clip.video is None), None)):
             raise InputError(f'{manifest}: clip {bare.id!r} has no "video".')
     elif captions_alone:
-        clips = gather(itertools.chain.from_iterable(map(read_caption_lines, annotations)))
+        clips = gather(read_captions(annotations))
     else:
         clips = read_folders(paths, annotations, _claims(opened))
     check_distinct(clips, dataset or manifest or some(paths))

@@ -1,6 +1,5 @@
 """Clips from the user's own files and folders."""
 
-import itertools
 import logging
 from collections import Counter
 from collections.abc import Sequence
@@ -10,8 +9,9 @@ from featurize.clip import Clip
 from featurize.documents import PathLike
 from featurize.errors import InputError, some
 from featurize.ids import Claims, assign_ids
-from featurize.inputs.captions import VideoNames, gather, read_caption_lines
+from featurize.inputs.captions import gather, read_captions
 from featurize.inputs.files import SOUND, VIDEO, suffix, walk
+from featurize.inputs.names import VideoNames
 from featurize.locations import absolute, filesystem, is_url, pure_path
 
 log = logging.getLogger(__name__)
@@ -51,9 +51,9 @@ def list_files(paths: Sequence[PathLike], claims: Claims = lambda name, location
 def read_folders(paths: Sequence[PathLike], captions: Sequence[PathLike], claims: Claims) -> list[Clip]:
     """`captions` names files of captions; without it, a `captions.csv` or the like in a named folder is read."""
     ids = list_files(paths, claims)
-    files = list(captions) or [file for top in paths for name in CAPTION_FILES if (file := Path(top) / name).is_file()]
-    folder = next((Path(top) for top in paths if Path(top).is_dir()), Path())
-    described = gather(itertools.chain.from_iterable(map(read_caption_lines, files)), VideoNames(ids, folder))
+    folders = [folder for top in paths if (folder := Path(absolute(top))).is_dir()]
+    files = list(captions) or [file for top in folders for name in CAPTION_FILES if (file := top / name).is_file()]
+    described = gather(read_captions(files), VideoNames(ids, folders[0] if folders else Path()))
     if files:
         log.info("Captions from %s", some(files))
         if not any(clip.video in ids for clip in described):

@@ -7,7 +7,7 @@ from featurize.clip import Clip, split_name
 from featurize.datasets import read_annotations
 from featurize.documents import PathLike, read_json, read_text
 from featurize.errors import InputError
-from featurize.inputs.captions import gather, json_lines, read_caption_lines
+from featurize.inputs.captions import gather, json_lines, read_captions
 from featurize.inputs.files import suffix, walk
 from featurize.manifest import read_manifest
 
@@ -43,7 +43,7 @@ def _clips(location: str) -> list[tuple[Clip, str | None]]:
             return [(clip, None) for clip in read_manifest(location)]
         except InputError:
             pass  # it may have a line for each caption, which the reader below takes
-    return [(clip, None) for clip in gather(read_caption_lines(location))]
+    return [(clip, None) for clip in gather(read_captions([location]))]
 
 
 def read_references(path: PathLike, split: str | None = None, like: Collection[str] = ()) -> dict[str, list[str]]:
