@@ -47,3 +47,11 @@ def import_extra(module: str, extra: str) -> ModuleType:
         raise InputError(
             f'This needs the {extra} extra ({error}). In the project\'s folder, run: pip install ".[{extra}]"'
         ) from error
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}"

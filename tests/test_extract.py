@@ -190,6 +190,17 @@ def test_python_calls(tmp_path):
         assert (found.values == stored.values).all() and (found.times == stored.times).all()
 
 
+def test_mistakes_in_python_calls(tmp_path):
+    pipeline = {"cells": Cells()}
+    for name, value in {"device": "gpu", "workers": -1, "decoders": 0, "timeout": 0, "max_missing": -1}.items():
+        with pytest.raises(featurize.InputError, match=f"extract: {name}"):
+            featurize.extract([Clip("a", "a.mp4")], tmp_path / "s", pipeline, **{name: value})
+    with pytest.raises(featurize.InputError, match="in this process"):
+        featurize.extract([Clip("a", "a.mp4")], tmp_path / "s", pipeline, workers=0, cluster="slurm.yaml")
+    with pytest.raises(featurize.InputError, match="Featurizer: device"):
+        featurize.Featurizer(pipeline, device="cuda:1")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

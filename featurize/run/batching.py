@@ -12,11 +12,12 @@ import numpy as np
 
 from featurize.clip import Clip
 from featurize.engines.runtime import Runtime
-from featurize.errors import ClipError, Error, StorageError
+from featurize.errors import ClipError, Error, StorageError, describe
 from featurize.extractors.base import Extractor
 from featurize.media.item import Item
 from featurize.media.timeline import Incomplete
 from featurize.run.feeding import feed
+from featurize.run.summary import Outcome
 
 log = logging.getLogger(__name__)
 BATCH_BYTES = {"cpu": 12 << 20, "cuda": 96 << 20}
@@ -31,15 +32,6 @@ class Sink(Protocol):
     def commit(self, partial: bool = False) -> None: ...
 
     def discard(self) -> None: ...
-
-
-@dataclass(frozen=True)
-class Outcome:
-    id: str
-    cause: str | None = None  # of its failure
-    seconds: float = 0
-    partial: bool = False
-    empty: tuple[str, ...] = ()  # the features that got no rows
 
 
 class Network:
@@ -86,14 +78,6 @@ class Progress:
     cause: str | None = None
     seconds: float = 0
     last: dict[str, np.ndarray] = field(default_factory=dict)
-
-
-def describe(error: BaseException) -> str:
-    if isinstance(error, Error):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return f"{type(error).__name__}: {error}"
 
 
 class Batcher:

@@ -6,11 +6,13 @@ from itertools import islice
 import numpy as np
 
 from featurize.clip import Clip
+from featurize.documents import check
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import ClipError
 from featurize.features import Features
 from featurize.pipeline import DEFAULT, PipelineLike, load_pipeline
 from featurize.run.batching import Batcher, Network, Progress
+from featurize.run.job import Arguments
 
 
 class _Memory:
@@ -32,6 +34,7 @@ class Featurizer:
     """A pipeline with its networks loaded, for computing features without a store or a cluster."""
 
     def __init__(self, pipeline: PipelineLike = DEFAULT, *, device: str = "auto", precision: str = "exact") -> None:
+        check(Arguments, {"device": device, "precision": precision}, "Featurizer")
         runtime = Runtime(resolve_device(device), precision)
         self.networks = {name: Network(name, extractor, runtime) for name, extractor in load_pipeline(pipeline).items()}
 

@@ -16,11 +16,10 @@ from typing import Any
 import cloudpickle
 from distributed import Client, Future, KilledWorker
 
-from featurize.errors import Error, InputError
+from featurize.errors import Error, InputError, describe
 from featurize.run import worker
-from featurize.run.batching import Outcome, describe
 from featurize.run.job import DISTRIBUTION, Job, Work, code_version
-from featurize.run.summary import Tally
+from featurize.run.summary import Outcome, Tally
 
 log = logging.getLogger(__name__)
 GROUP_CLIPS = {"cpu": 16, "cuda": 128}
@@ -127,11 +126,8 @@ class Dispatcher:
             if group:
                 key = f"extract-{self.job.id}-{next(self.numbers)}"
                 task = self._submit(address, "group", worker.extract_on_cluster, self.job, group, key, key=key)
-                task.group, task.alone, self.started = (
-                    {item.clip.id: item for item in group},
-                    len(group) == 1,
-                    True,
-                )
+                task.group, task.alone = {item.clip.id: item for item in group}, len(group) == 1
+                self.started = True
 
     def _next_group(self, device: str) -> list[Work]:
         """Groups shrink towards the end, so that the workers finish together."""

@@ -3,39 +3,29 @@
 import contextlib
 import dataclasses
 import json
-import logging
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from featurize.clip import Clip, check_distinct
-from featurize.documents import PathLike, Settings, check
+from featurize.documents import PathLike, check
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import InputError, StorageError, some, unknown
 from featurize.locations import absolute
 from featurize.needs import Sound
 from featurize.pipeline import DEFAULT, Pipeline, PipelineLike, load_pipeline
-from featurize.recipe import Recipe
-from featurize.run.job import DISTRIBUTION, Job, Work
-from featurize.run.plan import Plan, estimate, in_shard, longest_first, make_plan
-from featurize.run.summary import Summary, Tally
+from featurize.run.job import DISTRIBUTION, Arguments, Job
+from featurize.run.plan import Plan, estimate, in_shard, make_plan
+from featurize.run.summary import Summary
 from featurize.store.store import Store
 from featurize.store.upkeep import RUNS
 
-log = logging.getLogger(__name__)
 LIBRARIES = (DISTRIBUTION, "torch", "av", "librosa", "timm")
-
-
-class _Choices(Settings):
-    device: Literal["auto", "cpu", "cuda"]
-    precision: Literal["exact", "fast"]
-    engine: Literal["auto", "torch"]
-    dtype: Literal["float32", "float16"]
 
 
 def extract(
@@ -64,19 +54,20 @@ def extract(
     the work is done in this process, where a clip that crashes or hangs takes the caller with it.
     `max_missing` is a count, or below 1 a share.
     """
-    started, choices = (
-        time.perf_counter(),
-        {"device": device, "precision": precision, "engine": engine, "dtype": dtype},
-    )
-    check(_Choices, choices, "extract")
+    started = time.perf_counter()
+    choices = {"device": device, "precision": precision, "engine": engine, "dtype": dtype}
+    numbers = {"workers": workers, "decoders": decoders, "timeout": timeout, "max_missing": max_missing}
+    check(Arguments, choices | numbers, "extract")
     if scheduler and cluster:
         raise InputError("Give --scheduler or --cluster, not both.")
+    if workers == 0 and (scheduler or cluster):
+        raise InputError("--workers 0 works in this process. Leave it out to use --scheduler or --cluster.")
     if recompute and shard:
         raise InputError(
             "With --shard, each job would erase the others' work. Run --recompute once, with --limit 1, first."
         )
     if not (scheduler or cluster):
-        choices["device"] = resolve_device(device)
+        device = resolve_device(device)
     extractors, store = load_pipeline(pipeline), Store(out)
     for name in recompute:
         if name not in extractors:
@@ -93,8 +84,20 @@ def extract(
         elif name not in recompute:
             store.check_recipe(name, recipe)
     sound = frozenset(name for name, extractor in extractors.items() if isinstance(extractor.needs(), Sound))
-    options = {"allow_partial": allow_partial, "timeout": timeout, "decoders": decoders}
-    job = Job(uuid.uuid4().hex, store.location, extractors, recipes, sound, **choices, **options)  # type: ignore[arg-type]
+    job = Job(
+        id=uuid.uuid4().hex,
+        store=store.location,
+        pipeline=extractors,
+        recipes=recipes,
+        sound=sound,
+        device=device,
+        precision=precision,
+        engine=engine,
+        dtype=dtype,
+        allow_partial=allow_partial,
+        timeout=timeout,
+        decoders=decoders,
+    )
 
     mine = in_shard(clips, shard) if shard else clips
     plan = make_plan(mine, job, store, kept)
@@ -113,11 +116,13 @@ def extract(
     with _recorded(store, job, summary, started):
         if recompute:
             _check_loadable({name: extractors[name] for name in recompute})
-        _add_features(store, recipes, recompute, choices)
+        _add_features(store, job, recompute)
         if plan.work:
+            from featurize.run.launch import launch  # a run with nothing to do need not load the codecs
+
             needed = {name for item in plan.work for name in item.features}
             job = dataclasses.replace(job, pipeline={name: extractors[name] for name in extractors if name in needed})
-            _run(job, plan.work, summary, workers, scheduler, cluster)
+            launch(job, plan.work, summary, workers, scheduler, cluster)
             store.backend.sweep()
     return summary
 
@@ -152,11 +157,11 @@ def _check_loadable(extractors: Pipeline) -> None:
         extractor.load(Runtime(engine="torch"))
 
 
-def _add_features(store: Store, recipes: dict[str, Recipe], recompute: Sequence[str], choices: dict[str, str]) -> None:
-    for name, recipe in recipes.items():
+def _add_features(store: Store, job: Job, recompute: Sequence[str]) -> None:
+    for name, recipe in job.recipes.items():
         if name in recompute:
             store.remove_feature(name)
-        notes = recipe.notes | choices | {"versions": {library: version(library) for library in LIBRARIES}}
+        notes = recipe.notes | job.choices | {"versions": {library: version(library) for library in LIBRARIES}}
         store.add_feature(name, dataclasses.replace(recipe, notes=notes))
 
 
@@ -172,63 +177,10 @@ def _recorded(store: Store, job: Job, summary: Summary, started: float) -> Itera
         raise
     finally:
         summary.seconds["wall"] = time.perf_counter() - started
-        settings = {key: getattr(job, key) for key in ("device", "precision", "engine", "dtype")}
-        record = {
-            "format": 1,
-            "began": began.isoformat(),
-            "ended": ended,
-            **settings,
-            **dataclasses.asdict(summary),
-        }
-        with contextlib.suppress(StorageError):
-            if ended:
-                store.backend.put(
-                    f"{RUNS}/{began:%Y%m%dT%H%M%S.%f}Z-{job.id[:8]}.json", json.dumps(record, indent=1).encode()
-                )
-
-
-def _run(
-    job: Job,
-    work: list[Work],
-    summary: Summary,
-    workers: int | None,
-    scheduler: str | None,
-    file: PathLike | None,
-) -> None:
-    with contextlib.closing(Tally(summary, len(work))) as tally:
-        if workers == 0:
-            return _run_here(job, work, tally)
-        from featurize.run import cluster
-        from featurize.run.dispatch import Dispatcher
-
-        if scheduler or file:
-            joined = cluster.join_cluster(scheduler) if scheduler else cluster.slurm_cluster(file or "")
-            workers = len(work)
-        else:
-            workers = min(workers or cluster.default_workers(job.device), len(work))
-            if job.device == "cuda" and not job.decoders:
-                job = dataclasses.replace(job, decoders=max(2, min(16, cluster.CPU_COUNT // workers - 1)))
-            log.info(
-                "Extracting %s for %s clips: %d %s workers",
-                ", ".join(job.pipeline),
-                f"{len(work):,}",
-                workers,
-                job.device,
+        if ended:
+            record = (
+                {"format": 1, "began": began.isoformat(), "ended": ended} | job.choices | dataclasses.asdict(summary)
             )
-            joined = cluster.local_cluster(workers, job.device)
-        work = longest_first(work, workers)
-        with joined as client:
-            Dispatcher(client, job, work, tally, local=not (scheduler or file)).run()
-
-
-def _run_here(job: Job, work: list[Work], tally: Tally) -> None:
-    from featurize.run import worker
-
-    try:
-        for at in range(0, len(work), 16):
-            tally.add_seconds(
-                worker.extract_group(job, work[at : at + 16], lambda done: tally.add(done) if done else None, None)
-            )
-            tally.refresh()
-    finally:
-        worker.unload()
+            key = f"{RUNS}/{began:%Y%m%dT%H%M%S.%f}Z-{job.id[:8]}.json"
+            with contextlib.suppress(StorageError):
+                store.backend.put(key, json.dumps(record, indent=1).encode())

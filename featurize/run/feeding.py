@@ -15,6 +15,13 @@ BUNDLE = 8  # events that cross the queue together, which spares the threads mos
 QUEUED_BUNDLES = 64
 
 
+def default_decoders(device: str, workers: int = 1) -> int:
+    """For each of so many workers on this machine. One core of a GPU's share is left to drive it."""
+    from dask.system import CPU_COUNT  # unlike the standard library's, it heeds a container's quota
+
+    return max(2, min(16, CPU_COUNT // workers - 1)) if device == "cuda" else 1
+
+
 def _events(index: int, clip: Clip, needs: Needs) -> Iterator[Event]:
     try:
         for event in decode(clip, needs):

@@ -5,14 +5,31 @@ import hashlib
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Literal
+
+import pydantic
 
 from featurize.clip import Clip
+from featurize.documents import Settings
 from featurize.locations import fingerprint
 from featurize.pipeline import Pipeline
 from featurize.recipe import Recipe
 from featurize.store.record import Origin
 
 DISTRIBUTION = "featurize-caption"
+
+
+class Arguments(Settings):
+    """The values that a caller in Python may give, as the command's options have them."""
+
+    device: Literal["auto", "cpu", "cuda"]
+    precision: Literal["exact", "fast"]
+    engine: Literal["auto", "torch"] = "auto"
+    dtype: Literal["float32", "float16"] = "float32"
+    workers: pydantic.NonNegativeInt | None = None
+    decoders: pydantic.PositiveInt | None = None
+    timeout: float = pydantic.Field(300, ge=1, le=1e6)
+    max_missing: pydantic.NonNegativeFloat | None = None
 
 
 @dataclass(frozen=True)
@@ -29,6 +46,11 @@ class Job:
     allow_partial: bool
     timeout: float
     decoders: int | None
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """What the store notes of how its rows were computed."""
+        return {"device": self.device, "precision": self.precision, "engine": self.engine, "dtype": self.dtype}
 
     def origins(self, clip: Clip, features: tuple[str, ...]) -> dict[str, Origin]:
         source, origins = functools.cache(fingerprint), {}

@@ -82,7 +82,7 @@ def _seconds(work: list[Work], timeout: float) -> list[float | None]:
     return [max(0, end - (item.clip.start or 0)) if math.isfinite(end) else None for item, end in zip(work, ends)]
 
 
-def longest_first(work: list[Work], workers: int) -> list[Work]:
+def longest_first(work: list[Work], workers: int = 1) -> list[Work]:
     """So that every core is busy to the end. In a long run, file size is a good enough guide, and costs nothing."""
     known = _seconds(work, 5) if 1 < workers < len(work) <= PROBED_CLIPS else [None] * len(work)
     usual_bytes_per_second = 100_000

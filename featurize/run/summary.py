@@ -4,15 +4,21 @@ import logging
 import sys
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tqdm import tqdm
 
-if TYPE_CHECKING:
-    from featurize.run.batching import Outcome
-
 log = logging.getLogger(__name__)
 LOG_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Outcome:
+    id: str
+    cause: str | None = None  # of its failure
+    seconds: float = 0
+    partial: bool = False
+    empty: tuple[str, ...] = ()  # the features that got no rows
 
 
 @dataclass
@@ -42,7 +48,7 @@ class Tally:
         shown = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
         self.bar = tqdm(total=total, unit="clip", disable=not shown, smoothing=0, leave=False)
 
-    def add(self, outcome: "Outcome") -> None:
+    def add(self, outcome: Outcome) -> None:
         summary = self.summary
         if outcome.cause:
             summary.failed += 1

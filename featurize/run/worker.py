@@ -10,10 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from featurize.engines.runtime import Runtime, resolve_device
-from featurize.errors import InputError
+from featurize.errors import InputError, describe
 from featurize.locations import size_of
-from featurize.run.batching import Batcher, Network, Outcome, Progress, describe
+from featurize.run.batching import Batcher, Network, Progress
+from featurize.run.feeding import default_decoders
 from featurize.run.job import Job, Work, code_version
+from featurize.run.summary import Outcome
 from featurize.store.store import Store, open_store
 
 BEAT_SECONDS = 1.0
@@ -48,15 +50,13 @@ def check(job: Job, client_version: str, videos: list[str]) -> None:
 
 def _load(job: Job, turn: int = 0) -> _Loaded:
     if job.id not in _loaded:
-        from dask.system import CPU_COUNT
-
         _loaded.clear()
         runtime = Runtime(resolve_device(job.device), job.precision, job.engine)
         # Workers start at different networks, so that on a first run each compiles one for all.
         names = list(job.pipeline)
         names = names[turn % len(names) :] + names[: turn % len(names)]
         networks = {name: Network(name, job.pipeline[name], runtime) for name in names}
-        decoders = job.decoders or (max(2, min(CPU_COUNT - 1, 16)) if runtime.device == "cuda" else 1)
+        decoders = job.decoders or default_decoders(runtime.device)
         _loaded[job.id] = _Loaded(Store(job.store), networks, decoders)
     return _loaded[job.id]
 

@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections import Counter
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -32,7 +33,7 @@ class Damage:
     key: str
 
 
-def _blocks(store: Store, key: str, record: Record) -> Any:
+def _blocks(store: Store, key: str, record: Record) -> Iterator[bytes]:
     size = record.rows * record.row_bytes + CRC_BYTES
     return store.backend.ranges(f"{key}/{CHUNK}", range(0, size, BLOCK), BLOCK)
 
