@@ -81,7 +81,8 @@ class Describer:
         def readable() -> Iterator[tuple[Clip, Inputs]]:
             for clip, result in video.as_stored(self._featurizer.each(clips), self.recipes):
                 if isinstance(result, ClipError):
-                    failed.append(Caption(clip.id, "", (), clip.start, clip.end, str(result)))
+                    span = f" (from {clip.start:g} to {clip.end:g} s)" if every else ""
+                    failed.append(Caption(clip.id, "", (), clip.start, clip.end, f"{result}{span}"))
                 else:
                     yield clip, [run.inputs(None, result) for run in self.runs]
 

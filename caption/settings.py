@@ -111,6 +111,8 @@ class TrainSettings(Settings):
             raise ValueError("a feature is named twice")
         if self.fold and self.fold[0] >= self.fold[1]:
             raise ValueError("fold is [I, N], with I counted from 0")
+        if self.select == "loss" and self.self_critical_epochs:
+            raise ValueError("self-critical epochs make the loss worse by design, so `select: loss` would keep none")
         if self.model == "transformer" and self.hidden % self.heads:
             raise ValueError("heads must divide hidden")
         return self

@@ -17,7 +17,8 @@ SHORTEST_CUE = 0.25  # as a share of --every; a shorter rest joins the cue befor
 def featurizer(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike], device: str) -> "featurize.Featurizer":
     from featurize.pipeline import pipeline_of
 
-    return featurize.Featurizer(pipeline_of(recipes, weights), device=device)
+    all_fast = all(recipe.notes.get("precision") == "fast" for recipe in recipes.values())
+    return featurize.Featurizer(pipeline_of(recipes, weights), device=device, precision="fast" if all_fast else "exact")
 
 
 def list_videos(paths: Sequence[PathLike]) -> list[Clip]:

@@ -139,6 +139,7 @@ def test_mistakes(world, trained, tmp_path):
     assert "Did you mean 'seq2seq'" in train("--model", "seq2sek")
     assert "Did you mean 'dropout'" in train("--set", "dropuot=0")
     assert "Did you mean 'kim2020'" in train("--preset", "kim202")
+    assert "would keep none" in train("--set", "select=loss", "--set", "self_critical_epochs=1")
     assert "holds another run" in train(out=trained)
     (tmp_path / "notes.txt").touch()
     assert "is not a run" in train(out=tmp_path)
@@ -235,6 +236,20 @@ def test_the_papers_tables(world, tmp_path, name, rows):
         "search.max_words": 4,
     }
     assert len(caption.run_experiments(name, tmp_path / "s", tmp_path / "runs", meteor=False, **tiny).systems) == rows
+
+
+def test_a_feature_that_no_training_clip_has_is_left_out(tmp_path, pipeline):
+    videos, store, folder = write_videos(tmp_path / "videos", 10, sound=False), tmp_path / "s", tmp_path / "run"
+    (videos / "captions.csv").write_text("video,caption\n" + "".join(f"v{n:03d},clip w{n}\n" for n in range(10)))
+    extract(videos, "--pipeline", pipeline, "--out", store, "--precision", "fast")
+    command = ["caption", "train", "--store", store, "--set", "hidden=8", "--epochs"]
+    for epochs in (1, 2):
+        assert "row of loudness, so the model leaves it out" in run(*command, epochs, "--out", folder).stderr
+    assert list(load_run(folder, "cpu").recipes) == ["cells"]
+    assert load_run(folder, "cpu").recipes["cells"].notes["precision"] == "fast"
+    assert (
+        "lack a picture or sound" in run(*command, 1, "--features=loudness", "--out", tmp_path / "b", status=2).stderr
+    )
 
 
 def test_retrieval_never_gives_a_clip_its_own_captions():

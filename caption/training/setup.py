@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from featurize import Clip, InputError, Store
 from featurize.documents import write_file
 from featurize.errors import unknown
 
+log = logging.getLogger(__name__)
 SOUND_EXTRACTORS = ("mfcc", "vggish", "whisper")
 MAY_CHANGE = {"epochs", "patience", "self_critical_epochs", "search"}  # between a run and its resumption
 SMALL_SET = 2000  # captions; in fewer, a word that is seen once is still worth knowing
@@ -37,6 +39,19 @@ def complete(settings: TrainSettings, store: Store) -> TrainSettings:
         if name not in features:
             raise unknown("feature in `encoder`", name, features)
     return settings.model_copy(update={"features": features})
+
+
+def _without_empty_features(settings: TrainSettings, store: Store, train: list[Clip]) -> TrainSettings:
+    """The weights for a feature that no training clip has would stay random, and spoil a later clip that has it."""
+    kept = tuple(name for name in settings.features if any(len(store.read(name, clip.id, 1)) for clip in train))
+    lack = (
+        f"No training clip in {store.location} has a row of {', '.join(n for n in settings.features if n not in kept)}"
+    )
+    if not kept:
+        raise InputError(f"{lack}. The videos lack a picture or sound; see `featurize inspect`.")
+    if kept != settings.features:
+        log.warning("%s, so the model leaves it out.", lack)
+    return settings.model_copy(update={"features": kept})
 
 
 def _describe(
@@ -87,6 +102,7 @@ def check_folder(folder: Path) -> None:
 
 def open_run(folder: Path, store: Store, settings: TrainSettings, device: str) -> tuple[Run, list[Clip], list[Clip]]:
     train, val, resplit = split_clips(store, settings)
+    settings = _without_empty_features(settings, store, train)
     run = _describe(folder, store, settings, train, val, resplit)
     if (folder / WEIGHTS).exists() or (folder / STATE).exists():
         old = read_run(folder)

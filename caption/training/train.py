@@ -155,7 +155,7 @@ def train(
         log.info(
             "%s on %s: %s words, %.1f million weights, %s",
             chosen.model,
-            ", ".join(chosen.features),
+            ", ".join(run.settings.features),
             f"{len(run.vocabulary):,}",
             weights / 1e6,
             device,
