@@ -8,8 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from featurize.documents import write_file
-
 VARIABLE = "FEATURIZE_CACHE"
 
 
@@ -24,6 +22,8 @@ def key_of(*parts: object) -> str:
 
 def remembered(key: list[Any], compute: Callable[[], Any]) -> Any:
     """`compute()` as JSON gives it back. A cache that cannot be written only costs time."""
+    from featurize.documents import write_file  # not above: `--help` imports this file, and pydantic is slow to load
+
     path = cache_folder() / "facts" / f"{key_of(*key)}.json"
     with contextlib.suppress(OSError, ValueError):
         return json.loads(path.read_bytes())

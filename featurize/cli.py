@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 import featurize
+from featurize.cache import VARIABLE
 from featurize.console import (
     CONTEXT,
     Commands,
@@ -22,7 +23,6 @@ from featurize.console import (
 )
 from featurize.errors import some
 
-VARIABLE = "FEATURIZE_CACHE"
 PATH = click.Path()
 SOURCE_KEYS = ("dataset", "root", "annotations", "videos", "audio", "manifest", "split", "limit", "split_seed")
 

@@ -105,8 +105,8 @@ def from_hub(repository: str, revision: str | None = None, tokenizer: bool = Fal
             path = Path(snapshot_download(repository, **options))
     except Exception as error:  # the hub's client raises its HTTP library's own errors too
         raise InputError(
-            f"Cannot download {url} ({type(error).__name__}). Check the name, or get the model elsewhere and give"
-            f" its path as `weights`. {OFFLINE_ADVICE} It belongs under {folder}."
+            f"Cannot download {url} ({type(error).__name__}). Check the name and try again, or get the model"
+            f" elsewhere and give its path as `weights`. {OFFLINE_ADVICE} It belongs under {folder}."
         ) from error
     if not _complete(path, tokenizer):
         raise InputError(f"{url} has no safetensors weights, or they cannot be downloaded into {folder}.")
