@@ -1,16 +1,17 @@
 """Find the training captions that are nearest to a clip, in the spaces that its features share with text."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
+from scipy.special import softmax
 
 from featurize import Features
 
 RETRIEVED = "<retrieved>"  # the modality's name; no feature can have it
 SAME_CLIP = 0.9999
-# Chosen by leave-one-out CIDEr on training and validation clips. Scores are in standard deviations.
-SIBLING_WEIGHT, PICTURE_WEIGHT, TEMPERATURE = 0.75, 0.3, 0.6
+# Chosen by cross-validated CIDEr on training and validation clips. They weigh similarities in standard deviations.
+CAPTION_WEIGHT, SIBLING_WEIGHT, PICTURE_WEIGHT = 0.84, 0.36, 0.25
+CLIPS_AT_ONCE = 64
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
@@ -23,11 +24,23 @@ def clip_vector(features: Features) -> np.ndarray:
 
 
 def _standard(scores: np.ndarray) -> np.ndarray:
-    return (scores - scores.mean()) / (scores.std() + 1e-9)
+    return (scores - scores.mean(1, keepdims=True)) / (scores.std(1, keepdims=True) + 1e-9)
+
+
+class _Space:
+    """The training clips and captions in one feature's space. Each side is centred, because the two lie far apart."""
+
+    def __init__(self, clips: np.ndarray, captions: np.ndarray, share: float) -> None:
+        self.share, self.clips, captions = share, unit(clips), unit(captions)
+        self.centre = self.clips.mean(0)
+        self.centred_clips, self.centred_captions = unit(self.clips - self.centre), unit(captions - captions.mean(0))
 
 
 class Retriever:
-    """`arrays` holds "clips/F" and "captions/F" for each feature F, in the order of `captions`."""
+    """`arrays` holds "clips/F" and "captions/F" for each feature F, in the order of `captions`.
+
+    It may hold "hubness" too, which otherwise takes a pass over every pair of a clip and a caption.
+    """
 
     def __init__(
         self,
@@ -35,40 +48,49 @@ class Retriever:
         arrays: Mapping[str, np.ndarray],
         weights: Mapping[str, float],
     ) -> None:
-        self.shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
         self.numbers = {clip: number for number, clip in enumerate(captions)}
         self.texts = [text for texts in captions.values() for text in texts]
         self.sizes = np.array([len(texts) for texts in captions.values()])
         self.clip_of = np.repeat(np.arange(len(captions)), self.sizes)
-        self.spaces = {name: (unit(arrays[f"clips/{name}"]), unit(arrays[f"captions/{name}"])) for name in weights}
+        self.spaces = {
+            name: _Space(arrays[f"clips/{name}"], arrays[f"captions/{name}"], weight / sum(weights.values()))
+            for name, weight in weights.items()
+        }
+        self.hubness = arrays["hubness"] if "hubness" in arrays else self._hubness()
 
-    @cached_property
-    def rows(self) -> np.ndarray:
-        """Each caption as a row of the retrieved modality."""
-        return np.concatenate([texts for _, texts in self.spaces.values()], axis=1)
+    def _scores(self, vectors: Mapping[str, np.ndarray]) -> np.ndarray:
+        """(clips, captions): a caption is judged by itself, by all the captions of its clip, and by that clip."""
+        by_text, by_picture = [], []
+        for name, space in self.spaces.items():
+            centred = unit(vectors[name] - space.centre)
+            by_text.append(space.share * _standard(centred @ space.centred_captions.T))
+            by_picture.append(space.share * _standard(centred @ space.centred_clips.T))
+        text, picture = np.sum(by_text, axis=0), np.sum(by_picture, axis=0)
+        siblings = np.add.reduceat(text, np.cumsum(self.sizes) - self.sizes, axis=1) / self.sizes
+        return CAPTION_WEIGHT * text + (SIBLING_WEIGHT * siblings + PICTURE_WEIGHT * picture)[:, self.clip_of]
+
+    def _hubness(self) -> np.ndarray:
+        """The log of the weight that all training clips give each caption. One that is near to all says little."""
+        total = np.full(len(self.texts), 1e-12)
+        for at in range(0, len(self.sizes), CLIPS_AT_ONCE):
+            some = {name: space.clips[at : at + CLIPS_AT_ONCE] for name, space in self.spaces.items()}
+            total += softmax(self._scores(some), axis=1).sum(0)
+        return np.log(total).astype(np.float32)
 
     def nearest(
         self, clip_id: str | None, features: Mapping[str, Features], count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """Caption numbers, best first, and their weights. A clip, known by id or content, never gets its own."""
-        by_text, by_picture = np.zeros(len(self.texts)), np.zeros(len(self.sizes))
+        vectors = {name: clip_vector(features[name]) for name in self.spaces}
+        scores = self._scores({name: vector[None] for name, vector in vectors.items()})[0] - self.hubness
         own = np.arange(len(self.sizes)) == self.numbers.get(clip_id or "", -1)
-        same = np.ones(len(self.sizes), bool)
-        for name, (clips, texts) in self.spaces.items():
-            vector = clip_vector(features[name])
-            by_text += self.shares[name] * _standard(texts @ vector)
-            by_picture += self.shares[name] * _standard(clips @ vector)
-            same &= clips @ vector > SAME_CLIP
-        # A caption is judged mostly by all the captions of its clip, which is steadier than by itself.
-        siblings = np.bincount(self.clip_of, by_text) / self.sizes
-        scores = (1 - SIBLING_WEIGHT) * by_text + (SIBLING_WEIGHT * siblings + PICTURE_WEIGHT * by_picture)[
-            self.clip_of
-        ]
+        same = np.all([space.clips @ vectors[name] > SAME_CLIP for name, space in self.spaces.items()], axis=0)
         allowed = np.flatnonzero(~(own | same)[self.clip_of])
         best = allowed[np.argsort(-scores[allowed], kind="stable")[:count]]
-        weights = np.exp((scores[best] - scores[best[:1]]) / TEMPERATURE)
+        weights = np.exp(scores[best] - scores[best[:1]])
         return best, weights / weights.sum()
 
     def modality(self, clip_id: str | None, features: Mapping[str, Features], count: int) -> Features:
         best, _ = self.nearest(clip_id, features, count)
-        return Features(self.rows[best], np.zeros((len(best), 2)))
+        rows = np.concatenate([space.centred_captions[best] for space in self.spaces.values()], axis=1)
+        return Features(rows, np.zeros((len(best), 2)))

@@ -272,6 +272,21 @@ def test_retrieval_never_gives_a_clip_its_own_captions():
         assert found[0] == "of 3" and "of 0" not in found
 
 
+def test_retrieval_discounts_a_caption_that_is_near_to_every_clip():
+    rng = np.random.default_rng(0)
+    clips = rng.normal(size=(200, 32)) * [4, *[1] * 31]
+    texts = clips + rng.normal(size=clips.shape)
+    texts[0] = np.eye(32)[0]  # the direction that clips differ in most
+    arrays = {"clips/f": clips, "captions/f": texts}
+    queries = [{"f": Features(row[None], np.zeros((1, 2)))} for row in rng.normal(size=(100, 32)) * [4, *[1] * 31]]
+
+    def times_found(**more):
+        retriever = Retriever({f"c{n}": ["a"] for n in range(200)}, arrays | more, {"f": 1})
+        return sum(0 in retriever.nearest(None, query, 10)[0] for query in queries)
+
+    assert times_found() < times_found(hubness=np.zeros(200)) * 0.7
+
+
 def test_raw_video_and_subtitles(tmp_path, pipeline):
     videos, store, folder = write_videos(tmp_path / "videos", 12, frames=20), tmp_path / "s", tmp_path / "run"
     (videos / "captions.csv").write_text(

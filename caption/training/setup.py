@@ -12,7 +12,7 @@ import torch
 from caption import video
 from caption.models import model_class
 from caption.models.inputs import Modality
-from caption.retrieval import RETRIEVED, clip_vector
+from caption.retrieval import RETRIEVED, Retriever, clip_vector
 from caption.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, Run, read_run
 from caption.settings import TrainSettings
 from caption.tensors import save_tensors
@@ -119,7 +119,7 @@ def open_run(folder: Path, store: Store, settings: TrainSettings, device: str) -
 
 def _save_retrieval(run: Run, store: Store, train: list[Clip], device: str) -> None:
     texts = [text for clip in train for text in clip.captions]
-    arrays: dict[str, torch.Tensor] = {}
+    arrays: dict[str, np.ndarray] = {}
     for name in run.settings.retrieval:
         clips = np.stack([clip_vector(store.read(name, clip.id, run.settings.max_rows)) for clip in train])
         captions = video.embed_captions(texts, name, run.recipes[name], run.settings.text_models.get(name), device)
@@ -127,5 +127,6 @@ def _save_retrieval(run: Run, store: Store, train: list[Clip], device: str) -> N
             raise InputError(
                 f"{name} has {clips.shape[1]} values and its text model {captions.shape[1]}: they share no space."
             )
-        arrays |= {f"clips/{name}": torch.from_numpy(clips), f"captions/{name}": torch.from_numpy(captions)}
-    save_tensors(run.folder / RETRIEVAL, arrays)
+        arrays |= {f"clips/{name}": clips, f"captions/{name}": captions}
+    arrays["hubness"] = Retriever({clip.id: clip.captions for clip in train}, arrays, run.settings.retrieval).hubness
+    save_tensors(run.folder / RETRIEVAL, {key: torch.from_numpy(array) for key, array in arrays.items()})
