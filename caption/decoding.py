@@ -13,7 +13,7 @@ from caption import video
 from caption.consensus import Tokens, rank_by_consensus
 from caption.data import ClipFeatures, pad, prefetched, require_clips, usable_clips
 from caption.run import Run, load_run
-from caption.search import Encoded, beam_search, sample
+from caption.search import Encoded, allowed, beam_search, sample
 from caption.settings import SearchSettings
 from caption.tokens import detokenize, tokenize
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
@@ -149,7 +149,7 @@ class Describer:
     def _consensus(
         self, encoded: Encoded, ids: list[str | None], batch: list[Inputs]
     ) -> list[list[tuple[Tokens, float]]]:
-        """Each run samples by itself. Its samples, and the captions that it retrieves, vote on its sentences."""
+        """Each run samples by itself. Its samples and the captions that it retrieves are both voters and candidates."""
         search, likely, candidates = self.search, [[] for _ in batch], [[] for _ in batch]  # type: ignore[var-annotated]
         count = max(1, search.consensus // len(self.runs))
         for index, (run, own) in enumerate(zip(self.runs, encoded)):
@@ -163,9 +163,9 @@ class Describer:
                 candidates[clip] += sentences
                 if run.retriever and retrieved_share:
                     numbers, shares = run.retriever.nearest(ids[clip], batch[clip][index], RETRIEVED_CAPTIONS)
-                    likely[clip] += [
-                        (tuple(tokenize(run.retriever.texts[n])), retrieved_share * s) for n, s in zip(numbers, shares)
-                    ]
+                    retrieved = [tuple(tokenize(run.retriever.texts[number])) for number in numbers]
+                    likely[clip] += zip(retrieved, retrieved_share * shares)
+                    candidates[clip] += [sentence for sentence in retrieved if allowed(sentence, search)]
         return [rank_by_consensus(votes, own, self.runs[0].utility) for votes, own in zip(likely, candidates)]
 
 

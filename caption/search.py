@@ -19,6 +19,13 @@ class Hypothesis(NamedTuple):
     score: float
 
 
+def allowed(words: tuple[str, ...], settings: SearchSettings) -> bool:
+    """Whether a sentence from elsewhere keeps the limits that a search does."""
+    n = settings.no_repeat
+    grams = [words[at : at + n] for at in range(len(words) - n + 1)] if n else []
+    return settings.min_words <= len(words) <= settings.max_words and len(set(grams)) == len(grams)
+
+
 class _Sentences:
     """`width` sentences for each clip, growing a word at a time."""
 

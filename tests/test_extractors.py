@@ -367,6 +367,11 @@ def test_retrieval_in_a_real_joint_space(tmp_path):
     )
     describer = caption.load(tmp_path / "run", consensus=8)
     assert describer.caption(clips[0].video) == describer.decode(tmp_path / "s", ids=["red"])[0].text
+    # One sample and one beam give two sentences at most. The rest are the retrieved captions that keep the limits.
+    (white,) = caption.load(tmp_path / "run", consensus=1, beam=1, retrieved_share=1).decode(tmp_path / "s", "val")
+    assert {text for text, _ in white.alternatives} >= {"a red screen", "a green screen", "a blue screen"}
+    (short,) = caption.load(tmp_path / "run", consensus=1, max_words=2).decode(tmp_path / "s", "val")
+    assert max(len(text.split()) for text, _ in short.alternatives) <= 2
 
 
 def test_downloads(tmp_path, own_cache):
