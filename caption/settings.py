@@ -44,7 +44,7 @@ class SearchSettings(Settings):
     no_repeat: NonNegativeInt = 0
     consensus: Annotated[int, pydantic.Field(ge=0, le=4096)] = 0
     temperature: PositiveFloat = 0.9
-    retrieved_share: Annotated[float, pydantic.Field(ge=0, le=1)] = 0.5
+    retrieved_share: Annotated[float, pydantic.Field(ge=0, le=1)] = 0.7
 
     @pydantic.model_validator(mode="after")
     def _lengths(self) -> "SearchSettings":

@@ -19,7 +19,7 @@ experiments:
   consensus: {search: {consensus: 200}}
   retrieval as a modality: {retrieval: &spaces {siglip: 0.7, xclip: 0.3}}
   retrieval, consensus: {retrieval: *spaces, search: {consensus: 200, retrieved_share: 0}}
-  retrieval, consensus with its votes: {retrieval: *spaces, search: {consensus: 200}}
+  retrieval, consensus with its captions: {retrieval: *spaces, search: {consensus: 200}}
   label smoothing 0.1: {label_smoothing: 0.1}
   frame and modality dropout: {frame_dropout: 0.3, modality_dropout: 0.2}
   weight averaging: {averaging: 0.995}
