@@ -17,7 +17,7 @@ import pytest
 from making import FEATURIZE, contents, counts, extract, write_video, write_videos
 
 import featurize
-from featurize.run.cluster import worker_environments
+from featurize.run.cluster import MALLOC, local_cluster, worker_environments
 
 CLIPS = 24
 
@@ -248,6 +248,14 @@ def test_slurm_refuses_a_job(start, slurm, tmp_path):
     options, path = slurm(f"mkdir {tmp_path}/first && echo job 7 || {{ echo too many jobs >&2; exit 1; }}")
     assert "too many jobs" in finish(start(*options, **path), status=2)
     assert (tmp_path / "cancelled").read_text() == "7\n"
+
+
+def test_workers_start_with_our_malloc_settings():
+    with local_cluster(1, "cpu") as client:
+        (pid,) = client.run(os.getpid).values()
+        at_start = psutil.Process(pid).environ()
+    assert {key: int(at_start[key]) for key in MALLOC} == MALLOC
+    assert not os.environ.keys() & MALLOC.keys()
 
 
 def test_a_worker_is_checked(tmp_path, videos):

@@ -31,6 +31,8 @@ QUIET = {
     "distributed.diagnostics.nvml": False,
     "logging.distributed": "critical",
 }
+# Dask has glibc return freed memory at once, so every large tensor of every layer would be faulted in page by page.
+MALLOC = {"MALLOC_TRIM_THRESHOLD_": 256 << 20, "MALLOC_MMAP_THRESHOLD_": 32 << 20}
 
 
 def default_workers(device: str) -> int:
@@ -82,7 +84,12 @@ def local_cluster(workers: int, device: str) -> Iterator[Client]:
     environments = worker_environments(workers, cuda_devices() if device == "cuda" else 0)
     spec = {index: {"cls": Nanny, "options": options | {"env": env}} for index, env in enumerate(environments)}
     scheduler = {"cls": Scheduler, "options": {"host": LOOPBACK, "port": 0, **SCHEDULER}}
-    with _quietly(), SpecCluster(spec, scheduler) as cluster, Client(cluster, set_as_default=False) as client:
+    with (
+        _quietly(),
+        dask.config.set({f"distributed.nanny.pre-spawn-environ.{key}": size for key, size in MALLOC.items()}),
+        SpecCluster(spec, scheduler) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
         try:
             yield client
         finally:
@@ -133,6 +140,7 @@ def slurm_cluster(path: PathLike) -> Iterator[Client]:
         options["worker_extra_args"] += ["--host", LOOPBACK, "--dashboard-address", f"{LOOPBACK}:0"]
     options["job_script_prologue"] = [
         "export DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE=False DASK_DISTRIBUTED__WORKER__MEMORY__TERMINATE=False",
+        *(f"export {key}={size}" for key, size in MALLOC.items()),
         *options.get("job_script_prologue", []),
     ]
     slurm: Any = import_extra("dask_jobqueue.slurm", "slurm")
