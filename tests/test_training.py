@@ -139,6 +139,7 @@ def test_mistakes(world, trained, tmp_path):
     assert "Did you mean 'seq2seq'" in train("--model", "seq2sek")
     assert "Did you mean 'dropout'" in train("--set", "dropuot=0")
     assert "Did you mean 'kim2020'" in train("--preset", "kim202")
+    assert "--set retrieval.siglip=0" in train("--preset", "best")
     assert "would keep none" in train("--set", "select=loss", "--set", "self_critical_epochs=1")
     assert "holds another run" in train(out=trained)
     (tmp_path / "notes.txt").touch()

@@ -21,7 +21,7 @@ from caption.training.splits import split_clips
 from caption.vocabulary import SPECIAL, Vocabulary
 from featurize import Clip, InputError, Store
 from featurize.documents import write_file
-from featurize.errors import unknown
+from featurize.errors import some, unknown
 
 log = logging.getLogger(__name__)
 SOUND_EXTRACTORS = ("mfcc", "vggish", "whisper")
@@ -33,8 +33,14 @@ def complete(settings: TrainSettings, store: Store) -> TrainSettings:
     """Check the settings against the store, and name its features where none is named."""
     model_class(settings.model)
     features = settings.features or tuple(store.features)
-    for name in (*features, *settings.retrieval):
+    for name in features:
         store.recipe(name)
+    for name in settings.retrieval:
+        if name not in store.features:
+            raise InputError(
+                f"`retrieval` needs the feature {name!r}, and {store.location} has {some(store.features)}."
+                f" The `modern` pipeline makes siglip and xclip. To go without it, add --set retrieval.{name}=0."
+            )
     for name in settings.encoder if isinstance(settings.encoder, dict) else ():
         if name not in features:
             raise unknown("feature in `encoder`", name, features)
