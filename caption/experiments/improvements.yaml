@@ -19,10 +19,13 @@ experiments:
   consensus: {search: {consensus: 200}}
   retrieval as a modality: {retrieval: &spaces {siglip: 0.7, xclip: 0.3}}
   retrieval, consensus: {retrieval: *spaces, search: {consensus: 200, retrieved_share: 0}}
-  retrieval, consensus with its captions: {retrieval: *spaces, search: {consensus: 200}}
+  retrieval, consensus with its captions: &best {retrieval: *spaces, search: {consensus: 200}}
   label smoothing 0.1: {label_smoothing: 0.1}
   frame and modality dropout: {frame_dropout: 0.3, modality_dropout: 0.2}
   weight averaging: {averaging: 0.995}
   self-critical: {self_critical_epochs: 8, self_critical_rate: 0.0002}
   transformer: {model: transformer}
   ensemble of 2: {ensemble: 2}
+  best, no repeated pairs: {<<: *best, search: {consensus: 200, no_repeat: 2}}
+  best, transformer: {<<: *best, model: transformer}
+  best, self-critical: {<<: *best, self_critical_epochs: 8, self_critical_rate: 0.0002}
