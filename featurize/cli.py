@@ -71,6 +71,7 @@ source_options = options(
 )
 pipeline_options = options(
     click.option("--pipeline", default="hori2017", metavar="NAME|FILE", help="What to compute; see `featurize list`."),
+    click.option("--features", metavar="A,B", help="Only these features of the pipeline."),
     click.option("--weights", multiple=True, metavar="FEATURE=PATH", help="Read a feature's weights from here."),
     click.option(
         "--cache",
@@ -178,6 +179,7 @@ def main() -> None:
 def extract(
     paths: tuple[str, ...],
     pipeline: str,
+    features: str | None,
     weights: tuple[str, ...],
     out: str | None,
     as_json: bool,
@@ -190,7 +192,10 @@ def extract(
       featurize extract --dataset msrvtt --root data/msrvtt
       featurize extract videos/ --captions captions.csv --pipeline light --out videos.zarr
     """
-    source, extractors = _source(named), featurize.load_pipeline(pipeline, pairs(weights, "--weights"))
+    source, extractors = (
+        _source(named),
+        featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features),
+    )
     out = out or f"{(source['dataset'] or 'features').lower()}.zarr"
     _finish(
         featurize.extract(featurize.find_clips(*paths, store=out, **source), out, extractors, **named),
@@ -218,14 +223,16 @@ def manifest(paths: tuple[str, ...], out: str, **source: Any) -> None:
 
 @main.command()
 @pipeline_options
-def fetch(pipeline: str, weights: tuple[str, ...]) -> None:
+def fetch(pipeline: str, features: str | None, weights: tuple[str, ...]) -> None:
     """Download a pipeline's weights, for nodes without a network.
 
     \b
     Example:
       featurize fetch --pipeline light --cache weights
     """
-    echo_table(featurize.fetch(featurize.load_pipeline(pipeline, pairs(weights, "--weights"))).items())
+    echo_table(
+        featurize.fetch(featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features)).items()
+    )
 
 
 @main.command()
@@ -378,14 +385,18 @@ def list_(as_json: bool) -> None:
 @pipeline_options
 @device_option
 @json_option
-def doctor(video: str | None, pipeline: str, weights: tuple[str, ...], device: str, as_json: bool) -> None:
+def doctor(
+    video: str | None, pipeline: str, features: str | None, weights: tuple[str, ...], device: str, as_json: bool
+) -> None:
     """Check the devices and a pipeline's weights, and show the classes that its networks see in VIDEO.
 
     \b
     Example:
       featurize doctor videos/dog.mp4 --pipeline light
     """
-    findings = featurize.doctor(featurize.load_pipeline(pipeline, pairs(weights, "--weights")), video, device=device)
+    findings = featurize.doctor(
+        featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features), video, device=device
+    )
     if as_json:
         echo_json(list(map(dataclasses.asdict, findings)))
     else:

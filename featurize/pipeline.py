@@ -1,13 +1,13 @@
 """A pipeline: the features to compute, each with its extractor."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import featurize_pipelines
 
 from featurize.documents import PathLike, Settings, built_in_or_file, check, read_yaml
-from featurize.errors import InputError
+from featurize.errors import InputError, unknown
 from featurize.extractors import extractor_class
 from featurize.extractors.base import LOCATORS, Extractor, Fps
 from featurize.locations import absolute
@@ -41,7 +41,20 @@ def _extractor(settings: dict[str, Any], fps: float | None, folder: Path, where:
     return check(kind, settings, where)
 
 
-def load_pipeline(pipeline: PipelineLike = DEFAULT, weights: Mapping[str, PathLike] | None = None) -> Pipeline:
+def _select(extractors: Pipeline, features: str | Sequence[str]) -> Pipeline:
+    names = [name.strip() for name in features.split(",")] if isinstance(features, str) else features
+    for name in names:
+        if name not in extractors:
+            raise unknown("feature", name, extractors)
+    return {name: extractor for name, extractor in extractors.items() if name in names}
+
+
+def load_pipeline(
+    pipeline: PipelineLike = DEFAULT,
+    weights: Mapping[str, PathLike] | None = None,
+    *,
+    features: str | Sequence[str] | None = None,
+) -> Pipeline:
     """A built-in pipeline's name, a YAML file, or extractors by feature name. `weights` replaces features' weights."""
     if isinstance(pipeline, Mapping):
         extractors, path = dict(pipeline), Path("The pipeline")
@@ -64,7 +77,7 @@ def load_pipeline(pipeline: PipelineLike = DEFAULT, weights: Mapping[str, PathLi
                 f"--weights names {name!r}, which is no feature with weights among {', '.join(extractors)}."
             )
         extractors[name] = extractors[name].model_copy(update={"weights": absolute(location)})
-    return extractors
+    return extractors if features is None else _select(extractors, features)
 
 
 def pipeline_of(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None) -> Pipeline:
