@@ -20,8 +20,8 @@ from llvmlite import ir
 from measure import machine
 
 from featurize import Runtime
-from featurize.engines.emitter import Emitter
-from featurize.engines.target import Target, call
+from featurize.engines.cpu.emitter import Emitter
+from featurize.engines.cpu.target import Target, call
 from featurize.extractors import extractor_class
 
 Run = Callable[[], object]

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import caption
-from featurize.console import (
+from featurize.cli.console import (
     CONTEXT,
     Commands,
     device_option,
@@ -45,14 +45,14 @@ scoring_options = options(
 
 
 def _settings(changes: tuple[str, ...], **named: Any) -> dict[str, Any]:
-    from featurize.documents import parse_yaml
+    from featurize.files.documents import parse_yaml
 
     given = {key: parse_yaml(value, f"--set {key}") for key, value in pairs(changes, "--set").items()}
     return given | {key: value for key, value in named.items() if value is not None}
 
 
 def _emit(text: str, out: str | Path | None) -> None:
-    from featurize.documents import write_file
+    from featurize.files.documents import write_file
 
     if out:
         write_file(out, text)

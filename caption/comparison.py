@@ -11,8 +11,8 @@ from caption.evaluation import human_scores, interval, single_reference_rounds, 
 from caption.predictions import Ids, Predictions, choose_clips, read_predictions, read_truth, tokenized
 from caption.tables import render
 from caption.tokens import tokenize
-from featurize.documents import PathLike
 from featurize.errors import unknown
+from featurize.files.documents import PathLike
 
 METRICS = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
 

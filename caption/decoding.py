@@ -17,8 +17,8 @@ from caption.search import Encoded, allowed, beam_search, sample
 from caption.settings import SearchSettings
 from caption.tokens import detokenize, tokenize
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
-from featurize.documents import PathLike, check
 from featurize.engines.runtime import resolve_device
+from featurize.files.documents import PathLike, check
 
 log = logging.getLogger(__name__)
 SENTENCES_AT_ONCE = 512

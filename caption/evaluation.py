@@ -14,8 +14,8 @@ from caption.metrics.rouge import rouge_l
 from caption.metrics.tally import Candidates, References, Tally
 from caption.predictions import Ids, Predictions, choose_clips, read_predictions, read_truth, tokenized
 from caption.tokens import tokenize
-from featurize.documents import PathLike
 from featurize.errors import InputError
+from featurize.files.documents import PathLike
 
 log = logging.getLogger(__name__)
 

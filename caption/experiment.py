@@ -15,10 +15,10 @@ from caption.settings import TrainSettings, layered, train_settings
 from caption.training import setup
 from caption.training.train import train
 from featurize import InputError, open_store
-from featurize.cache import key_of
-from featurize.documents import PathLike, Settings, built_in_or_file, check, read_yaml, write_file
 from featurize.errors import unknown
-from featurize.weights import file_digest
+from featurize.files.cache import key_of
+from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml, write_file
+from featurize.files.downloads import file_digest
 
 log = logging.getLogger(__name__)
 FOLDER = Path(__file__).with_name("experiments")

@@ -15,7 +15,7 @@ from caption.run import Run
 from caption.tokens import tokenize
 from caption.vocabulary import START
 from featurize import open_store
-from featurize.documents import PathLike
+from featurize.files.documents import PathLike
 
 
 def _shown(name: str) -> str:

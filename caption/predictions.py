@@ -11,8 +11,8 @@ import pydantic
 import featurize
 from caption.tokens import tokenize
 from featurize.clip import MAX_CAPTION_CHARACTERS
-from featurize.documents import PathLike, check, parse_json, read_lines, read_text
 from featurize.errors import InputError, some
+from featurize.files.documents import PathLike, check, parse_json, read_lines, read_text
 
 log = logging.getLogger(__name__)
 Predictions = PathLike | Mapping[str, str]

@@ -9,8 +9,8 @@ from caption.metrics.cider import cider
 from caption.metrics.ngrams import Corpus
 from caption.tokens import tokenize
 from featurize import Clip, open_store
-from featurize.documents import PathLike
-from featurize.pages import write_page
+from featurize.diagnostics.pages import write_page
+from featurize.files.documents import PathLike
 
 CELLS = 8
 CURVE_BOX = (44, 12, 400, 130)  # left, top, width and height of a chart's plot, within its SVG

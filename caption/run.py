@@ -20,7 +20,7 @@ from caption.tensors import load_tensors
 from caption.tokens import tokenize
 from caption.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
-from featurize.documents import PathLike, check, read_json, read_text, write_file
+from featurize.files.documents import PathLike, check, read_json, read_text, write_file
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "run.json", "weights.safetensors"

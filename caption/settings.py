@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from featurize.documents import PathLike, Settings, built_in_or_file, check, read_yaml
+from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
 
 PRESETS = Path(__file__).with_name("presets")
 Share = Annotated[float, pydantic.Field(ge=0, lt=1)]

@@ -9,7 +9,7 @@ import numpy as np
 
 import featurize
 from featurize import Clip, ClipError, Features, Recipe
-from featurize.documents import PathLike
+from featurize.files.documents import PathLike
 
 SHORTEST_CUE = 0.25  # as a share of --every; a shorter rest joins the cue before it
 
@@ -51,14 +51,14 @@ def as_stored(
 
 
 def filmstrip(clip: Clip, frames: int) -> list[str]:
-    from featurize.filmstrip import filmstrip
+    from featurize.diagnostics.filmstrip import filmstrip
 
     return filmstrip(clip, frames)
 
 
 def embed_captions(texts: Sequence[str], feature: str, recipe: Recipe, named: str | None, device: str) -> np.ndarray:
     """In the space of this feature. `named` gives the model of an imported one."""
-    from featurize.extractors.text import embed_texts
+    from featurize.retrieval.text_embedding import embed_texts
 
     if named:
         return embed_texts(named, None, texts, device)

@@ -42,31 +42,31 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from featurize.checkup import doctor
     from featurize.clip import Clip
+    from featurize.diagnostics.checks import doctor
+    from featurize.diagnostics.store_page import write_report
     from featurize.engines.runtime import Runtime
     from featurize.errors import ClipError, DamagedError, Error, InputError, StorageError
     from featurize.exchange.exporting import export
     from featurize.exchange.importing import import_features
+    from featurize.extraction.extract import extract
+    from featurize.extraction.featurizer import Featurizer
+    from featurize.extraction.summary import Summary
     from featurize.extractors.base import Extractor
     from featurize.features import Features
     from featurize.inputs.collect import find_clips
+    from featurize.inputs.manifest import read_manifest, write_manifest
     from featurize.inputs.references import read_references
-    from featurize.manifest import read_manifest, write_manifest
     from featurize.needs import Frames, Sound, View
     from featurize.pipeline import fetch, load_pipeline
     from featurize.recipe import Recipe
-    from featurize.report import write_report
-    from featurize.run.compute import Featurizer
-    from featurize.run.extract import extract
-    from featurize.run.summary import Summary
     from featurize.store.store import Store, open_store
     from featurize.store.upkeep import inspect, pack, verify
 else:
     __getattr__ = lazy_names(
         __name__,
         {
-            "checkup": ("doctor",),
+            "diagnostics.checks": ("doctor",),
             "clip": ("Clip",),
             "engines.runtime": ("Runtime",),
             "errors": ("ClipError", "DamagedError", "Error", "InputError", "StorageError"),
@@ -76,14 +76,14 @@ else:
             "features": ("Features",),
             "inputs.collect": ("find_clips",),
             "inputs.references": ("read_references",),
-            "manifest": ("read_manifest", "write_manifest"),
+            "inputs.manifest": ("read_manifest", "write_manifest"),
             "needs": ("Frames", "Sound", "View"),
             "pipeline": ("fetch", "load_pipeline"),
             "recipe": ("Recipe",),
-            "report": ("write_report",),
-            "run.compute": ("Featurizer",),
-            "run.extract": ("extract",),
-            "run.summary": ("Summary",),
+            "diagnostics.store_page": ("write_report",),
+            "extraction.featurizer": ("Featurizer",),
+            "extraction.extract": ("extract",),
+            "extraction.summary": ("Summary",),
             "store.store": ("Store", "open_store"),
             "store.upkeep": ("inspect", "pack", "verify"),
         },

@@ -6,11 +6,11 @@ from typing import Any
 
 import featurize_pipelines
 
-from featurize.documents import PathLike, Settings, built_in_or_file, check, read_yaml
 from featurize.errors import InputError, unknown
 from featurize.extractors import extractor_class
 from featurize.extractors.base import LOCATORS, Extractor, Fps
-from featurize.locations import absolute
+from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
+from featurize.files.locations import absolute
 from featurize.recipe import IMPORTED, Recipe
 from featurize.store.names import check_feature_name
 

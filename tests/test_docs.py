@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from making import run
-from test_extractors import from_hub
+from test_featurize.extractors.test_extractors import from_hub
 
 import caption
 import featurize

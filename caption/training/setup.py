@@ -20,8 +20,8 @@ from caption.tokens import tokenize
 from caption.training.splits import split_clips
 from caption.vocabulary import SPECIAL, Vocabulary
 from featurize import Clip, InputError, Store
-from featurize.documents import write_file
 from featurize.errors import some, unknown
+from featurize.files.documents import write_file
 
 log = logging.getLogger(__name__)
 SOUND_EXTRACTORS = ("mfcc", "vggish", "whisper")

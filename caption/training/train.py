@@ -23,9 +23,9 @@ from caption.training.glove import load_glove
 from caption.training.normalizers import fit_normalizers
 from caption.training.trainer import Trainer
 from featurize import InputError, open_store
-from featurize.documents import PathLike, write_file
 from featurize.engines.runtime import resolve_device
 from featurize.errors import import_extra
+from featurize.files.documents import PathLike, write_file
 
 log = logging.getLogger(__name__)
 STEADY_CIDER_CLIPS = 200  # with fewer validation clips, CIDEr is too noisy to choose an epoch by

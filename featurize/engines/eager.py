@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from featurize.engines.dense import with_fast_linears
+from featurize.engines.cpu.dense import with_fast_linears
+from featurize.engines.cpu.target import Target
 from featurize.engines.runtime import Colours, Runtime
-from featurize.engines.target import Target
 
 CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
 

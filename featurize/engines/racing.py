@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from featurize.cache import remembered
+from featurize.engines.cpu.target import Target
 from featurize.engines.runtime import Compute
-from featurize.engines.target import Target
+from featurize.files.cache import remembered
 
 MARGIN = 1.1
 

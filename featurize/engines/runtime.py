@@ -56,9 +56,9 @@ class Runtime:
         """Like `module`, through our kernels where they can run it. `key` must identify the network and weights."""
         if self.device != "cpu" or self.engine == "torch":
             return self.module(build(), colours)
-        from featurize.engines.compiled import load_compiled
+        from featurize.engines.cpu.compiled import load_compiled
+        from featurize.engines.cpu.target import Target
         from featurize.engines.racing import faster_of
-        from featurize.engines.target import Target
 
         rounded = self.precision == "fast" and Target.host().has_vnni
         native = (rounded and load_compiled(build, colours, shape, key, True)) or load_compiled(

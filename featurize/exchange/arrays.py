@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from featurize.errors import ClipError, InputError, import_extra
-from featurize.inputs.files import suffix, walk
+from featurize.files.listing import suffix, walk
 
 HDF5 = (".h5", ".hdf5", ".hdf")
 TIMES = ".times"  # export writes a feature's times under its name with this ending; import reads them back

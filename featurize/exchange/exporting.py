@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from featurize.documents import PathLike, read_text, write_file
 from featurize.errors import InputError, import_extra
 from featurize.exchange.arrays import times_beside
-from featurize.manifest import dump_manifest
+from featurize.files.documents import PathLike, read_text, write_file
+from featurize.inputs.manifest import dump_manifest
 from featurize.store.names import escape
 from featurize.store.store import open_store
 

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from featurize.clip import Clip, check_distinct
-from featurize.documents import PathLike
 from featurize.errors import ClipError, InputError, some
 from featurize.exchange.arrays import open_arrays, times_beside
+from featurize.extraction.summary import Summary
+from featurize.files.documents import PathLike
 from featurize.inputs.names import plain_name
 from featurize.recipe import IMPORTED, Recipe
-from featurize.run.summary import Summary
 from featurize.store.names import check_feature_name, escape, unescape
 from featurize.store.record import Origin
 from featurize.store.store import Store

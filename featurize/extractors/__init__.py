@@ -7,17 +7,17 @@ from featurize.extractors.base import Extractor
 
 GROUP = "featurize.extractors"
 BUILT_IN = {
-    "c3d": "c3d:C3D",
-    "hf-image": "hf_image:HfImage",
-    "i3d": "i3d:I3D",
-    "inception-i3d": "inception_i3d:InceptionI3D",
-    "mfcc": "mfcc:Mfcc",
-    "timm": "timm_image:Timm",
-    "torchvision-video": "torchvision_video:TorchvisionVideo",
-    "vgg16": "vgg16:Vgg16",
-    "vggish": "vggish:VGGish",
-    "whisper": "whisper:Whisper",
-    "xclip": "xclip:XClip",
+    "c3d": "video.c3d:C3D",
+    "hf-image": "image.hf_image:HfImage",
+    "i3d": "video.i3d:I3D",
+    "inception-i3d": "video.inception_i3d:InceptionI3D",
+    "mfcc": "audio.mfcc:Mfcc",
+    "timm": "image.timm_image:Timm",
+    "torchvision-video": "video.torchvision_video:TorchvisionVideo",
+    "vgg16": "image.vgg16:Vgg16",
+    "vggish": "audio.vggish:VGGish",
+    "whisper": "audio.whisper:Whisper",
+    "xclip": "video.xclip:XClip",
 }
 
 

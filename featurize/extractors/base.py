@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import pydantic
 
-from featurize.cache import key_of
-from featurize.documents import Settings
 from featurize.engines.runtime import IMAGENET, Colours, Compute, Runtime
+from featurize.files.cache import key_of
+from featurize.files.documents import Settings
+from featurize.files.downloads import Weights
 from featurize.needs import Frames, Sound, View
 from featurize.recipe import Recipe
-from featurize.weights import Weights
 
 if TYPE_CHECKING:
     from torch import nn

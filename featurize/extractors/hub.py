@@ -4,11 +4,11 @@ import importlib.util
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from featurize.documents import Settings, read_json
 from featurize.engines.runtime import Colours
 from featurize.errors import InputError, import_extra, some
+from featurize.files.documents import Settings, read_json
+from featurize.files.downloads import Weights, from_hub
 from featurize.needs import View
-from featurize.weights import Weights, from_hub
 
 if TYPE_CHECKING:
     import torch

@@ -10,13 +10,13 @@ from typing import Any
 import pydantic
 
 from featurize.clip import Clip, seconds_label
-from featurize.documents import PathLike, check, parse_json, read_json, read_lines
 from featurize.errors import InputError, some
-from featurize.inputs.files import suffix
+from featurize.files.documents import PathLike, check, parse_json, read_json, read_lines
+from featurize.files.listing import suffix
+from featurize.files.locations import absolute
+from featurize.inputs.manifest import Line, parse_line
 from featurize.inputs.names import VideoNames, plain_name
 from featurize.inputs.table import read_table
-from featurize.locations import absolute
-from featurize.manifest import Line, parse_line
 
 log = logging.getLogger(__name__)
 # In order of preference, as `read_table` spells them.

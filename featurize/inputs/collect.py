@@ -7,15 +7,15 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 
-from featurize import datasets
 from featurize.clip import SPLITS, Clip, check_distinct, split_name
-from featurize.documents import PathLike
 from featurize.errors import DamagedError, InputError, some
-from featurize.ids import Claims
+from featurize.files.documents import PathLike
+from featurize.files.locations import fingerprint, pure_path, size_of
+from featurize.inputs import datasets
 from featurize.inputs.captions import gather, read_captions
 from featurize.inputs.folders import read_folders
-from featurize.locations import fingerprint, pure_path, size_of
-from featurize.manifest import read_manifest
+from featurize.inputs.identity import Claims
+from featurize.inputs.manifest import read_manifest
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)

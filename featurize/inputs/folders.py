@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from featurize.clip import Clip
-from featurize.documents import PathLike
 from featurize.errors import InputError, some
-from featurize.ids import Claims, assign_ids
+from featurize.files.documents import PathLike
+from featurize.files.listing import SOUND, VIDEO, suffix, walk
+from featurize.files.locations import absolute, filesystem, is_url, pure_path
 from featurize.inputs.captions import gather, read_captions
-from featurize.inputs.files import SOUND, VIDEO, suffix, walk
+from featurize.inputs.identity import Claims, assign_ids
 from featurize.inputs.names import VideoNames
-from featurize.locations import absolute, filesystem, is_url, pure_path
 
 log = logging.getLogger(__name__)
 CAPTION_FILES = [f"captions.{kind}" for kind in ("csv", "tsv", "jsonl", "json")]

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from featurize.errors import InputError
-from featurize.inputs.files import SOUND, VIDEO
-from featurize.locations import pure_path
+from featurize.files.listing import SOUND, VIDEO
+from featurize.files.locations import pure_path
 
 
 def plain_name(name: str) -> str:

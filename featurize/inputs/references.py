@@ -4,12 +4,12 @@ from collections.abc import Collection
 from pathlib import Path
 
 from featurize.clip import Clip, split_name
-from featurize.datasets import read_annotations
-from featurize.documents import PathLike, read_json, read_text
 from featurize.errors import InputError
+from featurize.files.documents import PathLike, read_json, read_text
+from featurize.files.listing import suffix, walk
 from featurize.inputs.captions import gather, json_lines, read_captions
-from featurize.inputs.files import suffix, walk
-from featurize.manifest import read_manifest
+from featurize.inputs.datasets import read_annotations
+from featurize.inputs.manifest import read_manifest
 
 
 def _dataset_of_json(data: object) -> str | None:

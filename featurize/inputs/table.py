@@ -6,8 +6,8 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 
-from featurize.documents import PathLike, read_text
 from featurize.errors import InputError
+from featurize.files.documents import PathLike, read_text
 
 TITLE_ROWS = 20
 

@@ -10,7 +10,7 @@ import av
 from av.stream import Disposition
 
 from featurize.errors import ClipError
-from featurize.locations import open_location
+from featurize.files.locations import open_location
 
 MAX_PIXELS = 8192 * 8192
 MAX_SECONDS = 24 * 3600

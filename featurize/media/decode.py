@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from featurize.clip import Clip, Span
 from featurize.errors import ClipError
-from featurize.locations import fingerprint
+from featurize.files.locations import fingerprint
 from featurize.media.clock import TOLERANCE, CountClock, RateClock
 from featurize.media.container import Media, open_media
 from featurize.media.item import Item

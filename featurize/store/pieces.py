@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterable, Mapping
 
 from featurize.clip import Clip
-from featurize.manifest import FIELDS, dump_manifest
-from featurize.store.backend import PRIVATE, Backend
+from featurize.inputs.manifest import FIELDS, dump_manifest
+from featurize.store.backends.base import PRIVATE, Backend
 
 FOLDER = f"{PRIVATE}/manifest"
 

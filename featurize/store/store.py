@@ -14,21 +14,21 @@ import google_crc32c
 import numpy as np
 
 from featurize.clip import Clip, check_distinct, split_name
-from featurize.documents import PathLike
 from featurize.errors import DamagedError, InputError, import_extra, unknown
 from featurize.features import Features, spread_rows
-from featurize.locations import absolute, is_url
+from featurize.files.documents import PathLike
+from featurize.files.locations import absolute, is_url
 from featurize.recipe import Recipe
 from featurize.store import pieces
-from featurize.store.backend import PRIVATE, Backend
-from featurize.store.disk import Disk
+from featurize.store.backends.base import PRIVATE, Backend
+from featurize.store.backends.disk import Disk
+from featurize.store.backends.packed import Packed
 from featurize.store.names import SHORTENED, escape, unescape
-from featurize.store.packed import Packed
 from featurize.store.record import CHUNK, DTYPES, METADATA, Origin, Record
 from featurize.store.writer import CRC_BYTES, ArrayWriter
 
 if TYPE_CHECKING:
-    from featurize.loader import StoreDataset
+    from featurize.store.dataset import StoreDataset
 
 FORMAT = 1
 
@@ -41,7 +41,7 @@ def _group(attributes: dict[str, Any]) -> bytes:
 def _backend(location: str) -> Backend:
     if location.startswith("s3://"):
         import_extra("s3fs", "s3")
-        from featurize.store.s3 import S3
+        from featurize.store.backends.s3 import S3
 
         return S3(location)
     if is_url(location):
@@ -153,7 +153,7 @@ class Store:
         self, features: Iterable[str] | None = None, split: str | None = None, max_rows: int | None = None
     ) -> "StoreDataset":
         """A PyTorch dataset of the clips that have all of these features."""
-        from featurize.loader import StoreDataset
+        from featurize.store.dataset import StoreDataset
 
         return StoreDataset(self, self.features if features is None else list(features), split, max_rows)
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from featurize.clip import SPLITS
-from featurize.documents import PathLike, parse_json
 from featurize.errors import DamagedError, InputError
+from featurize.files.documents import PathLike, parse_json
 from featurize.store import pieces
-from featurize.store.backend import PRIVATE
+from featurize.store.backends.base import PRIVATE
 from featurize.store.names import escape
 from featurize.store.record import CHUNK, METADATA, Record
 from featurize.store.store import FORMAT, Store, open_store

@@ -8,7 +8,7 @@ import google_crc32c
 import numpy as np
 
 from featurize.errors import ClipError, DamagedError
-from featurize.store.backend import Draft
+from featurize.store.backends.base import Draft
 from featurize.store.record import DTYPES, Origin, Record
 
 CRC_BYTES = 4

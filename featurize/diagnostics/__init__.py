@@ -1,0 +1,1 @@
+"""Checks of the machine, and pages that show what a store holds."""

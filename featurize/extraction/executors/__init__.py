@@ -1,0 +1,1 @@
+"""The places where extraction runs."""

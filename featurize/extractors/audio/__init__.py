@@ -1,0 +1,1 @@
+"""Extractors that hear windows of sound."""

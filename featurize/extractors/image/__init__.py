@@ -1,0 +1,1 @@
+"""Extractors that see one frame at a time."""

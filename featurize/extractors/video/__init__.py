@@ -1,0 +1,1 @@
+"""Extractors that see a window of frames."""

@@ -1,0 +1,52 @@
+from typing import TYPE_CHECKING
+
+from featurize.engines.runtime import Colours
+from featurize.extractors.base import Count, PictureExtractor, Resize
+from featurize.files.downloads import Weights, fill, from_file, read_state
+from featurize.needs import Frames, View
+
+if TYPE_CHECKING:
+    from torch import nn
+
+URL = "https://dl.fbaipublicfiles.com/pytorchvideo/model_zoo/kinetics/I3D_8x8_R50.pyth"
+
+
+class I3D(PictureExtractor):
+    """pytorchvideo's I3D ResNet-50 (Kinetics-400): 2048 values for each 8 frames, taken every `stride`-th."""
+
+    name = "i3d"
+    labels = "kinetics"
+    default_fps = 30
+
+    resize: Resize = "squash"
+    stride: Count = 8
+
+    def window(self) -> int:
+        return 8
+
+    def view(self) -> View:
+        return View((224, 224), 256 if self.resize == "crop" else None)
+
+    def needs(self) -> Frames:
+        return Frames(self.view(), (self.fps or self.default_fps) / self.stride, self.count, self.window())
+
+    def colours(self) -> Colours:
+        return Colours.of_unit_range([0.45] * 3, [0.225] * 3)
+
+    def width(self) -> int:
+        return 2048
+
+    def checkpoint(self) -> Weights:
+        return from_file(self.weights or URL)
+
+    def network(self) -> "nn.Module":
+        from torch import nn
+
+        *body, head = self.classifier().get_submodule("blocks").children()
+        return nn.Sequential(*body, head.get_submodule("pool"), nn.Flatten())
+
+    def classifier(self) -> "nn.Module":
+        from pytorchvideo.models.hub import i3d_r50
+
+        path = self.checkpoint().path
+        return fill(i3d_r50(), read_state(path), path)

@@ -1,0 +1,1 @@
+"""Locations, the cache, downloads and settings files."""

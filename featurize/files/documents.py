@@ -1,0 +1,139 @@
+"""Read text, JSON and YAML files, and check them into typed objects, with errors that name the file."""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pydantic
+import yaml
+
+from featurize.errors import InputError, unknown
+from featurize.files.locations import open_location
+
+PathLike = str | os.PathLike[str]
+Model = TypeVar("Model", bound=pydantic.BaseModel)
+MAX_SETTINGS_CHARACTERS = 1 << 20
+
+
+class Settings(pydantic.BaseModel):
+    """Frozen settings that refuse unknown keys."""
+
+    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def read_text(path: PathLike) -> str:
+    try:
+        with open_location(os.fspath(path)) as file:
+            text = file.read().decode("utf-8-sig")
+    except (OSError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text (it holds zero bytes). Save it as UTF-8.")
+    return text
+
+
+def read_lines(path: PathLike) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, stripped, after the words that say where it is."""
+    for number, line in enumerate(read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        if line.strip():
+            yield f"{path}, line {number}", line.strip()
+
+
+def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        seen = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise ValueError(f"the key {key!r} is given twice")
+            seen.add(key)
+    return found
+
+
+def parse_json(text: str, where: object) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_unique_keys)
+    except ValueError as error:
+        raise InputError(f"{where} is not valid JSON: {error}.") from error
+    except RecursionError as error:
+        raise InputError(f"{where} is nested too deeply.") from error
+
+
+def read_json(path: PathLike) -> Any:
+    return parse_json(read_text(path), path)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _unique_keys([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str, where: object) -> Any:
+    if len(text) > MAX_SETTINGS_CHARACTERS:
+        raise InputError(f"{where} is over 1 MiB, the limit for a settings file.")
+    try:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise InputError(f"{where} is not valid YAML: {error}") from error
+    except RecursionError as error:
+        raise InputError(f"{where} is nested too deeply.") from error
+
+
+def read_yaml(path: PathLike) -> dict[str, Any]:
+    data = parse_yaml(read_text(path), path)
+    if not isinstance(data, dict):
+        raise InputError(f"{path} must hold `key: value` lines.")
+    return data
+
+
+def built_in_or_file(kind: str, name: PathLike, folder: Path) -> Path:
+    """The YAML file that ships in `folder` under this name, or else the user's own file."""
+    shipped = {path.stem: path for path in folder.glob("*.yaml")}
+    if name in shipped:
+        return shipped[str(name)]
+    if Path(name).is_file() or Path(name).suffix in (".yaml", ".yml", ".json"):
+        return Path(name)
+    raise unknown(kind, str(name), shipped)
+
+
+def check(model: type[Model], data: Any, where: object) -> Model:
+    try:
+        return model.model_validate(data)
+    except pydantic.ValidationError as error:
+        problems = error.errors()
+        # A misspelt key also shows as a missing one; the spelling is the more useful thing to say.
+        problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+        key = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
+            raise InputError(f"{where}: {unknown('key', key, model.model_fields)}") from error
+        message = "expected keys and values" if problem["type"] == "model_type" else problem["msg"]
+        raise InputError(f"{where}: {key + ': ' if key else ''}{message.removeprefix('Value error, ')}.") from error
+
+
+def write_file(path: PathLike, content: str | bytes) -> None:
+    """Replace the file in one step, so that a kill leaves the old one or the new one."""
+    path = Path(path)
+    data = content.encode() if isinstance(content, str) else content
+    if path.is_char_device() or path.is_fifo():
+        path.write_bytes(data)
+        return
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file to write.")
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Comparing clips with text."""
