@@ -82,7 +82,9 @@ def _classes(extractor: PictureExtractor, video: PathLike, device: str) -> str:
     inputs = [item.data for _, item in decode(Clip("clip", absolute(video)), {"few": few}) if item.data is not None]
     if not inputs:
         raise ClipError(f"{video} has no picture")
-    scores = Runtime(resolve_device(device), engine="torch").module(classifier, extractor.colours())(np.stack(inputs))
+    scores = Runtime(resolve_device(device), engine="torch").module(classifier, extractor.normalization())(
+        np.stack(inputs)
+    )
     shares = np.exp(scores - scores.max(1, keepdims=True))
     shares = (shares / shares.sum(1, keepdims=True)).mean(0)
     names = _labels(extractor.labels, len(shares))

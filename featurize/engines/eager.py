@@ -5,7 +5,7 @@ import torch
 
 from featurize.engines.cpu.dense import with_fast_linears
 from featurize.engines.cpu.target import Target
-from featurize.engines.runtime import Colours, Runtime
+from featurize.engines.runtime import Normalization, Runtime
 
 CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
 
@@ -27,8 +27,12 @@ def _rounded_type(module: torch.nn.Module, runtime: Runtime) -> torch.dtype | No
 
 
 class Eager:
-    def __init__(self, module: torch.nn.Module, colours: Colours | None, runtime: Runtime) -> None:
-        self.device, self.colours, self.rounded = torch.device(runtime.device), colours, _rounded_type(module, runtime)
+    def __init__(self, module: torch.nn.Module, normalization: Normalization | None, runtime: Runtime) -> None:
+        self.device, self.normalization, self.rounded = (
+            torch.device(runtime.device),
+            normalization,
+            _rounded_type(module, runtime),
+        )
         self.module = module.eval().requires_grad_(False).to(self.device)
         for layer in module.modules():
             if isinstance(layer, torch.nn.Conv2d):
@@ -39,9 +43,10 @@ class Eager:
             torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = runtime.precision == "fast"
         elif runtime.engine == "auto" and self.rounded is None:
             with_fast_linears(self.module, may_round=runtime.precision == "fast")
-        if colours:
+        if normalization:
             self.mean, self.std = (
-                torch.tensor(v, dtype=torch.float32, device=self.device) for v in (colours.mean, colours.std)
+                torch.tensor(v, dtype=torch.float32, device=self.device)
+                for v in (normalization.mean, normalization.std)
             )
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
@@ -60,8 +65,8 @@ class Eager:
         x = torch.from_numpy(batch)
         if self.device.type == "cuda":
             x = x.pin_memory().to(self.device, non_blocking=True)
-        if self.colours:
-            x = (((x.flip(-1) if self.colours.bgr else x) - self.mean) / self.std).movedim(-1, 1)
+        if self.normalization:
+            x = (((x.flip(-1) if self.normalization.bgr else x) - self.mean) / self.std).movedim(-1, 1)
         with torch.autocast(self.device.type, self.rounded, enabled=self.rounded is not None):
             rows = self.module(x).float()
         if self.rounded is not None and not rows.isfinite().all():

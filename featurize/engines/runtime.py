@@ -19,7 +19,7 @@ Compute = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
-class Colours:
+class Normalization:
     """A network takes (pixel - mean) / std, with pixels from 0 to 255, in its own channel order."""
 
     mean: tuple[float, ...]
@@ -29,11 +29,11 @@ class Colours:
     @classmethod
     def of_unit_range(
         cls, mean: "tuple[float, ...] | list[float]", std: "tuple[float, ...] | list[float]"
-    ) -> "Colours":
+    ) -> "Normalization":
         return cls(tuple(255 * value for value in mean), tuple(255 * value for value in std))
 
 
-IMAGENET = Colours.of_unit_range((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+IMAGENET = Normalization.of_unit_range((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 @dataclass(frozen=True)
@@ -44,30 +44,30 @@ class Runtime:
     precision: str = "exact"
     engine: str = "auto"
 
-    def module(self, module: "torch.nn.Module", colours: Colours | None = None) -> Compute:
-        """Run a PyTorch module on batches. With `colours`, a batch is uint8 pictures, channels last."""
+    def module(self, module: "torch.nn.Module", normalization: Normalization | None = None) -> Compute:
+        """Run a PyTorch module on batches. With `normalization`, a batch is uint8 pictures, channels last."""
         from featurize.engines.eager import Eager
 
-        return Eager(module, colours, self)
+        return Eager(module, normalization, self)
 
     def convnet(
-        self, build: "Callable[[], torch.nn.Module]", colours: Colours, shape: tuple[int, ...], key: str
+        self, build: "Callable[[], torch.nn.Module]", normalization: Normalization, shape: tuple[int, ...], key: str
     ) -> Compute:
         """Like `module`, through our kernels where they can run it. `key` must identify the network and weights."""
         if self.device != "cpu" or self.engine == "torch":
-            return self.module(build(), colours)
+            return self.module(build(), normalization)
         from featurize.engines.cpu.compiled import load_compiled
         from featurize.engines.cpu.target import Target
         from featurize.engines.racing import faster_of
 
         rounded = self.precision == "fast" and Target.host().has_vnni
-        native = (rounded and load_compiled(build, colours, shape, key, True)) or load_compiled(
-            build, colours, shape, key, False
+        native = (rounded and load_compiled(build, normalization, shape, key, True)) or load_compiled(
+            build, normalization, shape, key, False
         )
         if native is None:
-            return self.module(build(), colours)
+            return self.module(build(), normalization)
         if self.precision == "fast":
-            return faster_of(native, lambda: self.module(build(), colours), shape, key)
+            return faster_of(native, lambda: self.module(build(), normalization), shape, key)
         return native
 
 

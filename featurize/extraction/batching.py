@@ -67,7 +67,7 @@ class Network:
 
 
 @dataclass(eq=False)
-class Progress:
+class ClipInFlight:
     """A clip on its way through."""
 
     clip: Clip
@@ -87,7 +87,7 @@ class Batcher:
         self, networks: Mapping[str, Network], allow_partial: bool, tick: Callable[[], None] = lambda: None
     ) -> None:
         self.networks, self.allow_partial, self.tick = networks, allow_partial, tick
-        self.queues: dict[str, list[tuple[Progress, Item]]] = {name: [] for name in networks}
+        self.queues: dict[str, list[tuple[ClipInFlight, Item]]] = {name: [] for name in networks}
         self.inputs: Counter[str] = Counter()
         self.seconds: dict[str, float] = dict.fromkeys(
             ["decode", *(f"compute {name}" for name in networks), "write"], 0
@@ -100,7 +100,7 @@ class Batcher:
         self.mark = now
         self.tick()
 
-    def run(self, clips: list[Progress], decoders: int) -> Iterator[Outcome]:
+    def run(self, clips: list[ClipInFlight], decoders: int) -> Iterator[Outcome]:
         jobs = [(progress.clip, {name: self.networks[name].needs for name in progress.sinks}) for progress in clips]
         open_clips = list(clips)
         try:
@@ -127,7 +127,7 @@ class Batcher:
                 for sink in progress.sinks.values():
                     sink.discard()
 
-    def _queue(self, progress: Progress, name: str, item: Item) -> bool:
+    def _queue(self, progress: ClipInFlight, name: str, item: Item) -> bool:
         """Says whether a batch was run."""
         if progress.cause:
             return False
@@ -139,7 +139,7 @@ class Batcher:
             self._flush(name)
         return full
 
-    def _compute(self, name: str, entries: list[tuple[Progress, Item]]) -> dict[Progress, list[np.ndarray]]:
+    def _compute(self, name: str, entries: list[tuple[ClipInFlight, Item]]) -> dict[ClipInFlight, list[np.ndarray]]:
         inputs = [(progress, item.data) for progress, item in entries if item.data is not None]
         network, found = self.networks[name], {progress: list[np.ndarray]() for progress, _ in entries}
         try:
@@ -179,7 +179,7 @@ class Batcher:
                 progress.cause = f"{name}: {error}"
         self._charge("write")
 
-    def _finish(self, open_clips: list[Progress]) -> Iterator[Outcome]:
+    def _finish(self, open_clips: list[ClipInFlight]) -> Iterator[Outcome]:
         for progress in [p for p in open_clips if p.cause or (p.decoded and not p.waiting)]:
             for sink in progress.sinks.values():
                 try:

@@ -8,7 +8,7 @@ import numpy as np
 from featurize.clip import Clip
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import ClipError
-from featurize.extraction.batching import Batcher, Network, Progress
+from featurize.extraction.batching import Batcher, ClipInFlight, Network
 from featurize.extraction.job import Arguments
 from featurize.features import Features
 from featurize.files.documents import check
@@ -50,7 +50,7 @@ class Featurizer:
         rest = iter(clips)
         while group := list(islice(rest, 8)):
             sinks = [{name: _Memory(network.width) for name, network in self.networks.items()} for _ in group]
-            progress = [Progress(clip, own) for clip, own in zip(group, sinks)]
+            progress = [ClipInFlight(clip, own) for clip, own in zip(group, sinks)]
             list(Batcher(self.networks, allow_partial=False).run(progress, decoders=1))
             for done, own in zip(progress, sinks):
                 if done.cause:

@@ -39,7 +39,7 @@ class Summary:
     estimate: dict[str, Any] | None = None  # of a dry run
 
 
-class Tally:
+class Progress:
     """A progress bar in a terminal, and plain log lines elsewhere."""
 
     def __init__(self, summary: Summary, total: int) -> None:

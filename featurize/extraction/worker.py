@@ -11,7 +11,7 @@ from pathlib import Path
 
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import InputError, describe
-from featurize.extraction.batching import Batcher, Network, Progress
+from featurize.extraction.batching import Batcher, ClipInFlight, Network
 from featurize.extraction.feeding import default_decoders
 from featurize.extraction.job import Job, Work, code_version
 from featurize.extraction.summary import Outcome
@@ -111,7 +111,7 @@ def extract_group(job: Job, group: list[Work], report: Report, timeout: float | 
                     for name, origin in origins.items()
                     if not store.is_current(name, work.clip.id, origin)  # another run may have got there since the plan
                 }
-                started.append(Progress(work.clip, sinks))
+                started.append(ClipInFlight(work.clip, sinks))
                 tick()
             batcher = Batcher(loaded.networks, job.allow_partial, tick)
             for outcome in batcher.run(started, loaded.decoders):

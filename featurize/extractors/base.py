@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import pydantic
 
-from featurize.engines.runtime import IMAGENET, Colours, Compute, Runtime
+from featurize.engines.runtime import IMAGENET, Compute, Normalization, Runtime
 from featurize.files.cache import key_of
 from featurize.files.documents import Settings
 from featurize.files.downloads import Weights
@@ -82,7 +82,7 @@ class PictureExtractor(Extractor):
     def window(self) -> int | None:
         return None
 
-    def colours(self) -> Colours:
+    def normalization(self) -> Normalization:
         return IMAGENET
 
     @abstractmethod
@@ -106,4 +106,4 @@ class PictureExtractor(Extractor):
         recipe = self.recipe()
         shaping = {key: value for key, value in recipe.settings.items() if key not in ("fps", "count", "resize")}
         key = key_of(recipe.extractor, recipe.revision, shaping, recipe.weights)
-        return runtime.convnet(self.network, self.colours(), self.needs().shape, key)
+        return runtime.convnet(self.network, self.normalization(), self.needs().shape, key)

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from featurize.engines.runtime import Colours
+from featurize.engines.runtime import Normalization
 from featurize.errors import InputError, import_extra, some
 from featurize.files.documents import Settings, read_json
 from featurize.files.downloads import Weights, from_hub
@@ -34,9 +34,9 @@ class HubModel(Settings):
     def pretrained(self, kind: str) -> Any:
         return load_pretrained(kind, self.checkpoint())
 
-    def picture_colours(self) -> Colours:
+    def picture_normalization(self) -> Normalization:
         config = self.config("preprocessor_config.json")
-        return Colours.of_unit_range(config["image_mean"], config["image_std"])
+        return Normalization.of_unit_range(config["image_mean"], config["image_std"])
 
     def picture_view(self, resize: str) -> View:
         config = self.config("preprocessor_config.json")

@@ -21,7 +21,7 @@ import numpy as np
 from featurize.engines.cpu.native import Native
 from featurize.engines.cpu.plan import Sizes, Step
 from featurize.engines.cpu.target import Target
-from featurize.engines.runtime import Colours, Runtime
+from featurize.engines.runtime import Normalization, Runtime
 from featurize.files.cache import cache_folder, key_of
 from featurize.files.documents import write_file
 
@@ -37,26 +37,26 @@ def _probe(shape: Sizes) -> np.ndarray:
     return np.random.default_rng(0).integers(0, 256, (1, *shape), np.uint8)
 
 
-def _link(parts: Parts, colours: Colours, target: Target) -> Native:
+def _link(parts: Parts, normalization: Normalization, target: Target) -> Native:
     plan, arrays = parts
     steps = [Step(**step) for step in plan["steps"]]
-    return Native(steps, plan["border"], arrays, bytes.fromhex(plan["code"]), colours, target)
+    return Native(steps, plan["border"], arrays, bytes.fromhex(plan["code"]), normalization, target)
 
 
 def _agree(rows: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
     return bool(np.linalg.norm(rows - expected) <= tolerance * np.linalg.norm(expected))
 
 
-def _assemble(parts: Parts, colours: Colours, shape: Sizes, target: Target) -> Native | None:
+def _assemble(parts: Parts, normalization: Normalization, shape: Sizes, target: Target) -> Native | None:
     """None unless the network gives the answer that it gave when it was made, which catches a damaged cache."""
     if not parts[0]["steps"]:
         return None
-    native = _link(parts, colours, target)
+    native = _link(parts, normalization, target)
     return native if _agree(native(_probe(shape)), parts[1]["expected"], TOLERANCE) else None
 
 
 def compile_network(
-    network: "torch.nn.Module", colours: Colours, shape: Sizes, target: Target, rounded: bool = False
+    network: "torch.nn.Module", normalization: Normalization, shape: Sizes, target: Target, rounded: bool = False
 ) -> Parts:
     from featurize.engines.cpu.kernels import compile_steps
     from featurize.engines.cpu.lowering import Unsupported, lower
@@ -71,8 +71,8 @@ def compile_network(
         "border": border,
         "code": compile_steps(steps, target).hex(),
     }
-    arrays["expected"] = _link((plan, arrays), colours, target)(_probe(shape))
-    plain = Runtime(engine="torch").module(network, colours)(_probe(shape))
+    arrays["expected"] = _link((plan, arrays), normalization, target)(_probe(shape))
+    plain = Runtime(engine="torch").module(network, normalization)(_probe(shape))
     if not _agree(arrays["expected"], plain, ROUNDED_TOLERANCE if rounded else TOLERANCE):
         log.debug("Our kernels lose too much precision on this network")
         return {"steps": []}, {}
@@ -98,19 +98,19 @@ def _read(folder: Path) -> Parts | None:
 
 
 def load_compiled(
-    build: "Callable[[], torch.nn.Module]", colours: Colours, shape: Sizes, key: str, rounded: bool
+    build: "Callable[[], torch.nn.Module]", normalization: Normalization, shape: Sizes, key: str, rounded: bool
 ) -> Native | None:
     """None where PyTorch has to run the network."""
     target = Target.host()
     if not target.usable:
         return None
     sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    identity = key_of(key, shape, rounded, repr(colours), repr(target), llvmlite.__version__, sources)
+    identity = key_of(key, shape, rounded, repr(normalization), repr(target), llvmlite.__version__, sources)
     folder = cache_folder() / "compiled" / identity
 
     def cached() -> tuple[bool, Native | None]:
         parts = _read(folder)
-        native = parts and _assemble(parts, colours, shape, target)
+        native = parts and _assemble(parts, normalization, shape, target)
         return parts is not None and (native is not None or not parts[0]["steps"]), native
 
     if (found := cached())[0]:
@@ -121,11 +121,11 @@ def load_compiled(
             stack.enter_context(filelock.FileLock(os.fspath(folder) + ".lock"))
             if (found := cached())[0]:
                 return found[1]
-        parts = compile_network(build(), colours, shape, target, rounded)
+        parts = compile_network(build(), normalization, shape, target, rounded)
         gc.collect()
         try:
             _save(parts, folder)
         except OSError as error:
             shutil.rmtree(folder, ignore_errors=True)
             log.warning("Cannot keep the compiled network in %s (%s); every run compiles it again.", folder, error)
-        return _assemble(_read(folder) or parts, colours, shape, target)
+        return _assemble(_read(folder) or parts, normalization, shape, target)

@@ -9,7 +9,7 @@ import numpy as np
 from featurize.engines.cpu.kernels import kernel_name, scratch_sizes
 from featurize.engines.cpu.plan import Sizes, Step, aligned, offsets
 from featurize.engines.cpu.target import Target, call
-from featurize.engines.runtime import Colours
+from featurize.engines.runtime import Normalization
 
 
 def _items_at_once(step: Step) -> int:
@@ -70,7 +70,7 @@ class Native:
         border: Sizes,
         arrays: Mapping[str, np.ndarray],
         code: bytes,
-        colours: Colours,
+        normalization: Normalization,
         target: Target,
     ) -> None:
         self.steps, self.arrays, self.stages = steps, arrays, _stages(steps)
@@ -82,10 +82,10 @@ class Native:
         self.scratch = [aligned(max(sizes)) for sizes in zip(*(scratch_sizes(step, target) for step in steps))]
         inside = tuple(slice(pad, size - pad) for pad, size in zip(border, steps[0].in_shape))
         self.input = self.stages[0].buffers[0][(slice(None), *inside)]
-        self.bgr = colours.bgr
+        self.bgr = normalization.bgr
         # Repeated along a whole row, so that NumPy's inner loop is not three values long.
         self.mean, self.std = (
-            np.tile(np.array(v, np.float32), (self.input.shape[-2], 1)) for v in (colours.mean, colours.std)
+            np.tile(np.array(v, np.float32), (self.input.shape[-2], 1)) for v in (normalization.mean, normalization.std)
         )
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from distributed import Client, Future, KilledWorker
 from featurize.errors import Error, InputError, describe
 from featurize.extraction import worker
 from featurize.extraction.job import DISTRIBUTION, Job, Work, code_version
-from featurize.extraction.summary import Outcome, Tally
+from featurize.extraction.summary import Outcome, Progress
 
 log = logging.getLogger(__name__)
 GROUP_CLIPS = {"cpu": 16, "cuda": 128}
@@ -49,8 +49,8 @@ class _Call:
 
 
 class Dispatcher:
-    def __init__(self, client: Client, job: Job, work: list[Work], tally: Tally, local: bool) -> None:
-        self.client, self.job, self.tally, self.local = client, job, tally, local
+    def __init__(self, client: Client, job: Job, work: list[Work], progress: Progress, local: bool) -> None:
+        self.client, self.job, self.progress, self.local = client, job, progress, local
         self.waiting, self.suspects = deque(work), deque[Work]()
         self.samples = [item.clip.video or "" for item in work[:: max(1, len(work) // 4)]]
         self.tasks: dict[str, _Task] = {}
@@ -79,7 +79,7 @@ class Dispatcher:
                 for address, task in list(self.tasks.items()):
                     if task.future.done():
                         self._collect(address, task)
-                self.tally.refresh()
+                self.progress.refresh()
         finally:
             if self.client.status == "running":
                 self.client.cancel([task.future for task in self.tasks.values()])
@@ -159,7 +159,7 @@ class Dispatcher:
 
     def _settle(self, task: _Task, outcome: Outcome) -> None:
         if task.group.pop(outcome.id, None):
-            self.tally.add(outcome)
+            self.progress.add(outcome)
 
     def _collect(self, address: str, task: _Task) -> None:
         try:
@@ -185,11 +185,11 @@ class Dispatcher:
             self._submit(address, "load", worker.load, self.job, next(self.turns))
         elif task.stage == "load":
             self.devices[address], self.lost_loading = result[0], 0
-            self.tally.add_seconds({"load": result[1]})
+            self.progress.add_seconds({"load": result[1]})
         else:
             for outcome in result[0]:
                 self._settle(task, outcome)
-            self.tally.add_seconds(result[1])
+            self.progress.add_seconds(result[1])
         return None
 
     def _lose(self, address: str) -> None:
@@ -213,11 +213,11 @@ class Dispatcher:
         for clip_id, item in task.group.items():
             self.strikes[clip_id] += task.alone
             if task.alone and hung:
-                self.tally.add(
+                self.progress.add(
                     Outcome(clip_id, f"it hung its worker: no progress for {self.job.timeout:g} s (--timeout)")
                 )
             elif self.strikes[clip_id] >= STRIKES:
-                self.tally.add(
+                self.progress.add(
                     Outcome(clip_id, f"it crashed its worker's process {STRIKES} times (a fault, or lack of memory)")
                 )
             else:

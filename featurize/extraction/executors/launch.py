@@ -8,7 +8,7 @@ from featurize.extraction import worker
 from featurize.extraction.feeding import default_decoders
 from featurize.extraction.job import Job, Work
 from featurize.extraction.plan import longest_first
-from featurize.extraction.summary import Summary, Tally
+from featurize.extraction.summary import Progress, Summary
 from featurize.files.documents import PathLike
 
 log = logging.getLogger(__name__)
@@ -18,9 +18,9 @@ GROUP_CLIPS = 16
 def launch(
     job: Job, work: list[Work], summary: Summary, workers: int | None, scheduler: str | None, slurm: PathLike | None
 ) -> None:
-    with contextlib.closing(Tally(summary, len(work))) as tally:
+    with contextlib.closing(Progress(summary, len(work))) as progress:
         if workers == 0:
-            return _work_here(job, work, tally)
+            return _work_here(job, work, progress)
         from featurize.extraction.executors import cluster
         from featurize.extraction.executors.dispatch import Dispatcher
 
@@ -35,14 +35,16 @@ def launch(
             log.info("Extracting %s for %s clips: %d %s workers", features, f"{len(work):,}", workers, job.device)
             joined, work = cluster.local_cluster(workers, job.device), longest_first(work, workers)
         with joined as client:
-            Dispatcher(client, job, work, tally, local=not (scheduler or slurm)).run()
+            Dispatcher(client, job, work, progress, local=not (scheduler or slurm)).run()
 
 
-def _work_here(job: Job, work: list[Work], tally: Tally) -> None:
+def _work_here(job: Job, work: list[Work], progress: Progress) -> None:
     try:
         for at in range(0, len(work), GROUP_CLIPS):
             group = work[at : at + GROUP_CLIPS]
-            tally.add_seconds(worker.extract_group(job, group, lambda done: tally.add(done) if done else None, None))
-            tally.refresh()
+            progress.add_seconds(
+                worker.extract_group(job, group, lambda done: progress.add(done) if done else None, None)
+            )
+            progress.refresh()
     finally:
         worker.unload()

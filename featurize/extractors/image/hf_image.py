@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING
 
-from featurize.engines.runtime import Colours, Compute, Runtime
+from featurize.engines.runtime import Compute, Normalization, Runtime
 from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor, Resize
 from featurize.extractors.hub import HubModel, as_module
@@ -34,8 +34,8 @@ class HfImage(HubModel, PictureExtractor):
     def view(self) -> View:
         return self.picture_view(self.resize)
 
-    def colours(self) -> Colours:
-        return self.picture_colours()
+    def normalization(self) -> Normalization:
+        return self.picture_normalization()
 
     def width(self) -> int:
         config = self.config()
@@ -53,4 +53,4 @@ class HfImage(HubModel, PictureExtractor):
         )
 
     def load(self, runtime: Runtime) -> Compute:
-        return runtime.module(self.network(), self.colours())
+        return runtime.module(self.network(), self.normalization())

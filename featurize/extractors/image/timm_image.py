@@ -2,7 +2,7 @@ import math
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from featurize.engines.runtime import Colours
+from featurize.engines.runtime import Normalization
 from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor, Resize
 from featurize.files.cache import remembered
@@ -52,8 +52,8 @@ class Timm(PictureExtractor):
         scale = scaled if facts.get("crop_mode") == "squash" else min(scaled)
         return View((height, width), scale, "bicubic" if facts["interpolation"] == "bicubic" else "bilinear")
 
-    def colours(self) -> Colours:
-        return Colours.of_unit_range(self._facts()["mean"], self._facts()["std"])
+    def normalization(self) -> Normalization:
+        return Normalization.of_unit_range(self._facts()["mean"], self._facts()["std"])
 
     def width(self) -> int:
         return int(self._facts()["width"])

@@ -1,7 +1,7 @@
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Literal
 
-from featurize.engines.runtime import Colours
+from featurize.engines.runtime import Normalization
 from featurize.extractors.base import PictureExtractor, Resize
 from featurize.files.cache import remembered
 from featurize.files.downloads import Weights, fill, from_file, read_state
@@ -39,17 +39,17 @@ class C3D(PictureExtractor):
     def checkpoint(self) -> Weights:
         return from_file(self.weights) if self.weights else from_file(URL, SHA256)
 
-    def colours(self) -> Colours:
+    def normalization(self) -> Normalization:
         weights = self.checkpoint()
 
         def layout() -> str:
             return "c3d-pytorch" if "conv1.weight" in read_state(weights.path) else "mmaction2"
 
         mean = self.mean or MEANS[remembered(["c3d layout", weights.digest], layout)]
-        return Colours(mean, (1.0, 1.0, 1.0), bgr=self.channels == "bgr")
+        return Normalization(mean, (1.0, 1.0, 1.0), bgr=self.channels == "bgr")
 
     def recipe(self) -> Recipe:
-        return PictureExtractor.recipe(self.model_copy(update={"mean": self.colours().mean}))
+        return PictureExtractor.recipe(self.model_copy(update={"mean": self.normalization().mean}))
 
     def network(self) -> "nn.Module":
         return self._layers({"fc6": 4096})

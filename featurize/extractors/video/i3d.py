@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING
 
-from featurize.engines.runtime import Colours
+from featurize.engines.runtime import Normalization
 from featurize.extractors.base import Count, PictureExtractor, Resize
 from featurize.files.downloads import Weights, fill, from_file, read_state
 from featurize.needs import Frames, View
@@ -30,8 +30,8 @@ class I3D(PictureExtractor):
     def needs(self) -> Frames:
         return Frames(self.view(), (self.fps or self.default_fps) / self.stride, self.count, self.window())
 
-    def colours(self) -> Colours:
-        return Colours.of_unit_range([0.45] * 3, [0.225] * 3)
+    def normalization(self) -> Normalization:
+        return Normalization.of_unit_range([0.45] * 3, [0.225] * 3)
 
     def width(self) -> int:
         return 2048

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import pydantic
 
-from featurize.engines.runtime import Colours
+from featurize.engines.runtime import Normalization
 from featurize.extractors.base import PictureExtractor, Resize
 from featurize.files.downloads import Weights, fill, from_file, read_state
 from featurize.needs import View
@@ -30,8 +30,8 @@ class InceptionI3D(PictureExtractor):
     def view(self) -> View:
         return View((224, 224), 256 if self.resize == "crop" else None)
 
-    def colours(self) -> Colours:
-        return Colours((127.5,) * 3, (127.5,) * 3)
+    def normalization(self) -> Normalization:
+        return Normalization((127.5,) * 3, (127.5,) * 3)
 
     def width(self) -> int:
         return 1024

@@ -2,7 +2,7 @@ import re
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from featurize.engines.runtime import Colours
+from featurize.engines.runtime import Normalization
 from featurize.errors import unknown
 from featurize.extractors.base import PictureExtractor, Resize
 from featurize.files.cache import remembered
@@ -44,8 +44,8 @@ class TorchvisionVideo(PictureExtractor):
         crop, scale = (self._facts()[key] for key in ("crop_size", "resize_size"))
         return View(tuple(crop), None if self.resize == "squash" else scale[0] if len(scale) == 1 else tuple(scale))
 
-    def colours(self) -> Colours:
-        return Colours.of_unit_range(self._facts()["mean"], self._facts()["std"])
+    def normalization(self) -> Normalization:
+        return Normalization.of_unit_range(self._facts()["mean"], self._facts()["std"])
 
     def width(self) -> int:
         return int(self._facts()["width"])

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Literal
 
 import pydantic
 
-from featurize.engines.runtime import Colours, Compute, Runtime
+from featurize.engines.runtime import Compute, Normalization, Runtime
 from featurize.extractors.base import PictureExtractor, Resize
 from featurize.extractors.hub import HubModel, as_module
 from featurize.needs import View
@@ -33,8 +33,8 @@ class XClip(HubModel, PictureExtractor):
     def view(self) -> View:
         return self.picture_view(self.resize)
 
-    def colours(self) -> Colours:
-        return self.picture_colours()
+    def normalization(self) -> Normalization:
+        return self.picture_normalization()
 
     def width(self) -> int:
         return int(self.config().get("projection_dim", 512))
@@ -56,4 +56,4 @@ class XClip(HubModel, PictureExtractor):
         return as_module(model, forward)
 
     def load(self, runtime: Runtime) -> Compute:
-        return runtime.module(self.network(), self.colours())
+        return runtime.module(self.network(), self.normalization())

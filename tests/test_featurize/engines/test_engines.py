@@ -13,7 +13,7 @@ from featurize.engines import racing
 from featurize.engines.cpu import compiled, dense, winograd
 from featurize.engines.cpu.native import Native
 from featurize.engines.cpu.target import Target
-from featurize.engines.runtime import IMAGENET, Colours
+from featurize.engines.runtime import IMAGENET, Normalization
 
 pytestmark = pytest.mark.skipif(not Target.host().usable, reason="this processor has no vector multiply-add")
 x86 = pytest.mark.skipif("+avx2" not in Target.host().features, reason="this processor has no AVX2")
@@ -80,7 +80,7 @@ def test_winograds_identity(m):
 @pytest.mark.parametrize(("lanes", "vectors"), [(8, 2), (16, 4), (4, 4)])
 @pytest.mark.parametrize(("build", "shape"), [(flat, (75, 92, 3)), (deep, (6, 10, 14, 3))], ids=["2d", "3d"])
 def test_kernels_equal_pytorch(build, shape, lanes, vectors):
-    network, batch, colours = seeded(build), pictures(29, shape), Colours((9, 99, 199), (50, 60, 70), bgr=True)
+    network, batch, colours = seeded(build), pictures(29, shape), Normalization((9, 99, 199), (50, 60, 70), bgr=True)
     target = dataclasses.replace(Target.host(), lanes=lanes, vectors=vectors)
     native = compiled._assemble(compiled.compile_network(network, colours, shape, target), colours, shape, target)
     assert {step.kind for step in native.steps} >= {"winograd", "direct", "max"}

@@ -21,7 +21,7 @@ from torch.nn import functional
 
 import featurize
 from featurize import Clip, Featurizer, InputError, Runtime
-from featurize.engines.runtime import Colours
+from featurize.engines.runtime import Normalization
 from featurize.extractors import extractor_class
 from featurize.extractors.audio import vggish
 from featurize.extractors.video.inception_network import BLOCKS
@@ -106,12 +106,12 @@ def test_c3d_in_both_layouts(tmp_path, own_cache):
     }
     torch.save(renamed, tmp_path / "mmaction.pth")
     torch.save(state, tmp_path / "port.pth", _use_new_zipfile_serialization=False)
-    theirs = plain(partial(c3d_reference, state, ceil=False), batch, Colours((104, 117, 128), (1, 1, 1)))
+    theirs = plain(partial(c3d_reference, state, ceil=False), batch, Normalization((104, 117, 128), (1, 1, 1)))
     close(make("c3d", weights=str(tmp_path / "mmaction.pth")).load(Runtime())(batch), theirs)
     port = make("c3d", weights=str(tmp_path / "port.pth"), channels="bgr", pool5="ceil")
     close(
         port.load(Runtime(engine="torch"))(batch),
-        plain(partial(c3d_reference, state, ceil=True), batch, Colours((0, 0, 0), (1, 1, 1), True)),
+        plain(partial(c3d_reference, state, ceil=True), batch, Normalization((0, 0, 0), (1, 1, 1), True)),
     )
     assert port.recipe().settings == {
         "fps": 24,
@@ -128,7 +128,7 @@ def test_i3d(tmp_path, own_cache):
     network, batch, pooled = i3d_r50().eval(), pictures(1, (8, 224, 224, 3)), []
     torch.save({"model_state": generated_for(network)}, tmp_path / "w.pth")
     network.blocks[6].pool.register_forward_hook(lambda module, given, output: pooled.append(output.flatten(1).numpy()))
-    plain(network, batch, Colours.of_unit_range([0.45] * 3, [0.225] * 3))
+    plain(network, batch, Normalization.of_unit_range([0.45] * 3, [0.225] * 3))
     extractor = make("i3d", weights=str(tmp_path / "w.pth"))
     close(extractor.load(Runtime())(batch), pooled[0])
     assert pooled[0].shape == (1, extractor.width()) and extractor.needs().fps == 30 / 8
@@ -192,7 +192,7 @@ def test_inception_i3d(tmp_path, own_cache):
     )
     close(
         extractor.load(Runtime(engine="torch"))(batch),
-        plain(reference, batch, Colours((127.5,) * 3, (127.5,) * 3)),
+        plain(reference, batch, Normalization((127.5,) * 3, (127.5,) * 3)),
     )
     found = Featurizer({"i3d": extractor})(Clip("a", str(write_video(tmp_path / "a.mp4", frames=2))))["i3d"]
     assert found.values.shape == (1, 1024) and found.times.tolist() == [[0, 0.25]]
@@ -218,7 +218,7 @@ def test_torchvision_video(tmp_path, own_cache, model, head, shape):
     network.get_submodule(head).register_forward_hook(
         lambda module, given, output: before_head.append(given[0].flatten(1).numpy())
     )
-    plain(network, batch, extractor.colours())
+    plain(network, batch, extractor.normalization())
     close(extractor.load(Runtime(engine="torch"))(batch), before_head[0])
     assert before_head[0].shape == (1, extractor.width())
 
@@ -271,7 +271,7 @@ def test_timm_with_real_weights(monkeypatch):
         and len(extractor.recipe().notes["revision"]) == 40
     )
     monkeypatch.setattr("featurize.engines.cpu.target.Target.has_bfloat16", True)
-    rounded = Runtime(precision="fast").module(extractor.network(), extractor.colours())(batch[:1])[0]
+    rounded = Runtime(precision="fast").module(extractor.network(), extractor.normalization())(batch[:1])[0]
     assert 0.995 < rounded @ theirs[0] / np.linalg.norm(rounded) / np.linalg.norm(theirs[0]) < 1 - 1e-7
     with pytest.raises(InputError, match="Did you mean resnet18"):
         make("timm", model="resnte18.a1_in1k").recipe()
@@ -304,7 +304,7 @@ def test_hugging_face_images(tmp_path, kind):
     model, batch = tiny_model(tmp_path, kind), pictures(2, (32, 32, 3))
     extractor = make("hf-image", model="tiny", weights=str(tmp_path), resize="crop")
     embed = model if kind == "Dinov2" else model.get_image_features
-    theirs = plain(lambda x: embed(pixel_values=x).pooler_output, batch, Colours((127.5,) * 3, (63.75,) * 3))
+    theirs = plain(lambda x: embed(pixel_values=x).pooler_output, batch, Normalization((127.5,) * 3, (63.75,) * 3))
     close(extractor.load(Runtime())(batch), theirs)
     assert theirs.shape[1] == extractor.width() and extractor.view() == featurize.View((32, 32), 36, "bicubic")
 
@@ -313,7 +313,7 @@ def test_xclip(tmp_path):
     model, batch = tiny_model(tmp_path, "XCLIP"), pictures(2, (8, 32, 32, 3))
     whole, frames = (make("xclip", weights=str(tmp_path), rows=rows) for rows in ("window", "frames"))
     theirs = plain(
-        lambda x: model.get_video_features(pixel_values=x.transpose(1, 2)).pooler_output, batch, whole.colours()
+        lambda x: model.get_video_features(pixel_values=x.transpose(1, 2)).pooler_output, batch, whole.normalization()
     )
     close(whole.load(Runtime())(batch), theirs)
     found = Featurizer({"x": frames})(Clip("a", str(write_video(tmp_path / "a.mp4", frames=16))))["x"]
