@@ -1,11 +1,13 @@
 """Build the files that tests read, and run the commands on them."""
 
 import json
+import os
 import subprocess
 import sys
 
 import av
 import numpy as np
+import pytest
 from click.testing import CliRunner
 
 import featurize
@@ -75,6 +77,15 @@ def extract(*arguments, status=0):
     """In this process. Gives the summary, or for bad input the message."""
     result = run("featurize", "extract", *arguments, "--workers", 0, "--json", status=status)
     return result.stderr if status == 2 else json.loads(result.stdout)
+
+
+def from_hub(extractor):
+    try:
+        return extractor.checkpoint().path
+    except featurize.InputError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
 
 
 def counts(summary):

@@ -10,8 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from making import run
-from test_featurize.extractors.test_extractors import from_hub
+from making import from_hub, run
 
 import caption
 import featurize

@@ -14,6 +14,7 @@ from featurize.errors import Error
 
 Command = Callable[..., Any]
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True}
+PATH = click.Path()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 device_option = click.option(
     "--device",
@@ -88,6 +89,17 @@ def echo_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> 
     from tabulate import tabulate
 
     echo(tabulate(rows, header, "simple" if header else "plain", disable_numparse=True))
+
+
+def format_size(size: float) -> str:
+    """A number of bytes as people write it: 512 B, or 1.5 MB."""
+    if size < 1000:
+        return f"{size:.0f} B"
+    for unit in ("kB", "MB", "GB"):
+        size /= 1000
+        if size < 1000:
+            return f"{size:.1f} {unit}"
+    return f"{size / 1000:.1f} TB"
 
 
 def pairs(values: Iterable[str], option: str) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import hashlib
 import http.server
 import json
-import os
 import pickle
 import threading
 from functools import partial
@@ -15,7 +14,7 @@ import timm
 import torch
 import torchvision
 import transformers
-from making import A, extract, ffmpeg, run, write_video
+from making import A, extract, ffmpeg, from_hub, run, write_video
 from torch import nn
 from torch.nn import functional
 
@@ -59,15 +58,6 @@ def generated_for(network):
     state = generated({key: value.shape for key, value in network.state_dict().items() if value.is_floating_point()})
     network.load_state_dict(state, strict=False, assign=True)
     return network.state_dict()
-
-
-def from_hub(extractor):
-    try:
-        return extractor.checkpoint().path
-    except InputError as error:
-        if os.environ.get("CI"):
-            raise
-        pytest.skip(str(error))
 
 
 @pytest.fixture
