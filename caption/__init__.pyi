@@ -1,0 +1,13 @@
+from .comparison import Comparison as Comparison
+from .comparison import compare as compare
+from .decoding import Caption as Caption
+from .decoding import Describer as Describer
+from .decoding import load as load
+from .evaluation import evaluate as evaluate
+from .experiment import run_experiments as run_experiments
+from .explanation import explain as explain
+from .outputs import to_json as to_json
+from .outputs import to_subtitles as to_subtitles
+from .report import write_report as write_report
+from .tokens import tokenize as tokenize
+from .training.train import train as train
