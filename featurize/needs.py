@@ -24,16 +24,30 @@ class Frames:
 
     With `fps` alone, consecutive frames at that rate. With `count`, one frame or window at the centre of each
     of that many equal parts of the clip; a window then runs at `fps`, or without it spreads over its part.
+
+    `hop` is the number of frames, at `fps`, from one window's start to the next. By default windows lie end to
+    end. A smaller hop makes them overlap, and a larger one leaves gaps.
+
+    `tone_map` and `deinterlace` apply only to a stream that says it is HDR, or interlaced.
+
+    Raises InputError without an `fps` or a `count`, for a negative number, and for a `hop` with a `count`.
     """
 
     view: View
     fps: float | None = None
     count: int | None = None
     window: int | None = None
+    hop: int | None = None
+    tone_map: bool = True
+    deinterlace: bool = True
 
     def __post_init__(self) -> None:
         if not (self.fps or self.count) or min(self.fps or 0, self.count or 0, self.window or 0) < 0:
             raise InputError(f"{self} needs an fps or a count, and no negative number.")
+        if self.hop is not None and self.hop < 1:
+            raise InputError(f"{self} needs a hop of at least 1.")
+        if self.hop is not None and self.count:
+            raise InputError("`count` places the windows by itself, so it takes no `hop`.")
 
     @property
     def shape(self) -> tuple[int, ...]:

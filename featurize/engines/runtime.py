@@ -4,7 +4,7 @@ import ctypes
 import logging
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -37,12 +37,23 @@ IMAGENET = Normalization.of_unit_range((0.485, 0.456, 0.406), (0.229, 0.224, 0.2
 
 
 @dataclass(frozen=True)
+class EngineUse:
+    """How a network really runs. `reason` says why that is not what was asked for."""
+
+    engine: str  # "kernels" or "torch"
+    precision: str  # "exact" or "fast"
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
 class Runtime:
     """Where and how precisely networks run. `engine="torch"` turns our CPU kernels off."""
 
     device: str = "cpu"
     precision: str = "exact"
     engine: str = "auto"
+    # One entry for each network that this runtime has loaded. Each feature is given a runtime of its own.
+    used: list[EngineUse] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def module(self, module: "torch.nn.Module", normalization: Normalization | None = None) -> Compute:
         """Run a PyTorch module on batches. With `normalization`, a batch is uint8 pictures, channels last."""

@@ -1,16 +1,19 @@
 """What every extractor is: frozen settings that say what they need and map a batch to rows."""
 
+import dataclasses
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import pydantic
 
 from featurize.engines.runtime import IMAGENET, Compute, Normalization, Runtime
+from featurize.errors import InputError
+from featurize.features import ArrayRow, Features, RowType
 from featurize.files.cache import key_of
 from featurize.files.documents import Settings
 from featurize.files.downloads import Weights
 from featurize.needs import Frames, Sound, View
-from featurize.recipe import Recipe
+from featurize.recipe import TREATMENTS, Recipe, recorded_settings
 
 if TYPE_CHECKING:
     from torch import nn
@@ -22,42 +25,81 @@ LOCATORS = {"weights", "revision"}  # say where the weights are; their digest sa
 
 
 class Extractor(Settings):
-    """Its fields are its settings in a pipeline file. Raise `version` whenever its output changes.
+    """The base class of everything that turns frames or sound into rows.
 
-    A field that is None stays out of the recipe, so a new setting that defaults to None keeps old stores valid.
+    A subclass gives a `name`, and implements `needs`, `load`, and either `width` or `row_type`. Its fields are its
+    settings in a pipeline file, and they make up its recipe. Raise `version` whenever its output changes.
+
+    Every extractor of pictures also takes `tone_map` and `deinterlace`. Left out, they are on for a new feature,
+    and stay as they were for a feature that is already in the store.
     """
 
     name: ClassVar[str]
     version: ClassVar[int] = 1
 
+    tone_map: bool | None = None
+    deinterlace: bool | None = None
+
     @abstractmethod
     def needs(self) -> Frames | Sound:
         """The pictures or samples that make one input."""
 
-    @abstractmethod
     def width(self) -> int:
-        """The number of values in a row."""
+        """The number of values in a row, for an extractor whose rows are vectors."""
+        raise InputError(f"The extractor {type(self).__name__} must define `width` or `row_type`.")
+
+    def row_type(self) -> RowType:
+        """What one row is: an array of some shape, or text. By default, a vector of `width()` values."""
+        return ArrayRow((self.width(),))
 
     @abstractmethod
     def load(self, runtime: Runtime) -> Compute:
-        """Called once in each worker. The result maps a batch of inputs to (batch, width), or to
-        (batch, rows, width) where each input gives several rows that divide its time evenly."""
+        """Load the network, once in each worker, and return a function from a batch of inputs to their rows.
+
+        For arrays that function returns (batch, *shape). Where each input gives several rows, which divide its time
+        evenly, it returns (batch, rows, *shape). For text it returns one string for each input.
+        """
+
+    def finish_clip(self, rows: Features) -> Features:
+        """An optional last stage, which sees all of one clip and returns the rows to store, with their own times.
+
+        Where a subclass defines it, the function from `load` may return anything for each input. `rows` then holds
+        those results, one row for each input, with that input's times. It is not called for a clip without inputs.
+        """
+        return rows
 
     def rows_per_input(self) -> int:
-        """For a dry run's estimate of the store's size."""
+        """How many rows one input gives. A dry run estimates the store's size from it."""
         return 1
 
     def checkpoint(self) -> Weights | None:
-        """The weights on this machine, downloaded if need be."""
+        """The weights on this machine, downloaded if need be. Raises InputError where they cannot be had."""
         return None
 
     def recipe(self) -> Recipe:
+        """What identifies this extractor's rows, with notes on where its weights are."""
         weights = self.checkpoint()
-        settings = self.model_dump(mode="json", exclude=LOCATORS, exclude_none=True)
         notes: dict[str, Any] = self.model_dump(mode="json", include=LOCATORS, exclude_none=True)
         if weights and weights.commit and "revision" in type(self).model_fields:
             notes["revision"] = weights.commit
+        needs = treated_needs(self)
+        if isinstance(needs, Frames):
+            notes.update({key: getattr(needs, key) for key in TREATMENTS})
+        settings = recorded_settings(self, leave_out={*LOCATORS, *TREATMENTS})
         return Recipe(self.name, self.version, settings, weights.digest if weights else None, notes)
+
+
+def treated_needs(extractor: Extractor) -> Frames | Sound:
+    """What the decoder is asked for: the extractor's needs, with its `tone_map` and `deinterlace` applied."""
+    needs = extractor.needs()
+    if isinstance(needs, Sound):
+        return needs
+    chosen = extractor.model_dump(include=set(TREATMENTS), exclude_none=True)
+    return dataclasses.replace(needs, **chosen)
+
+
+def has_last_stage(extractor: Extractor) -> bool:
+    return type(extractor).finish_clip is not Extractor.finish_clip
 
 
 class PictureExtractor(Extractor):

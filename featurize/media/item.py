@@ -1,6 +1,6 @@
 """One input for an extractor, and the seconds that it covers."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,3 +18,15 @@ class Item(NamedTuple):
         edges = self.start + self.length * np.arange(parts + 1) / parts
         times = np.minimum(np.stack([edges[:-1], edges[1:]], axis=1), self.end)
         return times[: max(1, int((edges[:-1] < self.end - 1e-6).sum()))]
+
+
+class StreamFault(NamedTuple):
+    """Damage in the stream that one feature reads. It follows that feature's last item.
+
+    - "concealed": the decoder hid a few errors. The rows are stored, and marked as partial.
+    - "incomplete": a part is missing. The rows are stored, and marked, only if the user allows partial clips.
+    - "unreadable": there is nothing to store.
+    """
+
+    cause: str
+    extent: Literal["concealed", "incomplete", "unreadable"]

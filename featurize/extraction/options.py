@@ -1,0 +1,92 @@
+"""The options of an extraction, declared once. The command line's flags and the checks are both made from them."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+from featurize.errors import InputError
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What the command line and the checks know of one option. A number has a `least` value."""
+
+    help: str
+    metavar: str | None = None
+    choices: tuple[str, ...] = ()
+    least: int | None = None
+    most: float = math.inf
+    whole: bool = False  # a number without a fraction
+
+
+def _option(default: Any, help: str, **declared: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"declaration": Declaration(help, **declared)})
+
+
+@dataclass(frozen=True)
+class ExtractOptions:
+    """How and where features are computed. Raises InputError for a wrong value, or for two that exclude each other."""
+
+    workers: int | None = _option(
+        None, "0 works in this process.  [default: one for each core, or GPU]", metavar="N", least=0, whole=True
+    )
+    device: str = _option("auto", "auto takes a CUDA GPU where one works.", choices=("auto", "cpu", "cuda"))
+    precision: str = _option("exact", "fast allows 16-bit arithmetic.", choices=("exact", "fast"))
+    engine: str = _option("auto", "torch turns our CPU kernels off.", choices=("auto", "torch"))
+    dtype: str = _option("float32", "How values are stored.", choices=("float32", "float16"))
+    scheduler: str | None = _option(None, "Join this Dask cluster.", metavar="ADDRESS")
+    cluster: str | PathLike[str] | None = _option(None, "Start SLURM jobs from this YAML file.", metavar="FILE")
+    shard: tuple[int, int] | None = _option(None, "Do part I of N, counted from 0.", metavar="I/N")
+    recompute: Sequence[str] = _option(
+        (), "Delete this feature, for all clips, and compute it again.", metavar="FEATURE"
+    )
+    max_missing: float | None = _option(None, "Refuse to start with more videos absent.", metavar="N|P%", least=0)
+    allow_partial: bool = _option(False, "Store what can be read of a truncated video, marked as partial.")
+    timeout: float = _option(
+        300, "A clip has hung after this long without progress.", metavar="SECONDS", least=1, most=1e6
+    )
+    decoders: int | None = _option(
+        None,
+        "Decoding threads for each worker.  [default: 1; on a GPU, its share of the cores]",
+        metavar="N",
+        least=1,
+        whole=True,
+    )
+    dry_run: bool = _option(False, "Say what would be done, and how much room it needs.")
+
+    def __post_init__(self) -> None:
+        for option in dataclasses.fields(self):
+            value = getattr(self, option.name)
+            if value is not None or option.default is not None:
+                _check_value(option.name, value, option.metadata["declaration"])
+        if self.scheduler and self.cluster:
+            raise InputError("Give --scheduler or --cluster, not both.")
+        if self.workers == 0 and self.is_remote:
+            raise InputError("--workers 0 works in this process. Leave it out to use --scheduler or --cluster.")
+        if self.recompute and self.shard:
+            raise InputError(
+                "With --shard, each job would erase the others' work. Run --recompute once, with --limit 1, first."
+            )
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether the workers may be on other machines."""
+        return bool(self.scheduler or self.cluster)
+
+
+def _check_value(name: str, value: Any, declared: Declaration) -> None:
+    if declared.choices and value not in declared.choices:
+        raise InputError(f"{name} must be one of {', '.join(declared.choices)}, and is {value!r}.")
+    if declared.least is None:
+        return
+    try:
+        fits = declared.least <= value <= declared.most and not (declared.whole and value % 1)
+    except TypeError:
+        fits = False
+    if not fits:
+        kind = "a whole number" if declared.whole else "a number"
+        upper = f" and at most {declared.most:,.0f}" if math.isfinite(declared.most) else ""
+        raise InputError(f"{name} must be {kind} of at least {declared.least}{upper}, and is {value!r}.")
