@@ -26,6 +26,10 @@ OFFLINE_ADVICE = f"Or run `featurize fetch` on a machine with a network and shar
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
+class WeightsUnavailable(InputError):
+    """A network's weights are not on this machine, and cannot be downloaded."""
+
+
 @dataclass(frozen=True)
 class Weights:
     """A file or folder on this machine, and where it came from."""
@@ -56,7 +60,7 @@ def from_file(location: str, sha256: str | None = None) -> Weights:
     """A path, or a URL by way of the cache. `sha256` may be the first digits alone."""
     if not is_url(location):
         if not Path(location).is_file():
-            raise InputError(f"There is no weights file at {location}.")
+            raise WeightsUnavailable(f"There is no weights file at {location}.")
         return Weights(Path(location), location)
     name = re.sub(r"[^\w.-]", "_", urlsplit(location).path.rpartition("/")[2]).lstrip(".")
     path = cache_folder() / "weights" / key_of(location)[:8] / (name or "weights")
@@ -77,7 +81,7 @@ def _download(url: str, path: Path) -> None:
     try:
         pooch.retrieve(url, None, path.name, path.parent)
     except (OSError, ValueError) as error:
-        raise InputError(
+        raise WeightsUnavailable(
             f"Cannot download {url} ({type(error).__name__}). Get it elsewhere and save it as {path}. {OFFLINE_ADVICE}"
         ) from error
 
@@ -104,7 +108,7 @@ def from_hub(repository: str, revision: str | None = None, tokenizer: bool = Fal
         with contextlib.nullcontext() if os.isatty(2) else disable_progress_bars():
             path = Path(snapshot_download(repository, **options))
     except Exception as error:  # the hub's client raises its HTTP library's own errors too
-        raise InputError(
+        raise WeightsUnavailable(
             f"Cannot download {url} ({type(error).__name__}). Check the name and try again, or get the model"
             f" elsewhere and give its path as `weights`. {OFFLINE_ADVICE} It belongs under {folder}."
         ) from error
