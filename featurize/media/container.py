@@ -17,6 +17,8 @@ MAX_SECONDS = 24 * 3600
 PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"v=0", b"[playlist]")
 SIGNATURES = (b"OggS", b"RIFF", b"FLV", b"fLaC", b"\x1a\x45\xdf\xa3")
 TEXT_FORMATS = {"tty", "hls", "concat", "dash", "sdp", "imf", "bin", "idf", "xbin", "adf"}
+# PyAV 18 refuses a file whose title is not UTF-8 unless told otherwise. PyAV 19 accepts it, and has no such argument.
+ANY_TITLE: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ def open_media(location: str) -> Iterator[Media]:
         reader = _Reader(file, "clip." + extension.encode("ascii", "ignore").decode())
         options = {"protocol_whitelist": "none", "max_pixels": str(MAX_PIXELS)}
         try:
-            container = av.open(reader, "r", options=options, metadata_errors="replace")
+            container = av.open(reader, "r", options=options, **ANY_TITLE)
         except av.FFmpegError as error:
             raise reader.error or ClipError(_explain(head, error.strerror)) from error
         with container:

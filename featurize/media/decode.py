@@ -40,6 +40,11 @@ def decode(clip: Clip, needs: Needs) -> Iterator[tuple[str, Item]]:
         raise incomplete
 
 
+def decode_items(clip: Clip, needs: Needs) -> Iterator[tuple[str, Item]]:
+    """Each feature's items and nothing else. Raises ClipError where a stream cannot be read whole."""
+    return decode(clip, needs)
+
+
 def duration(span: Span) -> float:
     """The seconds that the picture, or else the sound, lasts within the span."""
     return min(_known_duration(span.location, fingerprint(span.location)), span.end or math.inf) - (span.start or 0)

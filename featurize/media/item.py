@@ -30,3 +30,12 @@ class StreamFault(NamedTuple):
 
     cause: str
     extent: Literal["concealed", "incomplete", "unreadable"]
+
+
+class Untreated(NamedTuple):
+    """The stream says that it is HDR, or interlaced, and this feature has the treatment for that turned off.
+
+    It comes at most once for each treatment, after the feature's last item and before its StreamFault.
+    """
+
+    treatment: Literal["tone_map", "deinterlace"]

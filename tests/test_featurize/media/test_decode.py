@@ -20,7 +20,7 @@ SAMPLES = Sound(16_000, 1600, 1600)
 
 def best(path, kind):
     """The stream that FFmpeg's library calls best, as an input of the command and as ffprobe describes it."""
-    with av.open(f"file:{path}", metadata_errors="replace") as opened:
+    with av.open(f"file:{path}", **container.ANY_TITLE) as opened:
         stream = opened.streams.best(kind)
         index = stream and str(stream.index)
     if index:
