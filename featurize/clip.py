@@ -10,26 +10,41 @@ from featurize.errors import InputError, unknown
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
-    **{name: name for name in SPLITS},
+    "train": "train",
     "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validate": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
     "testing": "test",
-    **dict.fromkeys(("validate", "validation", "valid", "dev"), "val"),
 }
 MAX_ID_CHARACTERS = 1024
 MAX_CAPTION_CHARACTERS = 10_000
+MAX_FPS = 100_000
 
 
 class Span(NamedTuple):
-    """A file, and the seconds to read from it."""
+    """A location, and the seconds to read from it. `fps` is the frame rate of a folder of frames."""
 
     location: str
     start: float | None = None
     end: float | None = None
+    fps: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Clip:
-    """One line of a manifest. `audio` names a separate file to take the sound from."""
+    """A video, or the span of one from `start` to `end` seconds. It is one line of a manifest.
+
+    `video` is a path, a URL, or a member of an archive. It may also be a folder of numbered pictures, whose frame rate
+    is `fps`. `audio` names a separate file to take the sound from, with a span of its own. `split` is "train", "val"
+    or "test", or another usual spelling of one of them.
+
+    Raises InputError for an empty or overlong id, an overlong caption, an unknown split, a span that does not go
+    forward, or a frame rate that is not positive.
+    """
 
     id: str
     video: str | None = None
@@ -40,31 +55,44 @@ class Clip:
     audio: str | None = None
     audio_start: float | None = None
     audio_end: float | None = None
+    fps: float | None = None
 
     def __post_init__(self) -> None:
+        self._normalize()
         if not 0 < len(self.id) <= MAX_ID_CHARACTERS:
             raise InputError(f"A clip's id needs 1 to {MAX_ID_CHARACTERS} characters: {self.id[:40]!r}.")
-        if self.split is not None and self.split not in SPLITS:
-            object.__setattr__(self, "split", split_name(self.split))
-        object.__setattr__(
-            self, "captions", (self.captions,) if isinstance(self.captions, str) else tuple(self.captions)
-        )
-        for name in ("video", "audio"):
-            object.__setattr__(self, name, getattr(self, name) and os.fspath(getattr(self, name)))
         if any(len(caption) > MAX_CAPTION_CHARACTERS for caption in self.captions):
             raise InputError(f"Clip {self.id!r} has a caption of over {MAX_CAPTION_CHARACTERS:,} characters.")
-        for start, end in ((self.start, self.end), (self.audio_start, self.audio_end)):
-            if not 0 <= (start or 0) < (math.inf if end is None else end):
-                raise InputError(f"Clip {self.id!r} needs 0 <= start < end, and has {start} to {end}.")
+        if self.fps is not None and not 0 < self.fps <= MAX_FPS:
+            raise InputError(f"Clip {self.id!r} needs an fps above 0 and up to {MAX_FPS:,}, and has {self.fps}.")
+        self._check_span(self.start, self.end)
+        self._check_span(self.audio_start, self.audio_end)
+
+    def _normalize(self) -> None:
+        """Take a split in any usual spelling, one caption or a list of them, and Path objects."""
+        if self.split is not None and self.split not in SPLITS:
+            object.__setattr__(self, "split", split_name(self.split))
+        captions = (self.captions,) if isinstance(self.captions, str) else tuple(self.captions)
+        object.__setattr__(self, "captions", captions)
+        if self.video:
+            object.__setattr__(self, "video", os.fspath(self.video))
+        if self.audio:
+            object.__setattr__(self, "audio", os.fspath(self.audio))
+
+    def _check_span(self, start: float | None, end: float | None) -> None:
+        last = math.inf if end is None else end
+        if not 0 <= (start or 0) < last:
+            raise InputError(f"Clip {self.id!r} needs 0 <= start < end, and has {start} to {end}.")
 
     def span(self, sound: bool = False) -> Span:
-        """Where the picture, or the sound, is read."""
+        """Where the picture is read or, with `sound`, the sound."""
         if sound and self.audio:
             return Span(self.audio, self.audio_start, self.audio_end)
-        return Span(self.video or "", self.start, self.end)
+        return Span(self.video or "", self.start, self.end, self.fps)
 
 
 def split_name(name: str) -> str:
+    """Turn any usual spelling of a split into "train", "val" or "test". Raises InputError for another name."""
     try:
         return SPLIT_NAMES[name.strip().lower()]
     except KeyError:
@@ -72,7 +100,10 @@ def split_name(name: str) -> str:
 
 
 def check_distinct(clips: Iterable[Clip], where: object) -> None:
-    """Ids are folder names in a store, and many file systems ignore letter case."""
+    """Raise InputError, naming `where`, if two clips have one id.
+
+    Letter case does not set ids apart: they are folder names in a store, and many file systems ignore case.
+    """
     seen: dict[str, Clip] = {}
     for clip in clips:
         other = seen.get(clip.id.casefold())
@@ -87,7 +118,12 @@ def check_distinct(clips: Iterable[Clip], where: object) -> None:
 
 
 def seconds_label(start: float | None, end: float | None) -> str:
-    """What a span adds to its video's id."""
+    """What a span adds to its video's id: `_1.5_9`, `_3_end`, or nothing for a whole video."""
     if start is None and end is None:
         return ""
-    return "_" + "_".join("end" if s is None else f"{s:.6f}".rstrip("0").rstrip(".") for s in (start or 0, end))
+    last = "end" if end is None else _short_decimal(end)
+    return f"_{_short_decimal(start or 0)}_{last}"
+
+
+def _short_decimal(seconds: float) -> str:
+    return f"{seconds:.6f}".rstrip("0").rstrip(".")

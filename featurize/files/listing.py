@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from featurize.errors import InputError
-from featurize.files.locations import absolute, filesystem, in_zip, is_url, pure_path
+from featurize.files.locations import absolute, filesystem, in_archive, is_url, pure_path
 
 log = logging.getLogger(__name__)
 VIDEO = frozenset(
@@ -35,7 +35,7 @@ def _members(archive: str) -> Iterator[str]:
         return
     for name in sorted(names):
         if not name.endswith("/") and not any(map(_hidden, name.removeprefix("./").split("/"))):
-            yield in_zip(archive, name)
+            yield in_archive("zip", archive, name)
 
 
 def walk(top: str | Path, zips: bool = False) -> Iterator[str]:

@@ -1,106 +1,237 @@
-"""Open a location: a path, a URL that fsspec knows, or `zip://MEMBER::ARCHIVE`."""
+"""Open a location: a path, a URL that fsspec knows, `zip://MEMBER::ARCHIVE` or `tar://MEMBER::ARCHIVE`.
+
+A path may also name a folder of numbered pictures, which are the frames of one video.
+Everything here may be called from several threads, and after a fork.
+"""
 
 import errno
 import functools
 import hashlib
 import io
 import os
-import zipfile
+import re
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from featurize.errors import import_extra
+from featurize.errors import import_extra, some
+from featurize.files import archives
 
-BLOCK = 1 << 14
+PICTURE = frozenset(".bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())
+ARCHIVE_SCHEMES = ("zip://", "tar://")
+REMOTE_BLOCK_BYTES = 1 << 20
+SAMPLED_BLOCK_BYTES = 1 << 14
 SAMPLED_BLOCKS = 8
+SAMPLED_FRAMES = 8
+CACHED_ARCHIVES = 64
+NUMBER = re.compile(r"([0-9]+)")
 
 
 def is_url(location: str) -> bool:
+    """Whether the location has a scheme, as a member of an archive also does."""
     return "://" in location
 
 
 def absolute(location: str | os.PathLike[str], base: Path = Path()) -> str:
-    """Symbolic links are kept: a dataset made of links is known by the links' names."""
+    """The location, with a relative path taken from `base`.
+
+    Symbolic links are kept: a dataset made of links is known by the links' names.
+    """
     text = os.fspath(location)
-    return text if is_url(text) else os.path.normpath((base / os.path.expanduser(text)).absolute())  # noqa: PTH111
+    if is_in_archive(text):
+        scheme, archive, member = archive_parts(text)
+        return in_archive(scheme, absolute(archive, base), member)
+    if is_url(text):
+        return text
+    if "\0" not in text:
+        text = os.path.expanduser(text)  # noqa: PTH111 (pathlib raises for a file whose name starts with ~)
+    return os.path.normpath((base / text).absolute())
 
 
-def in_zip(archive: str | Path, member: str) -> str:
-    return f"zip://{member}::{archive}"
+def is_in_archive(location: str) -> bool:
+    """Whether the location is a member of a zip or tar archive."""
+    return location.startswith(ARCHIVE_SCHEMES)
 
 
-def _zip_parts(location: str) -> tuple[str, str]:
-    member, _, archive = location.removeprefix("zip://").partition("::")
-    return archive, member
+def in_archive(scheme: str, archive: str | Path, member: str) -> str:
+    """The location of an archive's member. `scheme` is "zip" or "tar"."""
+    return f"{scheme}://{member}::{archive}"
+
+
+def archive_parts(location: str) -> tuple[str, str, str]:
+    """The scheme, archive and member that `in_archive` joined."""
+    scheme, _, rest = location.partition("://")
+    member, _, archive = rest.partition("::")
+    return scheme, archive, member
 
 
 def pure_path(location: str) -> PurePosixPath:
-    """The location as a path to take names from."""
-    if location.startswith("zip://"):
-        archive, member = _zip_parts(location)
-        return pure_path(archive) / member
-    return PurePosixPath(location.partition("://")[2] if is_url(location) else Path(location).as_posix())
+    """The location as a path to take names from. An archive counts as a folder."""
+    if is_in_archive(location):
+        _, archive, member = archive_parts(location)
+        return pure_path(archive) / member.lstrip("/")
+    if is_url(location):
+        return PurePosixPath(location.partition("://")[2])
+    return PurePosixPath(Path(location).as_posix())
 
 
 def filesystem(url: str) -> Any:
+    """The fsspec file system of a URL. Ask for it at each use: a forked process needs, and gets, a new one.
+
+    Raises InputError if the s3 extra is needed and absent, and OSError for a scheme that cannot be read.
+    """
     import fsspec
 
-    if url.startswith("s3://"):
+    scheme = url.partition("://")[0]
+    if scheme == "s3":
         import_extra("s3fs", "s3")
         return fsspec.filesystem("s3", use_listings_cache=False)
-    return fsspec.filesystem(url.partition("://")[0])
-
-
-@functools.lru_cache(maxsize=8)
-def _archive(path: str, modified: int) -> zipfile.ZipFile:
-    return zipfile.ZipFile(path)
-
-
-def _member(location: str) -> tuple[zipfile.ZipFile, zipfile.ZipInfo]:
-    path, name = _zip_parts(location)
-    archive = _archive(path, Path(path).stat().st_mtime_ns)
     try:
-        return archive, archive.getinfo(name)
-    except KeyError as error:
-        raise FileNotFoundError(errno.ENOENT, "No such file in the archive", location) from error
+        return fsspec.filesystem(scheme)
+    except (ValueError, ImportError, TypeError) as error:
+        raise OSError(f"cannot read {scheme}:// URLs: {error}") from error
+
+
+def archive_index(scheme: str, archive: str) -> archives.Index:
+    """The files of a "zip" or "tar" archive. Raises OSError if it cannot be listed."""
+    if is_url(archive):
+        return _cached_index(scheme, archive, version=size_of(archive))
+    status = Path(archive).stat()
+    return _cached_index(scheme, archive, version=(status.st_mtime_ns, status.st_size))
+
+
+@functools.lru_cache(maxsize=CACHED_ARCHIVES)
+def _cached_index(scheme: str, archive: str, version: object) -> archives.Index:
+    with open_location(archive) as file:
+        return archives.zip_index(file) if scheme == "zip" else archives.tar_index(file)
+
+
+def _member(location: str) -> archives.ZipMember | archives.TarMember:
+    scheme, archive, name = archive_parts(location)
+    members = archive_index(scheme, archive).members
+    member = members.get(name) or members.get(f"./{name}")
+    if member is None:
+        raise FileNotFoundError(errno.ENOENT, "No such file in the archive", location)
+    return member
+
+
+def _open_member(location: str) -> IO[bytes]:
+    member = _member(location)
+    _, archive, _ = archive_parts(location)
+    file = open_location(archive)
+    try:
+        return member.open(file)
+    except OSError:
+        file.close()
+        raise
 
 
 def open_location(location: str) -> IO[bytes]:
-    """Raises FileNotFoundError where there is nothing, and OSError for the rest."""
-    if location.startswith("zip://"):
-        try:
-            archive, member = _member(location)
-            return archive.open(member)
-        except (zipfile.BadZipFile, NotImplementedError, RuntimeError) as error:
-            raise OSError(f"cannot read the archive: {error}") from error
-    if is_url(location):
-        return filesystem(location).open(location, "rb", block_size=1 << 20)
-    if Path(location).is_fifo():
-        raise OSError("it is a pipe, not a file")
-    return Path(location).open("rb")
+    """Open a file to read and seek in. Raises FileNotFoundError where there is nothing, and OSError for the rest."""
+    try:
+        if is_in_archive(location):
+            return _open_member(location)
+        if is_url(location):
+            return filesystem(location).open(location, "rb", block_size=REMOTE_BLOCK_BYTES)
+        if Path(location).is_fifo():
+            raise OSError("it is a pipe, not a file")
+        return Path(location).open("rb")
+    except ValueError as error:
+        raise OSError(f"no file can have this name ({error})") from error
+
+
+def is_folder(location: str) -> bool:
+    """Whether the location is a local folder. False for a path that cannot exist."""
+    return not is_url(location) and os.path.isdir(location)  # noqa: PTH112 (pathlib raises for a name that is too long)
+
+
+def is_frame_name(name: str) -> bool:
+    """Whether a file's name is that of a numbered picture."""
+    stem, dot, extension = name.rpartition(".")
+    return (dot + extension).lower() in PICTURE and not name.startswith(".") and NUMBER.search(stem) is not None
+
+
+def frame_series(names: Iterable[str]) -> dict[str, list[str]]:
+    """The numbered pictures among these file names, by their pattern, such as `img_#.jpg`.
+
+    Optical flow that lies beside the frames (`flow_x_00001.jpg`) is left out.
+    """
+    series = defaultdict(list)
+    for name in filter(is_frame_name, names):
+        series[NUMBER.sub("#", name).lower()].append(name)
+    without_flow = {pattern: found for pattern, found in series.items() if not pattern.startswith("flow_")}
+    return without_flow or dict(series)
+
+
+def _numeric_order(name: str) -> list[int]:
+    return [int(number) for number in NUMBER.findall(name)]
+
+
+def frame_files(location: str) -> list[str] | None:
+    """The paths of a folder's numbered pictures, in numeric order. None if the location is not a local folder.
+
+    The list is empty for a folder without such pictures. Raises OSError if the folder cannot be listed, or if it
+    holds several series of pictures.
+    """
+    if not is_folder(location):
+        return None
+    series = frame_series(sorted(os.listdir(location)))  # noqa: PTH208 (only the names are needed)
+    if len(series) > 1:
+        raise OSError(f"it holds several series of pictures ({some(series)}), and each needs its own folder")
+    names = next(iter(series.values()), [])
+    return [f"{location}/{name}" for name in sorted(names, key=_numeric_order)]
 
 
 def size_of(location: str) -> int | None:
-    """The size in bytes, or None where the file is absent."""
+    """The size in bytes of a file, or of a folder's frames. None where nothing is there.
+
+    What is there and cannot be read has size 0. Opening it gives the cause, and fails that clip alone.
+    """
     try:
-        if not is_url(location):
-            return Path(location).stat().st_size
-        if location.startswith("zip://"):
-            return _member(location)[1].file_size
-        return int(filesystem(location).size(location))
-    except (FileNotFoundError, NotADirectoryError):
+        if is_in_archive(location):
+            return _member(location).size
+        if is_url(location):
+            return int(filesystem(location).size(location) or 0)
+        frames = frame_files(location)
+        files = [location] if frames is None else frames
+        return sum(Path(file).stat().st_size for file in files)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
-    except zipfile.BadZipFile:
-        return 0  # opening it gives the cause, and fails this clip alone
+    except OSError as error:
+        return None if error.errno == errno.ENAMETOOLONG else 0
 
 
 def fingerprint(location: str) -> str:
-    """`SIZE:HASH`, from evenly spread blocks, so that a copy is known without reading it whole."""
+    """`SIZE:HASH` of a file or a folder of frames, from evenly spread samples, so that a copy is known quickly.
+
+    Raises OSError if it cannot be read.
+    """
+    frames = frame_files(location)
+    if frames is None:
+        return _file_fingerprint(location)
+    if not frames:
+        raise OSError("it is a folder without numbered pictures")
+    return _frames_fingerprint(frames)
+
+
+def _file_fingerprint(location: str) -> str:
     digest = hashlib.sha256()
     with open_location(location) as file:
         size = file.seek(0, io.SEEK_END)
-        stride = max(BLOCK, (size - BLOCK) / (SAMPLED_BLOCKS - 1))
+        stride = max(SAMPLED_BLOCK_BYTES, (size - SAMPLED_BLOCK_BYTES) / (SAMPLED_BLOCKS - 1))
         for index in range(SAMPLED_BLOCKS):
             file.seek(min(size, round(index * stride)))
-            digest.update(file.read(BLOCK))
+            digest.update(file.read(SAMPLED_BLOCK_BYTES))
     return f"{size}:{digest.hexdigest()[:32]}"
+
+
+def _frames_fingerprint(frames: list[str]) -> str:
+    """Covers the size of every frame, and the content of a few."""
+    sizes = [Path(frame).stat().st_size for frame in frames]
+    digest = hashlib.sha256(repr(sizes).encode())
+    last = len(frames) - 1
+    sampled = {round(index * last / (SAMPLED_FRAMES - 1)) for index in range(SAMPLED_FRAMES)}
+    for index in sorted(sampled):
+        digest.update(_file_fingerprint(frames[index]).encode())
+    return f"{sum(sizes)}:{digest.hexdigest()[:32]}"

@@ -33,6 +33,7 @@ class Line(pydantic.BaseModel):
     audio: str | None = None
     audio_start: float | None = None
     audio_end: float | None = None
+    fps: float | None = None
 
     @pydantic.field_validator("captions", mode="before")
     @classmethod
