@@ -14,10 +14,10 @@ from measure import machine
 from torch.nn.functional import cross_entropy
 
 import featurize
-from caption.data import Reader
 from caption.models.base import Captioner
-from caption.models.inputs import Rows
-from caption.settings import TrainSettings
+from caption.models.layers.inputs import Rows
+from caption.runs.data import Reader
+from caption.runs.settings import TrainSettings
 from caption.training import setup, trainer
 from caption.training.batches import Batch, Sentences, Split
 from caption.training.losses import teacher_loss

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from caption.models.inputs import Modality, Preparation, Prepared, Rows
-from caption.settings import TrainSettings
+from caption.models.layers.inputs import Modality, Preparation, Prepared, Rows
+from caption.runs.settings import TrainSettings
 
 State = tuple[Tensor, ...]  # each has one entry for each sentence along its first axis
 

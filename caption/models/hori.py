@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from caption.models.attention import Fusion, OverTime
 from caption.models.base import Attention, Captioner, State, Step, run_lstm, step_lstm, zero_state
-from caption.models.encoders import Encoders
-from caption.models.inputs import Modality, Prepared, Rows
-from caption.settings import TrainSettings
+from caption.models.layers.attention import Fusion, OverTime
+from caption.models.layers.encoders import Encoders
+from caption.models.layers.inputs import Modality, Prepared, Rows
+from caption.runs.settings import TrainSettings
 
 
 class _Generator(Captioner):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from caption.models.base import Attention, Captioner, State, Step, step_lstm, zero_state
-from caption.models.inputs import Modality, Prepared, on_common_steps
-from caption.settings import TrainSettings
+from caption.models.layers.inputs import Modality, Prepared, on_common_steps
+from caption.runs.settings import TrainSettings
 
 
 class FeatureEncoder(nn.Module):

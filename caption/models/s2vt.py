@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from caption.models.base import Captioner, State, Step, run_lstm, step_lstm
-from caption.models.inputs import Modality, Prepared, on_common_steps
-from caption.settings import TrainSettings
+from caption.models.layers.inputs import Modality, Prepared, on_common_steps
+from caption.runs.settings import TrainSettings
 
 
 class S2vt(Captioner):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from caption.models.base import Captioner, State, Step, run_lstm, step_lstm
-from caption.models.inputs import Modality, Prepared
-from caption.settings import TrainSettings
+from caption.models.layers.inputs import Modality, Prepared
+from caption.runs.settings import TrainSettings
 
 
 class Seq2Seq(Captioner):

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from caption.models.attention import Fusion
 from caption.models.base import Attention, Captioner, State, Step
-from caption.models.encoders import Encoders
-from caption.models.inputs import Modality, Prepared
-from caption.settings import TrainSettings
+from caption.models.layers.attention import Fusion
+from caption.models.layers.encoders import Encoders
+from caption.models.layers.inputs import Modality, Prepared
+from caption.runs.settings import TrainSettings
 
 POSITIONS = 258  # the most that `max_words` may be, and the start and end marks
 

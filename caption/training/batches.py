@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from caption.data import Reader, pad, prefetched
-from caption.models.inputs import Rows
-from caption.run import Run
-from caption.tokens import tokenize
-from caption.vocabulary import END, PAD, START
+from caption.models.layers.inputs import Rows
+from caption.runs.data import Reader, pad, prefetched
+from caption.runs.run import Run
+from caption.text.tokens import tokenize
+from caption.text.vocabulary import END, PAD, START
 from featurize import Clip
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from caption.vocabulary import Vocabulary
+from caption.text.vocabulary import Vocabulary
 from featurize import InputError
 
 log = logging.getLogger(__name__)

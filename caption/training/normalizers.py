@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from caption.data import Reader, prefetched
-from caption.run import Run
+from caption.runs.data import Reader, prefetched
+from caption.runs.run import Run
 from featurize import Clip
 
 

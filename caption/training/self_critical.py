@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from caption.inference.search import sample
 from caption.models.base import Captioner
-from caption.run import Run
-from caption.search import sample
-from caption.settings import SearchSettings
+from caption.runs.run import Run
+from caption.runs.settings import SearchSettings
+from caption.text.vocabulary import END, UNWRITTEN
 from caption.training.batches import Batch, Split, as_sentences
 from caption.training.losses import word_logits
-from caption.vocabulary import END, UNWRITTEN
 
 SAMPLES = 5
 

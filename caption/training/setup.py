@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from caption import video
+from caption.inference import video
 from caption.models import model_class
-from caption.models.inputs import Modality
-from caption.retrieval import RETRIEVED, Retriever, clip_vector
-from caption.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, Run, read_run
-from caption.settings import TrainSettings
-from caption.tensors import save_tensors
-from caption.tokens import tokenize
+from caption.models.layers.inputs import Modality
+from caption.runs.retrieval import RETRIEVED, Retriever, clip_vector
+from caption.runs.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, Run, read_run
+from caption.runs.settings import TrainSettings
+from caption.runs.tensors import save_tensors
+from caption.text.tokens import tokenize
+from caption.text.vocabulary import SPECIAL, Vocabulary
 from caption.training.splits import split_clips
-from caption.vocabulary import SPECIAL, Vocabulary
 from featurize import Clip, InputError, Store
 from featurize.errors import some, unknown
 from featurize.files.documents import write_file

@@ -5,8 +5,8 @@ import json
 import logging
 from pathlib import Path
 
-from caption.data import require_clips, usable_clips
-from caption.settings import TrainSettings
+from caption.runs.data import require_clips, usable_clips
+from caption.runs.settings import TrainSettings
 from featurize import Clip, InputError, Store
 
 log = logging.getLogger(__name__)

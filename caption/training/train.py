@@ -13,10 +13,10 @@ from typing import Any
 import filelock
 import torch
 
-from caption.data import Reader
-from caption.run import LOG, STATE, WEIGHTS, Run
-from caption.settings import TrainSettings, train_settings
-from caption.tensors import load_tensors, save_tensors
+from caption.runs.data import Reader
+from caption.runs.run import LOG, STATE, WEIGHTS, Run
+from caption.runs.settings import TrainSettings, train_settings
+from caption.runs.tensors import load_tensors, save_tensors
 from caption.training import setup
 from caption.training.batches import Split
 from caption.training.glove import load_glove

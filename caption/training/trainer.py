@@ -8,11 +8,11 @@ import torch
 from torch.nn.functional import cross_entropy
 from tqdm import tqdm
 
-from caption.metrics.cider import cider
-from caption.metrics.ngrams import Corpus
-from caption.run import STATE, Run
-from caption.search import beam_search
-from caption.tensors import Tensors, load_tensors, save_tensors
+from caption.inference.search import beam_search
+from caption.runs.run import STATE, Run
+from caption.runs.tensors import Tensors, load_tensors, save_tensors
+from caption.text.metrics.cider import cider
+from caption.text.metrics.ngrams import Corpus
 from caption.training.batches import Split
 from caption.training.losses import teacher_loss, word_logits
 from caption.training.self_critical import self_critical_loss

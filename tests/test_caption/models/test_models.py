@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import torch
 
+from caption.inference.search import beam_search, sample
 from caption.models import MODELS
-from caption.models.inputs import Modality, Rows
-from caption.search import beam_search, sample
-from caption.settings import SearchSettings, TrainSettings
+from caption.models.layers.inputs import Modality, Rows
+from caption.runs.settings import SearchSettings, TrainSettings
+from caption.text.vocabulary import END, START
 from caption.training.batches import as_sentences
 from caption.training.losses import variance_loss, weight_norm, word_logits
 from caption.training.self_critical import draw
-from caption.vocabulary import END, START
 
 MODALITIES = [Modality("picture", 5), Modality("sound", 3, sound=True)]
 LENGTHS = [[4, 2, 3], [2, 3, 0]]

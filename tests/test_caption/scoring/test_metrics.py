@@ -15,10 +15,10 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 
 import caption
 import featurize
-from caption.evaluation import tallies
-from caption.metrics import meteor
-from caption.metrics.utility import Utility
-from caption.tokens import detokenize, tokenize
+from caption.scoring.evaluation import tallies
+from caption.text.metrics import meteor
+from caption.text.metrics.pairwise_cider import Utility
+from caption.text.tokens import detokenize, tokenize
 
 PREDICTED = {"1": "a man plays a guitar", "2": "a cat is on the sofa"}
 REFERENCES = {

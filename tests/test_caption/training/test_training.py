@@ -11,9 +11,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import caption
 import featurize
 from caption.models import MODELS
-from caption.retrieval import Retriever
-from caption.run import load_run
-from caption.settings import PRESETS, train_settings
+from caption.runs.retrieval import Retriever
+from caption.runs.run import load_run
+from caption.runs.settings import PRESETS, train_settings
 from featurize import Features, InputError, open_store
 
 

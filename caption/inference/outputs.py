@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from featurize.errors import InputError, some, unknown
 
 if TYPE_CHECKING:
-    from caption.decoding import Caption
+    from caption.inference.describer import Caption
 
 
 def to_json(captions: "Iterable[Caption]", n_best: int = 0) -> str:

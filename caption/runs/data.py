@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import torch
 
-from caption.models.inputs import Modality, Rows
+from caption.models.layers.inputs import Modality, Rows
 from featurize import Clip, Features, InputError, Store
 from featurize.errors import some
 

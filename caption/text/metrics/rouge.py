@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from caption.metrics.tally import Candidates, References, Sentence, Tally
+from caption.text.metrics.statistics import Candidates, References, Sentence, Tally
 
 BETA = 1.2
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import pydantic
 
-from caption.comparison import Comparison, compare
-from caption.decoding import load
-from caption.outputs import to_json
-from caption.predictions import Ids, read_ids, read_predictions
-from caption.run import WEIGHTS, read_run
-from caption.settings import TrainSettings, layered, train_settings
+from caption.inference.describer import load
+from caption.inference.outputs import to_json
+from caption.runs.run import WEIGHTS, read_run
+from caption.runs.settings import TrainSettings, layered, train_settings
+from caption.scoring.comparison import Comparison, compare
+from caption.scoring.predictions import Ids, read_ids, read_predictions
 from caption.training import setup
 from caption.training.train import train
 from featurize import InputError, open_store

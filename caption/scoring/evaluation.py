@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from caption.metrics import meteor as meteor_jar
-from caption.metrics.bleu import bleu
-from caption.metrics.cider import cider
-from caption.metrics.ngrams import Corpus
-from caption.metrics.rouge import rouge_l
-from caption.metrics.tally import Candidates, References, Tally
-from caption.predictions import Ids, Predictions, choose_clips, read_predictions, read_truth, tokenized
-from caption.tokens import tokenize
+from caption.scoring.predictions import Ids, Predictions, choose_clips, read_predictions, read_truth, tokenized
+from caption.text.metrics import meteor as meteor_jar
+from caption.text.metrics.bleu import bleu
+from caption.text.metrics.cider import cider
+from caption.text.metrics.ngrams import Corpus
+from caption.text.metrics.rouge import rouge_l
+from caption.text.metrics.statistics import Candidates, References, Tally
+from caption.text.tokens import tokenize
 from featurize.errors import InputError
 from featurize.files.documents import PathLike
 

@@ -62,7 +62,7 @@ def _emit(text: str, out: str | Path | None) -> None:
 
 
 def _several_videos(paths: tuple[str, ...]) -> bool:
-    from caption.video import list_videos
+    from caption.inference.video import list_videos
 
     return len(paths) > 1 or Path(paths[0]).is_dir() or len(list_videos(paths)) > 1  # a zip or a URL may hold several
 

@@ -10,7 +10,7 @@ from tabulate import tabulate
 from featurize.errors import unknown
 
 if TYPE_CHECKING:
-    from caption.comparison import Comparison
+    from caption.scoring.comparison import Comparison
 
 FORMATS = {"terminal": "simple", "markdown": "github", "latex": "latex_booktabs", "csv": ""}
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from caption.evaluation import human_scores, interval, single_reference_rounds, tallies, use_meteor
-from caption.predictions import Ids, Predictions, choose_clips, read_predictions, read_truth, tokenized
-from caption.tables import render
-from caption.tokens import tokenize
+from caption.scoring.evaluation import human_scores, interval, single_reference_rounds, tallies, use_meteor
+from caption.scoring.predictions import Ids, Predictions, choose_clips, read_predictions, read_truth, tokenized
+from caption.scoring.tables import render
+from caption.text.tokens import tokenize
 from featurize.errors import unknown
 from featurize.files.documents import PathLike
 

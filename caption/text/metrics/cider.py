@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from caption.metrics.ngrams import ORDERS, Corpus
-from caption.metrics.tally import Tally
+from caption.text.metrics.ngrams import ORDERS, Corpus
+from caption.text.metrics.statistics import Tally
 
 SIGMA = 6
 

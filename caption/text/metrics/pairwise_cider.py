@@ -12,9 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from caption.metrics.cider import length_penalty
-from caption.metrics.ngrams import ORDERS
-from caption.metrics.tally import References, Sentence
+from caption.text.metrics.cider import length_penalty
+from caption.text.metrics.ngrams import ORDERS
+from caption.text.metrics.statistics import References, Sentence
 
 Gram = tuple[str, ...]
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
-from caption import video
-from caption.consensus import Tokens, rank_by_consensus
-from caption.data import ClipFeatures, pad, prefetched, require_clips, usable_clips
-from caption.run import Run, load_run
-from caption.search import Encoded, allowed, beam_search, sample
-from caption.settings import SearchSettings
-from caption.tokens import detokenize, tokenize
+from caption.inference import video
+from caption.inference.consensus import Tokens, rank_by_consensus
+from caption.inference.search import Encoded, allowed, beam_search, sample
+from caption.runs.data import ClipFeatures, pad, prefetched, require_clips, usable_clips
+from caption.runs.run import Run, load_run
+from caption.runs.settings import SearchSettings
+from caption.text.tokens import detokenize, tokenize
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
 from featurize.engines.runtime import resolve_device
 from featurize.files.documents import PathLike, check

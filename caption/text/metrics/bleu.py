@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
-from caption.metrics.ngrams import ORDERS, Corpus
-from caption.metrics.tally import Tally
+from caption.text.metrics.ngrams import ORDERS, Corpus
+from caption.text.metrics.statistics import Tally
 
 TINY, SMALL = 1e-15, 1e-9
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pydantic
 
 import featurize
-from caption.tokens import tokenize
+from caption.text.tokens import tokenize
 from featurize.clip import MAX_CAPTION_CHARACTERS
 from featurize.errors import InputError, some
 from featurize.files.documents import PathLike, check, parse_json, read_lines, read_text

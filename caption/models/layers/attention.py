@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from caption.models.base import Attention
-from caption.models.inputs import Prepared, Rows
+from caption.models.layers.inputs import Prepared, Rows
 
 
 class Keyed(NamedTuple):

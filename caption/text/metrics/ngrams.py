@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caption.metrics.tally import Candidates, References
+from caption.text.metrics.statistics import Candidates, References
 
 ORDERS = 4
 

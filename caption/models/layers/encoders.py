@@ -3,8 +3,8 @@
 from torch import Tensor, nn
 
 from caption.models.base import run_lstm
-from caption.models.inputs import Modality, Prepared, Rows
-from caption.settings import TrainSettings
+from caption.models.layers.inputs import Modality, Prepared, Rows
+from caption.runs.settings import TrainSettings
 
 
 class Encoder(nn.Module):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from caption.metrics.tally import Candidates, References, Tally
+from caption.text.metrics.statistics import Candidates, References, Tally
 from featurize.errors import Error
 
 ADVICE = 'For METEOR, install Java, and in the project\'s folder run: pip install ".[meteor]"'

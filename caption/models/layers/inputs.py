@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from caption.settings import TrainSettings
+from caption.runs.settings import TrainSettings
 
 
 @dataclass(frozen=True)

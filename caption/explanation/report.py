@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from caption import video
-from caption.metrics.cider import cider
-from caption.metrics.ngrams import Corpus
-from caption.tokens import tokenize
+from caption.inference import video
+from caption.text.metrics.cider import cider
+from caption.text.metrics.ngrams import Corpus
+from caption.text.tokens import tokenize
 from featurize import Clip, open_store
 from featurize.diagnostics.pages import write_page
 from featurize.files.documents import PathLike
@@ -81,7 +81,7 @@ def write_report(explanation: dict[str, Any], out: PathLike) -> None:
         )
     curves = [{"train_loss": "training loss", "val_loss": "validation loss"}, {"val_cider": "validation CIDEr"}]
     write_page(
-        "caption",
+        "caption.explanation",
         "captions.html",
         out,
         run=explanation["run"],

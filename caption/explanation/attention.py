@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from caption.data import ClipFeatures, pad
-from caption.decoding import load
-from caption.models.inputs import step_rows
-from caption.retrieval import RETRIEVED
-from caption.run import Run
-from caption.tokens import tokenize
-from caption.vocabulary import START
+from caption.inference.describer import load
+from caption.models.layers.inputs import step_rows
+from caption.runs.data import ClipFeatures, pad
+from caption.runs.retrieval import RETRIEVED
+from caption.runs.run import Run
+from caption.text.tokens import tokenize
+from caption.text.vocabulary import START
 from featurize import open_store
 from featurize.files.documents import PathLike
 

@@ -9,16 +9,16 @@ from typing import Any
 
 import torch
 
-from caption.data import ClipFeatures
-from caption.metrics.utility import Utility
 from caption.models import model_class
 from caption.models.base import Captioner
-from caption.models.inputs import Modality
-from caption.retrieval import RETRIEVED, Retriever
-from caption.settings import TrainSettings
-from caption.tensors import load_tensors
-from caption.tokens import tokenize
-from caption.vocabulary import Vocabulary
+from caption.models.layers.inputs import Modality
+from caption.runs.data import ClipFeatures
+from caption.runs.retrieval import RETRIEVED, Retriever
+from caption.runs.settings import TrainSettings
+from caption.runs.tensors import load_tensors
+from caption.text.metrics.pairwise_cider import Utility
+from caption.text.tokens import tokenize
+from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
 from featurize.files.documents import PathLike, check, read_json, read_text, write_file
 

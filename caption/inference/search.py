@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from caption.models.base import Captioner
-from caption.settings import SearchSettings
-from caption.vocabulary import END, PAD, START, UNWRITTEN
+from caption.runs.settings import SearchSettings
+from caption.text.vocabulary import END, PAD, START, UNWRITTEN
 
 Encoded = Sequence[tuple[Captioner, Any]]  # each model, with its memory of the same clips
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from caption.metrics.utility import Utility
+from caption.text.metrics.pairwise_cider import Utility
 
 Tokens = tuple[str, ...]
 

@@ -1,0 +1,1 @@
+"""Show which moments and modalities each word of a caption draws on."""

@@ -1,0 +1,1 @@
+"""The mechanisms that several models share."""

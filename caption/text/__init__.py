@@ -1,0 +1,1 @@
+"""Sentences: their tokens, the vocabulary, and the metrics that compare them."""
