@@ -15,6 +15,7 @@ from .errors import counted as counted
 from .errors import import_extra as import_extra
 from .errors import some as some
 from .errors import unknown as unknown
+from .files.cache import file_digest as file_digest
 from .files.cache import key_of as key_of
 from .files.documents import PathLike as PathLike
 from .files.documents import Settings as Settings
@@ -27,7 +28,8 @@ from .files.documents import read_lines as read_lines
 from .files.documents import read_text as read_text
 from .files.documents import read_yaml as read_yaml
 from .files.documents import write_file as write_file
-from .files.downloads import file_digest as file_digest
+from .files.locks import LockTimeout as LockTimeout
+from .files.locks import locked as locked
 from .inputs.folders import list_files as list_files
 from .media.decode import duration as duration
 from .pipeline import pipeline_of as pipeline_of

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from featurize.engines.runtime import Normalization
 from featurize.errors import InputError, import_extra, some
 from featurize.files.documents import Settings, read_json
-from featurize.files.downloads import Weights, from_hub
+from featurize.files.downloads import Weights
+from featurize.files.hub_models import from_hub
 from featurize.needs import View
 
 if TYPE_CHECKING:

@@ -4,26 +4,28 @@ import contextlib
 import fnmatch
 import hashlib
 import logging
-import os
 import re
+import shutil
+import stat
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from featurize.errors import InputError, some
-from featurize.files.cache import VARIABLE, cache_folder, key_of, remembered
+from featurize.errors import InputError
+from featurize.files.cache import VARIABLE, cache_folder, file_digest, key_of, read_record, write_record
 from featurize.files.locations import is_url
 
 if TYPE_CHECKING:
-    import torch
+    from featurize.files.transfer import Patience
 
 log = logging.getLogger(__name__)
 MODEL_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "*.safetensors.index.json")
-TOKENIZER_FILES = ("tokenizer*", "special_tokens_map.json", "spiece.model", "vocab.json", "merges.txt")
+SAFETENSORS_ENTRIES = ("model.safetensors", "model.safetensors.index.json")
+PICKLED_FILES = ("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json")
 OFFLINE_ADVICE = f"Or run `featurize fetch` on a machine with a network and share its cache folder (${VARIABLE})."
-
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+OWNER_ONLY = 0o600
 
 
 class WeightsUnavailable(InputError):
@@ -32,7 +34,7 @@ class WeightsUnavailable(InputError):
 
 @dataclass(frozen=True)
 class Weights:
-    """A file or folder on this machine, and where it came from."""
+    """A file or a model's folder on this machine, where it came from, and its commit on the Hugging Face Hub."""
 
     path: Path
     origin: str
@@ -40,121 +42,145 @@ class Weights:
 
     @property
     def digest(self) -> str:
+        """The file's SHA-256. For a folder, the SHA-256 of those of its weights and configuration."""
         if self.path.is_file():
             return file_digest(self.path)
-        files = sorted(path for path in self.path.iterdir() if any(fnmatch.fnmatch(path.name, p) for p in MODEL_FILES))
-        return hashlib.sha256("".join(map(file_digest, files)).encode()).hexdigest()
+        names = model_files(path.name for path in self.path.iterdir())
+        digests = [file_digest(self.path / name) for name in names]
+        return hashlib.sha256("".join(digests).encode()).hexdigest()
 
 
-def file_digest(path: Path) -> str:
-    def compute() -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
+    """The names that fit one of these shell patterns, sorted."""
+    names = list(names)
+    return sorted({name for pattern in patterns for name in fnmatch.filter(names, pattern)})
 
-    status = path.stat()
-    stamp = [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
-    return str(remembered(["sha256", str(path.resolve()), stamp], compute))
+
+def model_files(names: Iterable[str]) -> list[str]:
+    """Which of a model's files decide its rows. PyTorch's own format counts only where it is the one to be loaded."""
+    names = list(names)
+    if matching(names, SAFETENSORS_ENTRIES):
+        return matching(names, MODEL_FILES)
+    return matching(names, MODEL_FILES + PICKLED_FILES)
 
 
 def from_file(location: str, sha256: str | None = None) -> Weights:
-    """A path, or a URL by way of the cache. `sha256` may be the first digits alone."""
+    """The weights at a path, or at a URL by way of the cache. `sha256`, for a URL, may be the first digits alone.
+
+    Raises WeightsUnavailable.
+    """
     if not is_url(location):
         if not Path(location).is_file():
             raise WeightsUnavailable(f"There is no weights file at {location}.")
         return Weights(Path(location), location)
-    name = re.sub(r"[^\w.-]", "_", urlsplit(location).path.rpartition("/")[2]).lstrip(".")
-    path = cache_folder() / "weights" / key_of(location)[:8] / (name or "weights")
-    if not path.is_file():
-        _download(location, path)
-    if sha256 and not file_digest(path).startswith(sha256):
-        raise InputError(
-            f"{path} is not the file published at {location}: its SHA-256 differs. Delete it and try again."
-        )
+    if cached := cached_file(location, sha256):
+        return cached
+    path = place_in_cache(location)
+    try:
+        download(location, path, sha256)
+    except InputError as error:
+        raise WeightsUnavailable(f"{error} Get it elsewhere and save it as {path}. {OFFLINE_ADVICE}") from error
     return Weights(path, location)
 
 
-def _download(url: str, path: Path) -> None:
-    import pooch
+def cached_file(url: str, sha256: str | None = None) -> Weights | None:
+    """The cache's copy of a URL, or None if it has no intact one. Sends no request."""
+    path = place_in_cache(url)
+    return Weights(path, url) if is_intact(path, sha256) else None
 
+
+def place_in_cache(url: str) -> Path:
+    """Where the download of this URL is kept."""
+    last_part = urlsplit(url).path.rpartition("/")[2]
+    name = re.sub(r"[^\w.-]", "_", last_part).lstrip(".")
+    return cache_folder() / "weights" / key_of(url)[:8] / (name or "weights")
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    return path.with_name(f".{path.name}.{suffix}")
+
+
+def is_intact(path: Path, sha256: str | None = None) -> bool:
+    """Whether a cached file is there and has this SHA-256, or without one, the SHA-256 that it first had."""
+    if not path.is_file():
+        return False
+    digest = file_digest(path)
+    first_digest = read_record(_beside(path, "sha256"))
+    if not digest.startswith(sha256 or first_digest or ""):
+        return False
+    if first_digest is None:
+        with contextlib.suppress(OSError):  # the cache may be read-only
+            _adopt(path, digest)
+    return True
+
+
+def _adopt(path: Path, digest: str) -> None:
+    """Take in a file that the user saved here, or that an earlier version downloaded for its owner's eyes only."""
+    record = _beside(path, "sha256")
+    write_record(record, digest)
+    if stat.S_IMODE(path.stat().st_mode) == OWNER_ONLY:
+        shutil.copymode(record, path)  # a new file has the mode that the umask allows
+
+
+def download(url: str, path: Path, sha256: str | None = None, headers: Mapping[str, str] | None = None) -> None:
+    """Put an intact copy of `url` at `path`. Of several processes that ask at once, one downloads it.
+
+    Raises WeightsUnavailable, which names the URL and the cause.
+    """
+    from featurize.files.transfer import Patience, TransferError  # a run with a full cache needs no HTTP library
+
+    patience = Patience()
+    cause = "Its copy in the cache is damaged. " if path.exists() else ""
+    try:
+        with contextlib.ExitStack() as stack:
+            _wait_for_turn(stack, path, patience)
+            if not is_intact(path, sha256):
+                _replace(url, path, sha256, headers or {}, patience)
+    except TransferError as error:
+        raise WeightsUnavailable(f"Cannot download {url} ({error}). {cause}".strip()) from error
+    except OSError as error:
+        raise WeightsUnavailable(f"Cannot save {url} in {path.parent} ({error.strerror}). {cause}".strip()) from error
+
+
+def _wait_for_turn(stack: contextlib.ExitStack, path: Path, patience: "Patience") -> None:
+    """Take the file's lock until `stack` closes. Waits for as long as another process's download grows."""
+    from featurize.files.locks import LockTimeout, locked
+    from featurize.files.transfer import TransferError
+
+    size = _partial_size(path)
+    while True:
+        try:
+            stack.enter_context(locked(_beside(path, "lock"), patience.answer_seconds))
+            return
+        except LockTimeout:
+            size_before = size
+            size = _partial_size(path)
+            if size > size_before:
+                patience.renew()
+            elif not patience.seconds_left:
+                raise TransferError("another process is downloading it, and gets nothing") from None
+
+
+def _partial_size(path: Path) -> int:
+    try:
+        return _beside(path, "partial").stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _replace(url: str, path: Path, sha256: str | None, headers: Mapping[str, str], patience: "Patience") -> None:
+    from featurize.files.transfer import TransferError, transfer
+
+    if path.exists():
+        log.warning("%s is damaged, and is downloaded again.", path)
     log.info("Downloading %s", url)
-    pooch.get_logger().setLevel(logging.WARNING)
+    partial = _beside(path, "partial")
+    partial.unlink(missing_ok=True)  # left by a killed process
     try:
-        pooch.retrieve(url, None, path.name, path.parent)
-    except (OSError, ValueError) as error:
-        raise WeightsUnavailable(
-            f"Cannot download {url} ({type(error).__name__}). Get it elsewhere and save it as {path}. {OFFLINE_ADVICE}"
-        ) from error
-
-
-def from_hub(repository: str, revision: str | None = None, tokenizer: bool = False) -> Weights:
-    """A Hugging Face model, or a folder laid out like one. Once it is in the cache, no request is sent."""
-    if Path(repository).is_absolute():
-        if not _complete(Path(repository), tokenizer):
-            raise InputError(f"{repository} is not a model's folder with config.json and safetensors weights.")
-        return Weights(Path(repository), repository)
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import disable_progress_bars
-
-    folder = cache_folder() / "huggingface"
-    patterns = [*MODEL_FILES, *TOKENIZER_FILES * tokenizer]
-    options: dict[str, Any] = {"revision": revision, "cache_dir": folder, "allow_patterns": patterns}
-    with contextlib.suppress(OSError, ValueError):
-        path = Path(snapshot_download(repository, local_files_only=True, **options))
-        if _complete(path, tokenizer):
-            return Weights(path, repository, path.name)
-    url = f"https://huggingface.co/{repository}"
-    log.info("Downloading %s", url)
-    try:
-        with contextlib.nullcontext() if os.isatty(2) else disable_progress_bars():
-            path = Path(snapshot_download(repository, **options))
-    except Exception as error:  # the hub's client raises its HTTP library's own errors too
-        raise WeightsUnavailable(
-            f"Cannot download {url} ({type(error).__name__}). Check the name and try again, or get the model"
-            f" elsewhere and give its path as `weights`. {OFFLINE_ADVICE} It belongs under {folder}."
-        ) from error
-    if not _complete(path, tokenizer):
-        raise InputError(f"{url} has no safetensors weights, or they cannot be downloaded into {folder}.")
-    return Weights(path, repository, path.name)
-
-
-def _complete(folder: Path, tokenizer: bool) -> bool:
-    needed = ["config.json", "*.safetensors", *["tokenizer_config.json"] * tokenizer]
-    return all(any(folder.glob(pattern)) for pattern in needed)
-
-
-def read_state(path: Path) -> "dict[str, torch.Tensor]":
-    """A checkpoint's tensors, out of the usual wrappers. Nothing but tensors is unpickled."""
-    import pickle
-    import zipfile
-
-    import safetensors.torch
-    import torch
-
-    state: Any
-    try:
-        if path.suffix == ".safetensors":
-            state = safetensors.torch.load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path} is not a whole checkpoint of plain tensors ({type(error).__name__}).") from error
-    for wrapper in ("state_dict", "model_state", "model"):
-        if isinstance(state, dict) and isinstance(state.get(wrapper), dict):
-            state = state[wrapper]
-    if not isinstance(state, dict):
-        raise InputError(f"{path} holds no named tensors.")
-    return {str(key).removeprefix("module."): value for key, value in state.items() if isinstance(value, torch.Tensor)}
-
-
-def fill(network: "torch.nn.Module", state: "dict[str, torch.Tensor]", path: Path) -> "torch.nn.Module":
-    """Load every tensor that the network has. A gap would leave random weights, so it is an error."""
-    own = network.state_dict()
-    counters = {
-        key: value.new_zeros((), device="cpu") for key, value in own.items() if key.endswith("num_batches_tracked")
-    }
-    state = counters | state
-    wrong = [key for key, value in own.items() if key not in state or state[key].shape != value.shape]
-    if wrong:
-        raise InputError(f"{path} does not fit this network: {some(wrong, 3)} missing or of another shape.")
-    network.load_state_dict({key: state[key].to(value.dtype) for key, value in own.items()}, assign=True)
-    return network.eval()
+        digest = transfer(url, partial, path.name, headers, patience)
+        if sha256 and not digest.startswith(sha256):
+            raise TransferError("its SHA-256 differs from the published one")
+        write_record(_beside(path, "sha256"), digest)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -15,7 +15,8 @@ from featurize.errors import InputError, import_extra
 from featurize.extractors.hub import load_pretrained
 from featurize.files.cache import cache_folder
 from featurize.files.documents import read_json
-from featurize.files.downloads import Weights, from_hub
+from featurize.files.downloads import Weights
+from featurize.files.hub_models import from_hub
 
 log = logging.getLogger(__name__)
 TOWERS = {"siglip": "SiglipTextModel", "clip": "CLIPModel", "xclip": "XCLIPModel"}

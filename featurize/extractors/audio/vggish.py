@@ -4,7 +4,8 @@ import numpy as np
 
 from featurize.engines.runtime import Compute, Runtime
 from featurize.extractors.base import Extractor
-from featurize.files.downloads import Weights, fill, from_file, read_state
+from featurize.extractors.checkpoints import load_state, read_state
+from featurize.files.downloads import Weights, from_file
 from featurize.needs import Sound
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class VGGish(Extractor):
         # The weights come from TensorFlow, which flattens (time, mel, channel).
         network.forward = lambda mels: embeddings(features(mels[:, None]).movedim(1, -1).flatten(1))
         path = self.checkpoint().path
-        return fill(network, read_state(path), path)
+        return load_state(network, read_state(path), path)
 
     def load(self, runtime: Runtime) -> Compute:
         embed = runtime.module(self.network())

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Any
 from featurize.engines.runtime import Normalization
 from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor, Resize
+from featurize.extractors.checkpoints import load_state, read_state
 from featurize.files.cache import remembered
-from featurize.files.downloads import Weights, fill, from_file, from_hub, read_state
+from featurize.files.downloads import Weights, from_file
+from featurize.files.hub_models import from_hub
 from featurize.needs import View
 
 if TYPE_CHECKING:
@@ -86,4 +88,4 @@ class Timm(PictureExtractor):
         rename = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None)
         if rename and not state.keys() >= network.state_dict().keys():
             state = rename(state, network)
-        return fill(network, state, path)
+        return load_state(network, state, path)

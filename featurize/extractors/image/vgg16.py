@@ -3,7 +3,9 @@ from typing import TYPE_CHECKING
 
 from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor, Resize
-from featurize.files.downloads import Weights, fill, from_file, from_hub, read_state
+from featurize.extractors.checkpoints import load_state, read_state
+from featurize.files.downloads import Weights, from_file
+from featurize.files.hub_models import from_hub
 from featurize.needs import View
 from featurize.recipe import Recipe
 
@@ -62,7 +64,7 @@ class Vgg16(PictureExtractor):
             network = torchvision.models.vgg16(init_weights=False)
         network.classifier = network.classifier[:kept]
         path = self.checkpoint().path
-        return fill(network, _in_torchvision_layout(read_state(path)), path)
+        return load_state(network, _in_torchvision_layout(read_state(path)), path)
 
 
 def _in_torchvision_layout(state: "dict[str, Tensor]") -> "dict[str, Tensor]":

@@ -3,8 +3,9 @@ from typing import TYPE_CHECKING, Literal
 
 from featurize.engines.runtime import Normalization
 from featurize.extractors.base import PictureExtractor, Resize
+from featurize.extractors.checkpoints import load_state, read_state
 from featurize.files.cache import remembered
-from featurize.files.downloads import Weights, fill, from_file, read_state
+from featurize.files.downloads import Weights, from_file
 from featurize.needs import View
 from featurize.recipe import Recipe
 
@@ -83,7 +84,7 @@ class C3D(PictureExtractor):
                 layers[f"{name}_relu"] = nn.ReLU(True)
         path = self.checkpoint().path
         state = {_own_key(key): value for key, value in read_state(path).items()}
-        return fill(nn.Sequential(layers), state, path)
+        return load_state(nn.Sequential(layers), state, path)
 
 
 def _own_key(key: str) -> str:

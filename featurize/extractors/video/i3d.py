@@ -2,7 +2,8 @@ from typing import TYPE_CHECKING
 
 from featurize.engines.runtime import Normalization
 from featurize.extractors.base import Count, PictureExtractor, Resize
-from featurize.files.downloads import Weights, fill, from_file, read_state
+from featurize.extractors.checkpoints import load_state, read_state
+from featurize.files.downloads import Weights, from_file
 from featurize.needs import Frames, View
 
 if TYPE_CHECKING:
@@ -49,4 +50,4 @@ class I3D(PictureExtractor):
         from pytorchvideo.models.hub import i3d_r50
 
         path = self.checkpoint().path
-        return fill(i3d_r50(), read_state(path), path)
+        return load_state(i3d_r50(), read_state(path), path)

@@ -4,7 +4,8 @@ import pydantic
 
 from featurize.engines.runtime import Normalization
 from featurize.extractors.base import PictureExtractor, Resize
-from featurize.files.downloads import Weights, fill, from_file, read_state
+from featurize.extractors.checkpoints import load_state, read_state
+from featurize.files.downloads import Weights, from_file
 from featurize.needs import View
 
 if TYPE_CHECKING:
@@ -52,4 +53,4 @@ class InceptionI3D(PictureExtractor):
         from featurize.extractors.video.inception_network import Inception
 
         path = self.checkpoint().path
-        return fill(Inception(classes, one_row=bool(self.count)), read_state(path), path)
+        return load_state(Inception(classes, one_row=bool(self.count)), read_state(path), path)

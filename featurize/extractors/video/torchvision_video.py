@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 from featurize.engines.runtime import Normalization
 from featurize.errors import unknown
 from featurize.extractors.base import PictureExtractor, Resize
+from featurize.extractors.checkpoints import load_state, read_state
 from featurize.files.cache import remembered
-from featurize.files.downloads import Weights, fill, from_file, read_state
+from featurize.files.downloads import Weights, from_file
 from featurize.needs import View
 
 if TYPE_CHECKING:
@@ -61,13 +62,13 @@ class TorchvisionVideo(PictureExtractor):
 
         network, path = models.get_model(self.model), self.checkpoint().path
         network.set_submodule(_head(network)[0], nn.Identity())
-        return fill(network, read_state(path), path)
+        return load_state(network, read_state(path), path)
 
     def classifier(self) -> "nn.Module":
         from torchvision import models
 
         path = self.checkpoint().path
-        return fill(models.get_model(self.model), read_state(path), path)
+        return load_state(models.get_model(self.model), read_state(path), path)
 
 
 def _head(network: "nn.Module") -> tuple[str, Any]:

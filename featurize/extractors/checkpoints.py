@@ -1,0 +1,58 @@
+"""Read a checkpoint's tensors safely, and load them into a network."""
+
+import pickle
+import zipfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from featurize.errors import InputError, some
+
+if TYPE_CHECKING:
+    import torch
+
+State = dict[str, "torch.Tensor"]
+WRAPPER_KEYS = ("state_dict", "model_state", "model")
+
+
+def read_state(path: Path) -> State:
+    """A checkpoint's tensors by name, out of the usual wrappers. Nothing but tensors is unpickled.
+
+    Raises InputError for a file that is cut short, or that holds anything else.
+    """
+    import safetensors.torch
+    import torch
+
+    state: Any
+    try:
+        if path.suffix == ".safetensors":
+            state = safetensors.torch.load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is not a whole checkpoint of plain tensors ({type(error).__name__}).") from error
+    for wrapper in WRAPPER_KEYS:
+        if isinstance(state, dict) and isinstance(state.get(wrapper), dict):
+            state = state[wrapper]
+    if not isinstance(state, dict):
+        raise InputError(f"{path} holds no named tensors.")
+    return {str(key).removeprefix("module."): value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+
+def load_state(network: "torch.nn.Module", state: State, path: Path) -> "torch.nn.Module":
+    """Give the network each of its tensors from `state`, which was read from `path`, and return it in eval mode.
+
+    Raises InputError if one is missing or has another shape, because that would leave random weights.
+    """
+    loaded = {}
+    wrong = []
+    for key, own in network.state_dict().items():
+        if key in state and state[key].shape == own.shape:
+            loaded[key] = state[key].to(own.dtype)
+        elif key.endswith("num_batches_tracked"):  # old checkpoints lack it, and inference does not use it
+            loaded[key] = own.new_zeros((), device="cpu")
+        else:
+            wrong.append(key)
+    if wrong:
+        raise InputError(f"{path} does not fit this network: {some(wrong, 3)} missing or of another shape.")
+    network.load_state_dict(loaded, assign=True)
+    return network.eval()

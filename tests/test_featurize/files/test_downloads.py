@@ -1,0 +1,135 @@
+"""Downloads from a server on loopback, which fails in the ways that real ones do."""
+
+import hashlib
+import os
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+
+from featurize.files import downloads, transfer
+from featurize.files.downloads import WeightsUnavailable, from_file
+from featurize.files.locks import locked
+from test_featurize.files.fixtures import flip_bit
+
+CONTENT = random.Random(0).randbytes(1 << 17)
+SHA256 = hashlib.sha256(CONTENT).hexdigest()
+
+
+@pytest.fixture
+def url(server):
+    server.files["w.pth"] = CONTENT
+    return f"{server.url}/w.pth"
+
+
+def test_a_file_is_downloaded_once_however_many_ask(server, url):
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(from_file, [url] * 4))
+    assert {weights.digest for weights in found} == {SHA256}
+    assert from_file(url, SHA256[:8]).path.read_bytes() == CONTENT
+    assert len(server.requests) == 1
+
+
+def test_a_download_goes_on_from_where_it_broke_off(server, url):
+    server.faults = [503, "cut", 429]
+    assert from_file(url, SHA256).path.read_bytes() == CONTENT
+    assert server.requests[-1] == ("GET", "/w.pth", f"bytes={len(CONTENT) // 2}-")
+
+
+def test_a_download_that_stalls_is_tried_again(server, url, monkeypatch):
+    monkeypatch.setattr(transfer, "ANSWER_SECONDS", 0.5)
+    server.faults = ["stall"]
+    assert from_file(url).path.read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause", "attempts"),
+    [(404, "HTTP status 404", 1), (503, "HTTP status 503", 4), ("page", "web page", 1), ("cut", "Error", 4)],
+)
+def test_a_source_that_keeps_failing_is_given_up_and_leaves_no_file(server, url, own_cache, fault, cause, attempts):
+    server.lasting_fault = fault
+    with pytest.raises(WeightsUnavailable, match=cause) as raised:
+        from_file(url)
+    assert url in str(raised.value)
+    assert str(downloads.place_in_cache(url)) in str(raised.value)
+    assert len(server.requests) == attempts
+    assert {path.suffix for path in own_cache.glob("weights/*/*")} <= {".lock"}
+
+
+def test_a_server_that_never_answers_is_given_up(server, url, impatient):
+    server.lasting_fault = "silent"
+    with pytest.raises(WeightsUnavailable, match="does not answer"):
+        from_file(url)
+
+
+def test_a_request_that_ignores_its_timeout_is_given_up(server, url, impatient, monkeypatch):
+    never = threading.Event()
+    monkeypatch.setattr(requests, "get", lambda *arguments, **options: never.wait())
+    with pytest.raises(WeightsUnavailable, match="does not answer"):
+        from_file(url)
+    never.set()
+
+
+def test_a_stuck_download_of_another_process_is_not_waited_for(url, impatient):
+    lock = downloads.place_in_cache(url).with_name(".w.pth.lock")
+    with locked(lock, 0), pytest.raises(WeightsUnavailable, match="another process"):
+        from_file(url)
+
+
+def test_what_a_killed_download_left_is_replaced(url):
+    path = downloads.place_in_cache(url)
+    path.parent.mkdir(parents=True)
+    path.with_name(".w.pth.partial").write_bytes(b"half")
+    assert from_file(url).digest == SHA256
+
+
+def test_another_file_than_the_published_one_is_refused(url):
+    with pytest.raises(WeightsUnavailable, match="SHA-256 differs"):
+        from_file(url, "0123")
+    assert not downloads.place_in_cache(url).exists()
+
+
+@pytest.mark.parametrize("published", [SHA256, None])
+def test_a_damaged_file_is_downloaded_again_or_refused(server, url, published):
+    path = from_file(url, published).path
+    flip_bit(path)
+    assert from_file(url, published).path.read_bytes() == CONTENT
+    flip_bit(path)
+    server.lasting_fault = 503
+    with pytest.raises(WeightsUnavailable, match="damaged"):
+        from_file(url, published)
+
+
+def test_a_file_saved_by_hand_is_used_without_a_request(server, url):
+    path = downloads.place_in_cache(url)
+    path.parent.mkdir(parents=True)
+    path.write_bytes(CONTENT)
+    path.chmod(0o600)
+    assert from_file(url, SHA256).path == path
+    assert server.requests == []
+    assert path.stat().st_mode == path.with_name(".w.pth.sha256").stat().st_mode
+
+
+@pytest.mark.parametrize("umask", [0o022, 0o002, 0o077])
+def test_the_umask_decides_who_can_read_the_cache(url, own_cache, umask):
+    before = os.umask(umask)
+    try:
+        from_file(url)
+    finally:
+        os.umask(before)
+    for path in own_cache.rglob("*"):
+        allowed = 0o777 if path.is_dir() else 0o666
+        assert path.stat().st_mode & 0o777 == allowed & ~umask, path
+
+
+def test_a_url_that_is_not_http(own_cache, tmp_path):
+    (tmp_path / "w.pth").write_bytes(CONTENT)
+    assert from_file((tmp_path / "w.pth").as_uri()).digest == SHA256
+
+
+def test_a_cache_that_cannot_be_written_is_named(url, own_cache):
+    own_cache.write_text("a file where the folder should be")
+    with pytest.raises(WeightsUnavailable, match="Cannot save"):
+        from_file(url)
