@@ -57,7 +57,7 @@ PYTHON_lowest := 3.11
 RESOLUTION_newest := highest
 RESOLUTION_lowest := lowest-direct
 
-.PHONY: install-newest install-lowest test-newest test-lowest demo-newest demo-lowest
+.PHONY: $(foreach goal,dependencies install test demo,$(goal)-newest $(goal)-lowest)
 
 $(ENVS)/uv/bin/uv:
 	$(PYTHON) -m venv $(ENVS)/uv
@@ -72,9 +72,11 @@ else
 	$(UV) venv --python $(PYTHON_$*) $(ENVS)/$*
 endif
 
-# uv counts a dependency as direct only when it reads it from pyproject.toml, so the wheel is installed afterwards.
-install-newest install-lowest: install-%: $(ENVS)/%/pyvenv.cfg | $(UV)
+dependencies-newest dependencies-lowest: dependencies-%: $(ENVS)/%/pyvenv.cfg | $(UV)
 	$(UV) pip install --python $(ENVS)/$* --upgrade --resolution $(RESOLUTION_$*) -r pyproject.toml --extra test
+
+# uv counts a dependency as direct only when it reads it from pyproject.toml, so the wheel is installed afterwards.
+install-newest install-lowest: install-%: dependencies-%
 	$(UV) build --quiet --python $(ENVS)/$* --clear --out-dir $(ENVS)/$*/dist
 	$(UV) pip install --python $(ENVS)/$* --reinstall --no-deps $(ENVS)/$*/dist/*.whl
 
