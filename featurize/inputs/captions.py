@@ -16,7 +16,7 @@ from featurize.files.listing import suffix
 from featurize.files.locations import absolute
 from featurize.inputs.manifest import Line, parse_line
 from featurize.inputs.names import VideoNames, plain_name
-from featurize.inputs.table import read_table
+from featurize.inputs.annotations.table import read_table
 
 log = logging.getLogger(__name__)
 # In order of preference, as `read_table` spells them.

@@ -12,7 +12,7 @@ from featurize.errors import InputError, some
 from featurize.files.documents import check, read_json, read_lines
 from featurize.files.listing import suffix
 from featurize.inputs.datasets.entry import Descriptor, Entry, Schema, cut_or_uncut, matches
-from featurize.inputs.table import read_table
+from featurize.inputs.annotations.table import read_table
 
 log = logging.getLogger(__name__)
 COLUMNS = {"videoid", "start", "end", "description"}
