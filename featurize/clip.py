@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from featurize.errors import InputError, unknown
@@ -20,6 +20,8 @@ SPLIT_NAMES = {
     "test": "test",
     "testing": "test",
 }
+# What a manifest says of a clip.
+FIELDS = ("id", "video", "split", "captions", "start", "end", "audio", "audio_start", "audio_end", "fps")
 MAX_ID_CHARACTERS = 1024
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_FPS = 100_000
@@ -34,13 +36,28 @@ class Span(NamedTuple):
     fps: float | None = None
 
 
+class MadeUp(NamedTuple):
+    """The id and split that featurize chose for a clip, because the user gave none. A store may overrule these two.
+
+    It holds the values, not flags, so that an id or split that the user puts in their place counts as the user's.
+    `split_seed` is None for a split that was taken from the name of a folder or file.
+    """
+
+    id: str | None = None
+    split: str | None = None
+    split_seed: int | None = None
+
+
+NOTHING_MADE_UP = MadeUp()
+
+
 @dataclass(frozen=True, slots=True)
 class Clip:
     """A video, or the span of one from `start` to `end` seconds. It is one line of a manifest.
 
     `video` is a path, a URL, or a member of an archive. It may also be a folder of numbered pictures, whose frame rate
     is `fps`. `audio` names a separate file to take the sound from, with a span of its own. `split` is "train", "val"
-    or "test", or another usual spelling of one of them.
+    or "test", or another usual spelling of one of them. `made_up` is set by `find_clips`, and is not compared.
 
     Raises InputError for an empty or overlong id, an overlong caption, an unknown split, a span that does not go
     forward, or a frame rate that is not positive.
@@ -56,6 +73,7 @@ class Clip:
     audio_start: float | None = None
     audio_end: float | None = None
     fps: float | None = None
+    made_up: MadeUp = field(default=NOTHING_MADE_UP, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         self._normalize()
@@ -78,6 +96,8 @@ class Clip:
             object.__setattr__(self, "video", os.fspath(self.video))
         if self.audio:
             object.__setattr__(self, "audio", os.fspath(self.audio))
+        if not isinstance(self.made_up, MadeUp):  # a list, after a round trip through JSON
+            object.__setattr__(self, "made_up", MadeUp(*self.made_up))
 
     def _check_span(self, start: float | None, end: float | None) -> None:
         last = math.inf if end is None else end

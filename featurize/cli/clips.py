@@ -1,33 +1,66 @@
 """The options that name clips, and the commands `manifest`, `import` and `export`."""
 
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import click
 
 import featurize
-from featurize.cli.console import (
-    PATH,
-    echo,
-    json_option,
-    options,
-)
+from featurize.cli.console import PATH, echo, json_option, options
 from featurize.cli.summary import print_summary
+from featurize.clip import MAX_FPS
+from featurize.errors import counted
 
-SOURCE_KEYS = ("dataset", "root", "annotations", "videos", "audio", "manifest", "split", "limit", "split_seed")
+# The arguments of `find_clips` that the options below give.
+SOURCE_KEYS = (
+    "dataset",
+    "root",
+    "annotations",
+    "videos",
+    "audio",
+    "manifest",
+    "split",
+    "limit",
+    "split_seed",
+    "columns",
+    "language",
+    "frame_rate",
+)
 
 
+def _parse_columns(context: click.Context, option: click.Parameter, values: tuple[str, ...]) -> dict[str, list[str]]:
+    columns = defaultdict(list)
+    for value in values:
+        role, sign, name = value.partition("=")
+        if not (role and sign):
+            raise click.BadParameter(f"{value!r} is not of the form ROLE=NAME, such as caption=desc.")
+        columns[role].append(name)
+    return dict(columns)
+
+
+column_option = click.option(
+    "--column",
+    "columns",
+    multiple=True,
+    metavar="ROLE=NAME",
+    callback=_parse_columns,
+    help="Which column or key holds the video, id, caption, split, start or end, such as caption=desc.",
+)
+language_option = click.option("--language", metavar="en|zh", help="Which of VATEX's captions to read.  [default: en]")
 listing_options = options(
     click.option("--dataset", metavar="NAME", help="msrvtt, msvd, vatex or activitynet."),
     click.option("--root", type=PATH, help="The dataset's folder.  [default: data/NAME, or the current folder]"),
+    language_option,
     click.option(
         "--annotations",
         "--captions",
         type=PATH,
         multiple=True,
-        help="The dataset's annotations, or a CSV, TSV, JSONL or COCO file of your videos' captions.",
+        help="The dataset's annotations, or your videos' captions or spans as CSV, TSV, JSON, JSONL, SRT or WebVTT.",
     ),
     click.option("--manifest", type=PATH, help="A JSONL file with one clip on each line."),
+    column_option,
     click.option("--split", metavar="NAME", help="Only train, val or test."),
     click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the first N clips."),
     click.option("--split-seed", default=0, help="Seeds the 80/10/10 split of clips that come without one."),
@@ -37,10 +70,17 @@ source_options = options(
     listing_options,
     click.option("--videos", type=PATH, multiple=True, help="The dataset's videos, if they are not under the root."),
     click.option("--audio", type=PATH, help="A folder to take the dataset's sound from."),
+    click.option(
+        "--frame-rate",
+        type=click.FloatRange(0, MAX_FPS, min_open=True),
+        metavar="RATE",
+        help="Read each folder of numbered pictures as a video with this many frames a second.",
+    ),
 )
 
 
 def take_source(named: dict[str, Any]) -> dict[str, Any]:
+    """Remove the options that name clips from a command's, and give them as arguments for `find_clips`."""
     return {key: named.pop(key) for key in SOURCE_KEYS if key in named}
 
 
@@ -59,7 +99,7 @@ def manifest(paths: tuple[str, ...], out: str, **source: Any) -> None:
         raise click.BadParameter(f"{out} is one of the inputs. Name another file.", param_hint="--out")
     clips = featurize.find_clips(*paths, **source)
     featurize.write_manifest(clips, out)
-    click.echo(f"{len(clips):,} clips: {out}", err=True)
+    echo(f"{counted(len(clips), 'clip')}: {out}", err=True)
 
 
 @click.command("import")
@@ -71,20 +111,21 @@ def manifest(paths: tuple[str, ...], out: str, **source: Any) -> None:
     "--fps",
     type=click.FloatRange(0, 1e6, min_open=True),
     metavar="RATE",
-    help="Rows for each second, to give them times.",
+    help="Rows for each second. It gives them times, and lets spans be cut from whole videos.",
 )
 @click.option("--recompute", is_flag=True, help="Delete the feature, for all clips, first.")
 @json_option
 def import_(source: str, feature: str, out: str, as_json: bool, **named: Any) -> None:
-    """Store features made elsewhere: a folder of .npy, an .npz, or HDF5, keyed by clip.
+    """Store features made elsewhere: a folder or pattern of .npy, .npz, .pt or .mat files, or one file of many clips.
 
     \b
-    Example:
+    Examples:
       featurize import i3d/ --feature i3d --out vatex.zarr --dataset vatex --root data/vatex
+      featurize import 'i3d/*_rgb.npy' --feature rgb --out videos.zarr
     """
     listing = take_source(named)
-    listed = any(value for key, value in listing.items() if key != "split_seed")
-    clips = featurize.find_clips(store=out, need_videos=False, **listing) if listed else None
+    names_clips = any(value for key, value in listing.items() if key != "split_seed")
+    clips = featurize.find_clips(store=out, need_videos=False, **listing) if names_clips else None
     print_summary(featurize.import_features(source, feature, out, clips, **named), as_json)
 
 
@@ -101,4 +142,4 @@ def export(store: str, out: str, features: tuple[str, ...], form: str) -> None:
       featurize export videos.zarr --out exported --format hdf5
     """
     for name, count in featurize.export(store, out, features=features, format=form).items():
-        echo(f"{name}: {count:,} clips")
+        echo(f"{name}: {counted(count, 'clip')}")

@@ -1,163 +1,150 @@
-"""Read a file of captions (CSV, TSV, JSONL or COCO) and give them to the videos that it names."""
+"""Gather the lines of caption files into clips: one for each video and span, with the captions of all its lines."""
 
 import dataclasses
-import logging
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-import pydantic
-
-from featurize.clip import Clip, seconds_label
-from featurize.errors import InputError, some
-from featurize.files.documents import PathLike, check, parse_json, read_json, read_lines
-from featurize.files.listing import suffix
-from featurize.files.locations import absolute
-from featurize.inputs.manifest import Line, parse_line
-from featurize.inputs.names import VideoNames, plain_name
-from featurize.inputs.annotations.table import read_table
-
-log = logging.getLogger(__name__)
-# In order of preference, as `read_table` spells them.
-NAMES = ("video", "videopath", "videofile", "videoname", "file", "filename", "filepath", "path")
-IDS = ("videoid", "clipid", "clip", "imageid", "id", "name")
-CAPTIONS = re.compile(r"(caption|sentence|description|text)s?\d*")
-STARTS, ENDS = (tuple(word + rest for rest in ("", "time", "s", "sec", "seconds")) for word in ("start", "end"))
-SPLITS = ("split", "subset", "set")
+from featurize.clip import NOTHING_MADE_UP, Clip, MadeUp, seconds_label
+from featurize.errors import InputError
+from featurize.files.documents import PathLike
+from featurize.files.listing import suffix, walk
+from featurize.files.locations import absolute, is_folder, pure_path
+from featurize.inputs.annotations.cells import without_float_ending
+from featurize.inputs.annotations.columns import ColumnMap
+from featurize.inputs.annotations.lines import Line, read_lines
+from featurize.inputs.annotations.subtitles import SUBTITLES
+from featurize.inputs.names import plain_name
+from featurize.inputs.splits import split_in_name
 
 
-class _Lax(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+class Video(NamedTuple):
+    """A video that has been found, and the name that its clips' ids start with."""
+
+    location: str
+    name: str
 
 
-class _Image(_Lax):
-    id: str
-    file_name: str | None = None
-    split: str | None = None
+FindVideo = Callable[[str], Video | None]
 
 
-class _Annotation(_Lax):
-    image_id: str
-    caption: str
+class CaptionFile(NamedTuple):
+    """A file's lines, and how to find the videos that they name.
+
+    A video that is not found gets the path that it would have in `folder`. Without `find`, clips get no video.
+    """
+
+    location: str
+    lines: list[Line]
+    find: FindVideo | None = None
+    folder: Path = Path()
 
 
-class _Coco(_Lax):
-    images: list[_Image] = []
-    annotations: list[_Annotation]
-
-
-def _seconds(text: str | None, where: str) -> float | None:
-    if not text:
-        return None
-    if not re.fullmatch(r"(\d+:\d\d:)?\d+(\.\d*)?([eE][-+]?\d+)?|\.\d+", text):
-        raise InputError(f"{where}: {text!r} is not a time. Write seconds with a point, as 83.5, or 0:01:23.5.")
-    return sum(float(part) * 60**place for place, part in enumerate(reversed(text.split(":"))))
-
-
-def _table_lines(path: PathLike) -> Iterator[tuple[str, Line]]:
-    def is_header(names: list[str]) -> bool:
-        return any(name in NAMES + IDS for name in names) and any(CAPTIONS.fullmatch(n) or n in SPLITS for n in names)
-
-    rows = read_table(path, is_header, "a `video` (or `id`) column and a `caption` column")
-    for number, (where, row) in enumerate(rows):
-        if number == 0:
-            known = (*NAMES, *IDS, *STARTS, *ENDS, *SPLITS, "")
-            if unread := [name for name in row if name not in known and not CAPTIONS.fullmatch(name)]:
-                log.info("%s: these columns are not read: %s", path, some(unread))
-            if not any(map(CAPTIONS.fullmatch, row)):
-                log.warning("%s has no `caption` column.", path)
-        video, start, end, split = (
-            next((row[n] for n in names if n in row), None) for names in (NAMES + IDS, STARTS, ENDS, SPLITS)
-        )
-        if not video:
-            raise InputError(f"{where} names no video.")
-        captions = [cell for name, cell in row.items() if CAPTIONS.fullmatch(name)]
-        yield (
-            where,
-            Line(
-                video=video,
-                captions=captions,
-                split=split,
-                start=_seconds(start, where),
-                end=_seconds(end, where),
-            ),
-        )
-
-
-def _json_line(data: Any, where: str) -> Line:
-    if isinstance(data, dict):
-        aliases = {
-            "video": ("file_name", "file", "path"),
-            "id": ("video_id", "image_id"),
-            "caption": ("sentence", "text"),
-        }
-        data = {key: data[other] for key, others in aliases.items() for other in others if other in data} | data
-        if "image_id" in data or "video_id" in data:  # then `id` numbers the caption
-            data["id"] = data.get("video_id", data.get("image_id"))
-    line = parse_line(data, where)
-    if not (line.id or line.video):
-        raise InputError(f'{where} has no "video" and no "id".')
-    return line
-
-
-def json_lines(data: Any, path: PathLike) -> Iterator[tuple[str, Line]]:
-    if isinstance(data, list):
-        yield from ((f"{path}, entry {n}", _json_line(entry, f"{path}, entry {n}")) for n, entry in enumerate(data, 1))
-    elif (
-        isinstance(data, dict)
-        and data
-        and all(isinstance(v, list) and all(isinstance(c, str) for c in v) for v in data.values())
-    ):
-        yield from ((str(path), Line(id=key, captions=captions)) for key, captions in data.items())
-    else:
-        coco = check(_Coco, data, path)
-        images = {image.id: image for image in coco.images}
-        for key, captions in [
-            *((key, []) for key in images),
-            *((a.image_id, [a.caption]) for a in coco.annotations),
-        ]:
-            image = images.get(key) or _Image(id=key)
-            yield str(path), Line(id=key, video=image.file_name, split=image.split, captions=captions)
-
-
-def _file_lines(path: PathLike) -> Iterator[tuple[str, Line]]:
-    kind = suffix(str(path))
-    if kind in (".jsonl", ".ndjson"):
-        return ((where, _json_line(parse_json(text, where), where)) for where, text in read_lines(path))
-    if kind in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise InputError(f'{path} is a spreadsheet. Save it as "CSV UTF-8".')
-    return json_lines(read_json(path), path) if kind == ".json" else _table_lines(path)
-
-
-def read_captions(paths: Iterable[PathLike]) -> Iterator[tuple[str, Line]]:
-    """Each line of these files, after the words that say where it is."""
+def caption_locations(paths: Iterable[PathLike]) -> list[str]:
+    """The files that the user has named. A folder stands for the subtitles in it."""
+    locations = []
     for path in paths:
-        yield from _file_lines(path)
+        if not is_folder(absolute(path)):
+            locations.append(absolute(path))
+            continue
+        subtitles = [location for location in walk(absolute(path)) if suffix(location) in SUBTITLES]
+        if not subtitles:
+            raise InputError(f"{path} is a folder without .srt or .vtt files. Name a file of captions.")
+        locations += subtitles
+    return locations
 
 
-def gather(lines: Iterator[tuple[str, Line]], videos: VideoNames | None = None) -> list[Clip]:
-    """One clip for each video and span, with the captions of all its lines. A lost video gets its would-be path."""
-    clips: dict[str, Clip] = {}
-    captions: dict[str, list[str]] = defaultdict(list)
-    for where, line in lines:
-        name = line.video or line.id or ""
-        try:
-            video, own_id = (videos.find(name) if videos else None) or (None, plain_name(name))
-            clip_id = line.id if line.id and (line.video or not video) else own_id + seconds_label(line.start, line.end)
-            sound = line.model_dump(include={"audio", "audio_start", "audio_end"})
-            if videos:
-                video = video or absolute(name, videos.folder)
-                sound["audio"] = line.audio and absolute(line.audio, videos.folder)
-            new = Clip(clip_id, video, line.split or None, tuple(line.captions), line.start, line.end, **sound)
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from error
-        old = clips.setdefault(clip_id, new)
+def clips_without_videos(paths: Iterable[PathLike], columns: ColumnMap) -> list[Clip]:
+    """The clips that files of captions list. No video is looked for."""
+    return gather([CaptionFile(location, read_lines(location, columns)) for location in caption_locations(paths)])
+
+
+def gather(files: Sequence[CaptionFile]) -> list[Clip]:
+    """The clips of these files, in the order of their first lines.
+
+    Raises InputError for a clip in two splits, an id given to two videos, and a name that fits two videos.
+    """
+    gathered = _Gathered()
+    for file, file_split in zip(files, _splits_in_file_names(files)):
+        shared_ids = _ids_of_several_spans(file.lines)
+        for line in file.lines:
+            try:
+                clip = _clip_of(line, file, line.id in shared_ids)
+                if file_split and not clip.split:
+                    clip = dataclasses.replace(clip, split=file_split, made_up=clip.made_up._replace(split=file_split))
+                gathered.add(clip)
+            except InputError as error:
+                raise InputError(f"{line.where}: {error}") from error
+    return gathered.clips()
+
+
+def _splits_in_file_names(files: Sequence[CaptionFile]) -> list[str | None]:
+    """`train.csv` beside `test.csv` says what each holds. One file's name alone does not, unless a dataset's."""
+    names = [
+        None if suffix(file.location) in SUBTITLES else split_in_name(pure_path(file.location).name) for file in files
+    ]
+    if len(set(names) - {None}) > 1:
+        return names
+    return [name if file.lines and file.lines[0].split_in_file_name else None for name, file in zip(names, files)]
+
+
+def _ids_of_several_spans(lines: list[Line]) -> set[str]:
+    """An id that comes with several spans of one video is the video's, not a clip's."""
+    spans = defaultdict(set)
+    videos = defaultdict(set)
+    for line in lines:
+        if line.id:
+            spans[line.id].add((line.start, line.end))
+            videos[line.id].add(line.video)
+    return {line_id for line_id in spans if len(spans[line_id]) > 1 and len(videos[line_id]) == 1}
+
+
+def _clip_of(line: Line, file: CaptionFile, id_is_shared: bool) -> Clip:
+    video = file.find(line.name) if file.find else None
+    name = video.name if video else without_float_ending(plain_name(line.name))
+    own_id = name + seconds_label(line.start, line.end)
+    states_id = line.id and not id_is_shared and (line.video or not video)
+    clip_id = line.id if line.id and states_id else own_id
+
+    location = video.location if video else None
+    # Features of a whole video are found by the video's name, which a span with an id of its own would lose.
+    keeps_name = line.video and line.has_span and clip_id != own_id
+    if location is None and (file.find or keeps_name):
+        location = absolute(line.name, file.folder)
+    return Clip(
+        clip_id,
+        location,
+        line.split,
+        tuple(caption.strip() for caption in line.captions),
+        line.start,
+        line.end,
+        line.audio and absolute(line.audio, file.folder),
+        line.audio_start,
+        line.audio_end,
+        made_up=MadeUp(id=clip_id) if clip_id == own_id else NOTHING_MADE_UP,
+    )
+
+
+class _Gathered:
+    """Joins the clips of single lines into one for each id."""
+
+    def __init__(self) -> None:
+        self._clips: dict[tuple[str, Path | None], Clip] = {}
+        self._captions: dict[tuple[str, Path | None], list[str]] = defaultdict(list)
+
+    def add(self, new: Clip) -> None:
+        # Two folders can each lack a video of one name. Those are two clips, whose made-up ids get longer later.
+        folder = Path(new.video).parent if new.video and new.made_up.id else None
+        key = (new.id, folder)
+        old = self._clips.setdefault(key, new)
         if old.split and new.split and old.split != new.split:
-            raise InputError(f"{where}: clip {clip_id!r} is in two splits, {old.split} and {new.split}.")
-        if old.span() != new.span() and clip_id == line.id:
-            raise InputError(f"{where}: the id {clip_id!r} is given to two different videos or spans.")
+            raise InputError(f"clip {new.id!r} is in two splits, {old.split} and {new.split}.")
+        if old.span() != new.span() and not new.made_up.id:
+            raise InputError(f"the id {new.id!r} is given to two different videos or spans.")
         if new.split and not old.split:
-            clips[clip_id] = new
-        captions[clip_id] += [caption.strip() for caption in line.captions if caption.strip()]
-    return [dataclasses.replace(clip, captions=tuple(captions[clip.id])) for clip in clips.values()]
+            self._clips[key] = new
+        self._captions[key] += new.captions
+
+    def clips(self) -> list[Clip]:
+        return [dataclasses.replace(clip, captions=tuple(self._captions[key])) for key, clip in self._clips.items()]

@@ -1,65 +1,222 @@
-"""Clips from the user's own files and folders."""
+"""Clips from the user's own files, folders and shards, with the captions and splits that lie among them."""
 
+import dataclasses
+import functools
 import logging
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from featurize.clip import Clip
+from featurize.clip import SPLIT_NAMES, Clip, MadeUp
 from featurize.errors import InputError, some
 from featurize.files.documents import PathLike
-from featurize.files.listing import SOUND, VIDEO, suffix, walk
-from featurize.files.locations import absolute, filesystem, is_url, pure_path
-from featurize.inputs.captions import gather, read_captions
-from featurize.inputs.identity import Claims, assign_ids
+from featurize.files.listing import folder_of, suffix
+from featurize.files.locations import is_url, pure_path
+from featurize.inputs.annotations.columns import ColumnMap
+from featurize.inputs.annotations.lines import read_lines
+from featurize.inputs.annotations.record import NamesNoVideo
+from featurize.inputs.annotations.subtitles import SUBTITLES
+from featurize.inputs.captions import CaptionFile, FindVideo, Video, caption_locations, gather
 from featurize.inputs.names import VideoNames
+from featurize.inputs.scanning import Scan, scan
+from featurize.inputs.sidecars import sidecar_captions
+from featurize.inputs.splits import split_in_name, with_made_up_split
 
 log = logging.getLogger(__name__)
-CAPTION_FILES = [f"captions.{kind}" for kind in ("csv", "tsv", "jsonl", "json")]
+CAPTION_FILES = ("captions.csv", "captions.tsv", "captions.jsonl", "captions.json")
+METADATA_FILES = ("metadata.csv", "metadata.jsonl")  # of Hugging Face's VideoFolder
 
 
-def _shortest_ids(paths: Sequence[PathLike]) -> dict[str, str]:
-    ids: dict[str, str] = {}
-    for given in paths:
-        top = absolute(given)
-        if not (filesystem(top).exists(top) if is_url(top) else Path(top).exists()):
-            raise InputError(f"There is no file or folder {given}.")
-        if suffix(top) in (".jsonl", ".csv", ".tsv") and Path(top).is_file():
-            raise InputError(f"{given} is no video. Give a manifest with --manifest, or captions with --captions.")
-        if not (filesystem(top).isdir(top) if is_url(top) else Path(top).is_dir() or suffix(top) == ".zip"):
-            ids.setdefault(top, pure_path(top).stem)
-            continue
-        passed_over: Counter[str] = Counter()
-        for location in walk(top, zips=suffix(top) == ".zip"):
-            if suffix(location) in VIDEO | SOUND:
-                ids.setdefault(location, str(pure_path(location).relative_to(pure_path(top)).with_suffix("")))
-            elif pure_path(location).name not in CAPTION_FILES:
-                passed_over[suffix(location) or "(no extension)"] += 1
-        if passed_over:
-            kinds = some(f"{count} {kind}" for kind, count in passed_over.most_common())
-            log.info("%s: passed over files that are not named as video or sound: %s", given, kinds)
-    if not ids:
-        raise InputError(f"There is no video in {some(paths)}.")
-    return ids
+def list_files(paths: Sequence[PathLike]) -> dict[str, str]:
+    """The id of each video or sound file, by its location. Raises InputError if there is none."""
+    return scan(paths).names
 
 
-def list_files(paths: Sequence[PathLike], claims: Claims = lambda name, location: None) -> dict[str, str]:
-    """The id of each video or sound file, by its location."""
-    return assign_ids(_shortest_ids(paths), claims)
+def read_folders(
+    paths: Sequence[PathLike], captions: Sequence[PathLike], columns: ColumnMap, frame_rate: float | None = None
+) -> list[Clip]:
+    """A clip for each video, or for each span of it that a file of captions lists.
 
-
-def read_folders(paths: Sequence[PathLike], captions: Sequence[PathLike], claims: Claims) -> list[Clip]:
-    """`captions` names files of captions; without it, a `captions.csv` or the like in a named folder is read."""
-    ids = list_files(paths, claims)
-    folders = [folder for top in paths if (folder := Path(absolute(top))).is_dir()]
-    files = list(captions) or [file for top in folders for name in CAPTION_FILES if (file := top / name).is_file()]
-    described = gather(read_captions(files), VideoNames(ids, folders[0] if folders else Path()))
+    `captions` names such files. Without it, those that lie among the videos are read. With `frame_rate`, each folder
+    of numbered pictures is a video. Raises InputError for a file that cannot be read, or that names none of the videos.
+    """
+    found = scan(paths, with_frames=frame_rate is not None)
+    files = _named_files(captions, found, columns) if captions else _files_among_videos(found, columns)
+    clips = gather(files)
     if files:
-        log.info("Captions from %s", some(files))
-        if not any(clip.video in ids for clip in described):
-            theirs = f"it names {some((clip.id for clip in described), 3)}" if described else "it has no rows"
-            raise InputError(
-                f"{some(files)} names none of the videos: {theirs}, and the videos are {some(ids.values(), 3)}."
-            )
-    named = {clip.video for clip in described}
-    return described + [Clip(clip_id, location) for location, clip_id in ids.items() if location not in named]
+        log.info("Captions from %s", some(file.location for file in files))
+        _check_any_video_is_named(files, clips, found)
+    listed = {clip.video for clip in clips}
+    clips += [Clip(name, video, made_up=MadeUp(id=name)) for video, name in found.names.items() if video not in listed]
+    if not captions:
+        clips = _with_sidecar_captions(clips, found, columns)
+    clips = [dataclasses.replace(clip, fps=frame_rate) if clip.video in found.frame_folders else clip for clip in clips]
+    return _with_folder_splits(clips, found)
+
+
+def _finder(found: Scan, ids: dict[str, str]) -> FindVideo:
+    """Looks among the videos of `ids`, and gives the name that a video has among all that were found."""
+    names = VideoNames(ids)
+
+    @functools.cache
+    def find(name: str) -> Video | None:
+        location = names.find(name)
+        return Video(location, found.names[location]) if location else None
+
+    return find
+
+
+def _first_found(*finders: FindVideo) -> FindVideo:
+    return lambda name: next(filter(None, (find(name) for find in finders)), None)
+
+
+def _named_files(paths: Sequence[PathLike], found: Scan, columns: ColumnMap) -> list[CaptionFile]:
+    anywhere = _finder(found, found.names)
+    folder = Path(found.folders[0]) if found.folders else Path()
+    finders_in = functools.cache(lambda top: _finder(found, _ids_under(top, found.names)))
+    locations = caption_locations(paths)
+    files = []
+    for location in locations:
+        find = _nearest_on_a_tie(anywhere, functools.partial(finders_in, folder_of(location)))
+        if suffix(location) in SUBTITLES:
+            find = _subtitles_finder(find, found, is_only_file=len(locations) == 1)
+        files.append(CaptionFile(location, read_lines(location, columns), find, folder))
+    return files
+
+
+def _nearest_on_a_tie(anywhere: FindVideo, finder_beside_file: Callable[[], FindVideo]) -> FindVideo:
+    """A name that fits several videos means the one in the folder of the file that has it, if there is such a one."""
+
+    def find(name: str) -> Video | None:
+        try:
+            return anywhere(name)
+        except InputError:
+            if nearest := finder_beside_file()(name):
+                return nearest
+            raise
+
+    return find
+
+
+def _subtitles_finder(find: FindVideo, found: Scan, is_only_file: bool) -> FindVideo:
+    """`talk.srt` and `talk.en.srt` go with `talk.mp4`. One file and one video go together whatever their names."""
+
+    def find_video(stem: str) -> Video | None:
+        video = find(stem) or find(stem.rpartition(".")[0] or stem)
+        if video is None and is_only_file and len(found.names) == 1:
+            return Video(*next(iter(found.names.items())))
+        return video
+
+    return find_video
+
+
+def _ids_under(folder: str, videos: Iterable[str]) -> dict[str, str]:
+    """The videos in a folder, at any depth, each with its path from there as its id."""
+    top = pure_path(folder)
+    inside = {video: pure_path(video) for video in videos if video.startswith(f"{folder}/") or is_url(video)}
+    return {video: str(path.relative_to(top)) for video, path in inside.items() if top in path.parents}
+
+
+def _files_among_videos(found: Scan, columns: ColumnMap) -> list[CaptionFile]:
+    """Each file describes the videos in its own folder, and then those that no folder's file is meant for."""
+    tables = _caption_tables(found.others)
+    folders = {folder_of(location) for location in tables}
+    by_folder: dict[str, list[str]] = {folder: [] for folder in folders}
+    uncovered = {}
+    tops = {pure_path(folder): folder for folder in folders}
+    for video, name in found.names.items() if tables else ():
+        above = [tops[parent] for parent in pure_path(video).parents if parent in tops]
+        for folder in above:
+            by_folder[folder].append(video)
+        if not above:
+            uncovered[video] = name
+    elsewhere = _finder(found, uncovered)
+    files = []
+    for location in tables:
+        folder = folder_of(location)
+        find = _first_found(_finder(found, _ids_under(folder, by_folder[folder])), elsewhere)
+        if file := _read_found_file(CaptionFile(location, [], find, Path(pure_path(folder))), columns):
+            files.append(file)
+    return files
+
+
+def _caption_tables(files: list[str]) -> list[str]:
+    """A folder's `captions.*` files or, where it has none, its `metadata.*` files."""
+    named = {file: pure_path(file).name.lower() for file in files}
+    captions = [file for file, name in named.items() if name in CAPTION_FILES]
+    folders = set(map(folder_of, captions))
+    return captions + [
+        file for file, name in named.items() if name in METADATA_FILES and folder_of(file) not in folders
+    ]
+
+
+def _read_found_file(file: CaptionFile, columns: ColumnMap) -> CaptionFile | None:
+    """Anything may be called `metadata.csv`. One that is not about these videos is passed over."""
+    is_metadata = pure_path(file.location).name.lower() in METADATA_FILES
+    try:
+        lines = read_lines(file.location, columns)
+    except NamesNoVideo as error:
+        if not is_metadata:
+            raise
+        log.warning("A file is passed over. %s", error)
+        return None
+    if is_metadata and file.find and not any(file.find(line.name) for line in lines):
+        log.warning("%s is passed over: it names none of the videos.", file.location)
+        return None
+    return file._replace(lines=lines)
+
+
+def _check_any_video_is_named(files: list[CaptionFile], clips: list[Clip], found: Scan) -> None:
+    if any(clip.video in found.names for clip in clips):
+        return
+    theirs = f"it names {some((clip.id for clip in clips), 3)}" if clips else "it has no rows"
+    raise InputError(
+        f"{some(file.location for file in files)} names none of the videos: {theirs}, and the videos are"
+        f" {some(found.names.values(), 3)}. If another column names them, say which with --column video=NAME."
+    )
+
+
+def _with_sidecar_captions(clips: list[Clip], found: Scan, columns: ColumnMap) -> list[Clip]:
+    def lacks_caption(clip: Clip) -> bool:
+        return not clip.captions and clip.start is None and clip.end is None and clip.video in found.names
+
+    captions = sidecar_captions([clip.video or "" for clip in clips if lacks_caption(clip)], found.others, columns)
+    return [
+        dataclasses.replace(clip, captions=captions[clip.video])
+        if lacks_caption(clip) and clip.video in captions
+        else clip
+        for clip in clips
+    ]
+
+
+def _with_folder_splits(clips: list[Clip], found: Scan) -> list[Clip]:
+    """Follow folders such as `train/` and `test/`, and shards such as `train-0000.tar`.
+
+    One such name alone may be chance: it counts only if it lies inside a named folder, and holds all of the videos.
+    """
+    inside = {video: _split_of_path(video, top, with_top=False) for video, top in found.named_by.items()}
+    splits = {
+        video: inside[video] or _split_of_path(video, top, with_top=True) for video, top in found.named_by.items()
+    }
+    if len(set(splits.values()) - {None}) < 2 and not all(inside.values()):
+        return clips
+
+    def split_of(clip: Clip) -> str | None:
+        video = clip.video or ""
+        if video in splits:
+            return splits[video]
+        return next(filter(None, (_split_of_path(video, top, with_top=True) for top in found.folders)), None)
+
+    return [clip if clip.split else with_made_up_split(clip, split_of(clip)) for clip in clips]
+
+
+def _split_of_path(video: str, top: str, with_top: bool) -> str | None:
+    """The split that the outermost such folder or shard between `top` and the video is named after."""
+    base = pure_path(top).parent if with_top else pure_path(top)
+    path = pure_path(video)
+    if base not in path.parents:
+        return None
+    for name in path.parent.relative_to(base).parts:
+        split = split_in_name(name) if name.lower().endswith(".tar") else SPLIT_NAMES.get(name.lower())
+        if split:
+            return split
+    return None

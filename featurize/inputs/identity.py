@@ -1,43 +1,339 @@
-"""Give files their clip ids: as short as they can be, distinct, and steady from run to run."""
+"""Settle which clip is which: the one place where a clip gets its id.
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping
+An id that the user gives is their statement, and is never changed. Any other id is made up from the video's path, and
+is as short as it can be: `clip`, then `clip.mp4`, `tue/clip` and so on. In a store, such an id stays with its video,
+which is known by its path or, after a move, by its content.
+"""
 
-from featurize.files.locations import pure_path
+import dataclasses
+import functools
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-# Given an id and a file: does that id stand for this file (True), another one (False) or nothing (None)?
-Claims = Callable[[str, str], bool | None]
+from featurize.clip import Clip, seconds_label
+from featurize.errors import DamagedError, counted, some
+from featurize.files.documents import PathLike
+from featurize.files.locations import absolute, fingerprint, pure_path, size_of
+from featurize.inputs.splits import with_stored_splits
+from featurize.recipe import IMPORTED
+
+if TYPE_CHECKING:
+    from featurize.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
-def _candidates(location: str, shortest: str) -> list[str]:
+def settle(clips: Iterable[Clip], store: "Store | PathLike | None", *, need_videos: bool = True) -> list[Clip]:
+    """The clips, in order, with absolute paths and with the ids and splits that they get in this store.
+
+    The store need not exist. A made-up id that stands for another video there gets longer. An id that the user gave
+    goes to the video that they name, with a warning if that replaces another. Without `need_videos`, a video that is
+    absent is taken for the stored one of its name.
+    """
+    stored = StoredVideos(store, need_videos)
+    settled = settle_against([_with_absolute_paths(clip) for clip in clips], stored)
+    _warn_of_replaced_videos(settled, stored)
+    return settled
+
+
+def settle_against(clips: list[Clip], stored: "StoredVideos") -> list[Clip]:
+    """What `settle` does, for clips whose paths are absolute, and without its warning."""
+    new_ids = _choose_ids(clips, stored)
+    renamed = [_with_id(clip, new_ids) for clip in clips]
+    return with_stored_splits(renamed, stored.clips)
+
+
+def tell_apart(clips: list[Clip]) -> list[Clip]:
+    """The clips, with longer ids where made-up ones would be the same for different videos."""
+    return settle_against(clips, StoredVideos(None))
+
+
+def distinct_names(shortest: Mapping[str, str]) -> dict[str, str]:
+    """A name of its own for each location, given the shortest that it may have."""
+    videos = [_Video(location, name, {""}) for location, name in shortest.items()]
+    names = _free_names(videos, taken=set(), is_free=lambda video, name: True)
+    return {location: names[location] for location in shortest}
+
+
+def has_made_up_id(clip: Clip) -> bool:
+    """Whether the clip's id was made from its video's path and its span."""
+    return bool(clip.video) and clip.id == clip.made_up.id and clip.id.endswith(_label(clip))
+
+
+def _label(clip: Clip) -> str:
+    return seconds_label(clip.start, clip.end)
+
+
+def _video_name(clip: Clip) -> str:
+    """The clip's id without the label of its span."""
+    return clip.id.removesuffix(_label(clip))
+
+
+def _with_absolute_paths(clip: Clip) -> Clip:
+    video = clip.video and absolute(clip.video)
+    audio = clip.audio and absolute(clip.audio)
+    if video == clip.video and audio == clip.audio:
+        return clip
+    return dataclasses.replace(clip, video=video, audio=audio)
+
+
+def _with_id(clip: Clip, new_ids: Mapping[tuple[str, str], str]) -> Clip:
+    if not has_made_up_id(clip):
+        return clip
+    new_id = new_ids.get((clip.video or "", _label(clip)), clip.id)
+    if new_id == clip.id:
+        return clip
+    return dataclasses.replace(clip, id=new_id, made_up=clip.made_up._replace(id=new_id))
+
+
+@dataclass
+class _Video:
+    """A video whose clips need ids. Each id is the video's name and one of the `labels`."""
+
+    location: str
+    shortest: str
+    labels: set[str] = field(default_factory=set)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The names that it may get, shortest first."""
+        names = _tails(self.location)
+        if self.shortest in names:
+            return names[names.index(self.shortest) :]
+        return [self.shortest, *(name for name in names if name.count("/") > self.shortest.count("/"))]
+
+    def name_at(self, level: int) -> str:
+        return self.names[min(level, len(self.names) - 1)]
+
+
+def _tails(location: str) -> list[str]:
     """`x`, `x.mp4`, `a/x`, `a/x.mp4` and so on up the path."""
     path = pure_path(location)
     parts = [*path.parts[:-1], path.stem]
-    tails = ("/".join(parts[-depth:]).lstrip("/") for depth in range(shortest.count("/") + 1, len(parts) + 1))
-    return [name for tail in tails for name in (tail, tail + path.suffix)]
+    tails = []
+    for depth in range(1, len(parts) + 1):
+        tail = "/".join(parts[-depth:]).lstrip("/")
+        tails += [tail, tail + path.suffix]
+    return tails
 
 
-def assign_ids(shortest: Mapping[str, str], claims: Claims = lambda name, location: None) -> dict[str, str]:
-    """Map each location to an id, given the shortest id that it may have."""
-    ids: dict[str, str] = {}
-    taken: set[str] = set()
-    rivals = defaultdict(list)
-    for location, name in shortest.items():
-        names = _candidates(location, name)
-        kept = next((name for name in names if name not in taken and claims(name, location)), None)
-        if kept is None:
-            rivals[name].append((location, names))
+class StoredVideos:
+    """What a store knows of its clips' videos. It is empty for a store that does not exist."""
+
+    def __init__(self, store: "Store | PathLike | None", need_videos: bool = True) -> None:
+        from featurize.store.store import Store
+
+        opened = store if isinstance(store, Store) or store is None else Store(store)
+        self._store = opened if opened and opened.exists() else None
+        self._need_videos = need_videos
+        self._fingerprint = functools.cache(_fingerprint_or_none)
+        self._by_content: dict[str, dict[str, list[str]]] = {}
+        self.clips = {clip.id: clip for clip in self._store.clips()} if self._store else {}
+
+    @functools.cached_property
+    def _features(self) -> list[str]:
+        return self._store.features if self._store else []
+
+    @functools.cached_property
+    def named_after(self) -> dict[str, list[Clip]]:
+        """By location, the stored clips that are named after their video."""
+        found = defaultdict(list)
+        for clip in self.clips.values():
+            if clip.video:
+                path = pure_path(clip.video)
+                if _video_name(clip).rpartition("/")[2] in (path.stem, path.name):
+                    found[clip.video].append(clip)
+        return dict(found)
+
+    @functools.cached_property
+    def _locations_by_stem(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for location in self.named_after:
+            found[pure_path(location).stem].append(location)
+        return dict(found)
+
+    @functools.cached_property
+    def _holders(self) -> dict[str, Clip]:
+        """The clip that holds each id or video's name, in lower case."""
+        by_video_name = {_video_name(clip).casefold(): clip for clip in self.clips.values()}
+        return by_video_name | {clip.id.casefold(): clip for clip in self.clips.values()}
+
+    def _contents(self, clip: Clip) -> set[str]:
+        """The fingerprints that the clip's features were computed from, or else that of its video as it is now."""
+        try:
+            records = [self._store.record(feature, clip.id) for feature in self._features] if self._store else []
+        except DamagedError:
+            records = []
+        sources = {record.origin.source for record in records if record}
+        contents = {source for source in sources if not source.startswith(IMPORTED)}
+        if contents or not clip.video:
+            return contents
+        current = self._fingerprint(clip.video)
+        return {current} if current else set()
+
+    def copies_of(self, location: str) -> list[str]:
+        """The stored locations of videos with this one's file name and content."""
+        stem = pure_path(location).stem
+        if stem not in self._locations_by_stem:
+            return []
+        if stem not in self._by_content:
+            self._by_content[stem] = defaultdict(list)
+            for stored in self._locations_by_stem[stem]:
+                for content in self._contents(self.named_after[stored][0]):
+                    self._by_content[stem][content].append(stored)
+        return self._by_content[stem].get(self._fingerprint(location) or "", [])
+
+    def is_another_video(self, clip: Clip, location: str) -> bool:
+        """Whether this stored clip is known to be of another video than the one at `location`."""
+        if not clip.video or clip.video == location:
+            return False
+        content = self._fingerprint(location)
+        if content is None:
+            return self._need_videos and size_of(clip.video) is not None
+        known = self._contents(clip)
+        return bool(known) and content not in known
+
+    def is_free(self, video: _Video, name: str) -> bool:
+        """Whether the video can have this name without taking anything from another."""
+        if not self.clips:
+            return True
+        for clip_id in {name, *(name + label for label in video.labels)}:
+            holder = self._holders.get(clip_id.casefold())
+            if holder is None:
+                continue
+            differs_by_case = clip_id not in (holder.id, _video_name(holder))
+            if differs_by_case or self.is_another_video(holder, video.location):
+                return False
+        return name == video.shortest or not self._differs_by_extension_alone(video, name)
+
+    def _differs_by_extension_alone(self, video: _Video, name: str) -> bool:
+        """`clip.mp4` does not tell a reader that it is not the stored `clip`, if that is an .mp4 too."""
+        extension = pure_path(video.location).suffix
+        if not extension or not name.endswith(extension):
+            return False
+        holder = self._holders.get(name.removesuffix(extension).casefold())
+        return holder is not None and (holder.video or "").endswith(extension)
+
+
+def _fingerprint_or_none(location: str) -> str | None:
+    try:
+        return fingerprint(location)
+    except OSError:
+        return None
+
+
+def _choose_ids(clips: list[Clip], stored: StoredVideos) -> dict[tuple[str, str], str]:
+    """By location and span label, the id of each clip whose made-up id may have to change."""
+    taken = set()
+    videos: dict[str, _Video] = {}
+    for clip in clips:
+        is_stored = clip.id in stored.clips and stored.clips[clip.id].video == clip.video
+        if is_stored or not has_made_up_id(clip):
+            taken.add(clip.id.casefold())
         else:
-            ids[location] = kept
-            taken.add(kept)
+            location = clip.video or ""
+            video = videos.setdefault(location, _Video(location, _video_name(clip)))
+            video.labels.add(_label(clip))
+
+    ids = {}
+    if stored.clips:
+        in_use = {clip.video or "" for clip in clips}
+        for location, earlier in _stored_locations(list(videos), stored, in_use).items():
+            ids |= _take_stored_ids(videos[location], stored.named_after[earlier], taken)
+    unnamed = [video for video in videos.values() if video.labels]
+    for location, name in _free_names(unnamed, taken, stored.is_free).items():
+        ids |= {(location, label): name + label for label in videos[location].labels}
+    return ids
+
+
+def _stored_locations(locations: list[str], stored: StoredVideos, in_use: set[str]) -> dict[str, str]:
+    """Where the store has each of these videos: at the same place, or where it was before a copy or a move."""
+    found = {location: location for location in locations if location in stored.named_after}
+    claimed = set(in_use)
+
+    def name_fits(location: str, earlier: str) -> bool:
+        return _video_name(stored.named_after[earlier][0]) in _tails(location)
+
+    def has_left(location: str, earlier: str) -> bool:
+        return size_of(earlier) is None
+
+    for is_same in (name_fits, has_left):
+        for location in locations:
+            if location in found:
+                continue
+            copies = (earlier for earlier in stored.copies_of(location) if earlier not in claimed)
+            match = next((earlier for earlier in copies if is_same(location, earlier)), None)
+            if match:
+                found[location] = match
+                claimed.add(match)
+    return found
+
+
+def _take_stored_ids(video: _Video, own_clips: list[Clip], taken: set[str]) -> dict[tuple[str, str], str]:
+    """The ids that the store has for the video's spans. The video is left with the labels of its new spans."""
+    ids = {}
+    for clip in sorted(own_clips, key=lambda clip: _video_name(clip) != video.shortest):
+        label = _label(clip)
+        if label in video.labels and clip.id.casefold() not in taken:
+            ids[video.location, label] = clip.id
+            taken.add(clip.id.casefold())
+            video.labels.remove(label)
+    video.shortest = _video_name(own_clips[0])
+    return ids
+
+
+def _free_names(videos: list[_Video], taken: set[str], is_free: Callable[[_Video, str], bool]) -> dict[str, str]:
+    """A name for each video's location. Videos that want the same name all get longer ones, of the same depth."""
+    rivals = defaultdict(list)
+    for video in videos:
+        rivals[video.shortest.casefold()].append(video)
+
+    def ids_of(video: _Video, name: str) -> list[str]:
+        return [(name + label).casefold() for label in video.labels]
+
+    def fit(group: list[_Video], names: list[str]) -> bool:
+        if max(Counter(name.casefold() for name in names).values()) > 1:
+            return False
+        return all(taken.isdisjoint(ids_of(video, name)) and is_free(video, name) for video, name in zip(group, names))
+
+    def shortest_that_fit(group: list[_Video]) -> list[str]:
+        shortest = [video.shortest for video in group]
+        if fit(group, shortest):
+            return shortest
+        for level in range(1, max(len(video.names) for video in group)):
+            names = [video.name_at(level) for video in group]
+            if fit(group, names):
+                return names
+        return [video.location for video in group]
+
+    chosen = {}
     for group in sorted(rivals.values(), key=len):
-        chosen = {location: location for location, _ in group}
-        for level in range(max(len(names) for _, names in group)):
-            trial = {location: names[min(level, len(names) - 1)] for location, names in group}
-            free = all(name not in taken and claims(name, location) is None for location, name in trial.items())
-            if free and len(set(trial.values())) == len(group):
-                chosen = trial
-                break
-        ids |= chosen
-        taken.update(chosen.values())
-    return {location: ids[location] for location in shortest}
+        for video, name in zip(group, shortest_that_fit(group)):
+            chosen[video.location] = name
+            taken.update(ids_of(video, name))
+    return chosen
+
+
+def _warn_of_replaced_videos(clips: list[Clip], stored: StoredVideos) -> None:
+    replacing = [
+        clip
+        for clip in clips
+        if clip.video
+        and clip.id in stored.clips
+        and stored.is_another_video(stored.clips[clip.id], clip.video)
+        and size_of(clip.video) is not None
+    ]
+    if replacing:
+        first = replacing[0]
+        log.warning(
+            "The store has another video for %s (%s): %r was %s, and is now %s. The new videos replace the old ones."
+            " To keep both, give them different ids.",
+            counted(len(replacing), "id"),
+            some((clip.id for clip in replacing), 3),
+            first.id,
+            stored.clips[first.id].video,
+            first.video,
+        )

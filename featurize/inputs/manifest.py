@@ -1,108 +1,96 @@
-"""The JSONL manifest: one clip on each line."""
+"""The manifest: a JSONL file with one clip on each line."""
 
-import dataclasses
 import json
 from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import pydantic
-
-from featurize.clip import Clip, check_distinct, seconds_label
-from featurize.errors import InputError, unknown
-from featurize.files.documents import PathLike, check, parse_json, read_lines, write_file
-from featurize.files.locations import absolute, is_url, pure_path
-from featurize.inputs.identity import assign_ids
-
-FORMAT = 1
-FIELDS = [field.name for field in dataclasses.fields(Clip)]
-
-
-class Line(pydantic.BaseModel):
-    """A line as people write it. Keys of their own, such as `category`, are passed over."""
-
-    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
-
-    format: int = FORMAT
-    id: str | None = None
-    video: str | None = None
-    split: str | None = None
-    captions: list[str] = pydantic.Field([], validation_alias=pydantic.AliasChoices("captions", "caption"))
-    start: float | None = None
-    end: float | None = None
-    audio: str | None = None
-    audio_start: float | None = None
-    audio_end: float | None = None
-    fps: float | None = None
-
-    @pydantic.field_validator("captions", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value or []
+from featurize.clip import FIELDS, Clip, MadeUp, check_distinct, seconds_label
+from featurize.errors import InputError
+from featurize.files.documents import PathLike, write_file
+from featurize.files.listing import MEDIA, suffix
+from featurize.files.locations import absolute, is_folder, is_url, pure_path, size_of
+from featurize.inputs.annotations.cells import as_frame_rate
+from featurize.inputs.annotations.columns import ColumnChoices, ColumnMap
+from featurize.inputs.annotations.lines import MANIFEST_FORMAT, Line, read_lines
+from featurize.inputs.identity import has_made_up_id, tell_apart
 
 
-def parse_line(data: Any, where: str) -> Line:
-    if isinstance(data, dict):
-        for key in data.keys() - Line.model_fields.keys() - {"caption"}:
-            # Passing over `Start` or `start_time` would read the whole video where a span was meant.
-            meant = key.strip().lower().replace(" ", "_").removesuffix("_time")
-            if meant in (*FIELDS, "caption") and meant not in data:
-                raise InputError(f"{where}: {unknown('key', key, FIELDS)}")
-    line = check(Line, data, where)
-    if line.format > FORMAT:
-        raise InputError(f"{where} has manifest format {line.format}, from a newer release. Upgrade to read it.")
-    return line
+def read_manifest(path: PathLike, *, columns: ColumnChoices | None = None) -> list[Clip]:
+    """The clips of a manifest, which may also be a JSON list or a table.
+
+    Relative paths start from the manifest's folder. A line without an id takes its video's name. `columns` says which
+    key holds what, as in `{"caption": "desc"}`. Raises InputError, with the line, for one that is wrong, for two clips
+    with one id, and for a file without clips.
+    """
+    location = absolute(path)
+    folder = Path() if is_url(location) else Path(location).parent
+    clips = []
+    for line in read_lines(location, ColumnMap.of(columns), is_manifest=True):
+        try:
+            clips.append(_clip_of(line, folder))
+        except InputError as error:
+            raise InputError(f"{line.where}: {error}") from error
+    if not clips:
+        raise InputError(f"{path} lists no clips.")
+    clips = tell_apart(clips)
+    check_distinct(clips, path)
+    return clips
+
+
+def _clip_of(line: Line, folder: Path) -> Clip:
+    video = _resolve(line.video, folder)
+    # People note the frame rate of video files too. It means nothing for those, which have their own.
+    fps = as_frame_rate(line.fps) if line.fps is not None and video and _may_be_frames(video) else None
+    clip_id = line.id or _name_of(video or "") + seconds_label(line.start, line.end)
+    is_made_up = line.id in (None, line.made_up_id)
+    return Clip(
+        clip_id,
+        video,
+        line.split,
+        line.captions,
+        line.start,
+        line.end,
+        _resolve(line.audio, folder),
+        line.audio_start,
+        line.audio_end,
+        fps,
+        made_up=MadeUp(id=clip_id if is_made_up else None),
+    )
 
 
 def _resolve(path: str | None, folder: Path) -> str | None:
     if not path:
         return None
-    if "\\" in path and not is_url(path) and not (folder / path).exists():
-        path = PureWindowsPath(path).as_posix()
-    return absolute(path, folder)
+    is_from_windows = "\\" in path and not is_url(path) and size_of(absolute(path, folder)) is None
+    return absolute(PureWindowsPath(path).as_posix() if is_from_windows else path, folder)
 
 
-def read_manifest(path: PathLike) -> list[Clip]:
-    """Relative paths start from the manifest's folder. A line without an id takes its video's stem."""
-    folder, clips = Path(path).parent, []
-    for where, text in read_lines(path):
-        line = parse_line(parse_json(text, where), where)
-        video, audio = _resolve(line.video, folder), _resolve(line.audio, folder)
-        if video is None and line.id is None:
-            raise InputError(f'{where} has no "video".')
-        fields = line.model_dump(exclude={"format"})
-        fields.update(video=video, audio=audio, split=line.split or None)
-        fields["captions"] = [caption for caption in line.captions if caption.strip()]
-        if line.id is None:
-            fields["id"] = pure_path(video or "").stem + seconds_label(line.start, line.end)
-        try:
-            clips.append((Clip(**fields), line.id is None))
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from error
-    if not clips:
-        raise InputError(f"{path} lists no clips.")
-    named = _tell_apart(clips)
-    check_distinct(named, path)
-    return named
+def _may_be_frames(video: str) -> bool:
+    if is_url(video):
+        return False
+    return is_folder(video) or (suffix(video) not in MEDIA and size_of(video) is None)
 
 
-def _tell_apart(clips: list[tuple[Clip, bool]]) -> list[Clip]:
-    """Lines without an id, whose videos share a stem, keep enough of their paths to differ."""
-    videos = {clip.video or "": pure_path(clip.video or "").stem for clip, unnamed in clips if unnamed}
-    ids = assign_ids(videos)
-    return [
-        dataclasses.replace(clip, id=ids[clip.video or ""] + seconds_label(clip.start, clip.end)) if unnamed else clip
-        for clip, unnamed in clips
-    ]
+def _name_of(video: str) -> str:
+    path = pure_path(video)
+    is_dotted_folder = path.suffix and path.suffix.lower() not in MEDIA and is_folder(video)
+    return path.name if is_dotted_folder else path.stem
+
+
+def _line_of(clip: Clip) -> dict[str, Any]:
+    values = {key: getattr(clip, key) for key in FIELDS}
+    line = {key: value for key, value in values.items() if value not in (None, ())}
+    if has_made_up_id(clip):
+        line["made_up_id"] = clip.id
+    return line | {"format": MANIFEST_FORMAT}
 
 
 def dump_manifest(clips: Iterable[Clip]) -> str:
-    lines = (
-        {key: value for key in FIELDS if (value := getattr(clip, key)) not in (None, ())} | {"format": FORMAT}
-        for clip in clips
-    )
-    return "".join(json.dumps(line) + "\n" for line in lines)
+    """The text of a manifest of these clips."""
+    return "".join(json.dumps(_line_of(clip)) + "\n" for clip in clips)
 
 
 def write_manifest(clips: Iterable[Clip], path: PathLike) -> None:
+    """Write the clips as a manifest, replacing the file in one step. Raises InputError if `path` is a folder."""
     write_file(path, dump_manifest(clips))

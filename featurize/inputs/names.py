@@ -3,55 +3,92 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from featurize.errors import InputError
-from featurize.files.listing import SOUND, VIDEO
+from featurize.files.listing import MEDIA
 from featurize.files.locations import pure_path
+from featurize.inputs.annotations.cells import without_float_ending
+
+
+def _as_path(name: str) -> PurePosixPath:
+    """A name from any system: Windows writes backslashes, and macOS takes accents apart."""
+    return PurePosixPath(unicodedata.normalize("NFC", name.replace("\\", "/")))
 
 
 def plain_name(name: str) -> str:
     """A video's name as a file of captions gives it, without its extension."""
-    path = PurePosixPath(unicodedata.normalize("NFC", name.replace("\\", "/")))
-    return str(path.with_suffix("") if path.suffix.lower() in VIDEO | SOUND else path)
+    path = _as_path(name)
+    return str(path.with_suffix("") if path.suffix.lower() in MEDIA else path)
+
+
+class _File(NamedTuple):
+    location: str
+    id: str
+    path: PurePosixPath
 
 
 class VideoNames:
-    """Finds a file by its id, or by any tail of its path, with or without the extension."""
+    """Finds a video by its id, or by any tail of its path, with or without the extension.
 
-    def __init__(self, ids: Mapping[str, str], folder: Path) -> None:
-        self.ids, self.folder = ids, folder
-        self.by_id = {unicodedata.normalize("NFC", clip_id): location for location, clip_id in ids.items()}
-        self.by_name = defaultdict(list)
-        for location in ids:
-            path = PurePosixPath(unicodedata.normalize("NFC", str(pure_path(location))))
-            self.by_name[path.stem.casefold()].append((location, path))
+    `ids` has each video's id by its location.
+    """
 
-    def find(self, name: str) -> tuple[str, str] | None:
-        """The file's location and id."""
-        given = PurePosixPath(unicodedata.normalize("NFC", name.replace("\\", "/")))
-        bare = PurePosixPath(plain_name(name).casefold())
-        found = self.by_name.get(bare.name, [])
-        if bare.name != given.name.casefold():
-            found = [
-                (location, path) for location, path in found if path.suffix.lower() == given.suffix.lower()
-            ] or found
-        # Each folder in the name must agree with the file's, as far up as the file's id goes.
-        found = [
-            (location, path)
-            for location, path in found
-            if all(
-                a == b.casefold()
-                for a, b, _ in zip(bare.parts[-2::-1], path.parts[-2::-1], self.ids[location].split("/")[1:])
-            )
-        ]
-        for exact in (str(given), plain_name(name)):
-            if any(location == self.by_id.get(exact) for location, _ in found):
-                return self.by_id[exact], self.ids[self.by_id[exact]]
-        deepest = [
-            location for location, path in found if plain_name(name).endswith("/" + plain_name(self.ids[location]))
-        ]
-        locations = deepest if len(deepest) == 1 else [location for location, _ in found]
-        if len(locations) > 1:
-            raise InputError(f"{name!r} could be {locations[0]} or {locations[1]}. Give more of its path.")
-        return (locations[0], self.ids[locations[0]]) if locations else None
+    def __init__(self, ids: Mapping[str, str]) -> None:
+        self._by_stem: dict[str, list[_File]] = defaultdict(list)
+        self._by_number: dict[str, list[_File]] = defaultdict(list)
+        self._by_id: dict[str, _File] = {}
+        for location, clip_id in ids.items():
+            file = _File(location, unicodedata.normalize("NFC", clip_id), _as_path(str(pure_path(location))))
+            stem = plain_name(file.path.name) if file.path.name == _as_path(clip_id).name else file.path.stem
+            self._by_id[file.id] = file
+            self._by_stem[stem.casefold()].append(file)
+            if stem.isdecimal():
+                self._by_number[stem.lstrip("0")].append(file)
+
+    def find(self, name: str) -> str | None:
+        """The video's location, or None. Raises InputError if the name fits several."""
+        given = _as_path(name)
+        bare = plain_name(name)
+        if exact := self._by_id.get(str(given)):
+            return exact.location
+        files = self._with_stem(given, bare) or self._with_number(name)
+        if len(files) > 1:
+            files = _closest(files, bare)
+        if len(files) > 1:
+            raise InputError(f"{name!r} could be {files[0].location} or {files[1].location}. Give more of its path.")
+        return files[0].location if files else None
+
+    def _with_stem(self, given: PurePosixPath, bare: str) -> list[_File]:
+        exact = self._by_id.get(bare)
+        if exact and exact.path.suffix == given.suffix:
+            return [exact]
+        wanted = PurePosixPath(bare.casefold())
+        files = [file for file in self._by_stem.get(wanted.name, []) if _folders_agree(wanted, file)]
+        same_extension = [file for file in files if file.path.suffix.lower() == given.suffix.lower()]
+        return same_extension or files
+
+    def _with_number(self, name: str) -> list[_File]:
+        """Spreadsheets and pandas turn `0012` into `12` or `12.0`."""
+        digits = without_float_ending(name)
+        if not digits.isdecimal() or (digits.startswith("0") and digits != "0"):
+            return []
+        return self._by_number.get(digits.lstrip("0"), [])
+
+
+def _folders_agree(wanted: PurePosixPath, file: _File) -> bool:
+    """Each folder in the name must agree with the file's, as far up as the file's id goes."""
+    depth = file.id.count("/")
+    wanted_folders = wanted.parent.parts[::-1][:depth]
+    own_folders = file.path.parent.parts[::-1]
+    return all(folder == own.casefold() for folder, own in zip(wanted_folders, own_folders))
+
+
+def _closest(files: list[_File], bare: str) -> list[_File]:
+    """The one file whose id is the name, or else is the end of it. All of them, if there is no such one."""
+    exact = [file for file in files if plain_name(file.id) == bare]
+    endings = [file for file in files if bare.endswith("/" + plain_name(file.id))]
+    if len(exact) == 1:
+        return exact
+    return endings if len(endings) == 1 else files

@@ -1,62 +1,99 @@
 """Read reference captions from any file that holds them."""
 
 from collections.abc import Collection
-from pathlib import Path
+from typing import Any, NamedTuple
 
 from featurize.clip import Clip, split_name
 from featurize.errors import InputError
 from featurize.files.documents import PathLike, read_json, read_text
 from featurize.files.listing import suffix, walk
-from featurize.inputs.captions import gather, json_lines, read_captions
+from featurize.files.locations import absolute, is_folder, size_of
+from featurize.inputs.annotations.columns import ColumnChoices, ColumnMap, language_code
+from featurize.inputs.annotations.lines import JSON_LINES, read_lines
+from featurize.inputs.captions import CaptionFile, gather
 from featurize.inputs.datasets import read_annotations
 from featurize.inputs.manifest import read_manifest
+from featurize.inputs.names import plain_name
+
+SNIFFED_CHARACTERS = 1000
 
 
-def _dataset_of_json(data: object) -> str | None:
-    first = (
-        next(iter(data.values() if isinstance(data, dict) else data), None) if isinstance(data, dict | list) else None
-    )
-    if isinstance(data, dict) and "videos" in data:
-        return "msrvtt"
-    if isinstance(first, dict):
-        return "vatex" if "videoID" in first else "activitynet" if "timestamps" in first else None
-    return None
+class _Reference(NamedTuple):
+    clip: Clip
+    alias: str | None = None  # the other name that people know the clip by
 
 
-def _clips(location: str) -> list[tuple[Clip, str | None]]:
-    """Each clip, and the other name that people know it by."""
-    dataset, kind = None, suffix(location)
-    if kind == ".json":
-        data = read_json(location)
-        dataset = _dataset_of_json(data)
-        if dataset is None and not location.endswith("_label.json"):
-            return [
-                (clip, f"video{clip.id}" if clip.id.isdigit() else None) for clip in gather(json_lines(data, location))
-            ]
-        dataset = dataset or "msvd"
-    elif kind == ".txt" or (kind == ".csv" and "workerid" in read_text(location)[:1000].lower()):
-        dataset = "msvd"
+def read_references(
+    path: PathLike,
+    split: str | None = None,
+    like: Collection[str] = (),
+    *,
+    language: str | None = None,
+    columns: ColumnChoices | None = None,
+) -> dict[str, list[str]]:
+    """Captions by clip id, from a manifest, a COCO file, a table, or a dataset's own file (zipped or not).
+
+    `split` chooses among the clips of a file that has splits. MSVD's clips have two names, and MSR-VTT's COCO files
+    number theirs: those that match the ids in `like` are used. `language` ("en" or "zh") chooses VATEX's captions, and
+    `columns` says which column holds what, as in `{"caption": "desc"}`. Raises InputError if the file cannot be read.
+    """
+    location = absolute(path)
+    if is_folder(location) or size_of(location) is None:
+        raise InputError(f"There is no file of references at {path}.")
+    files = [location]
+    if suffix(location) == ".zip":
+        files = [member for member in walk(location, archives=True) if suffix(member) == ".json"]
+    references = [reference for file in files for reference in _read(file, language_code(language), columns)]
+    if split and any(clip.split for clip, _ in references):
+        references = [reference for reference in references if reference.clip.split == split_name(split)]
+    ids_matched = sum(clip.id in like for clip, _ in references)
+    aliases_matched = sum((alias or clip.id) in like for clip, alias in references)
+    if aliases_matched > ids_matched:
+        return {alias or clip.id: list(clip.captions) for clip, alias in references}
+    return {clip.id: list(clip.captions) for clip, _ in references}
+
+
+def _read(location: str, language: str, columns: ColumnChoices | None) -> list[_Reference]:
+    dataset = None if columns else _dataset_of(location)
     if dataset:
-        return [(entry.clip, entry.alias) for entry in read_annotations(dataset, [location])]
-    if kind == ".jsonl":
+        entries = read_annotations(dataset, [location], language=language)
+        return [_Reference(entry.clip, entry.alias) for entry in entries]
+    if suffix(location) in JSON_LINES:
         try:
-            return [(clip, None) for clip in read_manifest(location)]
+            return [_Reference(clip) for clip in read_manifest(location, columns=columns)]
         except InputError:
             pass  # it may have a line for each caption, which the reader below takes
-    return [(clip, None) for clip in gather(read_captions([location]))]
+    # Without its location, the file's name gives its clips no split.
+    clips = gather([CaptionFile("", read_lines(location, ColumnMap.of(columns, language)))])
+    return [_Reference(clip, f"video{clip.id}" if clip.id.isdecimal() else plain_name(clip.id)) for clip in clips]
 
 
-def read_references(path: PathLike, split: str | None = None, like: Collection[str] = ()) -> dict[str, list[str]]:
-    """Captions by clip, from a manifest, a COCO file, a table, or a dataset's own file (zipped or not).
+def _dataset_of(location: str) -> str | None:
+    """The dataset whose own file this is, if any."""
+    extension = suffix(location)
+    if extension == ".json":
+        try:
+            dataset = _dataset_of_json(read_json(location))
+        except InputError:
+            return None  # it may hold JSON lines; if not, the general reader gives the same error
+        return dataset or ("msvd" if location.endswith("_label.json") else None)
+    if extension not in (".txt", ".csv"):
+        return None
+    beginning = read_text(location)[:SNIFFED_CHARACTERS].lower()
+    first_line = beginning.lstrip().partition("\n")[0]
+    is_table = "caption" in first_line and any(delimiter in first_line for delimiter in ",;\t")
+    return "msvd" if "workerid" in beginning or (extension == ".txt" and not is_table) else None
 
-    MSVD's clips have two names, and MSR-VTT's COCO files number theirs. Those that match `like` are used.
-    """
-    if not Path(path).is_file():
-        raise InputError(f"There is no file of references at {path}.")
-    zipped = suffix(str(path)) == ".zip"
-    files = [file for file in walk(Path(path), zips=True) if not zipped or suffix(file) == ".json"]
-    clips = [(clip, alias) for file in files for clip, alias in _clips(file)]
-    if split and any(clip.split for clip, _ in clips):
-        clips = [(clip, alias) for clip, alias in clips if clip.split == split_name(split)]
-    by_alias = sum(alias in like for _, alias in clips) > sum(clip.id in like for clip, _ in clips)
-    return {(by_alias and alias) or clip.id: list(clip.captions) for clip, alias in clips}
+
+def _dataset_of_json(data: Any) -> str | None:
+    if isinstance(data, dict) and isinstance(data.get("videos"), list):
+        first = next(iter(data["videos"]), None)
+        return "msrvtt" if isinstance(first, dict) and {"video_id", "split"} <= first.keys() else None
+    if not isinstance(data, dict | list):
+        return None
+    first = next(iter(data.values() if isinstance(data, dict) else data), None)
+    if not isinstance(first, dict):
+        return None
+    if "videoID" in first and ("enCap" in first or "chCap" in first or len(first) == 1):
+        return "vatex"
+    return "activitynet" if isinstance(data, dict) and {"timestamps", "sentences"} <= first.keys() else None

@@ -4,57 +4,113 @@ import csv
 import io
 import itertools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from featurize.errors import InputError
-from featurize.files.documents import PathLike, read_text
+from featurize.files.listing import VIDEO
+from featurize.inputs.annotations.columns import plain
+from featurize.inputs.annotations.record import NamesNoVideo, Record
 
-TITLE_ROWS = 20
+DELIMITERS = ",;\t|"
+MAX_TITLE_ROWS = 20
+MAX_HEADER_CHARACTERS = 10_000
+NOT_A_HEADER = 0
+MAYBE_A_HEADER = 1
+SURELY_A_HEADER = 2
+
+Row = tuple[int, list[str]]  # the number of its first line, and its cells
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name).lower()
+class _Header(NamedTuple):
+    line_number: int
+    delimiter: str
+    names: list[str]
 
 
-def read_table(
-    path: PathLike, is_header: Callable[[list[str]], bool], wanted: str
-) -> Iterator[tuple[str, dict[str, str]]]:
-    """Where each row is, and its stripped cells by column, named in lower-case letters and digits.
+def read_table(text: str, path: object, rate_header: Callable[[list[str]], int], wanted: str) -> Iterator[Record]:
+    """The rows of a table that are not empty, with stripped cells.
 
-    The header is the first row that `is_header` accepts, which also settles the delimiter.
+    `rate_header` says how sure it is that some cells are the header, which also settles the delimiter. `wanted` says in
+    words what it looks for. Raises InputError, naming `path`, if there is no header or a row does not fit it.
     """
-    text = read_text(path)
-    for skipped, line in enumerate(itertools.islice(io.StringIO(text, newline=""), TITLE_ROWS)):
-        for delimiter in ",;\t|":
-            header = [
-                _plain(cell) for cell in next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            ]
-            if is_header(header):
-                return _rows(path, text, skipped + 1, delimiter, header)
-    first = text.lstrip().partition("\n")[0][:80].strip()
-    raise InputError(f"{path} needs a header row with {wanted}. Its first row is {first!r}.")
+    lines = list(io.StringIO(text, newline=""))
+    header = _find_header(lines, rate_header)
+    if header is None:
+        first = text.lstrip().partition("\n")[0][:80].strip()
+        raise NamesNoVideo(f"{path} needs a header row with {wanted}. Its first row is {first!r}.")
+    names = _column_names(header.names, path)
+    plain_header = [plain(name) for name in header.names[: len(names)]]
+    for number, cells in _rows(lines, header, path):
+        where = f"{path}, line {number}"
+        cells = [cell.strip() for cell in cells]
+        if any(cells[len(names) :]):
+            raise InputError(
+                f"{where} has more cells than the header. Put quotes around a cell that holds {header.delimiter!r}."
+            )
+        repeats_header = all(plain(cell) == name for cell, name in zip(cells, plain_header)) and len(cells) >= len(
+            names
+        )
+        if any(cells) and not repeats_header:
+            yield Record(where, dict(itertools.zip_longest(names, cells[: len(names)], fillvalue="")))
 
 
-def _rows(
-    path: PathLike, text: str, skipped: int, delimiter: str, header: list[str]
-) -> Iterator[tuple[str, dict[str, str]]]:
-    named = [name for name in header if name]
-    if twice := next((name for name in named if named.count(name) > 1), None):
-        raise InputError(f"{path} has two columns named {twice!r}. Rename one; caption1, caption2 are both read.")
-    last = header.index(named[-1]) + 1
-    lines = itertools.islice(io.StringIO(text, newline=""), skipped, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+def _find_header(lines: list[str], rate_header: Callable[[list[str]], int]) -> _Header | None:
+    possible = []
+    for number, line in enumerate(lines[:MAX_TITLE_ROWS], 1):
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line[:MAX_HEADER_CHARACTERS]], delimiter=delimiter, skipinitialspace=True), [])
+            header = _Header(number, delimiter, [cell.strip() for cell in cells])
+            rating = rate_header(header.names)
+            if rating == SURELY_A_HEADER:
+                return header
+            if rating == MAYBE_A_HEADER:
+                possible.append(header)
+    return max(possible, key=lambda header: sum(map(bool, header.names)), default=None)
+
+
+def _column_names(cells: list[str], path: object) -> list[str]:
+    """The names up to the last one given. A nameless first column is pandas' index, and keeps its empty name."""
+    for name, count in Counter(plain(cell) for cell in cells).items():
+        if name and count > 1:
+            raise InputError(f"{path} has two columns named {name!r}. Rename one; caption1, caption2 are both read.")
+    width = max(place for place, cell in enumerate(cells, 1) if cell)
+    return [cell if cell or place == 1 else f"column {place}" for place, cell in enumerate(cells[:width], 1)]
+
+
+def _rows(lines: list[str], header: _Header, path: object) -> list[Row]:
+    """Spreadsheets quote the cells of a TSV file, and scripts do not. One that is badly quoted is taken as typed."""
+    try:
+        return list(_quoted_rows(lines, header, path))
+    except InputError:
+        if header.delimiter != "\t":
+            raise
+    body = lines[header.line_number :]
+    return [(number, line.split("\t")) for number, line in enumerate(body, header.line_number + 1)]
+
+
+def _quoted_rows(lines: list[str], header: _Header, path: object) -> Iterator[Row]:
+    reader = csv.reader(lines[header.line_number :], delimiter=header.delimiter, skipinitialspace=True, strict=True)
+    swallowed_row = _swallowed_row_pattern(header.delimiter)
+    advice = 'Put a cell that holds " in quotes, and double the ".'
     while True:
-        where = f"{path}, line {skipped + reader.line_num + 1}"
+        number = header.line_number + reader.line_num + 1
         try:
-            cells = [cell.strip() for cell in next(reader)]
+            cells = next(reader)
         except StopIteration:
             return
         except csv.Error as error:
-            raise InputError(f'{where}: {error}. Put a cell that holds " in quotes, and double the ".') from error
-        if any(cells[last:]):
-            raise InputError(
-                f"{where} has more cells than the header. Put quotes around a cell that holds {delimiter!r}."
-            )
-        if any(cells) and [_plain(cell) for cell in cells[:last]] != header[:last]:
-            yield where, dict(itertools.zip_longest(header[:last], cells[:last], fillvalue=""))
+            raise InputError(f"{path}, line {number}: {error}. {advice}") from error
+        is_one_line = header.line_number + reader.line_num == number
+        if not is_one_line and any(map(swallowed_row.search, cells)):
+            raise InputError(f"{path}, line {number}: a quote opens here, and closes in a later row. {advice}")
+        yield number, cells
+
+
+def _swallowed_row_pattern(delimiter: str) -> re.Pattern[str]:
+    """Matches a cell in which two stray quotes have joined several rows."""
+    if delimiter == "\t":
+        return re.compile(r"[\r\n][^\r\n\t]*\t|\t[^\r\n\t]*[\r\n]")
+    extensions = "|".join(map(re.escape, sorted(VIDEO)))
+    return re.compile(rf"[\r\n][^\r\n]*({extensions}){re.escape(delimiter)}", re.IGNORECASE)

@@ -5,7 +5,7 @@ import logging
 import pydantic
 
 from featurize.clip import Clip, Span
-from featurize.errors import InputError, some
+from featurize.errors import InputError, counted, some
 from featurize.files.documents import check, read_json
 from featurize.inputs.datasets.entry import Descriptor, Entry, Schema, matches
 
@@ -17,26 +17,33 @@ class _Video(Schema):
     sentences: list[str]
 
 
-def read(files: list[str], descriptor: Descriptor) -> list[Entry]:
-    entries, empty = [], []
+def read(files: list[str], descriptor: Descriptor, language: str) -> list[Entry]:
+    """An entry `VIDEO_N` for the N-th sentence of each video. Raises InputError for a file of another form."""
+    entries = []
+    backwards = []
     for file in files:
+        split = descriptor.split_of_file(file)
         mark = "_val2" if matches(file, ["*val_2*"]) else ""
-        for name, video in check(pydantic.RootModel[dict[str, _Video]], read_json(file), file).root.items():
-            if len(video.timestamps) != len(video.sentences):
-                raise InputError(
-                    f"{file}: {name} has {len(video.timestamps)} spans and {len(video.sentences)} sentences."
-                )
+        for name, video in _videos(file).items():
             for index, ((start, end), sentence) in enumerate(zip(video.timestamps, video.sentences)):
-                clip = Clip(f"{name}{mark}_{index}", None, descriptor.split_of_file(file), (sentence.strip(),))
-                if end <= max(start, 0):
-                    empty.append(clip.id)
-                else:
-                    entries.append(
-                        Entry(
-                            clip,
-                            tuple(Span(stem, max(start, 0), end) for stem in (name, name.removeprefix("v_"))),
-                        )
-                    )
-    if empty:
-        log.warning("Left out %d spans that end before they start: %s", len(empty), some(empty))
+                clip_id = f"{name}{mark}_{index}"
+                start = max(start, 0)
+                if end <= start:
+                    backwards.append(clip_id)
+                    continue
+                clip = Clip(clip_id, split=split, captions=(sentence.strip(),), start=start, end=end)
+                entries.append(Entry(clip, (Span(name, start, end), Span(name.removeprefix("v_"), start, end))))
+    if backwards:
+        log.warning(
+            "Left out %s whose end is not after the start: %s", counted(len(backwards), "span"), some(backwards)
+        )
     return entries
+
+
+def _videos(file: str) -> dict[str, _Video]:
+    videos = check(pydantic.RootModel[dict[str, _Video]], read_json(file), file).root
+    for name, video in videos.items():
+        if len(video.timestamps) != len(video.sentences):
+            spans = counted(len(video.timestamps), "span")
+            raise InputError(f"{file}: {name} has {spans} and {counted(len(video.sentences), 'sentence')}.")
+    return videos

@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pydantic
@@ -12,18 +13,40 @@ from featurize.files.locations import pure_path
 
 
 class Descriptor(Settings):
-    """A file of `manifests/`."""
+    """A file of `manifests/`. Its patterns are for file names, in any letter case.
+
+    - `annotations`: the forms in which the dataset comes, each as patterns. The first that is found is read.
+    - `companions`: further files that go with them.
+    - `without_splits`: the annotations whose splits are in other files, which come in the forms of `split_lists`.
+    - `expected`: each split's published size. `expected_in` has the size of a file that lists a split of its own.
+    - `split_files`: the split that a file's name stands for. `split_starts` has the id at which a split starts.
+    """
 
     title: str
     aliases: list[str] = []
+    languages: list[str] = ["en"]
     annotations: list[list[str]]
     companions: list[str] = []
+    without_splits: list[str] = []
+    split_lists: list[list[str]] = []
     expected: dict[str, int]
+    expected_in: dict[str, int] = {}
     split_files: dict[str, str] = {}
     split_starts: dict[str, str] = {}
 
     def split_of_file(self, location: str) -> str | None:
+        """The split that this file's name stands for, if any."""
         return next((split for pattern, split in self.split_files.items() if matches(location, [pattern])), None)
+
+    def expected_from(self, files: Iterable[str]) -> dict[str, int]:
+        """How many clips each split should have, if it is read from these files."""
+        sizes = {}
+        for file in files:
+            split = self.split_of_file(file)
+            for pattern, size in self.expected_in.items():
+                if split and matches(file, [pattern]):
+                    sizes[split] = size
+        return sizes or self.expected
 
 
 class Schema(pydantic.BaseModel):
@@ -34,7 +57,11 @@ class Schema(pydantic.BaseModel):
 
 @dataclass(frozen=True)
 class Entry:
-    """`places` are the file stems that may hold the clip, with the span to read. The first that exists is used."""
+    """One clip of a dataset, before its video is found.
+
+    `places` are the file stems that may hold the clip, with the span to read. The first that exists is used. `alias` is
+    another name that people know the clip by.
+    """
 
     clip: Clip
     places: tuple[Span, ...]
@@ -44,9 +71,13 @@ class Entry:
 def cut_or_uncut(clip_id: str) -> tuple[Span, ...]:
     """For an id of the form VIDEO_START_END: a file that is already cut, or the span of the whole video."""
     parts = re.fullmatch(r"(.+)_(\d+)_(\d+)", clip_id)
-    return (Span(clip_id), Span(parts[1], float(parts[2]), float(parts[3]))) if parts else (Span(clip_id),)
+    if parts is None:
+        return (Span(clip_id),)
+    video, start, end = parts.groups()
+    return Span(clip_id), Span(video, float(start), float(end))
 
 
-def matches(location: str, patterns: list[str]) -> bool:
+def matches(location: str, patterns: Iterable[str]) -> bool:
+    """Whether the file's name fits one of the patterns, in any letter case."""
     name = pure_path(location).name.lower()
     return any(fnmatch.fnmatchcase(name, pattern.lower()) for pattern in patterns)

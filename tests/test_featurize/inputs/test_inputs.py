@@ -73,7 +73,7 @@ def test_captions_as_people_save_them(tmp_path, videos, name, text):
         (b"video,caption\nv000,caf\xe9", "Save it as UTF-8"),
         ("video,caption\nv000,a".encode("utf-16"), "Save it as UTF-8"),
         (b"v000,a cat", "needs a header"),
-        (b"video;caption;start\nv000;a;1,5", "'1,5' is not a time"),
+        (b"video;caption;start\nv000;a;1,500", "'1,500' could be"),
         (b"video,caption,split\nv000,a,train\nv000,b,test", "'v000' is in two splits"),
         (b"video,caption,split\nv000,a,trian", "line 2.*Did you mean 'train'"),
         (b"video,caption\nother,a", "names none of the videos"),
@@ -112,7 +112,7 @@ def test_rows_without_videos_and_videos_without_rows_are_reported(tmp_path, vide
     (videos / "captions.csv").write_text("video,caption,split\nv000,a,train\ngone,b,val\n")
     report = run("featurize", "manifest", videos, "--out", tmp_path / "m.jsonl").stderr
     assert (
-        "val: 1 clips, 1 captions, 1 without a video (gone)" in report and "2 without a caption (v001, v002)" in report
+        "val: 1 clip, 1 caption, 1 without a video (gone)" in report and "2 without a caption (v001, v002)" in report
     )
     assert find_clips(manifest=tmp_path / "m.jsonl") == find_clips(videos)
 
@@ -157,7 +157,7 @@ def test_manifest_round_trip(tmp_path):
         ('{"video": "a", "split": "train"}\n{"video": "a", "split": "test"}', "'a' is in two splits"),
         ('{"video": "a"}\n{"video": "A"}', "letter case"),
         ('{"video": "a", "start": 3, "end": 2}', "line 1.*start < end"),
-        ('{"video": "a", "Start": 3}', "Did you mean 'start'"),
+        ('{"video": "a", "Start": "soon"}', "not a time"),
         ('{"video": "a"}\n{"video": ', "line 2 is not valid JSON"),
         ('{"video": "a", "format": 2}', "newer release"),
         ('{"captions": []}', 'no "video"'),

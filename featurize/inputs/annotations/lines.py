@@ -1,0 +1,249 @@
+"""Read any file of captions, or a manifest, into Lines."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from featurize.clip import SPLITS, split_name
+from featurize.errors import InputError, some
+from featurize.files.documents import PathLike, read_text
+from featurize.files.listing import suffix
+from featurize.files.locations import pure_path
+from featurize.inputs.annotations import cells, table
+from featurize.inputs.annotations.columns import ColumnMap, FileKind, Roles
+from featurize.inputs.annotations.json_layouts import read_json_records
+from featurize.inputs.annotations.record import NamesNoVideo, Record
+from featurize.inputs.annotations.subtitles import SUBTITLES, read_cues
+from featurize.inputs.annotations.unread import SHOWN_COLUMNS, UnreadColumns
+
+Value = TypeVar("Value")
+SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
+BINARY_TABLES = (".parquet", ".arrow", ".feather", ".pkl", ".pickle")
+JSON_LINES = (".jsonl", ".ndjson")
+MANIFEST_FORMAT = 1
+MANIFEST_KEYS = ("format", "made_up_id")  # of our own, beside those of a clip
+WANTED_HEADER = "a `video` (or `id`) column and a `caption` column, or those that --column names"
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    """What one record says about one clip. It has a `video`, an `id` or both. `where` is its place, for messages."""
+
+    where: str
+    video: str | None = None
+    id: str | None = None
+    split: str | None = None
+    captions: tuple[str, ...] = ()
+    start: float | None = None
+    end: float | None = None
+    audio: str | None = None
+    audio_start: float | None = None
+    audio_end: float | None = None
+    fps: Any = None  # as written: it has a meaning only for a folder of frames
+    made_up_id: str | None = None
+    split_in_file_name: bool = False  # the file is a dataset's that has one for each split
+
+    @property
+    def name(self) -> str:
+        """What the file calls the video."""
+        return self.video or self.id or ""
+
+    @property
+    def has_span(self) -> bool:
+        """Whether the line is about a part of its video."""
+        return self.start is not None or self.end is not None
+
+
+def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False, quiet: bool = False) -> list[Line]:
+    """The lines of a table, a JSON or JSONL file, or a file of subtitles. Unless `quiet`, unread columns are logged.
+
+    Raises InputError, with the place and the cause, for what cannot be read or could be meant in two ways.
+    """
+    extension = suffix(os.fspath(path))
+    if extension in SPREADSHEETS:
+        raise InputError(f'{path} is a spreadsheet. Save it as "CSV UTF-8".')
+    if extension in BINARY_TABLES:
+        raise InputError(f"{path} is not a text file. Write its table as CSV or JSON.")
+    text = read_text(path)
+    if extension in SUBTITLES:
+        video = pure_path(os.fspath(path)).stem
+        return [Line(cue.where, video, None, None, (cue.text,), cue.start, cue.end) for cue in read_cues(text, path)]
+    is_json = extension == ".json" or extension in JSON_LINES or text.lstrip().startswith(("{", "[{", "[\n"))
+    kind: FileKind = "manifest" if is_manifest else "json" if is_json else "table"
+    roles_of = functools.partial(columns.roles, kind=kind)
+    if is_json or not text.strip():
+        records = read_json_records(text, path, roles_of, lines_expected=extension != ".json")
+    else:
+        records = table.read_table(text, path, lambda names: _rate_header(roles_of(names)), WANTED_HEADER)
+    reader = LineReader(path, columns, kind)
+    lines = [line for record in records for line in reader.read(record)]
+    reader.unread.check()
+    if not quiet:
+        reader.unread.report(captions_expected=not is_manifest)
+    return lines
+
+
+def _rate_header(roles: Roles) -> int:
+    if roles.names_video and roles.describes_video:
+        return table.SURELY_A_HEADER
+    return table.MAYBE_A_HEADER if roles.names_video or roles.captions else table.NOT_A_HEADER
+
+
+class LineReader:
+    """Turns the records of one file into Lines, and notes in `unread` what it leaves out."""
+
+    def __init__(self, path: object, columns: ColumnMap, kind: FileKind) -> None:
+        self._columns = columns
+        self._kind = kind
+        self.unread = UnreadColumns(path, columns)
+
+    def read(self, record: Record) -> list[Line]:
+        """One line, or one for each span that the record holds. Raises InputError if it names no video."""
+        roles = self._columns.roles(record.fields, self._kind)
+        line = self._named(self._own_line(record, roles), record, roles)
+        parts = self._parts(record, roles)
+        skipped = MANIFEST_KEYS if self._kind == "manifest" else ()
+        self.unread.add(record.fields, roles, (*skipped, *parts))
+        inner_lines = [inner for name in parts for inner in self._inner_lines(record, name)]
+        return [cut for whole in _with_inner_lines(line, inner_lines) for cut in _cut_at_spans(whole, record, roles)]
+
+    def captions(self, record: Record) -> tuple[str, ...]:
+        """The captions of a record whose video is already known."""
+        roles = self._columns.roles(record.fields, self._kind)
+        self.unread.add(record.fields, roles)
+        return _captions(record, roles)
+
+    def _own_line(self, record: Record, roles: Roles) -> Line:
+        def value(role: str, convert: Callable[[Any], Value]) -> Value | None:
+            return _converted(record, roles.column[role], convert) if role in roles.column else None
+
+        start = value("start", cells.as_seconds)
+        end = value("end", cells.as_seconds)
+        duration = value("duration", cells.as_seconds)
+        if end is None and duration is not None:
+            end = (start or 0) + duration
+        if self._kind == "manifest":
+            _check_format(record)
+        return Line(
+            record.where,
+            video=value("video", cells.as_name),
+            id=value("id", cells.as_name),
+            split=value("split", _as_split) or _split_of_place(record),
+            captions=_captions(record, roles),
+            start=start,
+            end=end,
+            audio=value("audio", cells.as_name),
+            audio_start=value("audio_start", cells.as_seconds),
+            audio_end=value("audio_end", cells.as_seconds),
+            fps=value("fps", lambda written: written),
+            made_up_id=record.fields.get("made_up_id"),
+            split_in_file_name=roles.layout.split_in_file_name,
+        )
+
+    def _named(self, line: Line, record: Record, roles: Roles) -> Line:
+        """The line with its video's name in the right place: a table's id, or a record's key, names a video."""
+        if line.video:
+            return line if roles.id_names_clip else dataclasses.replace(line, id=None)
+        is_row_number = record.key is not None and record.key.isdecimal()
+        if record.key and not (is_row_number and roles.names_video):
+            return dataclasses.replace(line, video=record.key, id=None)
+        if line.id:
+            return dataclasses.replace(line, video=line.id, id=None) if self._kind == "table" else line
+        if roles.names_video:
+            raise InputError(f"{record.where} names no video.")
+        raise NamesNoVideo(
+            f'{record.where} has no "video" and no "id". It has: {some(record.fields, SHOWN_COLUMNS) or "nothing"}.'
+            " Say which one names the video with --column video=NAME."
+        )
+
+    def _parts(self, record: Record, roles: Roles) -> list[str]:
+        """The keys that hold a list of records of their own, as YouCook2's `annotations` does."""
+        may_nest = roles.captions or (roles.unread if self._kind == "json" else ())
+        return [
+            name
+            for name in may_nest
+            if _is_list_of_objects(record.fields[name])
+            and (roles.captions or self._columns.roles(record.fields[name][0], self._kind).describes_video)
+        ]
+
+    def _inner_lines(self, record: Record, name: str) -> Iterator[Line]:
+        for number, fields in enumerate(record.fields[name], 1):
+            inner = Record(f"{record.where}, {name} entry {number}", fields)
+            roles = self._columns.roles(fields, self._kind)
+            self.unread.add(fields, roles)
+            yield from _cut_at_spans(self._own_line(inner, roles), inner, roles)
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
+
+
+def _converted(record: Record, column: str, convert: Callable[[Any], Value]) -> Value:
+    try:
+        return convert(record.fields[column])
+    except InputError as error:
+        raise InputError(f"{record.where}, {column}: {error}") from error
+
+
+def _as_split(value: Any) -> str | None:
+    return None if cells.is_missing(value) else split_name(str(value))
+
+
+def _split_of_place(record: Record) -> str | None:
+    try:
+        return record.split and split_name(record.split)
+    except InputError as error:
+        raise InputError(
+            f"{record.where} stands under {record.split!r}. Rename it to one of {some(SPLITS)}."
+        ) from error
+
+
+def _captions(record: Record, roles: Roles) -> tuple[str, ...]:
+    captions = []
+    for column in roles.captions:
+        if not _is_list_of_objects(record.fields[column]):
+            captions += _converted(record, column, cells.as_captions)
+    if separator := roles.layout.caption_separator:
+        captions = [part for caption in captions for part in caption.split(separator) if part.strip()]
+    return tuple(captions)
+
+
+def _check_format(record: Record) -> None:
+    version = str(record.fields.get("format", ""))
+    if version.isdecimal() and float(version) > MANIFEST_FORMAT:
+        raise InputError(f"{record.where} has manifest format {version}, from a newer release. Upgrade to read it.")
+
+
+def _with_inner_lines(line: Line, inner_lines: Iterable[Line]) -> list[Line]:
+    """An inner line with a span is a clip of its own. One without adds its captions to the outer line."""
+    spans = []
+    captions = list(line.captions)
+    for inner in inner_lines:
+        if inner.has_span:
+            spans.append(dataclasses.replace(inner, video=line.name, id=None, split=inner.split or line.split))
+        else:
+            captions += inner.captions
+    if len(captions) > len(line.captions):
+        line = dataclasses.replace(line, captions=tuple(captions))
+    return [line, *spans] if captions or not spans else spans
+
+
+def _cut_at_spans(line: Line, record: Record, roles: Roles) -> list[Line]:
+    """Apply a column of `[start, end]`, or of one such pair for each caption."""
+    if "span" not in roles.column or line.has_span:
+        return [line]
+    spans = _converted(record, roles.column["span"], cells.as_spans)
+    if spans is None:
+        return [line]
+    if len(spans) == 1:
+        captions = [line.captions]
+    elif len(line.captions) in (0, len(spans)):
+        captions = [line.captions[place : place + 1] for place in range(len(spans))]
+    else:
+        raise InputError(f"{record.where} has {len(spans)} spans and {len(line.captions)} captions.")
+    return [
+        dataclasses.replace(line, captions=texts, start=start, end=end) for (start, end), texts in zip(spans, captions)
+    ]

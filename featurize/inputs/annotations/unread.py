@@ -1,0 +1,134 @@
+"""Tell the user of the columns that were not read, so that no caption or span is dropped in silence."""
+
+import logging
+import re
+from collections import defaultdict
+from typing import Any
+
+from featurize.errors import InputError, some
+from featurize.inputs.annotations.columns import ColumnMap, Roles, plain
+
+log = logging.getLogger(__name__)
+SAMPLED_VALUES = 50
+SHOWN_COLUMNS = 12
+WORDS_IN_A_SENTENCE = 3
+SENTENCE_WITHOUT_SPACES = re.compile("[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]{5}")  # Thai, Lao, Japanese, Chinese
+# Text under these names is about the file, not about what it shows. VATEX's two are chosen by language.
+NOT_CAPTIONS = re.compile(
+    r"(note|comment|remark|title|source|licen[cs]e|copyright|author|uploader|channel|category|label|class|tag|location)s?"
+    r"|.*(url|path|file|filename|date)|encap|chcap"
+)
+TIME_NAME = re.compile(r"(start|begin|end|stop)(frame|ms|milli|time|sec|idx|index|offset|point).*|.+(start|end)(time)?")
+
+
+class UnreadColumns:
+    """Watches the records of one file, and then reports on the columns that had no role."""
+
+    def __init__(self, path: object, columns: ColumnMap) -> None:
+        self._path = path
+        self._columns = columns
+        self._names: dict[str, None] = {}
+        self._roles: set[str] = set()
+        self._samples: dict[str, list[Any]] = defaultdict(list)
+        self._beside_a_caption: set[str] = set()
+        self._has_layout = False
+
+    def add(self, fields: dict[str, Any], roles: Roles, skipped: tuple[str, ...] = ()) -> None:
+        """Note one record. `skipped` names columns without a role that are read in another way."""
+        self._names.update(dict.fromkeys(fields))
+        self._roles.update(roles.column)
+        self._has_layout |= bool(roles.layout.choices)
+        if roles.captions:
+            self._roles.add("caption")
+            self._beside_a_caption.update(roles.unread)
+        for name in roles.unread:
+            if name not in skipped and len(self._samples[name]) < SAMPLED_VALUES and fields[name] not in (None, ""):
+                self._samples[name].append(fields[name])
+
+    def _sentence_columns(self) -> list[str]:
+        """The unread columns that look like captions: at least half of their values are sentences."""
+        if "caption" in self._columns.chosen:
+            return []
+        names = [name for name in self._samples if not NOT_CAPTIONS.fullmatch(plain(name))]
+        samples = self._samples
+        return [name for name in names if 2 * sum(map(_holds_sentence, samples[name])) >= max(1, len(samples[name]))]
+
+    def check(self) -> None:
+        """Raise InputError if a column that the user named is not there, or a record's only sentences are unread."""
+        self._check_chosen_columns()
+        lost = [name for name in self._sentence_columns() if name not in self._beside_a_caption]
+        if lost:
+            raise InputError(
+                f"{self._path} has text under {some(map(repr, lost))}, where no caption is looked for."
+                f" If it is the caption, add --column caption={lost[0]}"
+                f" (in Python, columns={{'caption': {lost[0]!r}}})."
+                " If not, add --column caption= (columns={'caption': None})."
+            )
+
+    def report(self, captions_expected: bool) -> None:
+        """Log what was not read, with a warning where that may be a caption or a span."""
+        unread = list(self._samples)
+        if unread:
+            log.info("%s: these columns are not read: %s", self._path, some(unread, SHOWN_COLUMNS))
+        if self._has_layout and "caption" in self._roles:
+            return
+        if sentences := self._sentence_columns():
+            log.warning(
+                "%s: the text under %s is not read. --column caption=NAME reads it.", self._path, some(sentences)
+            )
+        self._warn_of_no_captions(captions_expected)
+        self._warn_of_times(unread)
+
+    def _check_chosen_columns(self) -> None:
+        present = set(map(plain, self._names))
+        for role, names in self._columns.chosen.items():
+            absent = [name for name in names if plain(name) not in present]
+            if absent and self._names:
+                raise InputError(
+                    f"{self._path} has no column {absent[0]!r} to take the {role} from."
+                    f" It has: {some(self._names, SHOWN_COLUMNS)}."
+                )
+
+    def _warn_of_no_captions(self, captions_expected: bool) -> None:
+        if "caption" in self._roles or "caption" in self._columns.chosen:
+            return
+        texts = [name for name, values in self._samples.items() if any(map(_holds_text, values))]
+        if texts or (captions_expected and self._roles.isdisjoint(("start", "end", "span", "split"))):
+            hint = f" If the captions are under {some(texts)}, name it with --column caption=NAME." if texts else ""
+            log.warning("%s has no `caption` column.%s", self._path, hint)
+
+    def _warn_of_times(self, unread: list[str]) -> None:
+        if "span" in self._roles or not self._columns.chosen.keys().isdisjoint(("start", "end", "duration")):
+            return
+        times = [name for name in unread if TIME_NAME.fullmatch(plain(name)) or plain(name) in ("from", "to", "stop")]
+        if times and not self._roles.issuperset(("start", "end")):
+            log.warning(
+                "%s: no span is taken from %s. If those are seconds, add --column start=NAME --column end=NAME.",
+                self._path,
+                some(times),
+            )
+        elif "start" in self._roles and "end" not in self._roles and "duration" in map(plain, unread):
+            log.warning("%s: each span runs to its video's end. --column duration=duration ends it sooner.", self._path)
+
+
+def _texts(value: Any) -> list[str]:
+    """The strings in a value, down to those of a list of objects."""
+    items = value if isinstance(value, list) else [value]
+    texts = []
+    for item in items:
+        inner = item.values() if isinstance(item, dict) else [item]
+        texts += [text for text in inner if isinstance(text, str)]
+    return texts
+
+
+def _holds_text(value: Any) -> bool:
+    return any(character.isalpha() for text in _texts(value) for character in text)
+
+
+def _holds_sentence(value: Any) -> bool:
+    return any(map(_is_sentence, _texts(value)))
+
+
+def _is_sentence(text: str) -> bool:
+    words = [word for word in text.split() if not re.search(r"[0-9/\\_]", word)]
+    return len(words) >= WORDS_IN_A_SENTENCE or SENTENCE_WITHOUT_SPACES.search(text) is not None
