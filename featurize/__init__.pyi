@@ -27,8 +27,8 @@ from .pipeline import fetch as fetch
 from .pipeline import load_pipeline as load_pipeline
 from .recipe import Added as Added
 from .recipe import Recipe as Recipe
+from .store.inspection import inspect as inspect
+from .store.packing import pack as pack
 from .store.store import Store as Store
 from .store.store import open_store as open_store
-from .store.upkeep import inspect as inspect
-from .store.upkeep import pack as pack
-from .store.upkeep import verify as verify
+from .store.verification import verify as verify

@@ -1,10 +1,10 @@
 """A feature is rows with start and end times. A row is an array or a text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from featurize.errors import InputError
+from featurize.errors import ClipError, InputError
 
 NUMBER_TYPES = "float16 float32 float64 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
 TEXT = np.dtypes.StringDType()
@@ -94,8 +94,55 @@ def spread_rows(rows: int, max_rows: int | None) -> np.ndarray:
     return (2 * np.arange(max_rows) + 1) * rows // (2 * max_rows)
 
 
+def stored_type(row_type: RowType, dtype: str) -> RowType:
+    """`--dtype` applies to rows of float32. Other types are the extractor's own choice."""
+    if isinstance(row_type, ArrayRow) and row_type.dtype == "float32":
+        return replace(row_type, dtype=dtype)
+    return row_type
+
+
 def no_rows(row_type: RowType) -> Features:
     """The feature of a clip that lacks its picture or its sound."""
     if isinstance(row_type, TextRow):
         return Features(np.empty(0, TEXT), np.empty((0, 2)))
     return Features(np.empty((0, *row_type.shape), row_type.dtype), np.empty((0, 2)))
+
+
+def checked_rows(values: np.ndarray, times: np.ndarray, row_type: RowType) -> Features:
+    """Rows in the type that was declared for them, with times rounded to microseconds.
+
+    Raises ClipError for rows of another shape, for values that the type cannot hold, and for times out of order.
+    """
+    shape = () if isinstance(row_type, TextRow) else row_type.shape
+    if len(times) == 0 and len(values) == 0:
+        return no_rows(row_type)
+    if values.shape != (len(times), *shape):
+        raise ClipError(f"expected the shape {(len(times), *shape)}, and got {values.shape}")
+    if not (np.isfinite(times).all() and (times[:, 0] <= times[:, 1]).all()):
+        raise ClipError("each of its rows needs a finite start, and an end that is no earlier")
+    converted = _as_text(values) if isinstance(row_type, TextRow) else _as_numbers(values, np.dtype(row_type.dtype))
+    return Features(converted, times.astype(np.float64).round(6))
+
+
+def _as_text(values: np.ndarray) -> np.ndarray:
+    if not all(isinstance(value, str) for value in values.tolist()):
+        raise ClipError(f"expected text, and got {values.dtype} values")
+    try:
+        return np.array(values.tolist(), TEXT)
+    except (UnicodeError, TypeError) as error:
+        raise ClipError("its text is not valid Unicode") from error
+
+
+def _as_numbers(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if values.dtype.kind not in "fiub":
+        raise ClipError(f"expected numbers, and got {values.dtype} values")
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = values.astype(dtype, copy=False)
+    if dtype.kind != "f":
+        if not np.array_equal(converted, values):
+            raise ClipError(f"{dtype} cannot hold its values")
+    elif not np.isfinite(converted).all():
+        if np.isfinite(values).all():
+            raise ClipError(f"its values are too large for {dtype}")
+        raise ClipError("it has NaN or infinite values")
+    return converted

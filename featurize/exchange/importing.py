@@ -14,6 +14,7 @@ from featurize.clip import Clip, check_distinct
 from featurize.errors import ClipError, InputError, some
 from featurize.exchange.arrays import open_arrays, times_beside
 from featurize.extraction.summary import Summary
+from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
 from featurize.inputs.names import plain_name
 from featurize.recipe import IMPORTED, Recipe
@@ -109,6 +110,8 @@ def import_features(
             except (ClipError, ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
                 summary.failed += 1
                 summary.failures[clip_id] = f"{names[clip_id]} in {source}: {error}"
+        if recipe:
+            store.flush()
     return summary
 
 
@@ -127,7 +130,7 @@ def _store(store: Store, feature: str, clip_id: str, values: np.ndarray, times: 
     if store.is_current(feature, clip_id, origin):
         summary.skipped += 1
         return
-    writer = store.writer(feature, clip_id, origin, recipe.settings["width"], values.dtype.name)
+    writer = store.writer(feature, clip_id, origin, ArrayRow((recipe.settings["width"],), values.dtype.name))
     try:
         writer.append(values, times)
         writer.commit()

@@ -1,1 +1,1 @@
-"""The Zarr store. `docs/store.md` describes its format."""
+"""The Zarr store: reading and writing it (`store.py`), and looking after it. `docs/store.md` gives its format."""

@@ -1,54 +1,48 @@
-"""The store's manifest: immutable pieces, one for each run that had something new to say."""
+"""A log that many writers can add to without a lock: a folder of numbered files, none of which is ever changed."""
 
-import dataclasses
 import hashlib
-import json
 import re
-from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
-from featurize.clip import Clip
-from featurize.inputs.manifest import FIELDS, dump_manifest
-from featurize.store.backends.base import PRIVATE, Backend
+from featurize.store.backends.base import Backend
 
-FOLDER = f"{PRIVATE}/manifest"
+PIECE_NAME = re.compile(r"(?P<number>\d{8})-[0-9a-f]{16}\.jsonl")
+
+
+@dataclass(frozen=True)
+class PieceLog:
+    """Each piece is named by its number and its digest."""
+
+    backend: Backend
+    folder: str
+
+    def keys(self) -> list[str]:
+        """The pieces' keys, oldest first."""
+        return [f"{self.folder}/{name}" for name in self.backend.list(self.folder) if PIECE_NAME.fullmatch(name)]
+
+    def read(self) -> tuple[list[bytes], list[str]]:
+        """The lines of all whole pieces, and the keys of the pieces that do not match their digest."""
+        lines = []
+        damaged = []
+        for key in self.keys():
+            data = self.backend.get(key) or b""
+            if key.endswith(f"-{_digest(data)}.jsonl"):
+                lines += data.splitlines()
+            else:
+                damaged.append(key)
+        return lines, damaged
+
+    def append(self, data: bytes) -> None:
+        # A counter rather than a time, because the clocks of a cluster's machines differ.
+        self.put(1 + max(map(number_of, self.keys()), default=0), data)
+
+    def put(self, number: int, data: bytes) -> None:
+        self.backend.put(f"{self.folder}/{number:08d}-{_digest(data)}.jsonl", data)
+
+
+def number_of(key: str) -> int:
+    return int(key.rpartition("/")[2].partition("-")[0])
 
 
 def _digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
-
-
-def merge(old: Clip | None, new: Clip) -> Clip:
-    """The later line wins, except that what it leaves out (video, split, captions) stays as it was."""
-    if old is None:
-        return new
-    return dataclasses.replace(
-        new if new.video else old, split=new.split or old.split, captions=new.captions or old.captions
-    )
-
-
-def _names(backend: Backend) -> list[str]:
-    return [name for name in backend.list(FOLDER) if re.fullmatch(r"\d{8}-[0-9a-f]{16}\.jsonl", name)]
-
-
-def read_pieces(backend: Backend) -> tuple[dict[str, Clip], list[str]]:
-    """The merged clips, and the keys of the pieces that do not match the digest in their names."""
-    clips: dict[str, Clip] = {}
-    damaged = []
-    for name in _names(backend):
-        data = backend.get(f"{FOLDER}/{name}") or b""
-        if not name.endswith(f"-{_digest(data)}.jsonl"):
-            damaged.append(f"{FOLDER}/{name}")
-            continue
-        for line in map(json.loads, data.splitlines()):
-            clip = Clip(**{key: line[key] for key in FIELDS if key in line})
-            clips[clip.id] = merge(clips.get(clip.id), clip)
-    return clips, damaged
-
-
-def add_piece(backend: Backend, known: Mapping[str, Clip], clips: Iterable[Clip]) -> None:
-    news = [clip for clip in clips if merge(known.get(clip.id), clip) != known.get(clip.id)]
-    if news:
-        # A counter rather than a time, because the clocks of a cluster's machines differ.
-        number = 1 + max((int(name[:8]) for name in _names(backend)), default=0)
-        data = dump_manifest(news).encode()
-        backend.put(f"{FOLDER}/{number:08d}-{_digest(data)}.jsonl", data)

@@ -10,101 +10,105 @@ from typing import Any
 import numpy as np
 import pydantic_core
 
-CHUNK = "c.0.0"
-METADATA = "zarr.json"
-DTYPES = {"float16": "<f2", "float32": "<f4", "float64": "<f8"}
+from featurize.errors import InputError
+from featurize.features import RowType
+from featurize.store import format1, layout
+from featurize.store.names import escape
 
 
 @dataclass(frozen=True)
 class Origin:
     """What a clip's rows were computed from. Rows of an equal origin need no computing again."""
 
-    recipe: str
-    source: str
+    recipe: str  # its id
+    source: str  # the fingerprint of the file
     start: float | None = None
     end: float | None = None
+    fps: float | None = None  # of a folder of frames
 
     @property
     def key(self) -> str:
         span = [float(self.start or 0), None if self.end is None else float(self.end)]
+        if self.fps is not None:
+            span.append(float(self.fps))
         return hashlib.sha256(json.dumps([self.recipe, self.source, span]).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, eq=False)
 class Record:
+    """All that is known of an array without reading its values."""
+
     id: str
     origin: Origin
-    width: int
-    dtype: str
+    row_type: RowType
     times: np.ndarray
+    size: int  # of the values, in bytes
     sha256: str
-    row_crc32: np.ndarray  # lets a reader check the few rows that it takes from a long clip
-    partial: bool = False
+    row_crc32: np.ndarray  # lets a reader check the few rows that it takes from a long clip; empty for text
+    damage: str | None = None  # what was wrong with the video, for a clip that is stored as partial
+    timed: bool = True  # false for rows that were imported without times, whose times only count them
 
     @property
     def rows(self) -> int:
         return len(self.times)
 
     @property
-    def row_bytes(self) -> int:
-        return self.width * np.dtype(self.dtype).itemsize
+    def partial(self) -> bool:
+        return self.damage is not None
 
-    def _document(self, times: Any) -> dict[str, Any]:
-        record = {
+    def dump(self) -> bytes:
+        metadata = layout.zarr_metadata(self.row_type, self.rows, escape(self.id))
+        fields = {
             "id": self.id,
             **vars(self.origin),
             "partial": self.partial,
+            "damage": self.damage,
+            "timed": self.timed,
+            "size": self.size,
             "sha256": self.sha256,
             "row_crc32": base64.b64encode(self.row_crc32.astype("<u4").tobytes()).decode(),
         }
-        record["check"] = hashlib.sha256(
-            json.dumps([record, self.width, self.dtype], sort_keys=True).encode() + self.times.astype("<f8").tobytes()
-        ).hexdigest()[:16]
-        return {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": [self.rows, self.width],
-            "data_type": self.dtype,
-            "chunk_grid": {
-                "name": "regular",
-                "configuration": {"chunk_shape": [max(self.rows, 1), self.width]},
-            },
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": "NaN",  # so that plain Zarr reads a lost chunk as NaN rather than as zeros
-            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}],
-            "attributes": {"featurize": record, "times": times},
-        }
-
-    def dump(self) -> bytes:
-        return json.dumps(self._document(self.times.tolist()), separators=(",", ":")).encode()
+        fields["check"] = _check(metadata, fields, self.times)
+        document = metadata | {"attributes": {"featurize": fields, "times": self.times.tolist()}}
+        return json.dumps(document, separators=(",", ":")).encode()
 
     @classmethod
     def parse(cls, data: bytes) -> "Record":
         """Raises ValueError unless the document is, in all that we wrote, the one that its checksum covers."""
+        document = _load_json(data)
         try:
-            document = _loads(data)
-            fields, times = document["attributes"]["featurize"], document["attributes"]["times"]
-            record = cls(
-                fields["id"],
-                Origin(fields["recipe"], fields["source"], fields["start"], fields["end"]),
-                document["shape"][1],
-                document["data_type"],
-                np.fromiter(itertools.chain.from_iterable(times), np.float64).reshape(-1, 2),
-                fields["sha256"],
-                np.frombuffer(base64.b64decode(fields["row_crc32"]), "<u4"),
-                fields["partial"],
-            )
-            expected = record._document(times)
-            document["attributes"] = {"featurize": fields, "times": times}
-            if any(document[key] != value for key, value in expected.items()):
+            fields = document["attributes"]["featurize"]
+            seconds = itertools.chain.from_iterable(document["attributes"]["times"])
+            times = np.fromiter(seconds, np.float64).reshape(-1, 2)
+            if "dimension_names" not in document:
+                fields = format1.checked_fields(document, times)
+            elif fields["check"] != _check(document, fields, times):
                 raise ValueError("its record does not match its checksum")
-        except (KeyError, TypeError, IndexError) as error:
+            return cls(
+                id=fields["id"],
+                origin=Origin(fields["recipe"], fields["source"], fields["start"], fields["end"], fields["fps"]),
+                row_type=layout.row_type_of(document),
+                times=times,
+                size=fields["size"],
+                sha256=fields["sha256"],
+                row_crc32=np.frombuffer(base64.b64decode(fields["row_crc32"]), "<u4"),
+                damage=fields["damage"],
+                timed=fields["timed"],
+            )
+        except (KeyError, TypeError, IndexError, AttributeError, InputError) as error:
             raise ValueError("its record is incomplete") from error
-        return record
 
 
-def _loads(data: bytes) -> Any:
-    # pydantic's parser is several times faster on the times, and refuses the lone surrogates that stand for
+def _check(metadata: dict[str, Any], fields: dict[str, Any], times: np.ndarray) -> str:
+    """Covers what we wrote, so that an attribute which a user adds with Zarr does no harm."""
+    covered = [metadata[key] for key in layout.ZARR_KEYS]
+    covered.append({key: value for key, value in fields.items() if key != "check"})
+    text = json.dumps(covered, sort_keys=True)
+    return hashlib.sha256(text.encode() + times.astype("<f8").tobytes()).hexdigest()[:16]
+
+
+def _load_json(data: bytes) -> Any:
+    # pydantic's parser is several times faster on the times. It refuses the lone surrogates that stand for
     # the bytes of a file name that is not UTF-8.
     try:
         return json.loads(data) if b"\\ud" in data else pydantic_core.from_json(data)

@@ -2,13 +2,30 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Protocol
 
 from featurize.errors import StorageError
 
-PRIVATE = "_featurize"
-# Makes an array's metadata: for the bytes just written, or for the blocks of another writer's chunk.
-Describe = Callable[[Iterable[bytes] | None], bytes]
+# Makes the metadata for the blocks of another writer's chunk. Gives None where that chunk is not whole.
+DescribeOther = Callable[[Iterable[bytes]], bytes | None]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where an array goes, and the questions that its draft must ask before it takes that place."""
+
+    feature: str
+    name: str  # of the array
+    chunk_name: str
+    feature_key: str  # stands for the recipe that the feature must still have
+    content_key: str  # equal for writers whose chunks can stand in for each other
+    check_feature: Callable[[], None]  # raises StorageError where the feature has been removed or begun anew
+    is_done: Callable[[], bool]  # whether an array of the same origin is there already
+
+    @property
+    def key(self) -> str:
+        return f"{self.feature}/{self.name}"
 
 
 class Draft(Protocol):
@@ -16,20 +33,23 @@ class Draft(Protocol):
 
     def write(self, data: bytes) -> None: ...
 
-    def publish(self, describe: Describe) -> None:
+    def publish(self, metadata: bytes, describe_other: DescribeOther) -> None:
         """Make the array visible in one step. Where another writer was first, leave theirs alone."""
 
     def discard(self) -> None: ...
 
 
 class Backend(Protocol):
-    def get(self, key: str) -> bytes | None: ...
+    """Keys are paths from the store's root, with `/` between their parts."""
+
+    def get(self, key: str) -> bytes | None:
+        """None where there is no such file."""
 
     def ranges(self, key: str, starts: Sequence[int], size: int) -> Iterator[bytes]:
-        """Pieces of a file, short where it ends. Raises FileNotFoundError where it is absent."""
+        """Pieces of a file, in rising order, short where it ends. Raises FileNotFoundError where it is absent."""
 
     def list(self, prefix: str) -> list[str]:
-        """The names directly under a folder."""
+        """The names directly under a folder, sorted."""
 
     def arrays(self, feature: str) -> set[str]:
         """The names of the feature's published arrays."""
@@ -37,14 +57,13 @@ class Backend(Protocol):
     def put(self, key: str, data: bytes) -> None:
         """Write a file in one step. Only for a key to which every writer gives the same bytes."""
 
-    def create_group(self, name: str, metadata: bytes) -> None:
-        """Create a group, unless it exists."""
+    def create_group(self, feature: str, feature_key: str, metadata: bytes) -> None:
+        """Create a feature, unless it exists. No draft for another `feature_key` can enter it."""
 
-    def draft(self, prefix: str, origin: str, outdated: Callable[[], bool]) -> Draft:
-        """`outdated` says whether a published array of another origin holds the place."""
+    def draft(self, destination: Destination) -> Draft: ...
 
     def remove(self, prefix: str) -> None:
-        """Remove a folder, such that no part of it is ever taken for the whole."""
+        """Remove a file or a folder, such that no part of a folder is ever taken for the whole."""
 
     def sweep(self) -> None:
         """Delete the drafts of writers that died."""
@@ -52,6 +71,7 @@ class Backend(Protocol):
 
 @contextmanager
 def storage_errors(where: object, *kinds: type[Exception]) -> Iterator[None]:
+    """Raise StorageError in place of OSError, and of these other kinds."""
     caught: tuple[type[Exception], ...] = (OSError, *kinds)
     try:
         yield

@@ -1,56 +1,30 @@
 """A store in a folder. An array is written aside, synced, and renamed into place."""
 
+import contextlib
 import errno
+import hashlib
 import os
 import shutil
 import socket
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import psutil
 
-from featurize.store.backends.base import PRIVATE, Describe, storage_errors
-from featurize.store.record import CHUNK, METADATA
+from featurize.store.backends.base import DescribeOther, Destination, storage_errors
+from featurize.store.names import METADATA, PRIVATE
 
-ABANDONED_SECONDS = 24 * 3600
-
-
-def _append(path: Path, data: bytes, sync: bool = True) -> None:
-    with path.open("ab") as file:
-        file.write(data)
-        if sync:
-            file.flush()
-            os.fsync(file.fileno())
-
-
-def _sync_folder(path: Path) -> None:
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
-def _writer() -> str:
-    """Names the machine and the container, within which a process id means something."""
-    namespace = Path("/proc/self/ns/pid")
-    return f"{socket.gethostname()}-{namespace.stat().st_ino if namespace.exists() else 0}"
-
-
-def _running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.AccessDenied)
+DRAFTS = f"{PRIVATE}/drafts"
+ABANDONED_SECONDS = 24 * 3600  # after which another machine's draft is taken for a dead writer's
 
 
 class Disk:
+    """A draft is named `MACHINE@PID@RANDOM`. That of an array goes on with `@FEATURE@KEY`."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
-        self.drafts = root / PRIVATE / "drafts"
 
     def get(self, key: str) -> bytes | None:
         with storage_errors(self.root):
@@ -66,31 +40,45 @@ class Disk:
                 yield file.read(size)
 
     def list(self, prefix: str) -> list[str]:
-        folder = self.root / prefix
         with storage_errors(self.root):
-            return sorted(os.listdir(folder)) if folder.is_dir() else []  # noqa: PTH208
+            try:
+                return sorted(os.listdir(self.root / prefix))  # noqa: PTH208
+            except (FileNotFoundError, NotADirectoryError):
+                return []
 
     def arrays(self, feature: str) -> set[str]:
-        with storage_errors(self.root), os.scandir(self.root / feature) as entries:
-            return {entry.name for entry in entries if entry.is_dir()}
+        with storage_errors(self.root):
+            try:
+                with os.scandir(self.root / feature) as entries:
+                    return {entry.name for entry in entries if entry.is_dir()}
+            except (FileNotFoundError, NotADirectoryError):
+                return set()
 
-    def aside(self) -> Path:
-        self.drafts.mkdir(parents=True, exist_ok=True)
-        return self.drafts / f"{_writer()}@{os.getpid()}@{uuid.uuid4().hex}"
+    def new_draft_path(self, *marks: str) -> Path:
+        folder = self.root / DRAFTS
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / "@".join([_this_machine(), str(os.getpid()), uuid.uuid4().hex, *marks])
 
     def put(self, key: str, data: bytes) -> None:
+        target = self.root / key
         with storage_errors(self.root):
-            draft, target = self.aside(), self.root / key
+            draft = self.new_draft_path()
             _append(draft, data)
-            target.parent.mkdir(exist_ok=True)
+            target.parent.mkdir(parents=True, exist_ok=True)
             draft.replace(target)
             _sync_folder(target.parent)
 
-    def create_group(self, name: str, metadata: bytes) -> None:
+    def create_group(self, feature: str, feature_key: str, metadata: bytes) -> None:
+        # A writer checks the feature's recipe while it has a draft, and then renames that draft. Taking the drafts
+        # of an earlier recipe away first makes that rename fail, however late it comes.
+        for name in self.list(DRAFTS):
+            marks = name.split("@")[3:]
+            if marks and marks[0] == _feature_mark(feature) and marks[-1] != feature_key:
+                self.remove(f"{DRAFTS}/{name}")
         with storage_errors(self.root):
-            draft = self.aside()
+            draft = self.new_draft_path()
             draft.mkdir()
-            self.move_in(draft, name, metadata)
+            self.move_in(draft, feature, metadata)
 
     def move_in(self, draft: Path, prefix: str, metadata: bytes) -> None:
         """A rename onto a folder that holds files fails, on every file system: the first writer wins."""
@@ -102,15 +90,15 @@ class Disk:
         except OSError as error:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
-            shutil.rmtree(draft)
+            _delete(draft)
         _sync_folder(target.parent)
 
-    def draft(self, prefix: str, origin: str, outdated: Callable[[], bool]) -> "DiskDraft":
-        return DiskDraft(self, prefix, outdated)
+    def draft(self, destination: Destination) -> "DiskDraft":
+        return DiskDraft(self, destination)
 
     def remove(self, prefix: str) -> None:
         with storage_errors(self.root):
-            aside = self.aside()
+            aside = self.new_draft_path()
             try:
                 (self.root / prefix).rename(aside)
             except FileNotFoundError:
@@ -118,18 +106,66 @@ class Disk:
             _delete(aside)
 
     def sweep(self) -> None:
-        for name in self.list(f"{PRIVATE}/drafts"):
-            path, (writer, pid, *_) = self.drafts / name, (*name.split("@"), "")
+        for name in self.list(DRAFTS):
+            draft = self.root / DRAFTS / name
+            with contextlib.suppress(FileNotFoundError):  # its writer has just published it
+                if _is_abandoned(draft):
+                    _delete(draft)
+
+
+class DiskDraft:
+    def __init__(self, disk: Disk, destination: Destination) -> None:
+        self.disk = disk
+        self.destination = destination
+        with storage_errors(disk.root):
+            self.folder = disk.new_draft_path(_feature_mark(destination.feature), destination.feature_key)
+            self.folder.mkdir()
+        self.chunk = self.folder / destination.chunk_name
+
+    @contextlib.contextmanager
+    def _errors(self) -> Iterator[None]:
+        with storage_errors(self.disk.root):
             try:
-                if writer == _writer():
-                    dead = not _running(int(pid))
-                else:
-                    newest = max(file.stat().st_mtime for file in (path, *path.glob("*")))
-                    dead = time.time() - newest > ABANDONED_SECONDS
+                yield
             except FileNotFoundError:
-                continue  # its writer has just published it
-            if dead:
-                _delete(path)
+                self.destination.check_feature()  # the likeliest reason for a draft or a feature to vanish
+                raise
+
+    def write(self, data: bytes) -> None:
+        with self._errors():
+            _append(self.chunk, data, sync=False)
+
+    def publish(self, metadata: bytes, describe_other: DescribeOther) -> None:
+        destination = self.destination
+        with self._errors():
+            _append(self.chunk, b"")
+            # Presence is tested first: an array that a rival publishes between the two tests is done, not outdated.
+            is_outdated = (self.disk.root / destination.key).exists() and not destination.is_done()
+            destination.check_feature()
+            if is_outdated:
+                self.disk.remove(destination.key)
+            self.disk.move_in(self.folder, destination.key, metadata)
+
+    def discard(self) -> None:
+        _delete(self.folder)
+
+
+def _append(path: Path, data: bytes, sync: bool = True) -> None:
+    with path.open("ab") as file:
+        file.write(data)
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def _sync_folder(path: Path) -> None:
+    """Windows and some network file systems cannot sync a folder. The files in it are synced all the same."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _delete(path: Path) -> None:
@@ -139,24 +175,28 @@ def _delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-class DiskDraft:
-    def __init__(self, disk: Disk, prefix: str, outdated: Callable[[], bool]) -> None:
-        self.disk, self.prefix, self.outdated = disk, prefix, outdated
-        with storage_errors(disk.root):
-            self.folder = disk.aside()
-            self.folder.mkdir()
+def _feature_mark(feature: str) -> str:
+    """Shorter than the feature's name may be, which leaves room in the draft's."""
+    return hashlib.sha256(feature.encode()).hexdigest()[:16]
 
-    def write(self, data: bytes) -> None:
-        with storage_errors(self.disk.root):
-            _append(self.folder / CHUNK, data, sync=False)
 
-    def publish(self, describe: Describe) -> None:
-        with storage_errors(self.disk.root):
-            _append(self.folder / CHUNK, b"")
-            metadata = describe(None)
-            if self.outdated():
-                self.disk.remove(self.prefix)
-            self.disk.move_in(self.folder, self.prefix, metadata)
+def _this_machine() -> str:
+    """Names the machine and the container, within which a process id means something."""
+    namespace = Path("/proc/self/ns/pid")
+    container = namespace.stat().st_ino if namespace.exists() else 0
+    return f"{socket.gethostname()}-{container}"
 
-    def discard(self) -> None:
-        _delete(self.folder)
+
+def _is_abandoned(draft: Path) -> bool:
+    machine, _, rest = draft.name.partition("@")
+    if machine == _this_machine():
+        return not _is_running(int(rest.partition("@")[0]))
+    last_written = max(path.stat().st_mtime for path in (draft, *draft.glob("*")))
+    return time.time() - last_written > ABANDONED_SECONDS
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return isinstance(error, psutil.AccessDenied)

@@ -1,162 +1,178 @@
 """A store on S3-compatible storage, which has no rename but has conditional writes.
 
 The first writer of an array's chunk wins, and the array becomes visible when its metadata follows. A writer
-that finds a chunk of its own origin in place describes that chunk rather than its own, so a kill between the
+that finds a chunk of its own origin in place describes that chunk rather than its own. So a kill between the
 two steps is mended by the next run, and two writers never mix their bytes.
 """
 
 import contextlib
-import time
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
-
-from botocore.exceptions import BotoCoreError, ClientError
+from typing import Any
 
 from featurize.errors import StorageError
-from featurize.files.locations import filesystem
-from featurize.store.backends.base import Describe, storage_errors
-from featurize.store.record import CHUNK, METADATA
+from featurize.store.backends.base import DescribeOther, Destination
+from featurize.store.backends.s3_client import S3Client
+from featurize.store.backends.s3_upload import PART_BYTES, Upload
+from featurize.store.names import METADATA
 
-PART_BYTES = 16 << 20
-RETRY_SECONDS = 30
-Result = TypeVar("Result")
-
-
-def _lost_race(error: OSError) -> bool:
-    cause = error.__cause__
-    return isinstance(cause, ClientError) and cause.response["ResponseMetadata"]["HTTPStatusCode"] in (409, 412)
+MAX_GAP_BYTES = 8 << 20  # up to here, to read through a gap is about as quick as to send another request
+MAX_REQUEST_BYTES = 256 << 20
+PUBLISH_ATTEMPTS = 5
+ABANDONED_AFTER = timedelta(days=1)
 
 
 class S3:
     def __init__(self, url: str) -> None:
-        self.url, self.fs = url.rstrip("/"), filesystem(url)
-
-    def retry(self, call: Callable[[], Result]) -> Result | None:
-        """Ride out a short outage. Gives None for an absent key and for a condition that failed."""
-        deadline = time.monotonic() + RETRY_SECONDS
-        with storage_errors(self.url, BotoCoreError, ClientError):
-            while True:
-                try:
-                    return call()
-                except FileNotFoundError as error:
-                    if "bucket" in str(error).lower().replace(self.url[5:].lower(), ""):
-                        raise
-                    return None
-                except (OSError, BotoCoreError) as error:
-                    if isinstance(error, OSError) and _lost_race(error):
-                        return None
-                    final = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
-                    if final or time.monotonic() > deadline:
-                        raise
-                    time.sleep(1)
-
-    def call(self, method: str, key: str, **arguments: Any) -> Any:
-        bucket, path, _ = self.fs.split_path(f"{self.url}/{key}")
-        return self.retry(lambda: self.fs.call_s3(method, Bucket=bucket, Key=path, **arguments))
+        self.client = S3Client(url)
 
     def get(self, key: str) -> bytes | None:
-        return self.retry(lambda: self.fs.cat_file(f"{self.url}/{key}"))
+        return self._read(key, {})
+
+    def _read(self, key: str, byte_range: dict[str, str]) -> bytes | None:
+        """In one request. s3fs's own reads may ask for the size first."""
+        from fsspec.asyn import sync
+
+        files = self.client.files
+        bucket, _, path = self.client.path(key).partition("/")
+
+        async def request() -> bytes:
+            try:
+                response = await files._call_s3("get_object", Bucket=bucket, Key=path, **byte_range)
+            except OSError as error:
+                if "InvalidRange" in str(error.__cause__):  # the file ends before the range
+                    return b""
+                raise
+            async with response["Body"]:
+                return bytes(await response["Body"].read())
+
+        return self.client.retry(lambda: sync(files.loop, request))
 
     def ranges(self, key: str, starts: Sequence[int], size: int) -> Iterator[bytes]:
-        path, together = f"{self.url}/{key}", max(1, min(64, PART_BYTES // size))
-        for first in range(0, len(starts), together):
-            some = list(starts[first : first + together])
-            ends = [start + size for start in some]
-            found = self.retry(lambda: self.fs.cat_ranges([path] * len(some), some, ends, on_error="raise"))  # noqa: B023
-            if found is None or not all(isinstance(piece, bytes) for piece in found):
-                raise FileNotFoundError(path)
-            yield from found
+        for group in _read_together(starts, size):
+            first = group[0]
+            data = self._read(key, {"Range": f"bytes={first}-{group[-1] + size - 1}"})
+            if data is None:
+                raise FileNotFoundError(self.client.path(key))
+            for start in group:
+                yield data[start - first : start - first + size]
 
     def list(self, prefix: str) -> list[str]:
-        found = self.retry(lambda: self.fs.ls(f"{self.url}/{prefix}", detail=False)) or []
-        return sorted({path.rstrip("/").rpartition("/")[2] for path in found})
+        folder = self.client.path(prefix)
+        found = self.client.retry(lambda: self.client.files.ls(folder, detail=False)) or []
+        paths = {path.rstrip("/") for path in found}
+        # A web console marks a new "folder" with an empty object, which is listed as if it lay within itself.
+        return sorted(path.rpartition("/")[2] for path in paths - {folder})
 
-    def _files(self, prefix: str) -> Sequence[str]:
-        return self.retry(lambda: self.fs.find(f"{self.url}/{prefix}")) or []
+    def _files_under(self, prefix: str) -> Sequence[str]:
+        return self.client.retry(lambda: self.client.files.find(self.client.path(prefix))) or []
 
     def arrays(self, feature: str) -> set[str]:
-        base = f"{self.url}/{feature}/".removeprefix("s3://")
-        keys = (path.removeprefix(base).partition("/") for path in self._files(feature))
-        return {name for name, _, file in keys if file == METADATA}
+        names = set()
+        for path in self._files_under(feature):
+            name, _, file = path.removeprefix(f"{self.client.path(feature)}/").partition("/")
+            if file == METADATA:
+                names.add(name)
+        return names
 
     def put(self, key: str, data: bytes) -> None:
-        self.call("put_object", key, Body=data)
+        self.client.call("put_object", key, Body=data)
 
-    def create_group(self, name: str, metadata: bytes) -> None:
-        self.call("put_object", f"{name}/{METADATA}", Body=metadata, IfNoneMatch="*")
+    def create_group(self, feature: str, feature_key: str, metadata: bytes) -> None:
+        self.client.call("put_object", f"{feature}/{METADATA}", Body=metadata, IfNoneMatch="*")
 
-    def draft(self, prefix: str, origin: str, outdated: Callable[[], bool]) -> "S3Draft":
-        return S3Draft(self, prefix, origin)
+    def draft(self, destination: Destination) -> "S3Draft":
+        return S3Draft(self, destination)
 
     def remove(self, prefix: str) -> None:
-        # Records go before their chunks, and a feature's recipe after all of its records.
-        files = self._files(prefix)
-        records = sorted((path for path in files if path.endswith(METADATA)), key=lambda path: -path.count("/"))
-        for batch in (records[:-1], records[-1:], [path for path in files if not path.endswith(METADATA)]):
+        # Records go before their chunks, and a feature's recipe after all that is in it.
+        own_metadata = f"{self.client.path(prefix)}/{METADATA}"
+        paths = self._files_under(prefix)
+        records = [path for path in paths if path.endswith(f"/{METADATA}") and path != own_metadata]
+        others = [path for path in paths if not path.endswith(f"/{METADATA}")]
+        own = [path for path in paths if path == own_metadata]
+        is_feature = "/" not in prefix
+        for batch in (records, others, own) if is_feature else (own, records, others):
             if batch:
-                self.retry(lambda: self.fs.rm(batch))  # noqa: B023
+                self.client.retry(functools.partial(self.client.files.rm, batch))
 
     def sweep(self) -> None:
-        bucket, prefix, _ = self.fs.split_path(self.url)
+        files = self.client.files
+        bucket, _, folder = self.client.path("").partition("/")
+        now = datetime.now(UTC)
         with contextlib.suppress(OSError):  # listing uploads is a right of its own, which many users lack
-            found = self.fs.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=f"{prefix}/")
+            found = files.call_s3("list_multipart_uploads", Bucket=bucket, Prefix=f"{folder}/")
             for upload in found.get("Uploads", []):
-                if upload.get("Initiated", datetime.now(UTC)) < datetime.now(UTC) - timedelta(days=1):
-                    self.fs.call_s3(
+                if now - upload.get("Initiated", now) > ABANDONED_AFTER:
+                    files.call_s3(
                         "abort_multipart_upload", Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]
                     )
 
 
+def _read_together(starts: Sequence[int], size: int) -> Iterator[list[int]]:
+    """Groups of ranges that lie near enough to be fetched in one request."""
+    group: list[int] = []
+    for start in starts:
+        if group and (start - group[-1] - size > MAX_GAP_BYTES or start + size - group[0] > MAX_REQUEST_BYTES):
+            yield group
+            group = []
+        group.append(start)
+    if group:
+        yield group
+
+
 class S3Draft:
-    def __init__(self, s3: S3, prefix: str, origin: str) -> None:
-        self.s3, self.origin = s3, origin
-        self.chunk, self.metadata = f"{prefix}/{CHUNK}", f"{prefix}/{METADATA}"
-        self.buffer = bytearray()
-        self.upload: str | None = None
-        self.parts: list[dict[str, Any]] = []
+    def __init__(self, s3: S3, destination: Destination) -> None:
+        self.s3 = s3
+        self.destination = destination
+        self.chunk_key = f"{destination.key}/{destination.chunk_name}"
+        self.metadata_key = f"{destination.key}/{METADATA}"
+        self.upload = Upload(s3.client, self.chunk_key, {"origin": destination.content_key})
 
     def write(self, data: bytes) -> None:
-        self.buffer += data
-        if len(self.buffer) >= PART_BYTES:
-            self._send_part()
+        self.upload.write(data)
 
-    def _send_part(self) -> None:
-        if self.upload is None:
-            started = self.s3.call("create_multipart_upload", self.chunk, Metadata={"origin": self.origin})
-            self.upload = started["UploadId"]
-        number = len(self.parts) + 1
-        sent = self.s3.call("upload_part", self.chunk, UploadId=self.upload, PartNumber=number, Body=bytes(self.buffer))
-        if sent is None:
-            raise StorageError(f"{self.s3.url} has lost the upload of {self.chunk}. Run the command again.")
-        self.parts.append({"PartNumber": number, "ETag": sent["ETag"]})
-        self.buffer.clear()
+    def publish(self, metadata: bytes, describe_other: DescribeOther) -> None:
+        with contextlib.closing(self.upload):
+            for _ in range(PUBLISH_ATTEMPTS):
+                if self._try_to_publish(metadata, describe_other):
+                    return
+        raise StorageError(f"{self.s3.client.url} keeps refusing {self.chunk_key}. It must support conditional writes.")
 
-    def _send(self, condition: dict[str, str]) -> bool:
-        if self.upload is None:
-            method, arguments = "put_object", {"Body": bytes(self.buffer), "Metadata": {"origin": self.origin}}
-            return self.s3.call(method, self.chunk, **arguments, **condition) is not None
-        if self.buffer:
-            self._send_part()
-        parts = {"UploadId": self.upload, "MultipartUpload": {"Parts": self.parts}}
-        return self.s3.call("complete_multipart_upload", self.chunk, **parts, **condition) is not None
+    def _try_to_publish(self, metadata: bytes, describe_other: DescribeOther) -> bool:
+        client = self.s3.client
+        other = client.call("head_object", self.chunk_key)
+        if other and self.destination.is_done():
+            return True
+        others_metadata = self._describe(other, describe_other) if other else None
+        self.destination.check_feature()
+        if others_metadata:
+            self._put_metadata(others_metadata)
+            return True
+        if other:
+            client.call("delete_object", self.metadata_key)
+        if not self.upload.finish({"IfMatch": other["ETag"]} if other else {"IfNoneMatch": "*"}):
+            return False
+        self._put_metadata(metadata)
+        return True
 
-    def publish(self, describe: Describe) -> None:
-        for _ in range(5):
-            there = self.s3.call("head_object", self.chunk)
-            if there and {k.lower(): v for k, v in there["Metadata"].items()}.get("origin") == self.origin:
-                self.discard()
-                theirs = self.s3.ranges(self.chunk, range(0, there["ContentLength"], PART_BYTES), PART_BYTES)
-                self.s3.put(self.metadata, describe(theirs))
-                return
-            if there:
-                self.s3.call("delete_object", self.metadata)
-            if self._send({"IfMatch": there["ETag"]} if there else {"IfNoneMatch": "*"}):
-                self.s3.put(self.metadata, describe(None))
-                return
-        raise StorageError(f"{self.s3.url} keeps refusing {self.chunk}. It must support conditional writes.")
+    def _describe(self, other: dict[str, Any], describe_other: DescribeOther) -> bytes | None:
+        """The metadata for another writer's chunk, if that can stand in for ours."""
+        tags = {key.lower(): value for key, value in other["Metadata"].items()}
+        if tags.get("origin") != self.destination.content_key or other["ContentLength"] != self.upload.size:
+            return None
+        return describe_other(self.s3.ranges(self.chunk_key, range(0, self.upload.size, PART_BYTES), PART_BYTES))
+
+    def _put_metadata(self, metadata: bytes) -> None:
+        self.s3.put(self.metadata_key, metadata)
+        try:
+            self.destination.check_feature()
+        except StorageError:
+            # The feature was begun anew while we wrote, so our array does not belong in it.
+            if self.s3.get(self.metadata_key) == metadata:
+                self.s3.remove(self.destination.key)
+            raise
 
     def discard(self) -> None:
-        if self.upload is not None:
-            self.s3.call("abort_multipart_upload", self.chunk, UploadId=self.upload)
-            self.upload = None
+        self.upload.close()

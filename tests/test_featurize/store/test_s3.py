@@ -10,7 +10,7 @@ from making import contents, counts, extract, write_videos
 from moto.server import ThreadedMotoServer
 
 import featurize
-from featurize.store.backends import s3
+from featurize.store.backends import s3_client as s3
 from test_featurize.store.test_store import new_store, start
 
 
@@ -90,6 +90,7 @@ def test_rival_and_dead_writers(server, rows):
 
 def test_an_outage(server, monkeypatch):
     store, ones = new_store("s3://data/outage"), np.ones((2, 3), "f4")
+    store.add_clips([featurize.Clip("kept")])
     server.stop()
     with monkeypatch.context() as patch, pytest.raises(featurize.StorageError, match="Finished clips are safe"):
         patch.setattr(s3, "RETRY_SECONDS", 0)

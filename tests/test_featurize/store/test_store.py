@@ -27,7 +27,7 @@ def new_store(location):
 
 
 def start(store, clip, values, source="a"):
-    writer = store.writer("f", clip, Origin(RECIPE.id, source), values.shape[1], values.dtype.name)
+    writer = store.writer("f", clip, Origin(RECIPE.id, source), featurize.ArrayRow(values.shape[1:], values.dtype.name))
     for part, times in zip(np.array_split(values, 3), np.array_split(np.arange(len(values))[:, None] + [0.0, 1.0], 3)):
         writer.append(part, times)
     return writer
@@ -134,7 +134,7 @@ def test_other_folders_and_newer_formats_are_refused(tmp_path):
         Store(tmp_path).create()
     new_store(tmp_path / "s")
     root = tmp_path / "s/zarr.json"
-    root.write_text(root.read_text().replace('"format": 1', '"format": 2'))
+    root.write_text(root.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(InputError, match="newer release"):
         open_store(tmp_path / "s")
 

@@ -1,0 +1,64 @@
+"""Requests to an S3 server, tried again through a short outage."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from featurize.files.locations import filesystem
+from featurize.store.backends.base import storage_errors
+
+RETRY_SECONDS = 30
+PAUSE_SECONDS = 1
+CONFLICT = 409  # another request for the same key was under way
+PRECONDITION_FAILED = 412
+Result = TypeVar("Result")
+
+
+class S3Client:
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+
+    @property
+    def files(self) -> Any:
+        """The s3fs file system. It is not kept, because a forked process needs one of its own."""
+        return filesystem(self.url)
+
+    def path(self, key: str) -> str:
+        return f"{self.url}/{key}".removeprefix("s3://").rstrip("/")
+
+    def retry(self, request: Callable[[], Result], refusals: tuple[int, ...] = ()) -> Result | None:
+        """Gives None for an absent key, and for an HTTP status among `refusals`. Raises StorageError in the end."""
+        deadline = time.monotonic() + RETRY_SECONDS
+        with storage_errors(self.url, BotoCoreError, ClientError):
+            while True:
+                try:
+                    return request()
+                except FileNotFoundError as error:
+                    if self._lacks_bucket(error):
+                        raise
+                    return None
+                except (OSError, BotoCoreError) as error:
+                    if _status_of(error) in refusals:
+                        return None
+                    is_final = isinstance(error, PermissionError) or "Credentials" in type(error).__name__
+                    if is_final or time.monotonic() > deadline:
+                        raise
+                    time.sleep(PAUSE_SECONDS)
+
+    def call(self, method: str, key: str, refusals: tuple[int, ...] = (PRECONDITION_FAILED,), **arguments: Any) -> Any:
+        """One of boto's methods, on one key."""
+        bucket, _, path = self.path(key).partition("/")
+        return self.retry(lambda: self.files.call_s3(method, Bucket=bucket, Key=path, **arguments), refusals)
+
+    def _lacks_bucket(self, error: FileNotFoundError) -> bool:
+        cause = error.__cause__
+        if isinstance(cause, ClientError):
+            return bool(cause.response["Error"].get("Code") == "NoSuchBucket")
+        return False
+
+
+def _status_of(error: Exception) -> int | None:
+    cause = error.__cause__
+    return cause.response["ResponseMetadata"]["HTTPStatusCode"] if isinstance(cause, ClientError) else None

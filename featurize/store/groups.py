@@ -1,0 +1,66 @@
+"""The `zarr.json` of the store's root, which gives its format, and of each feature, which gives its recipe."""
+
+import dataclasses
+import hashlib
+import json
+from typing import Any
+
+from featurize.recipe import Recipe, treatments_of
+
+FORMAT = 2
+
+
+def _dump(attributes: dict[str, Any]) -> bytes:
+    group = {"zarr_format": 3, "node_type": "group", "attributes": {"featurize": attributes}}
+    return json.dumps(group, indent=1).encode()
+
+
+def dump_root() -> bytes:
+    return _dump({"format": FORMAT})
+
+
+def parse_root(data: bytes) -> int:
+    """The store's format. Raises ValueError for a group that is not ours."""
+    try:
+        return int(json.loads(data)["attributes"]["featurize"]["format"])
+    except (KeyError, TypeError) as error:
+        raise ValueError("it gives no format") from error
+
+
+def upgraded_root(data: bytes) -> bytes:
+    """The same group in today's format, with any attributes that its user has added."""
+    group = json.loads(data)
+    group["attributes"]["featurize"]["format"] = FORMAT
+    return json.dumps(group, indent=1).encode()
+
+
+def dump_feature(recipe: Recipe) -> bytes:
+    return _dump({"id": recipe.id, "key": values_key(recipe), "recipe": dataclasses.asdict(recipe)})
+
+
+def parse_feature(data: bytes) -> Recipe:
+    """Raises ValueError unless the recipe matches its checksums."""
+    try:
+        fields = json.loads(data)["attributes"]["featurize"]
+        recipe = Recipe(**fields["recipe"])
+        key = values_key(recipe)
+        matches = recipe.id == fields["id"] and key == fields.get("key", key)  # format 1 has no key
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError("it is incomplete") from error
+    if not matches:
+        raise ValueError("it does not match its checksum")
+    return recipe
+
+
+def values_key(recipe: Recipe) -> str:
+    """Equal for two recipes only if their rows may stand together in one feature."""
+    return hashlib.sha256(json.dumps([recipe.id, treatments_of(recipe)]).encode()).hexdigest()[:16]
+
+
+def conflict(stored: Recipe, other: Recipe) -> str:
+    """Why rows of `other` may not join those of `stored`. Empty where they may."""
+    if stored != other:
+        return stored.difference(other)
+    ours = treatments_of(stored)
+    theirs = treatments_of(other)
+    return "; ".join(f"{key}: {ours[key]} against {theirs[key]}" for key in ours if ours[key] != theirs[key])
