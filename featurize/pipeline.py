@@ -1,52 +1,34 @@
 """A pipeline: the features to compute, each with its extractor."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import featurize_pipelines
 
 from featurize.errors import InputError, unknown
-from featurize.extractors import extractor_class
+from featurize.extractors import BUILT_IN, CLASS_NOTE, extractor_class, recorded_extractor_class
 from featurize.extractors.base import LOCATORS, Extractor, Fps
+from featurize.extractors.user_files import FILE_NOTE, file_note, named_class
 from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
+from featurize.files.downloads import WeightsUnavailable
 from featurize.files.locations import absolute
-from featurize.recipe import IMPORTED, Recipe
+from featurize.needs import Sound
+from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of
 from featurize.store.names import check_feature_name
 
 FOLDER = Path(featurize_pipelines.__file__).parent
 DEFAULT = "hori2017"
 Pipeline = dict[str, Extractor]
-PipelineLike = PathLike | Mapping[str, Extractor]
+PipelineLike = PathLike | Mapping[str, Extractor | Mapping[str, Any]]
 
 
-class _File(Settings):
+class _PipelineFile(Settings):
     description: str = ""
-    fps: Fps | None = None
+    fps: Fps | None = None  # for each picture feature that sets neither fps nor count
     features: dict[str, dict[str, Any]]
-
-
-def _extractor(settings: dict[str, Any], fps: float | None, folder: Path, where: str) -> Extractor:
-    settings = dict(settings)
-    if "extractor" not in settings:
-        raise InputError(f"{where} needs the key `extractor`, and has {', '.join(settings) or 'none'}.")
-    try:
-        kind = extractor_class(str(settings.pop("extractor")))
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from error
-    if fps and "fps" in kind.model_fields and not settings.keys() & {"fps", "count"}:
-        settings["fps"] = fps
-    if isinstance(settings.get("weights"), str):
-        settings["weights"] = absolute(settings["weights"], folder)
-    return check(kind, settings, where)
-
-
-def _select(extractors: Pipeline, features: str | Sequence[str]) -> Pipeline:
-    names = [name.strip() for name in features.split(",")] if isinstance(features, str) else features
-    for name in names:
-        if name not in extractors:
-            raise unknown("feature", name, extractors)
-    return {name: extractor for name, extractor in extractors.items() if name in names}
 
 
 def load_pipeline(
@@ -55,24 +37,24 @@ def load_pipeline(
     *,
     features: str | Sequence[str] | None = None,
 ) -> Pipeline:
-    """A built-in pipeline's name, a YAML file, or extractors by feature name. `weights` replaces features' weights."""
+    """Return a pipeline's extractors by feature name. Nothing is downloaded.
+
+    `pipeline` is a built-in pipeline's name, a YAML file, or a dict by feature name. Each value of that dict is an
+    `Extractor`, or its settings as a pipeline file has them. `weights` gives features other weights, by path or URL.
+    `features` keeps only those that it names, as a list or as "vgg16,mfcc".
+
+    Raises InputError for an unknown name, a wrong setting, or a file that cannot be read.
+    """
     if isinstance(pipeline, Mapping):
-        extractors, path = dict(pipeline), Path("The pipeline")
+        where = "The pipeline"
+        extractors = _from_mapping(pipeline, where)
     else:
         path = built_in_or_file("pipeline", pipeline, FOLDER)
-        file = check(_File, read_yaml(path), path)
-        extractors = {
-            name: _extractor(settings, file.fps, path.parent, f"{path}, feature {name}")
-            for name, settings in file.features.items()
-        }
-    if not extractors:
-        raise InputError(f"{path} lists no features.")
-    if len({name.lower() for name in extractors}) < len(extractors):
-        raise InputError(f"{path} has feature names that differ by letter case alone.")
-    for name in extractors:
-        check_feature_name(name)
+        where = str(path)
+        extractors = _from_file(read_yaml(path), path.parent, where)
+    _check_names(extractors, where)
     for name, location in (weights or {}).items():
-        if name not in extractors or "weights" not in type(extractors[name]).model_fields:
+        if name not in extractors or not _takes_weights(extractors[name]):
             raise InputError(
                 f"--weights names {name!r}, which is no feature with weights among {', '.join(extractors)}."
             )
@@ -80,31 +62,144 @@ def load_pipeline(
     return extractors if features is None else _select(extractors, features)
 
 
-def pipeline_of(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None) -> Pipeline:
-    """The extractors that make exactly these recipes again."""
+def _from_mapping(pipeline: Mapping[str, Any], where: str) -> Pipeline:
+    whole_file = pipeline.get("features")
+    if isinstance(whole_file, Mapping) and "extractor" not in whole_file:
+        return _from_file(pipeline, Path(), where)
     extractors = {}
-    for name, recipe in recipes.items():
-        if recipe.extractor == IMPORTED:
+    for name, given in pipeline.items():
+        if isinstance(given, Extractor):
+            extractors[name] = given
+        elif isinstance(given, Mapping):
+            extractors[name] = _make_extractor(given, None, Path(), f"{where}, feature {name}")
+        else:
             raise InputError(
-                f"The feature {name} was imported, so there is no recipe to compute it from a video."
-                " Import the new clips' features into a store, or train on features that featurize extracts."
+                f"{where}, feature {name}: give an Extractor's instance, or settings such as {{'extractor': 'mfcc'}}."
             )
-        locators = {key: value for key, value in recipe.notes.items() if key in LOCATORS}
-        extractors[name] = check(extractor_class(recipe.extractor), recipe.settings | locators, f"The recipe of {name}")
-    pipeline = load_pipeline(extractors, weights)
+    return extractors
+
+
+def _from_file(content: Mapping[str, Any], folder: Path, where: str) -> Pipeline:
+    file = check(_PipelineFile, content, where)
+    return {
+        name: _make_extractor(settings, file.fps, folder, f"{where}, feature {name}")
+        for name, settings in file.features.items()
+    }
+
+
+def _make_extractor(given: Mapping[str, Any], fps: float | None, folder: Path, where: str) -> Extractor:
+    """Relative paths start from `folder`."""
+    settings = dict(given)
+    if "extractor" not in settings:
+        raise InputError(f"{where} needs the key `extractor`, and has {', '.join(settings) or 'none'}.")
+    reference = str(settings.pop("extractor"))
+    try:
+        kind = named_class(reference, folder) or extractor_class(reference)
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+    if fps and "fps" in kind.model_fields and not settings.keys() & {"fps", "count"}:
+        settings["fps"] = fps
+    if isinstance(settings.get("weights"), str | Path):
+        settings["weights"] = absolute(settings["weights"], folder)
+    return check(kind, settings, where)
+
+
+def _check_names(extractors: Pipeline, where: str) -> None:
+    if not extractors:
+        raise InputError(f"{where} lists no features.")
+    if len({name.lower() for name in extractors}) < len(extractors):
+        raise InputError(f"{where} has feature names that differ by letter case alone.")
+    for name in extractors:
+        check_feature_name(name)
+
+
+def _takes_weights(extractor: Extractor) -> bool:
+    return "weights" in type(extractor).model_fields
+
+
+def feature_names(features: str | Sequence[str]) -> list[str]:
+    """From a list, or from names with commas between them. Raises InputError where there is none."""
+    names = [name.strip() for name in features.split(",")] if isinstance(features, str) else features
+    if not any(names):
+        raise InputError("--features names no feature. Write it as --features vgg16,mfcc.")
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _select(extractors: Pipeline, features: str | Sequence[str]) -> Pipeline:
+    names = feature_names(features)
+    for name in names:
+        if name not in extractors:
+            raise unknown("feature", name, extractors)
+    return {name: extractor for name, extractor in extractors.items() if name in names}
+
+
+@contextlib.contextmanager
+def advice_on_weights(name: str, pipeline: Pipeline) -> Iterator[None]:
+    """Where this feature's weights cannot be had, say how to go on."""
+    try:
+        yield
+    except WeightsUnavailable as error:
+        others = ",".join(other for other in pipeline if other != name)
+        without = f"go on without it: --features {others}" if others else "choose others with --pipeline and --features"
+        raise WeightsUnavailable(
+            f"The weights of {name} cannot be had. {error}\n"
+            f"Name a copy of them with --weights {name}=PATH, or {without}"
+        ) from error
+
+
+def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
+    """The recipe of one feature, with the notes that a store keeps. Downloads its weights if need be."""
+    extractor = pipeline[name]
+    with advice_on_weights(name, pipeline):
+        recipe = extractor.recipe()
+    notes = recipe.notes | {"input": "sound" if isinstance(extractor.needs(), Sound) else "frames"}
+    if note := file_note(extractor):
+        notes[FILE_NOTE] = note
+    elif extractor.name not in BUILT_IN:
+        notes[CLASS_NOTE] = f"{type(extractor).__module__}.{type(extractor).__qualname__}"
+    return dataclasses.replace(recipe, notes=notes)
+
+
+def pipeline_of(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None) -> Pipeline:
+    """The extractors that make exactly these recipes again. Raises InputError where one cannot be made."""
+    pipeline = load_pipeline({name: _extractor_of(name, recipe) for name, recipe in recipes.items()}, weights)
     for name, extractor in pipeline.items():
         try:
             made = extractor.recipe()
         except InputError as error:
             raise InputError(f"{error} If they have moved, name them with --weights {name}=PATH.") from error
-        if made != recipes[name]:
+        if not continues(extractor, made, recipes[name]):
             raise InputError(
                 f"The feature {name} cannot be made as it was for training ({made.difference(recipes[name])})."
             )
     return pipeline
 
 
-def fetch(pipeline: PipelineLike = DEFAULT) -> dict[str, Path]:
-    """Download a pipeline's weights into the cache, and say where each feature's are."""
-    found = {name: extractor.checkpoint() for name, extractor in load_pipeline(pipeline).items()}
-    return {name: weights.path for name, weights in found.items() if weights}
+def _extractor_of(name: str, recipe: Recipe) -> Extractor:
+    if recipe.extractor == IMPORTED:
+        raise InputError(
+            f"The feature {name} was imported, so there is no recipe to compute it from a video."
+            " Import the new clips' features into a store, or train on features that featurize extracts."
+        )
+    try:
+        kind = recorded_extractor_class(recipe)
+    except InputError as error:
+        raise InputError(f"The feature {name} cannot be computed: {str(error).rstrip('.')}.") from error
+    locators = {key: value for key, value in recipe.notes.items() if key in LOCATORS}
+    settings = restored_settings(kind, recipe.settings) | locators | treatments_of(recipe)
+    return check(kind, settings, f"The recipe of {name}")
+
+
+def fetch(pipeline: PipelineLike = DEFAULT, *, features: str | Sequence[str] | None = None) -> dict[str, Path]:
+    """Download the weights of a pipeline, or of its `features`, into the cache. Returns each feature's path.
+
+    Raises InputError for a wrong pipeline, and for weights that cannot be had.
+    """
+    extractors = load_pipeline(pipeline, features=features)
+    paths = {}
+    for name, extractor in extractors.items():
+        with advice_on_weights(name, extractors):
+            weights = extractor.checkpoint()
+        if weights:
+            paths[name] = weights.path
+    return paths

@@ -1,11 +1,15 @@
 """The extractors by name. None imports torch until it is asked to build its network."""
 
+from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
 
 from featurize.errors import InputError, unknown
 from featurize.extractors.base import Extractor
+from featurize.extractors.user_files import FILE_NOTE, recorded_class
+from featurize.recipe import Recipe
 
 GROUP = "featurize.extractors"
+CLASS_NOTE = "extractor_class"  # in a recipe's notes: tells imported classes of one name apart, and is never imported
 BUILT_IN = {
     "c3d": "video.c3d:C3D",
     "hf-image": "image.hf_image:HfImage",
@@ -22,14 +26,17 @@ BUILT_IN = {
 
 
 def registered() -> dict[str, EntryPoint]:
-    ours = {name: EntryPoint(name, f"{__name__}.{target}", GROUP) for name, target in BUILT_IN.items()}
-    return {point.name: point for point in entry_points(group=GROUP)} | ours
+    """The built-in extractors, and those that installed packages declare."""
+    installed = {point.name: point for point in entry_points(group=GROUP)}
+    built_in = {name: EntryPoint(name, f"{__name__}.{target}", GROUP) for name, target in BUILT_IN.items()}
+    return installed | built_in
 
 
 def extractor_class(name: str) -> type[Extractor]:
+    """Raises InputError for an unknown name, and for a package that does not provide what it declares."""
     points = registered()
     if name not in points:
-        raise unknown("extractor", name, points)
+        raise InputError(f"{unknown('extractor', name, points)} For a class of your own, write my_file.py:MyClass.")
     try:
         found = points[name].load()
     except (ImportError, AttributeError) as error:
@@ -37,3 +44,31 @@ def extractor_class(name: str) -> type[Extractor]:
     if not (isinstance(found, type) and issubclass(found, Extractor) and getattr(found, "name", None) == name):
         raise InputError(f"{points[name].value} must be a featurize.Extractor whose `name` is {name!r}.")
     return found
+
+
+def recorded_extractor_class(recipe: Recipe) -> type[Extractor]:
+    """The class behind a recipe: from a file that this user has named, a package, or what the program has imported."""
+    if FILE_NOTE in recipe.notes:
+        return recorded_class(recipe.notes[FILE_NOTE])
+    if recipe.extractor in registered():
+        return extractor_class(recipe.extractor)
+    named = [kind for kind in _subclasses(Extractor) if vars(kind).get("name") == recipe.extractor]
+    # A notebook's cell that is run again defines its class again, and the last definition counts.
+    defined = {f"{kind.__module__}.{kind.__qualname__}": kind for kind in named}
+    noted = recipe.notes.get(CLASS_NOTE)
+    if isinstance(noted, str) and noted in defined:
+        return defined[noted]
+    if len(defined) > 1:
+        raise InputError(f"its extractor {recipe.extractor!r} could be any of {', '.join(defined)}")
+    if not defined:
+        raise InputError(
+            f"its extractor {recipe.extractor!r} is not installed. In Python, import its class first."
+            " For the command line, extract with a pipeline file that names it as my_file.py:MyClass"
+        )
+    return named[-1]
+
+
+def _subclasses(kind: type[Extractor]) -> Iterator[type[Extractor]]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
