@@ -1,4 +1,4 @@
-"""What both commands do around their work: log to standard error, and end with the right status."""
+"""What both commands do around their work: print, log to standard error, and end with the right status."""
 
 import json
 import logging
@@ -13,18 +13,24 @@ import click
 from featurize.errors import Error
 
 Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True}
 PATH = click.Path()
+BAD_INPUT_STATUS = 2
+SIGNAL_STATUS = 128  # a shell adds the signal's number to this
+BROKEN_PIPE_STATUS = 141
+JOINERS = "\u200c\u200d"  # invisible, and part of Persian and Indic words
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 device_option = click.option(
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),
     default="auto",
-    help="auto takes CUDA where there is one.",
+    help="auto takes a CUDA GPU where one works.",
 )
 
 
-def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def options(*decorators: Decorator) -> Decorator:
     """Several options as one decorator."""
 
     def apply(command: Command) -> Command:
@@ -35,46 +41,69 @@ def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return apply
 
 
-class _Stopped(KeyboardInterrupt):
-    """SIGTERM, which unwinds as Ctrl-C does."""
-
-
-def _stop(number: int, frame: object) -> None:
-    raise _Stopped
-
-
-class _Handler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        click.echo(printable("Warning: " * (record.levelno >= logging.WARNING) + record.getMessage()), err=True)
-
-
-def printable(text: str) -> str:
-    """File names and captions must not steer the terminal."""
-    return "".join(
-        c if c.isprintable() or c in "\n\t" or (c.isspace() and c > "\xa0") else ascii(c)[1:-1] for c in text
-    )
+def pairs(values: Iterable[str], option: str) -> dict[str, str]:
+    """Repeated `KEY=VALUE` options."""
+    found = {}
+    for text in values:
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise click.BadParameter(f"{text!r} is not of the form NAME=VALUE.", param_hint=option)
+        found[key] = value
+    return found
 
 
 class Commands(click.Group):
+    """Prints the errors that a user can mend without a traceback, and treats SIGTERM as it does Ctrl-C."""
+
     def invoke(self, context: click.Context) -> Any:
-        for package in ("featurize", "caption"):
-            logger = logging.getLogger(package)
-            logger.handlers, logger.propagate = [_Handler()], False
-            logger.setLevel(logging.INFO)
-        before = signal.signal(signal.SIGTERM, _stop)
+        _log_to_standard_error()
+        earlier_handler = signal.signal(signal.SIGTERM, _raise_terminated)
         try:
             return super().invoke(context)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            raise SystemExit(141) from None
+            raise SystemExit(BROKEN_PIPE_STATUS) from None
         except (Error, OSError) as error:
-            click.echo(printable(f"Error: {error}"), err=True)
-            raise SystemExit(2) from error
+            echo(f"Error: {error}", err=True)
+            raise SystemExit(BAD_INPUT_STATUS) from error
         except KeyboardInterrupt as stop:
-            click.echo("Stopped. What was finished is kept; the same command goes on from there.", err=True)
-            raise SystemExit(143 if isinstance(stop, _Stopped) else 130) from stop
+            echo("Stopped. What was finished is kept; the same command goes on from there.", err=True)
+            cause = signal.SIGTERM if isinstance(stop, _Terminated) else signal.SIGINT
+            raise SystemExit(SIGNAL_STATUS + cause) from stop
         finally:
-            signal.signal(signal.SIGTERM, before)
+            signal.signal(signal.SIGTERM, earlier_handler)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds as Ctrl-C does."""
+
+
+def _raise_terminated(number: int, frame: object) -> None:
+    raise _Terminated
+
+
+class _StandardErrorHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        echo(prefix + record.getMessage(), err=True)
+
+
+def _log_to_standard_error() -> None:
+    for package in ("featurize", "caption"):
+        logger = logging.getLogger(package)
+        logger.handlers = [_StandardErrorHandler()]
+        logger.propagate = False
+        logger.setLevel(logging.INFO)
+
+
+def printable(text: str) -> str:
+    """With control characters written as escapes, because file names and captions must not steer the terminal."""
+    return "".join(character if _is_harmless(character) else ascii(character)[1:-1] for character in text)
+
+
+def _is_harmless(character: str) -> bool:
+    is_wide_space = character.isspace() and character > "\xa0"
+    return character.isprintable() or character in "\n\t" or character in JOINERS or is_wide_space
 
 
 def echo(text: str, err: bool = False) -> None:
@@ -100,11 +129,3 @@ def format_size(size: float) -> str:
         if size < 1000:
             return f"{size:.1f} {unit}"
     return f"{size / 1000:.1f} TB"
-
-
-def pairs(values: Iterable[str], option: str) -> dict[str, str]:
-    """Repeated `KEY=VALUE` options."""
-    split = [value.partition("=") for value in values]
-    if wrong := [key for key, sign, _ in split if not (key and sign)]:
-        raise click.BadParameter(f"{wrong[0]!r} is not of the form NAME=VALUE.", param_hint=option)
-    return {key: value for key, _, value in split}

@@ -1,5 +1,7 @@
 """The command `extract`."""
 
+import dataclasses
+import math
 import re
 from typing import Any
 
@@ -7,20 +9,17 @@ import click
 
 import featurize
 from featurize.cli.clips import source_options, take_source
-from featurize.cli.console import (
-    PATH,
-    device_option,
-    json_option,
-    pairs,
-)
+from featurize.cli.console import PATH, Decorator, json_option, options, pairs
 from featurize.cli.pipelines import pipeline_options
 from featurize.cli.summary import print_summary
+from featurize.extraction.options import ExtractOptions
 
 
 def _parse_shard(context: click.Context, option: click.Parameter, text: str | None) -> tuple[int, int] | None:
     if text is None:
         return None
-    if not (numbers := re.fullmatch(r"(\d+)/(\d+)", text)):
+    numbers = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not numbers:
         raise click.BadParameter("write it as I/N, such as 0/8.")
     return int(numbers[1]), int(numbers[2])
 
@@ -33,51 +32,47 @@ def _parse_allowance(context: click.Context, option: click.Parameter, text: str 
     return float(text[:-1]) / 100 if text.endswith("%") else float(text)
 
 
+PARSERS = {"shard": _parse_shard, "max_missing": _parse_allowance}
+
+
+def _flag_for(option: dataclasses.Field[Any]) -> Decorator:
+    """The command line's form of one of the ExtractOptions."""
+    declared = option.metadata["declaration"]
+    form: dict[str, Any] = {"default": option.default}
+    if option.name in PARSERS:
+        form["callback"] = PARSERS[option.name]
+    elif declared.choices:
+        form["type"] = click.Choice(declared.choices)
+    elif declared.least is not None:
+        number_range = click.IntRange if declared.whole else click.FloatRange
+        form["type"] = number_range(declared.least, declared.most if math.isfinite(declared.most) else None)
+    elif option.default is False:
+        form = {"is_flag": True}
+    elif option.default == ():
+        form = {"multiple": True}
+    return click.option(f"--{option.name.replace('_', '-')}", metavar=declared.metavar, help=declared.help, **form)
+
+
+extract_options = options(*map(_flag_for, dataclasses.fields(ExtractOptions)))
+
+
 @click.command()
 @source_options
 @pipeline_options
 @click.option(
     "--out", type=PATH, help="The store: a folder or an s3:// URL.  [default: DATASET.zarr, or features.zarr]"
 )
+@extract_options
 @click.option(
-    "--workers",
-    type=click.IntRange(0),
-    metavar="N",
-    help="0 works in this process.  [default: one for each core, or GPU]",
-)
-@device_option
-@click.option(
-    "--precision", type=click.Choice(["exact", "fast"]), default="exact", help="fast allows 16-bit arithmetic."
-)
-@click.option("--engine", type=click.Choice(["auto", "torch"]), default="auto", help="torch turns our CPU kernels off.")
-@click.option("--dtype", type=click.Choice(["float32", "float16"]), default="float32", help="How values are stored.")
-@click.option("--scheduler", metavar="ADDRESS", help="Join this Dask cluster.")
-@click.option("--cluster", type=PATH, help="Start SLURM jobs from this YAML file.")
-@click.option("--shard", metavar="I/N", callback=_parse_shard, help="Do part I of N, counted from 0.")
-@click.option(
-    "--recompute",
-    multiple=True,
-    metavar="FEATURE",
-    help="Delete this feature, for all clips, and compute it again.",
+    "--tone-map/--no-tone-map",
+    default=None,
+    help="Convert HDR video to ordinary colours.  [default: yes, or as the store's feature was begun]",
 )
 @click.option(
-    "--max-missing", metavar="N|P%", callback=_parse_allowance, help="Refuse to start with more videos absent."
+    "--deinterlace/--no-deinterlace",
+    default=None,
+    help="Deinterlace interlaced video.  [default: yes, or as the store's feature was begun]",
 )
-@click.option("--allow-partial", is_flag=True, help="Store what can be read of a truncated video, marked as partial.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(1, 1e6),
-    metavar="SECONDS",
-    default=300,
-    help="A clip has hung after this long without progress.",
-)
-@click.option(
-    "--decoders",
-    type=click.IntRange(1),
-    metavar="N",
-    help="Decoding threads for each worker.  [default: 1; on a GPU, its share of the cores]",
-)
-@click.option("--dry-run", is_flag=True, help="Say what would be done, and how much room it needs.")
 @json_option
 def extract(
     paths: tuple[str, ...],
@@ -85,6 +80,8 @@ def extract(
     features: str | None,
     weights: tuple[str, ...],
     out: str | None,
+    tone_map: bool | None,
+    deinterlace: bool | None,
     as_json: bool,
     **named: Any,
 ) -> None:
@@ -95,12 +92,11 @@ def extract(
       featurize extract --dataset msrvtt --root data/msrvtt
       featurize extract videos/ --captions captions.csv --pipeline light --out videos.zarr
     """
-    source, extractors = (
-        take_source(named),
-        featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features),
-    )
+    source = take_source(named)
+    extractors = featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features)
+    treatments = {"tone_map": tone_map, "deinterlace": deinterlace}
+    chosen = {key: value for key, value in treatments.items() if value is not None}
+    extractors = {name: extractor.model_copy(update=chosen) for name, extractor in extractors.items()}
     out = out or f"{(source['dataset'] or 'features').lower()}.zarr"
-    print_summary(
-        featurize.extract(featurize.find_clips(*paths, store=out, **source), out, extractors, **named),
-        as_json,
-    )
+    clips = featurize.find_clips(*paths, store=out, **source)
+    print_summary(featurize.extract(clips, out, extractors, **named), as_json)

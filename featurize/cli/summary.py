@@ -2,37 +2,59 @@
 
 import dataclasses
 
-import featurize
-from featurize.cli.console import (
-    echo,
-    echo_json,
-    format_size,
-)
-from featurize.errors import some
+from featurize.cli.console import echo, echo_json, format_size
+from featurize.errors import counted, some
+from featurize.extraction.summary import EngineFacts, Estimate, Summary
+
+LISTED_IDS = 20
+ENGINE_NAMES = {"kernels": "the CPU kernels", "torch": "PyTorch"}
 
 
-def print_summary(summary: "featurize.Summary", as_json: bool) -> None:
+def print_summary(summary: Summary, as_json: bool) -> None:
+    """Ends the command with status 1 where a clip failed."""
     if as_json:
         echo_json(dataclasses.asdict(summary))
-    elif estimate := summary.estimate:
-        free = "unknown" if estimate["free_bytes"] is None else format_size(estimate["free_bytes"])
-        echo(f"{estimate['to_do']:,} clips to do, {summary.skipped:,} skipped, {summary.missing:,} missing")
-        echo(f"{estimate['hours']:.2f} hours of video")
-        echo(
-            f"{summary.store} would grow by about {format_size(estimate['bytes'])} in {estimate['files']:,} files;"
-            f" free space: {free}"
-        )
+    elif summary.estimate:
+        _print_estimate(summary, summary.estimate)
     else:
-        echo(
-            f"{summary.done:,} done, {summary.skipped:,} skipped, {summary.missing:,} missing,"
-            f" {summary.failed:,} failed: {summary.store}"
-        )
-        for label, ids in (("Missing", summary.missing_ids), ("Stored as partial", summary.partial_ids)):
-            if ids:
-                echo(f"{label}: {some(ids, 20)}")
-        for name, count in summary.empty.items():
-            echo(f"{name}: {count:,} clips have zero rows, for lack of a picture or of sound")
-        for clip_id, cause in summary.failures.items():
-            echo(f"Failed {clip_id}: {cause}")
+        _print_result(summary)
     if summary.failed:
         raise SystemExit(1)
+
+
+def _print_estimate(summary: Summary, estimate: Estimate) -> None:
+    free = "unknown" if estimate["free_bytes"] is None else format_size(estimate["free_bytes"])
+    to_do = counted(estimate["to_do"], "clip")
+    echo(f"{to_do} to do, {summary.skipped:,} already in the store, {summary.missing:,} missing")
+    echo(f"{estimate['hours']:.2f} hours of video")
+    growth = f"{format_size(estimate['bytes'])} in {counted(estimate['files'], 'file')}"
+    echo(f"{summary.store} would grow by about {growth}; free space: {free}")
+
+
+def _print_result(summary: Summary) -> None:
+    echo(
+        f"{summary.done:,} done, {summary.skipped:,} already in the store, {summary.missing:,} missing,"
+        f" {summary.failed:,} failed: {summary.store}"
+    )
+    for name, uses in summary.engines.items():
+        for use in uses:
+            if use["engine"] in ENGINE_NAMES:
+                echo(f"{name}: {_describe_engine(use)}")
+    for name, count in summary.empty.items():
+        echo(f"{name}: empty for {counted(count, 'clip')} without the picture or sound that it needs")
+    for name, count in summary.untreated.items():
+        echo(
+            f"{name}: {counted(count, 'HDR or interlaced clip')} left untreated, like the rest of this feature."
+            f" To treat them, add --recompute {name} --tone-map --deinterlace."
+        )
+    if summary.missing_ids:
+        echo(f"Missing: {some(summary.missing_ids, LISTED_IDS)}")
+    for clip_id, cause in summary.damage.items():
+        echo(f"Stored as partial {clip_id}: {cause}")
+    for clip_id, cause in summary.failures.items():
+        echo(f"Failed {clip_id}: {cause}")
+
+
+def _describe_engine(use: EngineFacts) -> str:
+    text = f"ran on {ENGINE_NAMES[use['engine']]} ({use['device']}, {use['precision']})"
+    return f"{text}: {use['reason']}" if use["reason"] else text

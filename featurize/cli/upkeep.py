@@ -1,62 +1,90 @@
-"""The commands that look after a store."""
+"""The commands that look at a store: `inspect`, `verify` and `pack`."""
 
 import dataclasses
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import featurize
-from featurize.cli.console import (
-    PATH,
-    echo,
-    echo_json,
-    echo_table,
-    format_size,
-    json_option,
-)
-from featurize.errors import some
+from featurize.cli.console import PATH, echo, echo_json, echo_table, format_size, json_option
+from featurize.errors import counted
+
+if TYPE_CHECKING:
+    from featurize.store.inspection import ClipFacts, StoreFacts
+    from featurize.store.verification import Damage
 
 
 @click.command()
 @click.argument("store", type=PATH)
+@click.option("--clips", "all_clips", is_flag=True, help="Also list every clip.")
+@click.option("--clip", "clips", multiple=True, metavar="ID", help="Also show this clip, here and on the page.")
 @click.option("--html", type=PATH, help="Also write a page to look at.")
-@click.option(
-    "--clip", "clips", multiple=True, metavar="ID", help="A clip to show on the page.  [default: the first six]"
-)
 @json_option
-def inspect(store: str, html: str | None, clips: tuple[str, ...], as_json: bool) -> None:
+def inspect(store: str, all_clips: bool, clips: tuple[str, ...], html: str | None, as_json: bool) -> None:
     """Say what a store holds.
 
     \b
-    Example:
+    Examples:
+      featurize inspect videos.zarr --clips
       featurize inspect videos.zarr --html store.html
     """
-    found = featurize.inspect(store)
+    facts = featurize.inspect(store, clips=clips, all_clips=all_clips)
     if html:
         featurize.write_report(store, html, clips)
     if as_json:
-        return echo_json(found)
-    splits = ", ".join(f"{count:,} {split}" for split, count in found["splits"].items())
-    echo(f"{found['store']}: {found['clips']:,} clips ({splits}), {found['captions']:,} captions\n")
-    rows = [
-        (
-            name,
-            f["recipe"]["extractor"],
-            f["width"],
-            f"{f['clips']:,}",
-            *f["splits"].values(),
-            f["empty"],
-            f"{f['rows']:,}",
-            format_size(f["bytes"]),
-        )
-        for name, f in found["features"].items()
-    ]
-    echo_table(rows, ["feature", "extractor", "width", "clips", *found["splits"], "zero rows", "rows", "size"])
-    if partial := {clip for feature in found["features"].values() for clip in feature["partial"]}:
-        echo(f"Stored as partial: {some(sorted(partial), 20)}")
-    for clip_id, cause in found["failures"].items():
+        echo_json(facts)
+        return
+    _print_store(facts)
+    if all_clips:
+        _print_clip_table(facts["listed"], list(facts["features"]))
+    for clip in facts.get("listed", []):
+        if clip["id"] in clips:
+            _print_clip(clip)
+
+
+def _print_store(facts: "StoreFacts") -> None:
+    from featurize.store.inspection import describe_rows
+
+    splits = ", ".join(f"{count:,} {split}" for split, count in facts["splits"].items())
+    echo(f"{facts['store']}: {counted(facts['clips'], 'clip')} ({splits}), {counted(facts['captions'], 'caption')}\n")
+    header = ["feature", "extractor", "a row", "clips", *facts["splits"], "empty", "rows", "size"]
+    rows = []
+    damage: dict[str, str] = {}
+    for name, feature in facts["features"].items():
+        counts = [feature["clips"], *feature["splits"].values(), feature["empty"], feature["rows"]]
+        described = [name, feature["recipe"]["extractor"], describe_rows(feature)]
+        rows.append([*described, *(f"{count:,}" for count in counts), format_size(feature["bytes"])])
+        damage |= feature["damage"]
+    echo_table(rows, header)
+    for clip_id, cause in sorted(damage.items()):
+        echo(f"Stored as partial {clip_id}: {cause}")
+    for clip_id, cause in facts["failures"].items():
         echo(f"Failed {clip_id}: {cause}")
-    return None
+
+
+def _place_of(clip: "ClipFacts") -> str:
+    if clip["start"] is None and clip["end"] is None:
+        return clip["video"] or "no video"
+    end = "its end" if clip["end"] is None else f"{clip['end']:g} s"
+    return f"{clip['video'] or 'no video'}, from {clip['start'] or 0:g} s to {end}"
+
+
+def _print_clip_table(clips: "list[ClipFacts]", features: list[str]) -> None:
+    rows = []
+    for clip in clips:
+        row_counts = [clip["rows"].get(feature, "absent") for feature in features]
+        rows.append([clip["id"], clip["split"] or "none", len(clip["captions"]), *row_counts, _place_of(clip)])
+    echo("")
+    echo_table(rows, ["clip", "split", "captions", *(f"{feature} rows" for feature in features), "video"])
+
+
+def _print_clip(clip: "ClipFacts") -> None:
+    echo(f"\n{clip['id']} ({clip['split'] or 'no split'}): {_place_of(clip)}")
+    for feature, rows in clip["rows"].items():
+        echo(f"  {feature}: {counted(rows, 'row')}")
+    for caption in clip["captions"]:
+        echo(f"  caption: {caption}")
 
 
 @click.command()
@@ -64,26 +92,37 @@ def inspect(store: str, html: str | None, clips: tuple[str, ...], as_json: bool)
 @click.option("--repair", is_flag=True, help="Remove what is damaged, so that a rerun computes it again.")
 @json_option
 def verify(store: str, repair: bool, as_json: bool) -> None:
-    """Check every stored byte. Exits with 1 where damage remains.
+    """Check every stored byte, and that no part has been deleted. Exits with 1 where damage remains.
 
     \b
     Example:
       featurize verify videos.zarr --repair
     """
     found = featurize.verify(store, repair=repair)
+    remaining = [damage for damage in found if not (repair and damage.repairable)]
     if as_json:
         echo_json({"damaged": list(map(dataclasses.asdict, found)), "repaired": repair})
     else:
         for damage in found:
-            echo(f"{f'{damage.feature} of clip {damage.clip}' if damage.clip else damage.key}: {damage.cause}")
-        next_step = (
-            "Removed; run the extraction or import again."
-            if repair
-            else "Remove them with --repair, then extract again."
-        )
-        echo(f"{len(found)} damaged. {next_step}" if found else "The store is whole.")
-    if any(not repair or (damage.feature and not damage.clip) for damage in found):
+            echo(f"{_subject_of(damage)}: {damage.cause}")
+        echo(_verdict(len(found), len(remaining), repair))
+    if remaining:
         raise SystemExit(1)
+
+
+def _subject_of(damage: "Damage") -> str:
+    return f"{damage.feature} of clip {damage.clip}" if damage.clip else damage.key
+
+
+def _verdict(found: int, remaining: int, repair: bool) -> str:
+    if not found:
+        return "The store is whole."
+    faults = counted(found, "fault")
+    if not repair:
+        return f"{faults}. Run this again with --repair, and then extract or import again."
+    if remaining:
+        return f"{faults}, of which {remaining:,} cannot be repaired."
+    return f"{faults} cleared. Extract or import again to compute what is now lacking."
 
 
 @click.command()
@@ -96,6 +135,8 @@ def pack(store: str, out: str | None) -> None:
     Example:
       featurize pack videos.zarr --out videos.zip
     """
-    out = out or (Path(store).name if "://" in store else str(Path(store).absolute())) + ".zip"
+    if out is None:
+        beside = Path(store).name if "://" in store else Path(store).absolute()
+        out = f"{beside}.zip"
     featurize.pack(store, out)
     echo(out)

@@ -1,1 +1,1 @@
-"""An extraction run: plan what is missing, hand it to workers, and sum up."""
+"""From clips to stored features: `extract.py` plans the work, an executor runs it, and `worker.py` does it."""

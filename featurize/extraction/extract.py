@@ -1,35 +1,32 @@
-"""The whole of `featurize extract`."""
+"""The whole of `featurize extract`: settle the clips and recipes, plan what is lacking, and have it computed."""
 
 import contextlib
 import dataclasses
-import json
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from importlib.metadata import version
-from typing import Any
 
-import numpy as np
-
-from featurize.clip import Clip, check_distinct
+from featurize.clip import Clip
 from featurize.engines.runtime import Runtime, resolve_device
-from featurize.errors import InputError, StorageError, some, unknown
-from featurize.extraction.job import DISTRIBUTION, Arguments, Job
-from featurize.extraction.plan import Plan, estimate, in_shard, make_plan
+from featurize.errors import InputError, StorageError, counted, some, unknown
+from featurize.extraction.continuation import fit_to_store, warn_of_stale_features
+from featurize.extraction.estimate import estimate
+from featurize.extraction.job import Job
+from featurize.extraction.options import ExtractOptions
+from featurize.extraction.plan import Plan, in_shard, make_plan
 from featurize.extraction.summary import Summary
-from featurize.files.documents import PathLike, check
-from featurize.files.locations import absolute
+from featurize.files.documents import PathLike
 from featurize.needs import Sound
 from featurize.pipeline import DEFAULT, Pipeline, PipelineLike, load_pipeline
+from featurize.store import runs
 from featurize.store.store import Store
-from featurize.store.upkeep import RUNS
 
-LIBRARIES = (DISTRIBUTION, "torch", "av", "librosa", "timm")
+RECORDED_OPTIONS = ("device", "precision", "engine", "dtype")
 
 
 def extract(
-    clips: Iterable[Clip],
+    clips: PathLike | Iterable[Clip | PathLike],
     out: PathLike,
     pipeline: PipelineLike = DEFAULT,
     *,
@@ -47,142 +44,124 @@ def extract(
     timeout: float = 300,
     decoders: int | None = None,
     dry_run: bool = False,
+    features: str | Sequence[str] | None = None,
 ) -> Summary:
-    """Compute the features that the store at `out` lacks for these clips. A failed clip stops nothing.
+    """Compute the features that the store at `out` lacks for these clips, and return what was done.
 
-    Workers are new processes, so a script must call this under `if __name__ == "__main__"`. With `workers=0`
-    the work is done in this process, where a clip that crashes or hangs takes the caller with it.
-    `max_missing` is a count, or below 1 a share.
+    `clips` is a video, a folder, a manifest, or a list of paths or of `Clip`s. `pipeline` is what `load_pipeline`
+    takes, and `features` chooses among its features. The other arguments are the options of `featurize extract`.
+    `max_missing` is a count, or below 1 a share. With `workers=0` the work is done in this process, where a clip that
+    crashes or hangs takes the caller with it.
+
+    A clip that fails stops nothing, and is listed in the summary. Raises InputError for a wrong argument, pipeline or
+    recipe, before any work, and StorageError where the store cannot be written.
     """
+    arguments = locals()
     started = time.perf_counter()
-    choices = {"device": device, "precision": precision, "engine": engine, "dtype": dtype}
-    numbers = {"workers": workers, "decoders": decoders, "timeout": timeout, "max_missing": max_missing}
-    check(Arguments, choices | numbers, "extract")
-    if scheduler and cluster:
-        raise InputError("Give --scheduler or --cluster, not both.")
-    if workers == 0 and (scheduler or cluster):
-        raise InputError("--workers 0 works in this process. Leave it out to use --scheduler or --cluster.")
-    if recompute and shard:
-        raise InputError(
-            "With --shard, each job would erase the others' work. Run --recompute once, with --limit 1, first."
+    try:
+        options = ExtractOptions(
+            **{option.name: arguments[option.name] for option in dataclasses.fields(ExtractOptions)}
         )
-    if not (scheduler or cluster):
-        device = resolve_device(device)
-    extractors, store = load_pipeline(pipeline), Store(out)
-    for name in recompute:
-        if name not in extractors:
-            raise unknown("feature to recompute", name, extractors)
-    clips = [_with_absolute_paths(clip) for clip in clips]
-    check_distinct(clips, "The clips")
-    kept = [name for name in store.features if name not in recompute] if store.exists() else []
-    store.check_ids(clips)
-    # A dry run downloads no weights that it has nothing to compare with.
-    recipes = {name: extractor.recipe() for name, extractor in extractors.items() if name in kept or not dry_run}
-    for name, recipe in recipes.items():
-        if name in kept and store.recipe(name) != recipe and not store.backend.arrays(name):
-            recompute = [*recompute, name]  # left by a run that stored nothing, as with a wrong checkpoint
-        elif name not in recompute:
-            store.check_recipe(name, recipe)
-    sound = frozenset(name for name, extractor in extractors.items() if isinstance(extractor.needs(), Sound))
-    job = Job(
-        id=uuid.uuid4().hex,
-        store=store.location,
-        pipeline=extractors,
-        recipes=recipes,
-        sound=sound,
-        device=device,
-        precision=precision,
-        engine=engine,
-        dtype=dtype,
-        allow_partial=allow_partial,
-        timeout=timeout,
-        decoders=decoders,
-    )
+    except InputError as error:
+        raise InputError(f"extract: {error}") from error
+    if not options.is_remote:
+        options = dataclasses.replace(options, device=resolve_device(options.device))
+    extractors = load_pipeline(pipeline, features=features)
+    store = Store(out)
+    return _run(list(clips), store, extractors, options, started)
 
-    mine = in_shard(clips, shard) if shard else clips
-    plan = make_plan(mine, job, store, kept)
-    _check_missing(plan, mine, max_missing, whole=len(mine) == len(clips))
+
+def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOptions, started: float) -> Summary:
+    recompute = [options.recompute] if isinstance(options.recompute, str) else options.recompute
+    for name in recompute:
+        if name not in pipeline:
+            raise unknown("feature to recompute", name, pipeline)
+    store.exists()
+    store.check_ids(clips)
+    fitted = fit_to_store(pipeline, store, recompute, options.dry_run)
+    sound_features = frozenset(name for name, extractor in pipeline.items() if isinstance(extractor.needs(), Sound))
+    job = Job(uuid.uuid4().hex, store.location, fitted.pipeline, fitted.recipes, sound_features, options)
+
+    own_clips = in_shard(clips, options.shard) if options.shard else clips
+    plan = make_plan(own_clips, job, store, fitted.kept)
+    _check_missing(plan, own_clips, options.max_missing, is_whole_set=len(own_clips) == len(clips))
+    warn_of_stale_features(store, pipeline, plan.changed)
     summary = Summary(store.location, skipped=len(plan.skipped), missing=len(plan.missing), missing_ids=plan.missing)
     summary.seconds["plan"] = time.perf_counter() - started
-    if dry_run:
-        summary.estimate = estimate(plan, extractors, store, np.dtype(dtype).itemsize)
+    if options.dry_run:
+        summary.estimate = estimate(job, plan.work)
         return summary
 
     store.create()
-    # A clip whose video is not there keeps the place and span that its features came from.
-    store.add_clips(
-        [_unplaced(clip) if clip.id in plan.vanished and clip.id in store.manifest else clip for clip in mine]
-    )
+    store.add_clips([_as_listed(clip, store, plan) for clip in own_clips])
     with _recorded(store, job, summary, started):
-        if recompute:
-            _check_loadable({name: extractors[name] for name in recompute})
-        _add_features(store, job, recompute)
+        _begin_features(store, job, fitted.replaced)
         if plan.work:
-            from featurize.extraction.executors.launch import (
-                launch,  # a run with nothing to do need not load the codecs
-            )
+            from featurize.extraction.executors.launch import launch  # a run with nothing to do need not load Dask
 
-            needed = {name for item in plan.work for name in item.features}
-            job = dataclasses.replace(job, pipeline={name: extractors[name] for name in extractors if name in needed})
-            launch(job, plan.work, summary, workers, scheduler, cluster)
+            launch(_narrowed_to_work(job, plan), plan.work, summary)
             store.backend.sweep()
     return summary
 
 
-def _with_absolute_paths(clip: Clip) -> Clip:
-    paths: dict[str, Any] = {key: absolute(path) for key in ("video", "audio") if (path := getattr(clip, key))}
-    return (
-        clip if all(getattr(clip, key) == path for key, path in paths.items()) else dataclasses.replace(clip, **paths)
-    )
-
-
-def _unplaced(clip: Clip) -> Clip:
-    return Clip(clip.id, split=clip.split, captions=clip.captions)
-
-
-def _check_missing(plan: Plan, clips: list[Clip], allowed: float | None, whole: bool) -> None:
+def _check_missing(plan: Plan, clips: list[Clip], allowed: float | None, is_whole_set: bool) -> None:
     missing = len(plan.missing)
-    if missing and missing == len(clips) and whole:
+    if missing and missing == len(clips) and is_whole_set:
         example = f", such as {clips[0].video}" if clips[0].video else ""
         raise InputError(
-            f"None of the {missing:,} clips' videos was found{example}. Check --root, --videos or the paths."
+            f"None of the {counted(missing, 'video')} was found{example}. Check --root, --videos or the paths."
         )
-    if allowed is not None and missing > (allowed * len(clips) if allowed < 1 else allowed):
+    if allowed is None:
+        return
+    most = allowed * len(clips) if allowed < 1 else allowed
+    if missing > most:
         raise InputError(
             f"{missing:,} of {len(clips):,} videos are missing ({some(plan.missing)}): more than --max-missing allows."
         )
 
 
-def _check_loadable(extractors: Pipeline) -> None:
-    """A wrong checkpoint must not cost the user the feature that it was meant to replace."""
-    for extractor in extractors.values():
-        extractor.load(Runtime(engine="torch"))
+def _as_listed(clip: Clip, store: Store, plan: Plan) -> Clip:
+    """A clip whose video is not there keeps the place and span that its features came from."""
+    if clip.id in plan.vanished and clip.id in store.manifest:
+        return Clip(clip.id, split=clip.split, captions=clip.captions)
+    return clip
 
 
-def _add_features(store: Store, job: Job, recompute: Sequence[str]) -> None:
+def _begin_features(store: Store, job: Job, replaced: list[str]) -> None:
+    # A wrong checkpoint must not cost the user the feature that it was meant to replace.
+    for name in replaced:
+        job.pipeline[name].load(Runtime(engine="torch"))
     for name, recipe in job.recipes.items():
-        if name in recompute:
+        if name in replaced:
             store.remove_feature(name)
-        notes = recipe.notes | job.choices | {"versions": {library: version(library) for library in LIBRARIES}}
-        store.add_feature(name, dataclasses.replace(recipe, notes=notes))
+        store.add_feature(name, dataclasses.replace(recipe, notes=recipe.notes | {"dtype": job.options.dtype}))
+
+
+def _narrowed_to_work(job: Job, plan: Plan) -> Job:
+    """No worker loads a network that no clip needs."""
+    needed = set().union(*(item.features for item in plan.work))
+    pipeline = {name: extractor for name, extractor in job.pipeline.items() if name in needed}
+    return dataclasses.replace(job, pipeline=pipeline)
 
 
 @contextlib.contextmanager
 def _recorded(store: Store, job: Job, summary: Summary, started: float) -> Iterator[None]:
-    """Leave a record of the run in the store, however it ends."""
-    began, ended = datetime.now(UTC), "stopped"
+    """Leave a record of the run in the store, however it ends, unless the store itself is what failed."""
+    began = datetime.now(UTC)
+
+    def record(ending: str) -> None:
+        with contextlib.suppress(StorageError):
+            store.flush()
+        summary.seconds["wall"] = time.perf_counter() - started
+        options = {name: getattr(job.options, name) for name in RECORDED_OPTIONS}
+        with contextlib.suppress(StorageError):
+            runs.add(store.backend, job.id, began, {"ended": ending, **options, **dataclasses.asdict(summary)})
+
     try:
         yield
-        ended = "finished"
     except StorageError:
-        ended = ""  # there is no writing to it
         raise
-    finally:
-        summary.seconds["wall"] = time.perf_counter() - started
-        if ended:
-            record = (
-                {"format": 1, "began": began.isoformat(), "ended": ended} | job.choices | dataclasses.asdict(summary)
-            )
-            key = f"{RUNS}/{began:%Y%m%dT%H%M%S.%f}Z-{job.id[:8]}.json"
-            with contextlib.suppress(StorageError):
-                store.backend.put(key, json.dumps(record, indent=1).encode())
+    except BaseException:
+        record("stopped")
+        raise
+    record("finished")

@@ -1,59 +1,107 @@
 """Compute features in this process and keep them in memory."""
 
+import functools
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from featurize.clip import Clip
 from featurize.engines.runtime import Runtime, resolve_device
-from featurize.errors import ClipError
-from featurize.extraction.batching import Batcher, ClipInFlight, Network
-from featurize.extraction.job import Arguments
-from featurize.features import Features
-from featurize.files.documents import check
+from featurize.errors import ClipError, InputError
+from featurize.extraction.batching import Batcher
+from featurize.extraction.in_flight import ClipInFlight
+from featurize.extraction.network import Network
+from featurize.extraction.options import ExtractOptions
+from featurize.features import Features, RowType, checked_rows, no_rows
+from featurize.files.documents import PathLike
+from featurize.files.locations import absolute, pure_path
 from featurize.pipeline import DEFAULT, PipelineLike, load_pipeline
 
-
-class _Memory:
-    def __init__(self, width: int) -> None:
-        self.values, self.times = [np.empty((0, width), np.float32)], [np.empty((0, 2))]
-
-    def append(self, values: np.ndarray, times: np.ndarray) -> None:
-        self.values.append(values.astype(np.float32))
-        self.times.append(times.round(6))
-
-    def commit(self, partial: bool = False) -> None:
-        self.features = Features(np.concatenate(self.values), np.concatenate(self.times))
-
-    def discard(self) -> None:
-        self.values, self.times = [], []
+log = logging.getLogger(__name__)
+CLIPS_AT_ONCE = 8  # whose inputs may share a batch
 
 
 class Featurizer:
-    """A pipeline with its networks loaded, for computing features without a store or a cluster."""
+    """A pipeline with its networks loaded, for computing features without a store or a cluster.
+
+    `pipeline` is what `load_pipeline` takes. `device` and `precision` are those of `extract`. One Featurizer may be
+    shared by several threads, and on a CPU it may be used after a fork.
+
+    Raises InputError for a wrong pipeline or option, and for weights that cannot be had.
+    """
 
     def __init__(self, pipeline: PipelineLike = DEFAULT, *, device: str = "auto", precision: str = "exact") -> None:
-        check(Arguments, {"device": device, "precision": precision}, "Featurizer")
+        try:
+            self._options = ExtractOptions(device=device, precision=precision)
+        except InputError as error:
+            raise InputError(f"Featurizer: {error}") from error
         runtime = Runtime(resolve_device(device), precision)
-        self.networks = {name: Network(name, extractor, runtime) for name, extractor in load_pipeline(pipeline).items()}
+        self._networks = {
+            name: Network(name, extractor, runtime) for name, extractor in load_pipeline(pipeline).items()
+        }
+        for name, network in self._networks.items():
+            for use in network.engines:
+                if use["reason"]:
+                    log.info("%s runs on %s, at %s precision: %s", name, use["engine"], use["precision"], use["reason"])
 
-    def __call__(self, clip: Clip) -> dict[str, Features]:
-        """Raises ClipError for a video that cannot be read."""
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process, such as a DataLoader's worker, loads the networks for itself."""
+        pipeline = {name: network.extractor for name, network in self._networks.items()}
+        make = functools.partial(Featurizer, device=self._options.device, precision=self._options.precision)
+        return make, (pipeline,)
+
+    def __call__(self, clip: Clip | PathLike) -> dict[str, Features]:
+        """The features of a clip, or of a video's path, by name. Raises ClipError for a video that cannot be read."""
         ((_, result),) = self.each([clip])
         if isinstance(result, ClipError):
             raise result
         return result
 
-    def each(self, clips: Iterable[Clip]) -> Iterator[tuple[Clip, dict[str, Features] | ClipError]]:
-        """Each clip in order, with its features or the reason that it has none."""
-        rest = iter(clips)
-        while group := list(islice(rest, 8)):
-            sinks = [{name: _Memory(network.width) for name, network in self.networks.items()} for _ in group]
-            progress = [ClipInFlight(clip, own) for clip, own in zip(group, sinks)]
-            list(Batcher(self.networks, allow_partial=False).run(progress, decoders=1))
-            for done, own in zip(progress, sinks):
-                if done.cause:
-                    yield done.clip, ClipError(f"{done.clip.video}: {done.cause}")
-                else:
-                    yield done.clip, {name: sink.features for name, sink in own.items()}
+    def each(self, clips: Iterable[Clip | PathLike]) -> Iterator[tuple[Clip, dict[str, Features] | ClipError]]:
+        """Each clip in order, with its features or the reason that it has none. Concealed damage is logged."""
+        remaining = map(_as_clip, [clips] if isinstance(clips, str) else clips)
+        while group := list(islice(remaining, CLIPS_AT_ONCE)):
+            yield from zip(group, self._compute(group))
+
+    def _compute(self, clips: list[Clip]) -> Iterator[dict[str, Features] | ClipError]:
+        sinks = [{name: _MemorySink(network.row_type) for name, network in self._networks.items()} for _ in clips]
+        in_flight = [ClipInFlight(clip, own_sinks) for clip, own_sinks in zip(clips, sinks)]
+        outcomes = dict(Batcher(self._networks, allow_partial=False).run(in_flight, decoders=1))
+        for finished, own_sinks in zip(in_flight, sinks):
+            outcome = outcomes[finished]
+            if outcome.cause:
+                yield ClipError(f"{finished.clip.video}: {outcome.cause}")
+                continue
+            if outcome.damage:
+                log.warning("%s: %s", finished.clip.video, outcome.damage)
+            yield {name: sink.features() for name, sink in own_sinks.items()}
+
+
+def _as_clip(given: Clip | PathLike) -> Clip:
+    if isinstance(given, Clip):
+        return given
+    location = absolute(given)
+    return Clip(pure_path(location).stem or location, location)
+
+
+class _MemorySink:
+    def __init__(self, row_type: RowType) -> None:
+        self.row_type = row_type
+        self.parts = [no_rows(row_type)]
+
+    def append(self, values: np.ndarray, times: np.ndarray) -> None:
+        self.parts.append(checked_rows(values, times, self.row_type))
+
+    def commit(self, damage: str | None = None) -> None:
+        """The rows are already where they are wanted."""
+
+    def discard(self) -> None:
+        self.parts = [no_rows(self.row_type)]
+
+    def features(self) -> Features:
+        values = np.concatenate([part.values for part in self.parts])
+        times = np.concatenate([part.times for part in self.parts])
+        return Features(values, times)

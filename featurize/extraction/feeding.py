@@ -4,68 +4,93 @@ import contextlib
 import queue
 import threading
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from featurize.clip import Clip
 from featurize.media.decode import Needs, decode
-from featurize.media.item import Item
+from featurize.media.item import Item, StreamFault, Untreated
 
-# For each clip: its items by feature, then None or the error that ended it.
-Event = tuple[int, tuple[str, Item] | Exception | None]
-BUNDLE = 8  # events that cross the queue together, which spares the threads most of their waking
+BUNDLE_EVENTS = 8  # events that cross the queue together, which spares the threads most of their waking
 QUEUED_BUNDLES = 64
+MAX_DECODERS = 16
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A clip's last event. `error` is what ended it early."""
+
+    error: Exception | None = None
+
+
+Request = tuple[Clip, Needs]
+# The index of a request, and what the decoder has made of it for one feature.
+Event = tuple[int, tuple[str, Item | StreamFault | Untreated] | Finished]
 
 
 def default_decoders(device: str, workers: int = 1) -> int:
     """For each of so many workers on this machine. One core of a GPU's share is left to drive it."""
+    if device != "cuda":
+        return 1
     from dask.system import CPU_COUNT  # unlike the standard library's, it heeds a container's quota
 
-    return max(2, min(16, CPU_COUNT // workers - 1)) if device == "cuda" else 1
+    return max(2, min(MAX_DECODERS, CPU_COUNT // workers - 1))
 
 
-def _events(index: int, clip: Clip, needs: Needs) -> Iterator[Event]:
+def feed(requests: Sequence[Request], threads: int) -> Iterator[Event]:
+    """Each clip's events are in order. With several threads, those of different clips are interleaved."""
+    if threads > 1:
+        yield from _DecodingThreads(requests, threads).events()
+        return
+    for index, request in enumerate(requests):
+        yield from _events_of(index, request)
+
+
+def _events_of(index: int, request: Request) -> Iterator[Event]:
     try:
-        for event in decode(clip, needs):
+        for event in decode(*request):
             yield index, event
     except Exception as error:  # noqa: BLE001  (the boundary around one clip)
-        yield index, error
+        yield index, Finished(error)
     else:
-        yield index, None
+        yield index, Finished()
 
 
-def feed(jobs: Sequence[tuple[Clip, Needs]], threads: int) -> Iterator[Event]:
-    if threads <= 1:
-        for index, job in enumerate(jobs):
-            yield from _events(index, *job)
-        return
-    todo = iter(list(enumerate(jobs)))
-    bundles: queue.Queue[list[Event] | None] = queue.Queue(QUEUED_BUNDLES)
-    stop = threading.Event()
+class _DecodingThreads:
+    def __init__(self, requests: Sequence[Request], threads: int) -> None:
+        self.to_do = iter(list(enumerate(requests)))  # shared: taking the next of a list is atomic
+        self.threads = min(threads, len(requests))
+        self.bundles: queue.Queue[list[Event] | None] = queue.Queue(QUEUED_BUNDLES)  # None: a thread has ended
+        self.stop = threading.Event()
 
-    def put(bundle: list[Event] | None) -> None:
-        while not stop.is_set():
-            with contextlib.suppress(queue.Full):
-                return bundles.put(bundle, timeout=0.1)
+    def events(self) -> Iterator[Event]:
+        for _ in range(self.threads):
+            threading.Thread(target=self._decode, daemon=True).start()
+        running = self.threads
+        try:
+            while running:
+                bundle = self.bundles.get()
+                if bundle is None:
+                    running -= 1
+                else:
+                    yield from bundle
+        finally:
+            self.stop.set()
 
-    def work() -> None:
-        for index, job in todo:
+    def _decode(self) -> None:
+        for index, request in self.to_do:
             bundle: list[Event] = []
-            for event in _events(index, *job):
-                if stop.is_set():
+            for event in _events_of(index, request):
+                if self.stop.is_set():
                     return
                 bundle.append(event)
-                if len(bundle) == BUNDLE:
-                    put(bundle)
+                if len(bundle) == BUNDLE_EVENTS:
+                    self._put(bundle)
                     bundle = []
-            put(bundle)
-        put(None)
+            self._put(bundle)
+        self._put(None)
 
-    running = min(threads, len(jobs))
-    for _ in range(running):
-        threading.Thread(target=work, daemon=True).start()
-    try:
-        while running:
-            bundle = bundles.get()
-            running -= bundle is None
-            yield from bundle or ()
-    finally:
-        stop.set()
+    def _put(self, bundle: list[Event] | None) -> None:
+        while not self.stop.is_set():
+            with contextlib.suppress(queue.Full):
+                self.bundles.put(bundle, timeout=0.1)
+                return

@@ -4,23 +4,21 @@ import dataclasses
 import functools
 import hashlib
 import math
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 from featurize.clip import Clip
 from featurize.errors import InputError
 from featurize.extraction.job import Job, Work
 from featurize.files.locations import is_url, size_of
 from featurize.media.probe import declared_seconds
-from featurize.needs import Sound
-from featurize.pipeline import Pipeline
 from featurize.store.names import escape
 from featurize.store.store import Store
 
+REMOTE_THREADS = 16
 PROBED_CLIPS = 64
+PROBE_SECONDS = 5
+USUAL_BYTES_PER_SECOND = 100_000
 
 
 @dataclass
@@ -29,91 +27,106 @@ class Plan:
     skipped: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     vanished: set[str] = field(default_factory=set)  # whatever they are counted as, their video is not there
+    changed: list[Clip] = field(default_factory=list)  # they have rows, but of another file or span
+
+
+@dataclass(frozen=True)
+class _Lack:
+    """What the store lacks of one clip."""
+
+    features: tuple[str, ...]
+    file_size: int | None  # None where the video is not there
+    has_changed: bool = False
 
 
 def in_shard(clips: list[Clip], shard: tuple[int, int]) -> list[Clip]:
+    """By a hash of the id, so that the shards need not list the clips in the same order."""
     index, count = shard
     if not 0 <= index < count:
         raise InputError(f"--shard {index}/{count}: shards count from 0, so I must be below N.")
-    hashes = (hashlib.sha256(clip.id.encode(errors="surrogatepass")).digest() for clip in clips)
-    return [clip for clip, digest in zip(clips, hashes) if int.from_bytes(digest[:8]) % count == index]
+
+    def shard_of(clip: Clip) -> int:
+        digest = hashlib.sha256(clip.id.encode(errors="surrogatepass")).digest()
+        return int.from_bytes(digest[:8]) % count
+
+    return [clip for clip in clips if shard_of(clip) == index]
 
 
 def make_plan(clips: list[Clip], job: Job, store: Store, kept: list[str]) -> Plan:
     """`kept` names the features whose stored rows count."""
-    stored = {name: store.backend.arrays(name) if name in kept else set() for name in job.pipeline}
-    size = functools.cache(size_of)
-
-    def lacks(clip: Clip) -> tuple[int | None, tuple[str, ...]]:
-        name = escape(clip.id)
-        present = tuple(feature for feature in stored if name in stored[feature])
-        if clip.video is None or size(clip.video) is None:
-            return None, tuple(feature for feature in stored if feature not in present)
-        # A sound file that has vanished keeps its features, as a video does.
-        current = {feature for feature in present if feature in job.sound and clip.audio and size(clip.audio) is None}
-        try:
-            origins = job.origins(clip, tuple(feature for feature in present if feature not in current))
-        except OSError:
-            origins = {}  # the worker meets the same error, and reports it for this clip
-        current |= {feature for feature, origin in origins.items() if store.is_current(feature, clip.id, origin)}
-        return size(clip.video), tuple(feature for feature in stored if feature not in current)
-
+    comparison = _Comparison(job, store, kept)
+    is_remote = is_url(store.location) or any(is_url(clip.video or "") for clip in clips[:1])
     plan = Plan()
-    remote = is_url(store.location) or any(is_url(clip.video or "") for clip in clips[:1])
-    pool = ThreadPoolExecutor(16)
+    pool = ThreadPoolExecutor(REMOTE_THREADS)
     try:
-        for clip, (file_size, features) in zip(clips, pool.map(lacks, clips) if remote else map(lacks, clips)):
-            if file_size is None:
+        lacks = pool.map(comparison.lack_of, clips) if is_remote else map(comparison.lack_of, clips)
+        for clip, lack in zip(clips, lacks):
+            if lack.file_size is None:
                 plan.vanished.add(clip.id)
-            if not features:
+            if lack.has_changed:
+                plan.changed.append(clip)
+            if not lack.features:
                 plan.skipped.append(clip.id)
-            elif file_size is None:
+            elif lack.file_size is None:
                 plan.missing.append(clip.id)
             else:
-                plan.work.append(Work(dataclasses.replace(clip, captions=()), features, file_size))
+                plan.work.append(Work(dataclasses.replace(clip, captions=()), lack.features, lack.file_size))
     finally:
         pool.shutdown(cancel_futures=True)
     return plan
 
 
-def _seconds(work: list[Work], timeout: float) -> list[float | None]:
-    declared = declared_seconds(list(dict.fromkeys(item.clip.video or "" for item in work)), timeout)
-    ends = [min(item.clip.end or math.inf, declared.get(item.clip.video or "", math.inf)) for item in work]
-    return [max(0, end - (item.clip.start or 0)) if math.isfinite(end) else None for item, end in zip(work, ends)]
+class _Comparison:
+    def __init__(self, job: Job, store: Store, kept: list[str]) -> None:
+        self.job = job
+        self.store = store
+        self.arrays = {name: store.backend.arrays(name) if name in kept else set() for name in job.pipeline}
+        self.size_of = functools.cache(size_of)  # a long video has many spans
+
+    def lack_of(self, clip: Clip) -> _Lack:
+        array_name = escape(clip.id)
+        present = [name for name, arrays in self.arrays.items() if array_name in arrays]
+        file_size = None if clip.video is None else self.size_of(clip.video)
+        # A video that has vanished keeps its features.
+        outdated = [] if file_size is None else self._outdated(clip, present)
+        lacking = tuple(name for name in self.arrays if name in outdated or name not in present)
+        return _Lack(lacking, file_size, has_changed=bool(outdated))
+
+    def _outdated(self, clip: Clip, present: list[str]) -> list[str]:
+        if clip.audio and self.size_of(clip.audio) is None:  # and so does a sound file
+            present = [name for name in present if name not in self.job.sound_features]
+        try:
+            origins = self.job.origins(clip, present)
+        except OSError:
+            return present  # the worker meets the same error, and reports it for this clip
+        return [name for name, origin in origins.items() if not self.store.is_current(name, clip.id, origin)]
+
+
+def declared_lengths(work: list[Work], timeout: float) -> list[float | None]:
+    """Each clip's seconds, by what its file declares. None where that is not known in time."""
+    videos = list(dict.fromkeys(item.clip.video or "" for item in work))
+    declared = declared_seconds(videos, timeout)
+    lengths = []
+    for item in work:
+        end = min(item.clip.end or math.inf, declared.get(item.clip.video or "", math.inf))
+        lengths.append(max(0, end - (item.clip.start or 0)) if math.isfinite(end) else None)
+    return lengths
 
 
 def longest_first(work: list[Work], workers: int = 1) -> list[Work]:
     """So that every core is busy to the end. In a long run, file size is a good enough guide, and costs nothing."""
-    known = _seconds(work, 5) if 1 < workers < len(work) <= PROBED_CLIPS else [None] * len(work)
-    usual_bytes_per_second = 100_000
-
-    def cost(item: Work, seconds: float | None) -> float:
+    is_worth_probing = 1 < workers < len(work) <= PROBED_CLIPS
+    lengths = declared_lengths(work, PROBE_SECONDS) if is_worth_probing else [None] * len(work)
+    costs = []
+    for item, seconds in zip(work, lengths):
         if seconds is None:
-            seconds = item.clip.end - (item.clip.start or 0) if item.clip.end else item.size / usual_bytes_per_second
-        return seconds * len(item.features)
+            seconds = _guessed_length(item)
+        costs.append(seconds * len(item.features))
+    order = sorted(range(len(work)), key=lambda index: -costs[index])
+    return [work[index] for index in order]
 
-    return [item for item, _ in sorted(zip(work, known), key=lambda pair: -cost(*pair))]
 
-
-def estimate(plan: Plan, pipeline: Pipeline, store: Store, value_bytes: int) -> dict[str, Any]:
-    """What a run would add to the store, from the durations that the files declare."""
-    seconds = _seconds(plan.work, 60 + len(plan.work) / 20)
-    known = [value for value in seconds if value is not None]
-    lengths = [sum(known) / max(1, len(known)) if value is None else value for value in seconds]
-    total = 0.0
-    for name, extractor in pipeline.items():
-        needs, row_bytes = extractor.needs(), extractor.width() * value_bytes + 30
-        for length in (length for item, length in zip(plan.work, lengths) if name in item.features):
-            if isinstance(needs, Sound):
-                rows = length * needs.rate / needs.hop * extractor.rows_per_input()
-            else:
-                rows = (needs.count or length * (needs.fps or 0) / (needs.window or 1)) * extractor.rows_per_input()
-            total += math.ceil(rows) * row_bytes + 700
-    place = next((path for path in (Path(store.location), *Path(store.location).parents) if path.exists()), Path())
-    return {
-        "to_do": len(plan.work),
-        "hours": sum(lengths) / 3600,
-        "bytes": round(total),
-        "files": 2 * sum(len(item.features) for item in plan.work),
-        "free_bytes": None if is_url(store.location) else shutil.disk_usage(place).free,
-    }
+def _guessed_length(item: Work) -> float:
+    if item.clip.end:
+        return item.clip.end - (item.clip.start or 0)
+    return item.size / USUAL_BYTES_PER_SECOND

@@ -1,132 +1,153 @@
-"""The functions that run on a worker."""
+"""What a worker does: check that it agrees with the client, load the networks, and extract groups of clips."""
 
 import dataclasses
-import faulthandler
-import os
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
 
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import InputError, describe
-from featurize.extraction.batching import Batcher, ClipInFlight, Network
+from featurize.extraction.batching import Batcher
 from featurize.extraction.feeding import default_decoders
-from featurize.extraction.job import Job, Work, code_version
-from featurize.extraction.summary import Outcome
+from featurize.extraction.in_flight import ClipInFlight
+from featurize.extraction.job import DISTRIBUTION, Job, Work, code_version
+from featurize.extraction.network import Network
+from featurize.extraction.summary import EngineFacts, Outcome
+from featurize.extraction.watchdog import watchdog
+from featurize.features import stored_type
 from featurize.files.locations import size_of
+from featurize.recipe import continues
+from featurize.store.record import Origin
 from featurize.store.store import Store, open_store
 
-BEAT_SECONDS = 1.0
+NOTED_LIBRARIES = (DISTRIBUTION, "torch", "av", "librosa", "timm")
 Report = Callable[[Outcome | None], None]  # None says only that the worker is alive
 
 
-@dataclasses.dataclass
-class _Loaded:
-    store: Store
-    networks: dict[str, Network]
-    decoders: int
+@dataclass(frozen=True)
+class Readiness:
+    """What a worker says once its networks are loaded."""
+
+    device: str
+    seconds: float
+    engines: dict[str, list[EngineFacts]]
 
 
-_loaded: dict[str, _Loaded] = {}
-_one_at_a_time = threading.Lock()  # a process has one watchdog, and a network's buffers serve one thread
+class Worker:
+    """One job's networks, loaded in this process.
 
+    Workers are numbered by `turn`, and start at different networks, so that on a first run each compiles one for all.
+    """
 
-def check(job: Job, client_version: str, videos: list[str]) -> None:
-    """Raise unless this worker would do just what the client would."""
-    if code_version() != client_version:
-        raise InputError(f"it runs featurize {code_version()}, and this command runs {client_version}")
-    resolve_device(job.device)
-    store = open_store(job.store)
-    for name, extractor in job.pipeline.items():
-        if (own := extractor.recipe()) != job.recipes[name]:
-            raise InputError(f"its recipe for {name} differs ({own.difference(job.recipes[name])})")
-        if store.recipe(name) != own:
-            raise InputError(f"it sees another store at {job.store}")
-    if unseen := [video for video in videos if size_of(video) is None]:
-        raise InputError(f"it cannot see the video {unseen[0]}")
-
-
-def _load(job: Job, turn: int = 0) -> _Loaded:
-    if job.id not in _loaded:
-        _loaded.clear()
-        runtime = Runtime(resolve_device(job.device), job.precision, job.engine)
-        # Workers start at different networks, so that on a first run each compiles one for all.
+    def __init__(self, job: Job, turn: int = 0) -> None:
+        started = time.perf_counter()
+        self.job = job
+        self.store = Store(job.store)
+        self.store.expect_recipes({name: job.recipes[name] for name in job.pipeline})
+        runtime = Runtime(resolve_device(job.options.device), job.options.precision, job.options.engine)
         names = list(job.pipeline)
-        names = names[turn % len(names) :] + names[: turn % len(names)]
-        networks = {name: Network(name, job.pipeline[name], runtime) for name in names}
-        decoders = job.decoders or default_decoders(runtime.device)
-        _loaded[job.id] = _Loaded(Store(job.store), networks, decoders)
-    return _loaded[job.id]
+        first = turn % len(names)
+        self.networks = {name: Network(name, job.pipeline[name], runtime) for name in names[first:] + names[:first]}
+        self.decoders = job.options.decoders or default_decoders(runtime.device)
+        self.noted: set[str] = set()  # the features whose notes name this worker's setup
+        engines = {name: self.networks[name].engines for name in names}
+        self.readiness = Readiness(runtime.device, time.perf_counter() - started, engines)
 
+    def extract(self, group: list[Work], report: Report, timeout: float | None = None) -> dict[str, float]:
+        """Compute and commit what these clips still lack. Returns the seconds of each stage.
 
-def load(job: Job, turn: int) -> tuple[str, float]:
-    """Load the networks. Gives the device, and the seconds that it took."""
-    start = time.perf_counter()
-    with _one_at_a_time:
-        _load(job, turn)
-    return resolve_device(job.device), time.perf_counter() - start
-
-
-def unload() -> None:
-    _loaded.clear()
-
-
-@contextmanager
-def _watchdog(timeout: float | None, report: Report) -> Iterator[Callable[[], None]]:
-    """End the process after `timeout` seconds without a tick. faulthandler's thread needs no GIL to do so."""
-    last = -BEAT_SECONDS
-    with Path(os.devnull).open("w") as nowhere:
-
-        def tick() -> None:
-            nonlocal last
-            if timeout and time.monotonic() - last >= BEAT_SECONDS:
-                last = time.monotonic()
-                faulthandler.dump_traceback_later(timeout + BEAT_SECONDS, exit=True, file=nowhere)
-                report(None)
-
-        try:
-            tick()
-            yield tick
-        finally:
-            if timeout:
-                faulthandler.cancel_dump_traceback_later()
-
-
-def extract_group(job: Job, group: list[Work], report: Report, timeout: float | None) -> dict[str, float]:
-    """Compute and commit what these clips still lack. Gives the seconds of each stage."""
-    with _one_at_a_time:
-        loaded = _load(job)
-        store, started = loaded.store, []
-        with _watchdog(timeout, report) as tick:
+        With a `timeout`, a clip that hangs ends this process.
+        """
+        with watchdog(timeout, on_beat=lambda: report(None)) as heartbeat:
+            clips = []
             for work in group:
                 try:
-                    origins = job.origins(work.clip, work.features)
+                    origins = self.job.origins(work.clip, work.features)
                 except Exception as error:  # noqa: BLE001  (the boundary around one clip)
                     report(Outcome(work.clip.id, describe(error)))
-                    continue
-                sinks = {
-                    name: store.writer(name, work.clip.id, origin, loaded.networks[name].width, job.dtype)
-                    for name, origin in origins.items()
-                    if not store.is_current(name, work.clip.id, origin)  # another run may have got there since the plan
-                }
-                started.append(ClipInFlight(work.clip, sinks))
-                tick()
-            batcher = Batcher(loaded.networks, job.allow_partial, tick)
-            for outcome in batcher.run(started, loaded.decoders):
+                else:
+                    clips.append(self._begin(work, origins))
+                heartbeat()
+            batcher = Batcher(self.networks, self.job.options.allow_partial, heartbeat)
+            for _, outcome in batcher.run(clips, self.decoders):
                 report(outcome)
         return batcher.seconds
 
+    def _begin(self, work: Work, origins: dict[str, Origin]) -> ClipInFlight:
+        writers = {}
+        for name, origin in origins.items():
+            if self.store.is_current(name, work.clip.id, origin):  # another run has got there since the plan
+                continue
+            self._note_setup(name)
+            row_type = stored_type(self.networks[name].row_type, self.job.options.dtype)
+            writers[name] = self.store.writer(name, work.clip.id, origin, row_type)
+        return ClipInFlight(work.clip, writers)
+
+    def _note_setup(self, feature: str) -> None:
+        if feature in self.noted:
+            return
+        versions = {library: version(library) for library in NOTED_LIBRARIES}
+        for use in self.networks[feature].engines:
+            setup = {
+                "device": use["device"],
+                "engine": use["engine"],
+                "precision": use["precision"] or self.job.options.precision,
+                "dtype": self.job.options.dtype,
+                "versions": versions,
+            }
+            self.store.add_setup(feature, setup)
+        self.noted.add(feature)
+
+
+# What follows runs as tasks on a Dask worker, which keeps its networks from one task to the next.
+
+_workers: dict[str, Worker] = {}
+_one_at_a_time = threading.Lock()  # a process has one watchdog
+
+
+def check(job: Job, client_version: str, videos: list[str]) -> None:
+    """Raise InputError unless this worker would do just what the client would."""
+    if code_version() != client_version:
+        raise InputError(f"it runs featurize {code_version()}, and this command runs {client_version}")
+    resolve_device(job.options.device)
+    store = open_store(job.store)
+    for name, extractor in job.pipeline.items():
+        own = extractor.recipe()
+        if not continues(extractor, own, job.recipes[name]):
+            raise InputError(f"its recipe for {name} differs ({own.difference(job.recipes[name])})")
+        if store.written_recipe(name) != job.recipes[name]:
+            raise InputError(f"it sees another store at {job.store}")
+    for video in videos:
+        if size_of(video) is None:
+            raise InputError(f"it cannot see the video {video}")
+
+
+def _worker_for(job: Job, turn: int = 0) -> Worker:
+    if job.id not in _workers:
+        _workers.clear()
+        _workers[job.id] = Worker(job, turn)
+    return _workers[job.id]
+
+
+def load(job: Job, turn: int) -> Readiness:
+    with _one_at_a_time:
+        return _worker_for(job, turn).readiness
+
 
 def extract_on_cluster(job: Job, group: list[Work], task: str) -> tuple[list[Outcome], dict[str, float]]:
-    """Outcomes go out as events too, because the worker may not live to return them."""
+    """The outcomes, and the seconds of each stage. Outcomes go out as events too, in case the worker dies."""
     from distributed import get_worker
 
-    worker, outcomes = get_worker(), []
+    dask_worker = get_worker()
+    outcomes = []
 
     def report(outcome: Outcome | None) -> None:
-        outcomes.extend([outcome] if outcome else [])
-        worker.log_event(job.id, {"task": task, "outcome": outcome and dataclasses.asdict(outcome)})
+        if outcome:
+            outcomes.append(outcome)
+        dask_worker.log_event(job.id, {"task": task, "outcome": outcome and dataclasses.asdict(outcome)})
 
-    return outcomes, extract_group(job, group, report, job.timeout)
+    with _one_at_a_time:
+        seconds = _worker_for(job).extract(group, report, job.options.timeout)
+    return outcomes, seconds

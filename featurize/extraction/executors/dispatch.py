@@ -19,7 +19,8 @@ from distributed import Client, Future, KilledWorker
 from featurize.errors import Error, InputError, describe
 from featurize.extraction import worker
 from featurize.extraction.job import DISTRIBUTION, Job, Work, code_version
-from featurize.extraction.summary import Outcome, Progress
+from featurize.extraction.progress import Progress
+from featurize.extraction.summary import Outcome
 
 log = logging.getLogger(__name__)
 GROUP_CLIPS = {"cpu": 16, "cuda": 128}
@@ -101,7 +102,7 @@ class Dispatcher:
         for address in (self.tasks.keys() | self.devices.keys()) - threads.keys():
             self._lose(address)
         for address, task in list(self.tasks.items()):
-            if task.stage == "group" and time.monotonic() - task.heard > 2 * self.job.timeout + 10:
+            if task.stage == "group" and time.monotonic() - task.heard > 2 * self.job.options.timeout + 10:
                 log.warning("The worker %s has stopped answering, and gets no more work.", address)
                 self.refused.add(address)
                 self.waiting.extendleft(self.tasks.pop(address).group.values())
@@ -110,7 +111,7 @@ class Dispatcher:
             if self.local:
                 self._submit(address, "load", worker.load, self.job, next(self.turns))
                 continue
-            if threads[address] > 1 and self.job.device != "cuda":
+            if threads[address] > 1 and self.job.options.device != "cuda":
                 log.warning(
                     "On a CPU, %s uses one of its %d threads. Start workers with --nthreads 1.",
                     address,
@@ -184,8 +185,9 @@ class Dispatcher:
         elif task.stage == "check":
             self._submit(address, "load", worker.load, self.job, next(self.turns))
         elif task.stage == "load":
-            self.devices[address], self.lost_loading = result[0], 0
-            self.progress.add_seconds({"load": result[1]})
+            self.devices[address], self.lost_loading = result.device, 0
+            self.progress.add_seconds({"load": result.seconds})
+            self.progress.add_engines(result.engines)
         else:
             for outcome in result[0]:
                 self._settle(task, outcome)
@@ -203,7 +205,7 @@ class Dispatcher:
             raise Error(
                 "Workers keep dying while they load the networks, most likely for lack of memory. Use fewer --workers."
             )
-        hung = time.monotonic() - task.heard >= self.job.timeout
+        hung = time.monotonic() - task.heard >= self.job.options.timeout
         if task.group:
             log.warning(
                 "A worker %s; its %d unfinished clips are tried one at a time.",
@@ -214,7 +216,7 @@ class Dispatcher:
             self.strikes[clip_id] += task.alone
             if task.alone and hung:
                 self.progress.add(
-                    Outcome(clip_id, f"it hung its worker: no progress for {self.job.timeout:g} s (--timeout)")
+                    Outcome(clip_id, f"it hung its worker: no progress for {self.job.options.timeout:g} s (--timeout)")
                 )
             elif self.strikes[clip_id] >= STRIKES:
                 self.progress.add(

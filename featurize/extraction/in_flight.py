@@ -1,0 +1,147 @@
+"""One clip on its way from the decoder to its sinks, and the rules for what is kept of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from featurize.clip import Clip
+from featurize.errors import ClipError, Error, StorageError, describe
+from featurize.extraction.network import Network
+from featurize.extraction.summary import Outcome
+from featurize.features import Features
+from featurize.media.item import Item, StreamFault
+
+PARTIAL_ADVICE = "; --allow-partial stores what can be read"
+
+
+class Sink(Protocol):
+    """Takes the rows of one feature of one clip: a writer of the store, or a list in memory."""
+
+    def append(self, values: np.ndarray, times: np.ndarray) -> None: ...
+
+    def commit(self, damage: str | None = None) -> None: ...
+
+    def discard(self) -> None: ...
+
+
+@dataclass(eq=False)
+class FeatureInFlight:
+    sink: Sink
+    last_rows: np.ndarray | None = None  # for an input that repeats the one before
+    held: list[Features] = field(default_factory=list)  # for the extractor's last stage
+    fault: StreamFault | None = None
+    is_untreated: bool = False
+
+
+class ClipInFlight:
+    """A failure of the whole file, or of an extractor, costs all features. Damage in one stream costs its own."""
+
+    def __init__(self, clip: Clip, sinks: Mapping[str, Sink]) -> None:
+        self.clip = clip
+        self.features = {name: FeatureInFlight(sink) for name, sink in sinks.items()}
+        self.queued_items = 0
+        self.is_decoded = False
+        self.failure: str | None = None
+        self.seconds = 0.0
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.failure) or (self.is_decoded and not self.queued_items)
+
+    def add_rows(self, network: Network, items: list[Item], outputs: list[np.ndarray]) -> None:
+        """`outputs` has an entry for each of the items that is no repeat."""
+        feature = self.features[network.name]
+        fresh = iter(outputs)
+        values = []
+        times = []
+        rows = feature.last_rows
+        for item in items:
+            if item.data is not None:
+                rows = next(fresh)
+            assert rows is not None
+            row_times = item.times(len(rows))
+            times.append(row_times)
+            values.append(rows[: len(row_times)])
+        assert rows is not None
+        feature.last_rows = rows.copy()  # a view would keep its whole batch alive
+        self.seconds = max(self.seconds, items[-1].end)
+        self.queued_items -= len(items)
+        try:
+            joined = Features(np.concatenate(values), np.concatenate(times))
+            if network.has_last_stage:
+                feature.held.append(joined)
+            else:
+                feature.sink.append(joined.values, joined.times)
+        except (ClipError, ValueError) as error:
+            self.failure = f"{network.name}: {error}"
+
+    def finish(self, networks: Mapping[str, Network], allow_partial: bool) -> Outcome:
+        """Commit what may be kept, and discard the rest."""
+        refused = self._refused_features(allow_partial)
+        kept = {name: feature for name, feature in self.features.items() if name not in refused}
+        for name, feature in kept.items():
+            if feature.held and not self.failure:
+                self._run_last_stage(networks[name], feature)
+        for feature in kept.values():
+            if not self.failure:
+                self._commit(feature)
+        if self.failure:
+            self.discard()
+            return Outcome(self.clip.id, self.failure)
+        for name in refused:
+            self.features[name].sink.discard()
+        damage = dict.fromkeys(feature.fault.cause for feature in kept.values() if feature.fault)
+        return Outcome(
+            self.clip.id,
+            cause=_cause_of_refusal(refused, list(kept)),
+            seconds=self.seconds,
+            damage="; ".join(damage) or None,
+            empty=tuple(name for name, feature in kept.items() if feature.last_rows is None),
+            untreated=tuple(name for name, feature in kept.items() if feature.is_untreated),
+        )
+
+    def discard(self) -> None:
+        for feature in self.features.values():
+            feature.sink.discard()
+
+    def _refused_features(self, allow_partial: bool) -> dict[str, str]:
+        """The cause for each feature whose stream is too damaged to keep."""
+        refused = {}
+        for name, feature in self.features.items():
+            fault = feature.fault
+            if fault and fault.extent == "unreadable":
+                refused[name] = fault.cause
+            elif fault and fault.extent == "incomplete" and not allow_partial:
+                refused[name] = fault.cause + PARTIAL_ADVICE
+        return refused
+
+    def _run_last_stage(self, network: Network, feature: FeatureInFlight) -> None:
+        try:
+            values = np.concatenate([rows.values for rows in feature.held])
+            times = np.concatenate([rows.times for rows in feature.held])
+            with network.lock:
+                final = network.extractor.finish_clip(Features(values, times))
+            feature.sink.append(final.values, final.times)
+        except StorageError:
+            raise
+        except Exception as error:  # noqa: BLE001  (the boundary around one clip)
+            self.failure = f"the last stage of {network.name} failed on it: {describe(error)}"
+
+    def _commit(self, feature: FeatureInFlight) -> None:
+        try:
+            feature.sink.commit(feature.fault.cause if feature.fault else None)
+        except StorageError:
+            raise
+        except Error as error:
+            self.failure = str(error)
+
+
+def _cause_of_refusal(refused: dict[str, str], kept: list[str]) -> str | None:
+    if not refused:
+        return None
+    causes = "; ".join(dict.fromkeys(refused.values()))
+    if kept:
+        return f"{causes} (it lacks {', '.join(refused)}, and has {', '.join(kept)})"
+    return causes

@@ -1,0 +1,76 @@
+"""Count a run's clips as they finish, and show how far it is."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Mapping
+
+from tqdm import tqdm
+
+from featurize.extraction.summary import EngineFacts, Outcome, Summary
+
+log = logging.getLogger(__name__)
+LOG_SECONDS = 30
+
+
+class Progress:
+    """Fills in a Summary. It shows a progress bar in a terminal, and plain log lines elsewhere."""
+
+    def __init__(self, summary: Summary, total: int) -> None:
+        self.summary = summary
+        self.total = total
+        self.started = time.monotonic()
+        self.last_logged = self.started
+        is_shown = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+        self.bar = tqdm(total=total, unit="clip", disable=not is_shown, smoothing=0, leave=False)
+
+    def add(self, outcome: Outcome) -> None:
+        summary = self.summary
+        if outcome.cause:
+            summary.failed += 1
+            summary.failures[outcome.id] = outcome.cause
+        else:
+            summary.done += 1
+            summary.video_seconds += outcome.seconds
+        if outcome.damage:
+            summary.partial_ids.append(outcome.id)
+            summary.damage[outcome.id] = outcome.damage
+        _count_each(summary.empty, outcome.empty)
+        _count_each(summary.untreated, outcome.untreated)
+        self.bar.set_postfix_str(self._status(), refresh=False)
+        self.bar.update()
+
+    def add_seconds(self, stages: Mapping[str, float]) -> None:
+        for stage, seconds in stages.items():
+            self.summary.seconds[stage] = self.summary.seconds.get(stage, 0) + seconds
+
+    def add_engines(self, engines: Mapping[str, list[EngineFacts]]) -> None:
+        """Those of one worker. Workers on different machines may differ."""
+        for feature, uses in engines.items():
+            known = self.summary.engines.setdefault(feature, [])
+            for use in uses:
+                if use not in known:
+                    known.append(use)
+
+    def _status(self) -> str:
+        speed = self.summary.video_seconds / max(time.monotonic() - self.started, 1e-9)
+        return f"{speed:.1f}x real time, {self.summary.failed} failed"
+
+    def refresh(self) -> None:
+        now = time.monotonic()
+        if not self.bar.disable:
+            self.bar.refresh()
+        elif now - self.last_logged > LOG_SECONDS:
+            self.last_logged = now
+            finished = self.summary.done + self.summary.failed
+            rate = finished / (now - self.started)
+            left = tqdm.format_interval((self.total - finished) / rate) if rate else "unknown time"
+            log.info("%d of %d clips, %.2f clips/s, %s, %s left", finished, self.total, rate, self._status(), left)
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+def _count_each(counts: dict[str, int], features: Iterable[str]) -> None:
+    for feature in features:
+        counts[feature] = counts.get(feature, 0) + 1
