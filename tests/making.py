@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import featurize
 from caption.cli import main as caption_main
 from featurize.cli import main as featurize_main
-from featurize.media.decode import decode
+from featurize.media.decode import decode_items
 
 V = "-f lavfi -i testsrc2=s=64x48:r=24:d=2"
 A = "-f lavfi -i sine=r=44100:d=2"
@@ -60,7 +60,7 @@ def write_videos(folder, count, **options):
 def items(path, need, **span):
     """The inputs that an extractor would get, with repeats written out, and their times."""
     found, times = [], []
-    for _, item in decode(featurize.Clip("clip", str(path), **span), {"x": need}):
+    for _, item in decode_items(featurize.Clip("clip", str(path), **span), {"x": need}):
         found.append(found[-1] if item.data is None else item.data)
         times.append(item.times()[0])
     return np.array(found), np.array(times)

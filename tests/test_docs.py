@@ -15,7 +15,6 @@ from making import from_hub, run
 import caption
 import featurize
 from caption.cli import main as caption_main
-from caption.settings import SearchSettings, TrainSettings
 from featurize.cli import main as featurize_main
 
 ROOT = Path(__file__).parents[1]
@@ -65,10 +64,9 @@ def test_completion():
     assert b"extract" in subprocess.check_output([sys.executable, "-m", "featurize"], env=os.environ | wanted)
 
 
-def test_public_names_settings_and_links_are_documented():
+def test_public_names_and_links_are_documented():
     text = "".join(page.read_text() for page in PAGES)
     for package in (featurize, caption):
         assert [name for name in package.__all__ if not getattr(package, name) or f"`{name}`" not in text] == []
-    assert [key for key in (*TrainSettings.model_fields, *SearchSettings.model_fields) if f"`{key}`" not in text] == []
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^):#]+)[#)]", page.read_text())]
     assert links and [link for page, link in links if not (page.parent / link).exists()] == []

@@ -11,8 +11,7 @@ import numpy as np
 from featurize.clip import Clip
 from featurize.engines.cpu.target import Target
 from featurize.engines.runtime import Runtime, resolve_device
-from featurize.errors import ClipError, Error
-from featurize.extraction.batching import describe
+from featurize.errors import ClipError, Error, describe
 from featurize.extractors.base import Extractor, PictureExtractor
 from featurize.files.cache import cache_folder
 from featurize.files.documents import PathLike

@@ -7,31 +7,41 @@ import numpy as np
 
 from featurize.clip import Clip
 from featurize.errors import ClipError
-from featurize.media.decode import decode
+from featurize.media.decode import decode_items
 from featurize.needs import Frames, View
 
-SIZE = (90, 120)
+FRAME_SIZE = (90, 120)
+JPEG_QUALITY = 70
+HEAT_MAP_HEIGHT = 96
 
 
 def data_url(bgr: np.ndarray, kind: str) -> str:
-    options = [cv2.IMWRITE_JPEG_QUALITY, 70] if kind == "jpeg" else []
-    return f"data:image/{kind};base64," + base64.b64encode(cv2.imencode(f".{kind}", bgr, options)[1]).decode()
+    """`kind` is "jpeg" or "png"."""
+    options = [cv2.IMWRITE_JPEG_QUALITY, JPEG_QUALITY] if kind == "jpeg" else []
+    _, encoded = cv2.imencode(f".{kind}", bgr, options)
+    return f"data:image/{kind};base64,{base64.b64encode(encoded).decode()}"
 
 
 def filmstrip(clip: Clip, frames: int) -> list[str]:
     """The middle frame of each of so many equal parts. Empty where the video is absent or unreadable."""
-    found: list[str] = []
+    if not clip.video:
+        return []
+    needs = Frames(View(FRAME_SIZE, max(FRAME_SIZE)), count=frames)
+    pictures: list[str] = []
     try:
-        for _, item in decode(clip, {"strip": Frames(View(SIZE, max(SIZE)), count=frames)}) if clip.video else ():
-            found.append(found[-1] if item.data is None else data_url(item.data[..., ::-1], "jpeg"))
+        for _, item in decode_items(clip, {"strip": needs}):
+            pictures.append(pictures[-1] if item.data is None else data_url(item.data[..., ::-1], "jpeg"))
     except (ClipError, OSError):
         return []
-    return found
+    return pictures
 
 
-def heat_map(values: np.ndarray, height: int = 96) -> str:
+def heat_map(values: np.ndarray) -> str:
     """Time runs across. The values that vary most run down, each on its own scale."""
-    values = values.astype(np.float64)
-    shown = values[:, np.sort(np.argsort(-values.std(0), kind="stable")[:height])].T
-    levels = (shown - shown.min(1, keepdims=True)) / np.maximum(np.ptp(shown, axis=1, keepdims=True), 1e-12)
-    return data_url(cv2.applyColorMap((255 * levels).astype(np.uint8), cv2.COLORMAP_VIRIDIS), "png")
+    rows = values.reshape(len(values), -1).astype(np.float64)
+    most_varied = np.argsort(-rows.std(0), kind="stable")[:HEAT_MAP_HEIGHT]
+    lines = rows[:, np.sort(most_varied)].T
+    lowest = lines.min(1, keepdims=True)
+    extent = np.maximum(np.ptp(lines, axis=1, keepdims=True), 1e-12)
+    levels = (255 * (lines - lowest) / extent).astype(np.uint8)
+    return data_url(cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS), "png")

@@ -2,56 +2,98 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from featurize.clip import Clip
 from featurize.diagnostics.filmstrip import filmstrip, heat_map
 from featurize.diagnostics.pages import write_page
-from featurize.errors import InputError
-from featurize.features import spread_rows
+from featurize.features import TextRow, spread_rows
 from featurize.files.documents import PathLike
+from featurize.store.inspection import describe_rows, inspect, named_clips
+from featurize.store.record import Record
 from featurize.store.store import Store, open_store
-from featurize.store.upkeep import inspect
 
-SHOWN_CLIPS, FRAMES, MAP_ROWS, TIMED_CLIPS = 6, 8, 480, 5000
+SHOWN_CLIPS = 6
+STRIP_FRAMES = 8
+MAX_SHOWN_ROWS = 480
+MAX_READ_BYTES = 32 << 20  # for one heat map, since a row may be a whole flow field
+MAX_TIMED_CLIPS = 5000
+MAX_DURATION_BINS = 12
 
 
-def _seconds(store: Store, features: list[str], clip_id: str) -> float:
-    records = (store.record(feature, clip_id) for feature in features)
-    return max((float(record.times[-1, 1]) for record in records if record and record.rows), default=0)
+@dataclass
+class _ShownFeature:
+    """A heat map, lines of text with their start seconds, or neither for a feature without rows."""
+
+    name: str
+    image: str | None = None
+    share: float = 0  # of the clip's length that the heat map covers
+    lines: list[tuple[float, str]] = field(default_factory=list)
 
 
-def _clip(store: Store, features: list[str], clip_id: str) -> dict[str, Any]:
-    if clip_id not in store.manifest:
-        raise InputError(f"{store.location} has no clip {clip_id!r}.")
-    found = {name: store.read(name, clip_id, MAP_ROWS) for name in features if store.has(name, clip_id)}
-    seconds = _seconds(store, features, clip_id)
-    maps = [
-        {
-            "name": name,
-            "image": len(rows) and heat_map(rows.values),
-            "share": len(rows) and rows.times[-1, 1] / (seconds or 1),
-        }
-        for name, rows in found.items()
-    ]
-    clip = store.manifest[clip_id]
-    return {"clip": clip, "seconds": seconds, "frames": filmstrip(clip, FRAMES), "maps": maps}
+@dataclass
+class _ShownClip:
+    clip: Clip
+    seconds: float
+    frames: list[str]
+    features: list[_ShownFeature]
 
 
 def write_report(store: PathLike, out: PathLike, clips: Sequence[str] = ()) -> None:
-    """One self-contained page: coverage, durations, failures, and the heat maps of a few clips."""
+    """Write one self-contained HTML page: coverage, durations, failures, and the features of a few clips.
+
+    `clips` names those to show, by default the first six. Raises InputError where there is no store or no such clip.
+    """
     opened = open_store(store)
     features = opened.features
-    stored = sorted({clip for feature in features for clip in opened.ids(feature)} & opened.manifest.keys())
-    seconds = [_seconds(opened, features, stored[index]) for index in spread_rows(len(stored), TIMED_CLIPS)]
-    counts, edges = np.histogram(seconds, max(1, min(12, len(set(seconds)))))
+    with_features = set().union(*map(opened.ids, features))
+    stored = sorted(with_features & opened.manifest.keys())
+    shown = named_clips(opened, clips or stored[:SHOWN_CLIPS])
+    timed = [stored[index] for index in spread_rows(len(stored), MAX_TIMED_CLIPS)]
+    seconds = [_seconds(_records(opened, features, clip_id)) for clip_id in timed]
     write_page(
         "featurize.diagnostics",
         "store.html",
         out,
         store=inspect(store),
-        durations=list(zip(itertools.pairwise(edges.tolist()), counts.tolist())) if seconds else [],
+        describe_rows=describe_rows,
+        durations=_histogram(seconds),
         timed=len(seconds),
-        clips=[_clip(opened, features, clip_id) for clip_id in clips or stored[:SHOWN_CLIPS]],
+        clips=[_shown_clip(opened, features, clip) for clip in shown],
     )
+
+
+def _records(store: Store, features: list[str], clip_id: str) -> dict[str, Record]:
+    records = {name: store.record(name, clip_id) for name in features}
+    return {name: record for name, record in records.items() if record}
+
+
+def _seconds(records: dict[str, Record]) -> float:
+    return max((float(record.times[:, 1].max()) for record in records.values() if record.rows), default=0)
+
+
+def _histogram(seconds: list[float]) -> list[tuple[tuple[float, float], int]]:
+    """Each bin's edges, and its count."""
+    if not seconds:
+        return []
+    counts, edges = np.histogram(seconds, min(MAX_DURATION_BINS, len(set(seconds))))
+    return list(zip(itertools.pairwise(edges.tolist()), counts.tolist()))
+
+
+def _shown_clip(store: Store, features: list[str], clip: Clip) -> _ShownClip:
+    records = _records(store, features, clip.id)
+    seconds = _seconds(records)
+    shown = [_shown_feature(store, name, record, seconds) for name, record in records.items()]
+    return _ShownClip(clip, seconds, filmstrip(clip, STRIP_FRAMES), shown)
+
+
+def _shown_feature(store: Store, name: str, record: Record, clip_seconds: float) -> _ShownFeature:
+    if not record.rows:
+        return _ShownFeature(name)
+    rows_that_fit = max(1, MAX_READ_BYTES * record.rows // record.size)
+    rows = store.read(name, record.id, min(MAX_SHOWN_ROWS, rows_that_fit))
+    if isinstance(record.row_type, TextRow):
+        return _ShownFeature(name, lines=list(zip(rows.times[:, 0].tolist(), rows.values.tolist())))
+    return _ShownFeature(name, heat_map(rows.values), share=record.times[:, 1].max() / (clip_seconds or 1))
