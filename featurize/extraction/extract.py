@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from featurize.clip import Clip
+from featurize.clip import Clip, check_distinct
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import InputError, StorageError, counted, some, unknown
 from featurize.extraction.continuation import fit_to_store, warn_of_stale_features
@@ -17,6 +17,7 @@ from featurize.extraction.options import ExtractOptions
 from featurize.extraction.plan import Plan, in_shard, make_plan
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
+from featurize.inputs.collect import as_clips
 from featurize.needs import Sound
 from featurize.pipeline import DEFAULT, Pipeline, PipelineLike, load_pipeline
 from featurize.store import runs
@@ -68,7 +69,7 @@ def extract(
         options = dataclasses.replace(options, device=resolve_device(options.device))
     extractors = load_pipeline(pipeline, features=features)
     store = Store(out)
-    return _run(list(clips), store, extractors, options, started)
+    return _run(as_clips(clips, store), store, extractors, options, started)
 
 
 def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOptions, started: float) -> Summary:
@@ -76,6 +77,7 @@ def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOp
     for name in recompute:
         if name not in pipeline:
             raise unknown("feature to recompute", name, pipeline)
+    check_distinct(clips, "The clips")
     store.exists()
     store.check_ids(clips)
     fitted = fit_to_store(pipeline, store, recompute, options.dry_run)

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from featurize.clip import Clip
+from featurize.clip import FIELDS, Clip
 from featurize.store.backends.base import Backend
 from featurize.store.names import PRIVATE
 from featurize.store.pieces import PieceLog
 
 FOLDER = f"{PRIVATE}/manifest"
-CLIP_FIELDS = [clip_field.name for clip_field in dataclasses.fields(Clip)]
 
 
 @dataclass
@@ -41,7 +40,7 @@ def read(backend: Backend) -> Manifest:
             manifest.clips.pop(clip_id, None)
             manifest.retired.add(clip_id)
         else:
-            clip = Clip(**{key: line[key] for key in CLIP_FIELDS if key in line})
+            clip = Clip(**{key: line[key] for key in FIELDS if key in line})
             manifest.clips[clip_id] = merge(manifest.clips.get(clip_id), clip)
             manifest.retired.discard(clip_id)
     return manifest
@@ -61,7 +60,7 @@ def retire(backend: Backend, clip_ids: Iterable[str]) -> None:
 
 
 def _line_of(clip: Clip) -> dict[str, Any]:
-    values = {key: getattr(clip, key) for key in CLIP_FIELDS}
+    values = {key: getattr(clip, key) for key in FIELDS}
     return {key: value for key, value in values.items() if value not in (None, ())}
 
 
