@@ -2,8 +2,12 @@
 # A scheduler and two workers, each in its own network namespace, extract a dataset into S3 storage, and one worker
 # is killed on the way. Needs root, iproute2 and SeaweedFS (`weed`). Usage: hosts.sh MSRVTT_ROOT PIPELINE
 set -euo pipefail
-root=$1 pipeline=$2 scratch=$(mktemp -d) hosts=(hub scheduler worker1 worker2)
+root=$1
+pipeline=$2
+scratch=$(mktemp -d)
+hosts=(hub scheduler worker1 worker2)
 
+# on HOST COMMAND...
 on() { ip netns exec "featurize-$1" "${@:2}"; }
 clean_up() {
   for host in "${hosts[@]}"; do
@@ -37,6 +41,7 @@ on scheduler dask scheduler --host 10.77.0.2 --no-dashboard --dashboard-address 
 for worker in worker1 worker2; do
   on "$worker" dask worker tcp://10.77.0.2:8786 --nthreads 1 --memory-limit 0 --no-dashboard >/dev/null 2>&1 &
 done
+# The storage takes a while to start.
 for _ in {1..60}; do
   on hub python -c "import s3fs; s3 = s3fs.S3FileSystem(); s3.makedirs('features', True); s3.pipe('features/up', b'1')" 2>/dev/null && break
   sleep 1
@@ -45,6 +50,7 @@ done
 store=s3://features/msrvtt.zarr
 on scheduler featurize extract --dataset msrvtt --root "$root" --pipeline "$pipeline" --scheduler tcp://10.77.0.2:8786 --out $store &
 run=$!
+# Wait until part of the work is stored.
 on hub python - <<'PYTHON'
 import time
 
