@@ -1,226 +1,275 @@
-"""Keep every worker supplied with one task, and find out which clip is to blame when a worker dies.
+"""Keep every Dask worker supplied with one task, and deal with workers that join, die or hang.
 
 Dask blames every task that is assigned to a dead worker, started or not. So each worker is sent one task at a
-time, by name. That also keeps the scheduler's memory flat, however many clips there are.
+time, by its address. That also keeps the scheduler's memory flat, however many clips there are.
 """
 
+import contextlib
 import importlib.metadata
 import itertools
 import logging
+import pickle
 import queue
 import time
-from collections import Counter, deque
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Any
 
-import cloudpickle
-from distributed import Client, Future, KilledWorker
+from distributed import Client, KilledWorker
 
-from featurize.errors import Error, InputError, describe
+from featurize.errors import Error, InputError, counted, describe
 from featurize.extraction import worker
+from featurize.extraction.executors.backlog import Backlog
+from featurize.extraction.executors.tasks import Stage, Task, pack_call, pack_job
 from featurize.extraction.job import DISTRIBUTION, Job, Work, code_version
 from featurize.extraction.progress import Progress
 from featurize.extraction.summary import Outcome
 
 log = logging.getLogger(__name__)
-GROUP_CLIPS = {"cpu": 16, "cuda": 128}
-GROUP_BYTES = 256 << 20
-STRIKES = 3  # deaths with one clip alone before it is blamed: a pre-empted machine is no fault of the clip
 POLL_SECONDS = 0.25
-
-
-@dataclass
-class _Task:
-    future: Future
-    stage: str  # a worker goes through "installed", "check" and "load", and then gets "group" after "group"
-    group: dict[str, Work] = field(default_factory=dict)
-    alone: bool = False
-    heard: float = field(default_factory=time.monotonic)
-
-
-@dataclass
-class _Call:
-    """Runs as it is unpacked, inside its task. Were Dask to unpack it, a missing module would kill the worker."""
-
-    function: Any
-    arguments: tuple[Any, ...]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self.function, self.arguments
+RESULT_SECONDS = 10  # to fetch a finished task's result
+SILENCE_MARGIN_SECONDS = 10
+FIRST_NOTICE_SECONDS = 10  # without workers, before the user is told
+NOTICE_SECONDS = 60  # between later notices
+SAMPLE_VIDEOS = 4  # about so many must be visible to a worker that joins
+MAX_DEATHS_WHILE_LOADING = 6  # in a row, beyond one for each worker
 
 
 class Dispatcher:
-    def __init__(self, client: Client, job: Job, work: list[Work], progress: Progress, local: bool) -> None:
-        self.client, self.job, self.progress, self.local = client, job, progress, local
-        self.waiting, self.suspects = deque(work), deque[Work]()
-        self.samples = [item.clip.video or "" for item in work[:: max(1, len(work) // 4)]]
-        self.tasks: dict[str, _Task] = {}
-        self.devices: dict[str, str] = {}  # of the workers that are ready
-        self.refused: set[str] = set()
-        self.strikes: Counter[str] = Counter()
-        self.events: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.numbers, self.turns = itertools.count(), itertools.count()
-        self.started, self.lost_loading = False, 0
+    """Does `work` on the workers of `client`, in the order given, and adds each clip's outcome to `progress`.
 
-    def run(self) -> None:
-        self.client.subscribe_topic(self.job.id, lambda event: self.events.put(event[1]))
-        polled = told = time.monotonic() - POLL_SECONDS
+    With `check_workers`, a worker must first show that it has this process's code, weights, store and videos.
+    Raises InputError if the job cannot be pickled.
+    """
+
+    def __init__(
+        self, client: Client, job: Job, work: list[Work], progress: Progress, *, check_workers: bool = True
+    ) -> None:
+        self._client = client
+        self._job = job
+        self._packed_job = pack_job(job)
+        self._timeout = job.options.timeout
+        self._progress = progress
+        self._check_workers = check_workers
+        self._backlog = Backlog(work)
+        sample_step = max(1, len(work) // SAMPLE_VIDEOS)
+        self._sample_videos = [item.clip.video or "" for item in work[::sample_step]]
+
+        # These three go by the worker's address.
+        self._tasks: dict[str, Task] = {}
+        self._devices: dict[str, str] = {}  # of the workers that have loaded the networks
+        self._excluded: set[str] = set()
+
+        # Dask's thread puts workers' reports here, and None whenever a task is done, to wake the loop.
+        self._reports: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+        self._task_numbers = itertools.count()
+        self._load_numbers = itertools.count()
+        self._has_started = False  # whether any clip has been sent
+        self._deaths_while_loading = 0
+        self._next_poll = time.monotonic()
+        self._next_notice = time.monotonic() + FIRST_NOTICE_SECONDS
+
+    def run(self, while_no_workers: Callable[[], None] = lambda: None) -> None:
+        """Return when every clip has an outcome. Raises `featurize.Error` if the run cannot go on.
+
+        `while_no_workers` is called again and again while no worker can take work. It may get new ones, or raise.
+        """
+        self._client.subscribe_topic(self._job.id, self._receive_event)
         try:
-            while self.waiting or self.suspects or any(task.stage == "group" for task in self.tasks.values()):
-                if time.monotonic() - polled >= POLL_SECONDS:
-                    self._count_workers()
-                    polled = time.monotonic()
-                if self.tasks or self.devices:
-                    told = time.monotonic()
-                elif time.monotonic() - told > 10:
-                    log.info("Waiting for a worker to join.")
-                    told = time.monotonic() + 50
-                self._supply()
-                self._listen(POLL_SECONDS)
-                for address, task in list(self.tasks.items()):
-                    if task.future.done():
-                        self._collect(address, task)
-                self.progress.refresh()
+            while self._backlog or self._has_task(Stage.EXTRACT):
+                if time.monotonic() >= self._next_poll:
+                    self._poll_workers()
+                if self._tasks or self._devices:
+                    self._next_notice = time.monotonic() + FIRST_NOTICE_SECONDS
+                else:
+                    while_no_workers()
+                    self._give_notice_of_waiting()
+                self._supply_idle_workers()
+                self._read_reports(wait_seconds=POLL_SECONDS)
+                self._collect_finished_tasks()
+                self._progress.refresh()
         finally:
-            if self.client.status == "running":
-                self.client.cancel([task.future for task in self.tasks.values()])
+            if self._client.status == "running":
+                self._client.cancel([task.future for task in self._tasks.values()])
 
-    def _submit(self, address: str, stage: str, function: Any, *arguments: Any, key: str = "") -> _Task:
-        key = key or f"{stage}-{self.job.id}-{next(self.numbers)}"
-        call = cloudpickle.dumps(_Call(function, arguments))
-        future = self.client.submit(cloudpickle.loads, call, key=key, workers=[address], allow_other_workers=False)
-        future.add_done_callback(lambda _: self.events.put(None))
-        self.tasks[address] = _Task(future, stage)
-        return self.tasks[address]
+    def _has_task(self, *stages: Stage) -> bool:
+        return any(task.stage in stages for task in self._tasks.values())
 
-    def _count_workers(self) -> None:
+    def _give_notice_of_waiting(self) -> None:
+        if time.monotonic() >= self._next_notice:
+            log.info("Waiting for a worker to join.")
+            self._next_notice = time.monotonic() + NOTICE_SECONDS
+
+    # Sending tasks
+
+    def _new_key(self, stage: Stage) -> str:
+        return f"{stage}-{self._job.id}-{next(self._task_numbers)}"
+
+    def _submit(self, address: str, stage: Stage, call: bytes, key: str | None = None) -> Task:
+        key = key or self._new_key(stage)
+        future = self._client.submit(pickle.loads, call, key=key, workers=[address], allow_other_workers=False)
+        future.add_done_callback(lambda _: self._reports.put(None))
+        self._tasks[address] = Task(future, stage)
+        return self._tasks[address]
+
+    def _submit_load(self, address: str) -> None:
+        self._submit(address, Stage.LOAD, pack_call(worker.load, self._packed_job, next(self._load_numbers)))
+
+    def _submit_group(self, address: str, group: list[Work]) -> None:
+        key = self._new_key(Stage.EXTRACT)
+        call = pack_call(worker.extract_on_cluster, self._packed_job, group, key)
+        task = self._submit(address, Stage.EXTRACT, call, key)
+        task.unfinished = {item.clip.id: item for item in group}
+        task.is_single_clip = len(group) == 1
+        self._has_started = True
+
+    def _supply_idle_workers(self) -> None:
+        if not self._has_started and self._has_task(Stage.FIND_PACKAGE, Stage.CHECK):
+            return  # a worker that fails its check should stop the run before any work is done
+        worker_count = len(self._devices.keys() | self._tasks.keys())
+        for address in sorted(self._devices.keys() - self._tasks.keys()):
+            if self._backlog:
+                self._submit_group(address, self._backlog.next_group(self._devices[address], worker_count))
+
+    # Receiving reports and results
+
+    def _receive_event(self, event: tuple[float, dict[str, Any]]) -> None:
+        _timestamp, report = event
+        self._reports.put(report)
+
+    def _read_reports(self, wait_seconds: float) -> None:
+        """Take in all that has arrived, after waiting up to `wait_seconds` for the first."""
+        with contextlib.suppress(queue.Empty):
+            report = self._reports.get(timeout=wait_seconds)
+            while True:
+                if report is not None:
+                    self._take_report(report)
+                report = self._reports.get_nowait()
+
+    def _take_report(self, report: dict[str, Any]) -> None:
+        for task in self._tasks.values():
+            if task.future.key == report["task"]:
+                task.last_heard = time.monotonic()
+                if report["outcome"]:
+                    self._finish_clip(task, Outcome(**report["outcome"]))
+                return
+
+    def _finish_clip(self, task: Task, outcome: Outcome) -> None:
+        """An outcome arrives twice, as a report and in the task's result, and counts once."""
+        if outcome.id in task.unfinished:
+            del task.unfinished[outcome.id]
+            self._progress.add(outcome)
+
+    def _collect_finished_tasks(self) -> None:
+        for address, task in list(self._tasks.items()):
+            if not task.future.done():
+                continue
+            try:
+                result = task.future.result(timeout=RESULT_SECONDS)
+            except Exception as error:  # whatever the worker raised, or Dask's own word that the task is lost
+                if isinstance(error, KilledWorker | TimeoutError) or task.future.cancelled():
+                    self._lose_worker(address)
+                elif task.stage is Stage.EXTRACT or not self._check_workers:
+                    raise
+                else:
+                    self._refuse_worker(address, error)
+            else:
+                del self._tasks[address]
+                self._take_result(address, task, result)
+
+    def _take_result(self, address: str, task: Task, result: Any) -> None:
+        match task.stage:
+            case Stage.FIND_PACKAGE:
+                call = pack_call(worker.check, self._packed_job, code_version(), self._sample_videos)
+                self._submit(address, Stage.CHECK, call)
+            case Stage.CHECK:
+                self._submit_load(address)
+            case Stage.LOAD:
+                readiness: worker.Readiness = result
+                self._devices[address] = readiness.device
+                self._deaths_while_loading = 0
+                self._progress.add_seconds({"load": readiness.seconds})
+                self._progress.add_engines(readiness.engines)
+            case Stage.EXTRACT:
+                outcomes, seconds_by_stage = result
+                for outcome in outcomes:
+                    self._finish_clip(task, outcome)
+                self._progress.add_seconds(seconds_by_stage)
+
+    # Workers that come and go
+
+    def _poll_workers(self) -> None:
         try:
-            threads = self.client.nthreads()
+            threads_by_address = self._client.nthreads()
         except (OSError, AttributeError) as error:
             raise Error("The Dask scheduler has gone. Finished clips are safe; run the command again.") from error
-        self._listen(0)
-        for address in (self.tasks.keys() | self.devices.keys()) - threads.keys():
-            self._lose(address)
-        for address, task in list(self.tasks.items()):
-            if task.stage == "group" and time.monotonic() - task.heard > 2 * self.job.options.timeout + 10:
-                log.warning("The worker %s has stopped answering, and gets no more work.", address)
-                self.refused.add(address)
-                self.waiting.extendleft(self.tasks.pop(address).group.values())
-                del self.devices[address]
-        for address in sorted(threads.keys() - self.tasks.keys() - self.devices.keys() - self.refused):
-            if self.local:
-                self._submit(address, "load", worker.load, self.job, next(self.turns))
-                continue
-            if threads[address] > 1 and self.job.options.device != "cuda":
-                log.warning(
-                    "On a CPU, %s uses one of its %d threads. Start workers with --nthreads 1.",
-                    address,
-                    threads[address],
-                )
-            self._submit(address, "installed", importlib.metadata.version, DISTRIBUTION)
+        self._read_reports(wait_seconds=0)  # a dead worker's last reports clear the clips that it finished
 
-    def _supply(self) -> None:
-        if not self.started and any(task.stage in ("installed", "check") for task in self.tasks.values()):
+        known = self._tasks.keys() | self._devices.keys()
+        for address in known - threads_by_address.keys():
+            self._lose_worker(address)
+        self._exclude_silent_workers()
+        for address in sorted(threads_by_address.keys() - known - self._excluded):
+            self._admit_worker(address, threads_by_address[address])
+        self._next_poll = time.monotonic() + POLL_SECONDS
+
+    def _admit_worker(self, address: str, threads: int) -> None:
+        if not self._check_workers:
+            self._submit_load(address)
             return
-        for address in sorted(self.devices.keys() - self.tasks.keys()):
-            group = [self.suspects.popleft()] if self.suspects else self._next_group(self.devices[address])
-            if group:
-                key = f"extract-{self.job.id}-{next(self.numbers)}"
-                task = self._submit(address, "group", worker.extract_on_cluster, self.job, group, key, key=key)
-                task.group, task.alone = {item.clip.id: item for item in group}, len(group) == 1
-                self.started = True
+        if threads > 1 and self._job.options.device != "cuda":
+            log.warning("On a CPU, %s uses one of its %d threads. Start workers with --nthreads 1.", address, threads)
+        self._submit(address, Stage.FIND_PACKAGE, pack_call(importlib.metadata.version, DISTRIBUTION))
 
-    def _next_group(self, device: str) -> list[Work]:
-        """Groups shrink towards the end, so that the workers finish together."""
-        workers = len(self.devices.keys() | self.tasks.keys())
-        share = len(self.waiting) // (4 * workers) if device == "cpu" else -(-len(self.waiting) // workers)
-        group: list[Work] = []
-        size = 0
-        while (
-            self.waiting
-            and len(group) < max(1, min(share, GROUP_CLIPS[device]))
-            and (size < GROUP_BYTES or device != "cpu")
-        ):
-            group.append(self.waiting.popleft())
-            size += group[-1].size
-        return group
+    def _refuse_worker(self, address: str, error: Exception) -> None:
+        """For one that failed to get ready. Before work has started that stops the run."""
+        task = self._tasks.pop(address)
+        cause = describe(error).rstrip(".")
+        if task.stage is Stage.FIND_PACKAGE:
+            cause = "featurize is not installed there"
+        if not self._has_started:
+            raise InputError(f"The worker {address} cannot take part: {cause}.") from error
+        log.warning("The worker %s gets no work: %s.", address, cause)
+        self._excluded.add(address)
 
-    def _listen(self, timeout: float) -> None:
-        try:
-            event = self.events.get(timeout=timeout)
-            while True:
-                task = event and next((task for task in self.tasks.values() if task.future.key == event["task"]), None)
-                if task:
-                    task.heard = time.monotonic()
-                    if event["outcome"]:
-                        self._settle(task, Outcome(**event["outcome"]))
-                event = self.events.get_nowait()
-        except queue.Empty:
-            pass
+    def _exclude_silent_workers(self) -> None:
+        """A worker that hangs on a clip ends itself after the timeout. One that is silent far longer is frozen."""
+        longest_silence = 2 * self._timeout + SILENCE_MARGIN_SECONDS
+        for address, task in list(self._tasks.items()):
+            if task.stage is Stage.EXTRACT and task.silent_seconds > longest_silence:
+                log.warning("The worker %s has stopped answering, and gets no more work.", address)
+                self._excluded.add(address)
+                self._backlog.put_back(task.unfinished.values())
+                del self._tasks[address]
+                del self._devices[address]
 
-    def _settle(self, task: _Task, outcome: Outcome) -> None:
-        if task.group.pop(outcome.id, None):
-            self.progress.add(outcome)
-
-    def _collect(self, address: str, task: _Task) -> None:
-        try:
-            result = task.future.result(timeout=10)
-        except (KilledWorker, TimeoutError):
-            return self._lose(address)
-        except Exception as error:  # whatever a worker raised, or Dask's own word that the task is lost
-            if task.future.cancelled():
-                return self._lose(address)
-            if task.stage == "group" or self.local:
-                raise
-            cause = "featurize is not installed there" if task.stage == "installed" else describe(error).rstrip(".")
-            if not self.started:
-                raise InputError(f"The worker {address} cannot take part: {cause}.") from error
-            log.warning("The worker %s gets no work: %s.", address, cause)
-            self.refused.add(address)
-            del self.tasks[address]
-            return None
-        del self.tasks[address]
-        if task.stage == "installed":
-            self._submit(address, "check", worker.check, self.job, code_version(), self.samples)
-        elif task.stage == "check":
-            self._submit(address, "load", worker.load, self.job, next(self.turns))
-        elif task.stage == "load":
-            self.devices[address], self.lost_loading = result.device, 0
-            self.progress.add_seconds({"load": result.seconds})
-            self.progress.add_engines(result.engines)
-        else:
-            for outcome in result[0]:
-                self._settle(task, outcome)
-            self.progress.add_seconds(result[1])
-        return None
-
-    def _lose(self, address: str) -> None:
-        self.devices.pop(address, None)
-        task = self.tasks.pop(address, None)
+    def _lose_worker(self, address: str) -> None:
+        self._devices.pop(address, None)
+        task = self._tasks.pop(address, None)
         if task is None:
             return
         task.future.cancel()
-        self.lost_loading += task.stage == "load"
-        if self.lost_loading > 2 * STRIKES + len(self.tasks):
+        if task.stage is Stage.LOAD:
+            self._count_death_while_loading()
+        if task.unfinished:
+            self._retry_or_fail(task)
+
+    def _count_death_while_loading(self) -> None:
+        self._deaths_while_loading += 1
+        if self._deaths_while_loading > MAX_DEATHS_WHILE_LOADING + len(self._tasks):
             raise Error(
                 "Workers keep dying while they load the networks, most likely for lack of memory. Use fewer --workers."
             )
-        hung = time.monotonic() - task.heard >= self.job.options.timeout
-        if task.group:
-            log.warning(
-                "A worker %s; its %d unfinished clips are tried one at a time.",
-                "hung" if hung else "died",
-                len(task.group),
-            )
-        for clip_id, item in task.group.items():
-            self.strikes[clip_id] += task.alone
-            if task.alone and hung:
-                self.progress.add(
-                    Outcome(clip_id, f"it hung its worker: no progress for {self.job.options.timeout:g} s (--timeout)")
-                )
-            elif self.strikes[clip_id] >= STRIKES:
-                self.progress.add(
-                    Outcome(clip_id, f"it crashed its worker's process {STRIKES} times (a fault, or lack of memory)")
-                )
-            else:
-                self.suspects.append(item)
+
+    def _retry_or_fail(self, task: Task) -> None:
+        """Deal with the unfinished clips of a task whose worker is gone."""
+        has_hung = task.silent_seconds >= self._timeout
+        unfinished = list(task.unfinished.values())
+        fate = "hung" if has_hung else "died"
+        log.warning("A worker %s with %s unfinished.", fate, counted(len(unfinished), "clip"))
+        if not task.is_single_clip:
+            self._backlog.suspect(unfinished)
+        elif has_hung:
+            cause = f"it hung its worker: no progress for {self._timeout:g} s (--timeout)"
+            self._progress.add(Outcome(unfinished[0].clip.id, cause))
+        elif failure := self._backlog.count_crash(unfinished[0]):
+            self._progress.add(failure)

@@ -1,0 +1,62 @@
+"""The clips that no worker holds at the moment, and the search for the one that kills its worker."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Iterable, Sequence
+
+from featurize.extraction.job import Work
+from featurize.extraction.summary import Outcome
+
+MAX_GROUP_CLIPS = {"cpu": 16, "cuda": 128}
+MAX_CPU_GROUP_BYTES = 256 << 20
+CPU_GROUPS_PER_WORKER = 4  # at least so many are still to come, so groups shrink and the workers finish together
+MAX_CRASHES = 3  # of a worker that had only this clip. One is too few: a pre-empted machine is no fault of the clip
+
+
+class Backlog:
+    """Hands out `work` in groups, in the order given. True while it holds a clip."""
+
+    def __init__(self, work: Iterable[Work]) -> None:
+        self._waiting = deque(work)
+        self._suspects: deque[Work] = deque()  # they were on a worker when it died
+        self._crashes: Counter[str] = Counter()
+
+    def __bool__(self) -> bool:
+        return bool(self._waiting or self._suspects)
+
+    def next_group(self, device: str, workers: int) -> list[Work]:
+        """Take the next task's clips, for one of `workers` on "cpu" or "cuda". A suspect comes first, and alone."""
+        if self._suspects:
+            return [self._suspects.popleft()]
+        if device == "cpu":
+            share = len(self._waiting) // (CPU_GROUPS_PER_WORKER * workers)
+            max_bytes: float = MAX_CPU_GROUP_BYTES
+        else:
+            # A GPU needs many clips at once to fill its batches.
+            share = math.ceil(len(self._waiting) / workers)
+            max_bytes = math.inf
+        max_clips = max(1, min(share, MAX_GROUP_CLIPS[device]))
+
+        group: list[Work] = []
+        group_bytes = 0
+        while self._waiting and len(group) < max_clips and group_bytes < max_bytes:
+            group.append(self._waiting.popleft())
+            group_bytes += group[-1].size
+        return group
+
+    def put_back(self, work: Iterable[Work]) -> None:
+        """Return clips that are not under suspicion. They are handed out next."""
+        self._waiting.extendleft(work)
+
+    def suspect(self, work: Sequence[Work]) -> None:
+        """Return the unfinished clips of a group whose worker died. Each is tried again alone."""
+        self._suspects.extend(work)
+
+    def count_crash(self, work: Work) -> Outcome | None:
+        """Note that a worker died with this clip alone. Gives the clip's failure, or None if it will be tried again."""
+        clip_id = work.clip.id
+        self._crashes[clip_id] += 1
+        if self._crashes[clip_id] < MAX_CRASHES:
+            self._suspects.append(work)
+            return None
+        return Outcome(clip_id, f"it crashed its worker's process {MAX_CRASHES} times (a fault, or lack of memory)")

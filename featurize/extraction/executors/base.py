@@ -1,0 +1,18 @@
+"""The interface of a place where extraction runs."""
+
+from abc import ABC, abstractmethod
+
+from featurize.extraction.job import Job, Work
+from featurize.extraction.progress import Progress
+
+
+class Executor(ABC):
+    """Does a job's work somewhere. It decides where and in which order, and never what is computed."""
+
+    @abstractmethod
+    def run(self, job: Job, work: list[Work], progress: Progress) -> None:
+        """Compute and store all of `work`, and add each clip's outcome to `progress` exactly once.
+
+        A clip that fails is an outcome. Raises `featurize.Error` if the run as a whole cannot go on. However it ends,
+        it leaves no process or cluster job of its own behind.
+        """

@@ -1,0 +1,71 @@
+"""The cluster that a run starts on this machine."""
+
+import os
+import sys
+import threading
+
+import dask
+import psutil
+from distributed import Status
+from making import contents, counts
+
+import featurize
+from featurize.extraction.executors import dask_settings
+from featurize.extraction.executors.local import local_cluster, worker_environments
+
+from .processes import CLIPS, listening_addresses, summary_of, wait_for
+from .strangers import assert_no_web_pages, assert_only_its_owner_can_run_code
+
+
+def test_a_cluster_is_closed_to_other_users_and_its_workers_get_our_malloc_settings(tmp_path):
+    with local_cluster(1, "cpu") as client:
+        (pid,) = client.run(os.getpid).values()
+        worker = psutil.Process(pid)
+        addresses = listening_addresses([psutil.Process(), worker])
+        assert {address.ip for address in addresses} == {"127.0.0.1"}
+        assert_only_its_owner_can_run_code(client, tmp_path)
+        assert_no_web_pages(client)
+
+        at_start = worker.environ()
+        assert {name: int(at_start[name]) for name in dask_settings.MALLOC} == dask_settings.MALLOC
+
+
+def test_a_worker_that_is_slow_to_restart_is_not_given_up():
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}), local_cluster(1, "cpu") as client:
+        ((first_address, pid),) = client.run(os.getpid).items()
+        psutil.Process(pid).kill()
+        wait_for(lambda: client.nthreads().keys() - {first_address})
+        assert [nanny.status for nanny in client.cluster.workers.values()] == [Status.running]
+
+
+def test_each_worker_gets_its_own_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 2")
+    assert [variables["CUDA_VISIBLE_DEVICES"] for variables in worker_environments(3, 2)] == ["5", "2", "5"]
+
+
+def settings_of_this_process():
+    return dict(os.environ), dask.config.get("distributed.scheduler.http.routes"), sys.modules["__main__"].__spec__
+
+
+def test_two_threads_extract_at_once_and_leave_the_process_as_it_was(videos, probes, clean, tmp_path):
+    def extract_into(store):
+        featurize.extract(featurize.find_clips(videos), store, probes, workers=1, device="cpu")
+
+    before = settings_of_this_process()
+    stores = [tmp_path / "first.zarr", tmp_path / "second.zarr"]
+    threads = [threading.Thread(target=extract_into, args=[store]) for store in stores]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert [contents(store) for store in stores] == [clean, clean]
+    assert settings_of_this_process() == before
+
+
+def test_two_commands_write_one_store_at_once(start_extract, store, clean):
+    processes = [start_extract("--workers", 1, PROBE_DELAY="0.05") for _ in range(2)]
+    for process in processes:
+        done, skipped, missing, failed = counts(summary_of(process))
+        assert (done + skipped, missing, failed) == (CLIPS, 0, 0)
+    assert contents(store) == clean
+    assert featurize.verify(store) == []
