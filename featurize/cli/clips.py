@@ -113,6 +113,7 @@ def manifest(paths: tuple[str, ...], out: str, **source: Any) -> None:
     metavar="RATE",
     help="Rows for each second. It gives them times, and lets spans be cut from whole videos.",
 )
+@click.option("--key", metavar="NAME", help="Which array to take, where each clip's file or group has several.")
 @click.option("--recompute", is_flag=True, help="Delete the feature, for all clips, first.")
 @json_option
 def import_(source: str, feature: str, out: str, as_json: bool, **named: Any) -> None:

@@ -1,82 +1,156 @@
-"""Read arrays keyed by clip from a folder of `.npy`, an `.npz` or an HDF5 file."""
+"""Find the arrays to import, by name: in a folder, in the files of a pattern, or in one file of many clips."""
 
 import contextlib
 import functools
-import os
-import zipfile
-from collections.abc import Callable, Iterator
+import glob
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from featurize.errors import ClipError, InputError, import_extra
+from featurize.errors import ClipError, InputError, some
+from featurize.exchange.formats import OPENERS, READ_ERRORS, Arrays, Loader, open_file
 from featurize.files.listing import suffix, walk
 
-HDF5 = (".h5", ".hdf5", ".hdf")
-TIMES = ".times"  # export writes a feature's times under its name with this ending; import reads them back
-MAX_ARRAY_BYTES = 8 << 30
-Arrays = dict[str, Callable[[], Any]]
+# What extraction scripts save beside a clip's features, and what they call the features themselves.
+SIDE_ARRAY = re.compile(
+    r"(.*_)?(fps|times?|timestamps?(_ms)?|duration|length|mask|indices|labels?|ids?)", re.IGNORECASE
+)
+FEATURES_ARRAY = re.compile(r"(.*_)?(features?|feats?|embeddings?|c3d|i3d|rgb|flow|data)", re.IGNORECASE)
 
 
-def _npy(open_file: Callable[[], Any]) -> np.ndarray:
-    with open_file() as file:
-        version = np.lib.format.read_magic(file)
-        header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-        shape, _, dtype = header(file)
-        _check_size(shape, dtype)
-        file.seek(0)
-        return np.lib.format.read_array(file, allow_pickle=False)
-
-
-def _dataset(dataset: Any) -> np.ndarray:
-    _check_size(dataset.shape or (), dataset.dtype)
-    return np.asarray(dataset[()])
-
-
-def _check_size(shape: tuple[int, ...], dtype: np.dtype) -> None:
-    if dtype.kind not in "fiub":
-        raise ClipError(
-            "it holds pickled objects, which are never loaded" if dtype.hasobject else f"it holds {dtype}, not numbers"
-        )
-    if np.prod(shape, dtype=float) * dtype.itemsize > MAX_ARRAY_BYTES:
-        raise ClipError(f"its shape {shape} is over 8 GiB, the limit for one clip")
+def is_pattern(source: Path) -> bool:
+    """Whether the source has a star that stands for each clip's name."""
+    return "*" in str(source) and not source.exists()
 
 
 @contextlib.contextmanager
-def open_arrays(source: Path) -> Iterator[Arrays]:
-    """A loader for each array, by its name in the source."""
-    if not source.exists():
-        raise InputError(f"There is no file or folder {source}.")
-    try:
-        if source.is_dir() or suffix(source.name) == ".npy":
-            files = [Path(file) for file in walk(source) if suffix(file) == ".npy"]
-            base = source.absolute() if source.is_dir() else source.absolute().parent
-            opened: Any = contextlib.nullcontext()
-            names = (Path(os.path.relpath(file, base)).as_posix()[:-4] for file in files)
-            arrays = {
-                name: functools.partial(_npy, functools.partial(file.open, "rb")) for name, file in zip(names, files)
-            }
-        elif suffix(source.name) in HDF5:
-            h5py = import_extra("h5py", "hdf5")
-            opened, arrays = h5py.File(source, "r"), {}
+def open_arrays(source: Path, key: str | None = None) -> Iterator[Arrays]:
+    """A loader for each array of an absolute `source`, by its name there. Loaders raise one of READ_ERRORS.
 
-            def note(name: str, node: Any) -> None:
-                if isinstance(node, h5py.Dataset) and not node.external and not node.is_virtual:
-                    arrays[name] = functools.partial(_dataset, node)
-
-            opened.visititems(note)
+    `key` picks one of several arrays in each clip's file or group. Raises InputError if there is no array.
+    """
+    with contextlib.ExitStack() as stack:
+        if is_pattern(source):
+            arrays = _one_in_each(_files_of_pattern(source), key)
+        elif source.is_dir():
+            arrays = _one_in_each(_files_of_folder(source), key)
+        elif source.exists():
+            arrays = _all_in(source, key, stack)
         else:
-            opened = zipfile.ZipFile(source)
-            members = [name for name in opened.namelist() if name.endswith(".npy") and not name.startswith("__MACOSX")]
-            arrays = {name[:-4]: functools.partial(_npy, functools.partial(opened.open, name)) for name in members}
-    except (OSError, zipfile.BadZipFile) as error:
-        raise InputError(f"{source} is not a folder of .npy files, an .npz or an HDF5 file ({error}).") from error
-    with opened:
+            raise InputError(f"There is no file or folder {source}.")
         if not arrays:
-            raise InputError(f"{source} holds no arrays.")
-        yield arrays  # type: ignore[misc]
+            raise InputError(f"{source} holds no arrays. These files are read: {', '.join(OPENERS)}.")
+        yield arrays
 
 
-def times_beside(source: Path) -> Path:
-    return source.with_name(source.name + TIMES) if source.is_dir() else source.with_suffix(TIMES + source.suffix)
+def _files_of_pattern(pattern: Path) -> dict[str, Path]:
+    before, _, after = str(pattern).partition("*")
+    if "*" in after:
+        raise InputError(f"{pattern} has more than one star. Write one, where each clip's name stands.")
+    paths = sorted(glob.glob(f"{glob.escape(before)}*{glob.escape(after)}"))  # noqa: PTH207 (the pattern is absolute)
+    files = {path.removeprefix(before).removesuffix(after): Path(path) for path in paths}
+    if not after:  # the star has taken the extension too
+        files = {Path(name).stem: path for name, path in files.items() if suffix(name) in OPENERS}
+    if not files:
+        raise InputError(f"No file fits {pattern}.")
+    return files
+
+
+def _files_of_folder(folder: Path) -> dict[str, Path]:
+    """Its `.npy` files or, if it has none, its other files of arrays."""
+    paths = [Path(file) for file in walk(folder) if suffix(file) in OPENERS]
+    files: dict[str, Path] = {}
+    for path in [path for path in paths if suffix(path.name) == ".npy"] or paths:
+        name = path.relative_to(folder).with_suffix("").as_posix()
+        if files.setdefault(name, path) != path:
+            raise InputError(
+                f"{files[name]} and {path} are for one clip. Name one kind, as in '{folder}/*{path.suffix}'."
+            )
+    return files
+
+
+def _one_in_each(files: dict[str, Path], key: str | None) -> Arrays:
+    def load(path: Path) -> np.ndarray:
+        with open_file(path) as arrays:
+            return _the_one(arrays, key)
+
+    return {name: functools.partial(load, path) for name, path in files.items()}
+
+
+def _all_in(file: Path, key: str | None, stack: contextlib.ExitStack) -> Arrays:
+    try:
+        arrays = stack.enter_context(open_file(file))
+    except READ_ERRORS as error:
+        raise InputError(
+            f"Cannot read arrays from {file}: {error}. These files are read: {', '.join(OPENERS)}."
+        ) from error
+    if key is None:
+        return {name or file.stem: load for name, load in arrays.items()}
+    picked = {_without_part(name, key) or file.stem: load for name, load in arrays.items() if key in name.split("/")}
+    if not picked:
+        raise InputError(f"{file} has no array or group {key!r}. It has: {some(arrays)}.")
+    return picked
+
+
+def _without_part(name: str, part: str) -> str:
+    parts = name.split("/")
+    parts.remove(part)
+    return "/".join(parts)
+
+
+def _the_one(arrays: Arrays, key: str | None) -> np.ndarray:
+    """The features among the arrays of one clip."""
+    if key is not None:
+        if key not in arrays:
+            raise ClipError(f"it has no array {key!r}, but {some(filter(None, arrays)) or 'one without a name'}")
+        return arrays[key]()
+    names = list(arrays)
+    if len(names) > 1:
+        names = [name for name in names if not SIDE_ARRAY.fullmatch(name)]
+    loaded = {name: arrays[name]() for name in names}
+    if len(loaded) > 1:
+        loaded = {name: array for name, array in loaded.items() if array.dtype.kind in "fiub" and array.size > 1}
+    if not arrays:
+        raise ClipError("it holds no array")
+    if len(loaded) != 1:
+        raise ClipError(f"it holds several arrays ({some(arrays)}); choose one with --key")
+    return next(iter(loaded.values()))
+
+
+def by_group(arrays: Arrays) -> Arrays:
+    """One array for each group, under the group's name: `v_abc` for `v_abc/c3d_features`."""
+    groups: dict[str, dict[str, Loader]] = defaultdict(dict)
+    for name, load in arrays.items():
+        group, _, member = name.rpartition("/")
+        if group:
+            groups[group][member] = load
+    return {group: functools.partial(_the_one, members, None) for group, members in groups.items()}
+
+
+def has_group_for_each_clip(arrays: Arrays) -> bool:
+    """Whether the groups are clips, whose arrays share their names, and not splits or features that hold clips."""
+    grouped = [name.rpartition("/") for name in arrays if "/" in name]
+    if not grouped:
+        return False
+    groups = {group for group, _, _ in grouped}
+    members = Counter(member for _, _, member in grouped)
+    if len(groups) == 1:
+        return len(grouped) == len(arrays) and any(map(FEATURES_ARRAY.fullmatch, members))
+    return max(members.values()) > len(groups) / 2
+
+
+def streams(arrays: Arrays) -> dict[str, Arrays]:
+    """By ending, arrays named like `dog_rgb` and `dog_flow`, under the names of their clips.
+
+    Times and frame rates are left out. The result is empty unless every ending comes with every clip.
+    """
+    by_ending: dict[str, Arrays] = defaultdict(dict)
+    for name, load in arrays.items():
+        if not name.endswith(("_fps", "_timestamps_ms")):
+            clip, _, ending = name.rpartition("_")
+            by_ending[ending][clip] = load
+    clip_names = {frozenset(stream) for stream in by_ending.values()}
+    return dict(by_ending) if len(clip_names) == 1 and "" not in clip_names.pop() else {}

@@ -1,140 +1,321 @@
 """Store features that were made elsewhere."""
 
 import contextlib
+import dataclasses
+import functools
 import hashlib
+import json
 import logging
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable
+import math
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from featurize.clip import Clip, check_distinct
-from featurize.errors import ClipError, InputError, some
-from featurize.exchange.arrays import open_arrays, times_beside
+from featurize.clip import Clip, MadeUp, check_distinct
+from featurize.errors import ClipError, InputError, counted, some
+from featurize.exchange import layout, rows
+from featurize.exchange.arrays import by_group, has_group_for_each_clip, is_pattern, open_arrays, streams
+from featurize.exchange.formats import READ_ERRORS, Arrays
+from featurize.exchange.matching import Match, match_arrays, own_id
 from featurize.extraction.summary import Summary
-from featurize.features import ArrayRow
+from featurize.features import ArrayRow, Features, RowType, TextRow
 from featurize.files.documents import PathLike
+from featurize.files.locations import absolute, size_of
+from featurize.inputs.collect import ClipsLike, as_clips
+from featurize.inputs.identity import StoredVideos, settle_against
+from featurize.inputs.manifest import read_manifest
 from featurize.inputs.names import plain_name
 from featurize.recipe import IMPORTED, Recipe
-from featurize.store.names import check_feature_name, escape, unescape
+from featurize.store.names import check_feature_name, escape
 from featurize.store.record import Origin
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
-
-
-def _rows(array: np.ndarray) -> np.ndarray:
-    """(width,), (rows, width), (1, rows, width) and (rows, width, 1, 1) all become (rows, width)."""
-    shape = array.shape
-    while array.ndim > 2 and array.shape[-1] == 1:
-        array = array[..., 0]
-    while array.ndim > 2 and array.shape[0] == 1:
-        array = array[0]
-    if array.ndim not in (1, 2) or not array.shape[-1]:
-        raise ClipError(f"its shape is {shape}, and a feature is (rows, width)")
-    exact = np.result_type(array.dtype, np.float16)
-    return np.atleast_2d(array).astype(exact.name if exact.itemsize <= 8 else np.float64)
-
-
-def _times(load: Callable[[], np.ndarray] | None, rows: int, fps: float) -> np.ndarray:
-    if load is None:
-        return (np.arange(rows)[:, None] + [0, 1]) / fps
-    times = load()
-    if times.shape != (rows, 2) or not np.isfinite(times).all():
-        raise ClipError(f"its times must be a finite start and end for each of its {rows} rows, and are {times.shape}")
-    return times
-
-
-def _match(names: Iterable[str], clips: list[Clip]) -> dict[str, str]:
-    """The array's name for each clip id. `id.avi`, `train/id` and an escaped id all mean `id`."""
-    known = {clip.id for clip in clips}
-    escaped = {escape(clip_id): clip_id for clip_id in known}  # `unescape` cannot restore a shortened name
-    found: dict[str, str] = {}
-    for name in names:
-        forms = [name, escaped.get(name, unescape(name)), plain_name(name), plain_name(name).rpartition("/")[2]]
-        own = plain_name(unescape(name) if escape(unescape(name)) == name else name)
-        clip_id = next((form for form in forms if form in known), own)
-        if found.setdefault(clip_id, name) != name:
-            raise InputError(f"The arrays {found[clip_id]!r} and {name!r} are both for clip {clip_id!r}.")
-    return found
+SPAN_SLACK_SECONDS = 2  # published spans, and the last window of a network, often miss a video's end by this much
 
 
 def import_features(
     source: PathLike,
     feature: str,
     out: PathLike,
-    clips: Iterable[Clip] | None = None,
+    clips: ClipsLike | None = None,
     *,
     fps: float | None = None,
     recompute: bool = False,
+    key: str | None = None,
 ) -> Summary:
-    """Store a folder of `.npy`, an `.npz` or an HDF5 file, keyed by clip, as one feature. Values are kept exactly.
+    """Store arrays as one feature of the store at `out`, with their values kept exactly. Returns the counts.
 
-    `clips` gives the splits and captions. Rows are `1 / fps` seconds apart, or else one second.
+    `source` is a folder with a file for each clip, a pattern such as `i3d/*_rgb.npy` whose star is the clip's name, or
+    one file that is keyed by clip. `.npy`, `.npz`, HDF5, `.pt`, `.mat` and `.safetensors` are read. `key` picks one of
+    several arrays in each clip's file or group. What `export` wrote comes back with its times, types and clips.
+
+    `clips` gives the splits and captions, as Clips or a manifest's path. With `fps`, rows are `1 / fps` seconds apart,
+    and a clip that is a span gets its rows of a whole video's array. `recompute` deletes the feature first.
+
+    An array that cannot be stored fails alone. Raises InputError if the source cannot be read, if none of it is for
+    these clips, if it is not clear which clip an array is for, and if the store has the feature in another shape.
     """
     check_feature_name(feature)
-    source, store = Path(source).absolute(), Store(out)
-    store.exists()
+    if fps is not None and not 0 < fps < math.inf:
+        raise InputError(f"fps must be a number above 0, not {fps}.")
+    path = Path(absolute(source))
+    store = Store(out)
+    stored = store.clips() if store.exists() else []
+    listed = None if clips is None else as_clips(clips, store, need_videos=False)
     with contextlib.ExitStack() as stack:
-        arrays = stack.enter_context(open_arrays(source))
-        beside = times_beside(source)
-        times = stack.enter_context(open_arrays(beside)) if beside.exists() and not fps else {}
-        listed = None if clips is None else list(clips)
-        names = _match(arrays, store.clips() if listed is None else listed)
-        chosen = [Clip(clip_id) for clip_id in names] if listed is None else listed
-        check_distinct(chosen, source)
-        store.check_ids(chosen)
-        present = [clip.id for clip in chosen if clip.id in names]
-        if not present:
+        opened = _open_source(path, key, fps, stack)
+        if listed is not None:
+            plan = _plan_for_listed_clips(opened, listed)
+        elif opened.exported_clips:
+            plan = _plan_for_export(opened, store)
+        else:
+            plan = _plan_for_stored_clips(opened, stored)
+        check_distinct(plan.clips, path)
+        store.check_ids(plan.clips)
+        return _Import(opened, plan, store, feature).run(recompute)
+
+
+@dataclass
+class _Source:
+    """The opened arrays, and what lies beside them. `times` is empty where a rate is given."""
+
+    path: Path
+    arrays: Arrays
+    times: Arrays
+    fps: float | None
+    description: layout.Description | None
+    exported_clips: dict[str, Clip]  # by the name of their array
+
+    @property
+    def folder(self) -> Path:
+        """Where the names of the arrays start from."""
+        return self.path if self.path.is_dir() else self.path.parent
+
+    def is_timed(self, name: str) -> bool:
+        return bool(self.fps) or (name in self.times and name not in self._untimed)
+
+    def damage(self, name: str) -> str | None:
+        return self._damage.get(name)
+
+    @functools.cached_property
+    def _untimed(self) -> set[str]:
+        return set(map(escape, self.description.untimed if self.description else ()))
+
+    @functools.cached_property
+    def _damage(self) -> dict[str, str]:
+        causes = self.description.damage if self.description else {}
+        return {escape(clip_id): cause for clip_id, cause in causes.items()}
+
+    def read(self, name: str, load: Callable[[], np.ndarray]) -> Features:
+        array = load()
+        first_axis_is_time = self.description or (name in self.times and not rows.is_vectors(array))
+        values = rows.as_stored(array) if first_axis_is_time else rows.as_vectors(array)
+        if name in self.times:
+            return Features(values, rows.checked_times(self.times[name](), len(values)))
+        return Features(values, rows.even_times(len(values), self.fps or 1))
+
+    def row_type(self, values: np.ndarray) -> RowType:
+        if values.dtype.kind == "U":
+            return TextRow()
+        dimensions = self.description.dimensions if self.description else ()
+        return ArrayRow(values.shape[1:], values.dtype.name, dimensions if len(dimensions) == values.ndim - 1 else ())
+
+
+def _open_source(path: Path, key: str | None, fps: float | None, stack: contextlib.ExitStack) -> _Source:
+    arrays = stack.enter_context(open_arrays(path, key))
+    if is_pattern(path):
+        return _Source(path, arrays, {}, fps, None, {})
+    times_path = layout.times_beside(path, path.is_dir())
+    times = stack.enter_context(open_arrays(times_path)) if times_path.exists() and not fps else {}
+    manifest = path.with_name(layout.MANIFEST)
+    exported = {}
+    if times_path.exists() and manifest.is_file():
+        exported = {escape(clip.id): clip for clip in read_manifest(manifest)}
+    is_export = exported.keys() >= arrays.keys()
+    return _Source(path, arrays, times, fps, layout.read_description(path), exported if is_export else {})
+
+
+@dataclass
+class _Plan:
+    """The clips to tell the store of, and the array of each that has one."""
+
+    clips: list[Clip]
+    arrays: Arrays
+    matches: dict[str, Match]
+
+
+def _matched(source: _Source, clips: list[Clip]) -> tuple[Arrays, dict[str, Match]]:
+    """The first way to name the source's arrays that fits some of the clips: as they are, by group, or by stream."""
+    endings = streams(source.arrays)
+    ways = [source.arrays, by_group(source.arrays), *(endings.values() if len(endings) == 1 else ())]
+    for arrays in ways:
+        if matches := match_arrays(arrays, clips, source.folder):
+            return arrays, matches
+    has_fps_files = any(name.endswith("_fps") for name in source.arrays)
+    if source.path.is_dir() and endings and (has_fps_files or endings.keys() == {"rgb", "flow"}):
+        if len(endings) == 1:
+            return next(iter(endings.values())), {}
+        raise InputError(
+            f"{source.path} has several arrays for each clip ({some(endings)}). Pick one with a pattern whose star"
+            f" is the clip's name, in quotes: '{source.path}/*_{max(endings)}.npy'."
+        )
+    in_groups = source.path.is_file() and has_group_for_each_clip(source.arrays)
+    return by_group(source.arrays) if in_groups else source.arrays, {}
+
+
+def _plan_for_listed_clips(source: _Source, clips: list[Clip]) -> _Plan:
+    arrays, matches = _matched(source, clips)
+    if not matches:
+        raise InputError(
+            f"{source.path} has arrays for {some(arrays, 3)}, and the clips are {some((clip.id for clip in clips), 3)}."
+            " Where a file's name has more than the clip's, give a pattern such as 'features/*_rgb.npy'."
+        )
+    for clip_id, match in matches.items():
+        if match.span and not source.is_timed(match.name):
             raise InputError(
-                f"{source} has arrays for {some(names, 3)}, and the clips are {some((c.id for c in chosen), 3)}."
+                f"The array {match.name!r} is of a whole video, and clip {clip_id!r} is a span of it."
+                " To cut it, give its rows for each second with --fps."
             )
-        if extra := names.keys() - set(present):
-            log.warning(
-                "%s arrays belong to no listed clip, and are left out: %s",
-                f"{len(extra):,}",
-                some(sorted(extra)),
-            )
-        absent = [clip.id for clip in chosen if clip.id not in names]
-        summary, recipe = Summary(store.location, missing=len(absent), missing_ids=absent), None
-        for clip_id in present:
+    extra = arrays.keys() - {match.name for match in matches.values()}
+    if extra:
+        log.warning("Left out %s of no listed clip: %s", counted(len(extra), "array"), some(sorted(extra)))
+    return _Plan(clips, arrays, matches)
+
+
+def _plan_for_stored_clips(source: _Source, stored: list[Clip]) -> _Plan:
+    """An array that is for none of the store's clips makes a new one."""
+    arrays, matches = _matched(source, stored)
+    matches = {clip_id: match for clip_id, match in matches.items() if not match.span or source.is_timed(match.name)}
+    used = {match.name for match in matches.values()}
+    ids = {name: plain_name(own_id(name)) for name in arrays if name not in used}
+    wanted = Counter([*ids.values(), *(clip.id for clip in stored)])
+    for name, clip_id in ids.items():
+        clip_id = clip_id if wanted[clip_id] == 1 else own_id(name)  # y.mp4 and y.webm keep their extensions
+        if matches.setdefault(clip_id, Match(name)).name != name:
+            raise InputError(f"The arrays {matches[clip_id].name!r} and {name!r} are both for clip {clip_id!r}.")
+    return _Plan([Clip(clip_id) for clip_id in matches], arrays, matches)
+
+
+def _plan_for_export(source: _Source, store: Store) -> _Plan:
+    """Each array is for the clip that it was, which gets a longer id if the store has another video under its own."""
+    stored = StoredVideos(store, need_videos=False)
+
+    def for_this_store(clip: Clip) -> Clip:
+        holder = stored.clips.get(clip.id)
+        if holder is None or not holder.video:
+            return clip
+        if clip.video and stored.is_another_video(holder, clip.video):
+            return dataclasses.replace(clip, made_up=MadeUp(id=clip.id))
+        return Clip(clip.id)
+
+    clips = settle_against([for_this_store(source.exported_clips[name]) for name in source.arrays], stored)
+    return _Plan(clips, source.arrays, {clip.id: Match(name) for clip, name in zip(clips, source.arrays)})
+
+
+class _Import:
+    """Carries out a plan. The store is not touched until the first array has been read."""
+
+    def __init__(self, source: _Source, plan: _Plan, store: Store, feature: str) -> None:
+        self._source = source
+        self._plan = plan
+        self._store = store
+        self._feature = feature
+        self._recipe: Recipe | None = None
+        self._overlong_spans: list[str] = []
+        # The spans of one video follow each other, and share its array.
+        self._read = functools.lru_cache(maxsize=1)(lambda name: source.read(name, plan.arrays[name]))
+
+    def run(self, recompute: bool) -> Summary:
+        absent = [clip.id for clip in self._plan.clips if clip.id not in self._plan.matches]
+        summary = Summary(self._store.location, missing=len(absent), missing_ids=absent)
+        for clip_id, match in self._plan.matches.items():
             try:
-                values = _rows(arrays[names[clip_id]]())
-                seconds = _times(times.get(names[clip_id]), len(values), fps or 1)
-                if recipe is None:
-                    recipe = Recipe(IMPORTED, 1, {"width": values.shape[1]}, notes={"source": str(source)})
-                    _start(store, feature, recipe, chosen, recompute)
-                _store(store, feature, clip_id, values, seconds, summary)
-            except (ClipError, ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+                features = self._features(clip_id, match)
+                recipe = self._recipe or self._start(features, recompute)
+                if self._write(clip_id, match.name, features, recipe):
+                    summary.done += 1
+                else:
+                    summary.skipped += 1
+            except READ_ERRORS as error:
                 summary.failed += 1
-                summary.failures[clip_id] = f"{names[clip_id]} in {source}: {error}"
-        if recipe:
-            store.flush()
-    return summary
+                summary.failures[clip_id] = f"{match.name} in {self._source.path}: {error}"
+        if self._recipe:
+            self._store.flush()
+        if self._overlong_spans:
+            spans = counted(len(self._overlong_spans), "span")
+            log.warning("The rows end before the end of %s (%s). Check --fps.", spans, some(self._overlong_spans, 3))
+        return summary
+
+    def _features(self, clip_id: str, match: Match) -> Features:
+        whole = self._read(match.name)
+        if match.span is None:
+            return whole
+        start, end = match.span
+        part = rows.cut(whole, start, end)
+        if len(whole) and (end or 0) > whole.times.max() + SPAN_SLACK_SECONDS:
+            self._overlong_spans.append(clip_id)
+        return part
+
+    def _start(self, first: Features, recompute: bool) -> Recipe:
+        recipe = Recipe(IMPORTED, 1, _settings(first), notes={"source": str(self._source.path)})
+        if not recompute and self._store.exists():
+            self._store.check_recipe(self._feature, recipe)
+        self._store.create()
+        if recompute:
+            self._store.remove_feature(self._feature)
+        self._store.add_feature(self._feature, recipe)
+        self._store.add_clips([self._as_stored(clip) for clip in self._plan.clips])
+        self._recipe = recipe
+        return recipe
+
+    def _as_stored(self, clip: Clip) -> Clip:
+        """A path at which there is no video does not replace the one that the store has."""
+        known = self._store.manifest.get(clip.id)
+        if known and known.video and clip.video not in (None, known.video) and size_of(clip.video or "") is None:
+            return Clip(clip.id, split=clip.split, captions=clip.captions)
+        return clip
+
+    def _write(self, clip_id: str, name: str, features: Features, recipe: Recipe) -> bool:
+        """Store one clip's rows. False if the store already has them."""
+        if _settings(features) != recipe.settings:
+            raise ClipError(f"its rows are {_in_words(_settings(features))}, not {_in_words(recipe.settings)}")
+        timed = self._source.is_timed(name)
+        origin = Origin(recipe.id, f"{IMPORTED}:{_digest(features, stated_rate=self._source.fps)}")
+        if self._store.is_current(self._feature, clip_id, origin):
+            return False
+        writer = self._store.writer(self._feature, clip_id, origin, self._source.row_type(features.values))
+        try:
+            writer.append(features.values, features.times)
+            writer.commit(self._source.damage(name), timed=timed)
+        except ClipError:
+            writer.discard()
+            raise
+        return True
 
 
-def _start(store: Store, feature: str, recipe: Recipe, clips: list[Clip], recompute: bool) -> None:
-    store.create()
-    if recompute:
-        store.remove_feature(feature)
-    store.add_feature(feature, recipe)
-    store.add_clips(clips)
+def _settings(features: Features) -> dict[str, Any]:
+    """What all the clips of an imported feature must share."""
+    if features.values.dtype.kind == "U":
+        return {"text": True}
+    shape = features.values.shape[1:]
+    return {"width": shape[0]} if len(shape) == 1 else {"shape": list(shape)}
 
 
-def _store(store: Store, feature: str, clip_id: str, values: np.ndarray, times: np.ndarray, summary: Summary) -> None:
-    recipe = store.recipe(feature)
-    digest = hashlib.sha256(values.tobytes() + times.tobytes()).hexdigest()
-    origin = Origin(recipe.id, f"{IMPORTED}:{digest[:32]}")
-    if store.is_current(feature, clip_id, origin):
-        summary.skipped += 1
-        return
-    writer = store.writer(feature, clip_id, origin, ArrayRow((recipe.settings["width"],), values.dtype.name))
-    try:
-        writer.append(values, times)
-        writer.commit()
-    except ClipError:
-        writer.discard()
-        raise
-    summary.done += 1
+def _in_words(settings: dict[str, Any]) -> str:
+    if "width" in settings:
+        return f"{settings['width']} wide"
+    return f"of shape {tuple(settings['shape'])}" if "shape" in settings else "text"
+
+
+def _digest(features: Features, stated_rate: float | None) -> str:
+    is_text = features.values.dtype.kind == "U"
+    values = json.dumps(features.values.tolist()).encode() if is_text else features.values.tobytes()
+    digest = hashlib.sha256(values + features.times.tobytes())
+    if stated_rate == 1:
+        digest.update(b"timed")  # these times are also those of rows without a rate
+    return digest.hexdigest()[:32]

@@ -101,7 +101,7 @@ def as_clips(given: ClipsLike, store: Store | PathLike | None = None, *, need_vi
     """The clips that a Python call is given, settled for `store`, which need not exist.
 
     `given` is a Clip, the path of a video, folder, archive or manifest, or any number of those. Raises InputError as
-    `find_clips` does, and for anything else.
+    `find_clips` does, for two clips with one id, and for anything else.
     """
     is_single = isinstance(given, str | os.PathLike | Clip) or not isinstance(given, Iterable)
     items = [given] if is_single else list(given)  # type: ignore[arg-type]
@@ -118,7 +118,9 @@ def as_clips(given: ClipsLike, store: Store | PathLike | None = None, *, need_vi
             paths.append(item)
     if paths:
         clips += find_clips(*paths)
-    return settle(clips, store, need_videos=need_videos)
+    settled = settle(clips, store, need_videos=need_videos)
+    check_distinct(settled, "The clips")
+    return settled
 
 
 def _as_sequence(paths: PathLike | Sequence[PathLike] | None) -> Sequence[PathLike]:

@@ -11,7 +11,6 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from featurize.clip import Clip, seconds_label
 from featurize.errors import DamagedError, counted, some
@@ -19,14 +18,12 @@ from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, fingerprint, pure_path, size_of
 from featurize.inputs.splits import with_stored_splits
 from featurize.recipe import IMPORTED
-
-if TYPE_CHECKING:
-    from featurize.store.store import Store
+from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def settle(clips: Iterable[Clip], store: "Store | PathLike | None", *, need_videos: bool = True) -> list[Clip]:
+def settle(clips: Iterable[Clip], store: Store | PathLike | None, *, need_videos: bool = True) -> list[Clip]:
     """The clips, in order, with absolute paths and with the ids and splits that they get in this store.
 
     The store need not exist. A made-up id that stands for another video there gets longer. An id that the user gave
@@ -123,9 +120,7 @@ def _tails(location: str) -> list[str]:
 class StoredVideos:
     """What a store knows of its clips' videos. It is empty for a store that does not exist."""
 
-    def __init__(self, store: "Store | PathLike | None", need_videos: bool = True) -> None:
-        from featurize.store.store import Store
-
+    def __init__(self, store: Store | PathLike | None, need_videos: bool = True) -> None:
         opened = store if isinstance(store, Store) or store is None else Store(store)
         self._store = opened if opened and opened.exists() else None
         self._need_videos = need_videos
@@ -136,6 +131,10 @@ class StoredVideos:
     @functools.cached_property
     def _features(self) -> list[str]:
         return self._store.features if self._store else []
+
+    @functools.cached_property
+    def _has_unplaced_clips(self) -> bool:
+        return any(not clip.video for clip in self.clips.values())
 
     @functools.cached_property
     def named_after(self) -> dict[str, list[Clip]]:
@@ -188,13 +187,27 @@ class StoredVideos:
 
     def is_another_video(self, clip: Clip, location: str) -> bool:
         """Whether this stored clip is known to be of another video than the one at `location`."""
-        if not clip.video or clip.video == location:
+        if clip.video == location:
+            return False
+        known = self._contents(clip)
+        if not known:
             return False
         content = self._fingerprint(location)
         if content is None:
-            return self._need_videos and size_of(clip.video) is not None
-        known = self._contents(clip)
-        return bool(known) and content not in known
+            is_elsewhere = clip.video is not None and size_of(clip.video) is not None
+            return self._need_videos and is_elsewhere
+        return content not in known
+
+    def unplaced_id(self, video: _Video, label: str) -> str | None:
+        """The id of a clip that was computed from this video and has lost its path, as after a store's repair."""
+        if not self._has_unplaced_clips:
+            return None
+        for name in _tails(video.location):
+            clip = self.clips.get(name + label)
+            known = self._contents(clip) if clip and not clip.video else set()
+            if known and self._fingerprint(video.location) in known:
+                return name + label
+        return None
 
     def is_free(self, video: _Video, name: str) -> bool:
         """Whether the video can have this name without taking anything from another."""
@@ -215,7 +228,7 @@ class StoredVideos:
         if not extension or not name.endswith(extension):
             return False
         holder = self._holders.get(name.removesuffix(extension).casefold())
-        return holder is not None and (holder.video or "").endswith(extension)
+        return holder is not None and (not holder.video or holder.video.endswith(extension))
 
 
 def _fingerprint_or_none(location: str) -> str | None:
@@ -243,6 +256,8 @@ def _choose_ids(clips: list[Clip], stored: StoredVideos) -> dict[tuple[str, str]
         in_use = {clip.video or "" for clip in clips}
         for location, earlier in _stored_locations(list(videos), stored, in_use).items():
             ids |= _take_stored_ids(videos[location], stored.named_after[earlier], taken)
+        for video in videos.values():
+            ids |= _take_unplaced_ids(video, stored, taken)
     unnamed = [video for video in videos.values() if video.labels]
     for location, name in _free_names(unnamed, taken, stored.is_free).items():
         ids |= {(location, label): name + label for label in videos[location].labels}
@@ -282,6 +297,17 @@ def _take_stored_ids(video: _Video, own_clips: list[Clip], taken: set[str]) -> d
             taken.add(clip.id.casefold())
             video.labels.remove(label)
     video.shortest = _video_name(own_clips[0])
+    return ids
+
+
+def _take_unplaced_ids(video: _Video, stored: StoredVideos, taken: set[str]) -> dict[tuple[str, str], str]:
+    ids = {}
+    for label in sorted(video.labels):
+        clip_id = stored.unplaced_id(video, label)
+        if clip_id and clip_id.casefold() not in taken:
+            ids[video.location, label] = clip_id
+            taken.add(clip_id.casefold())
+            video.labels.remove(label)
     return ids
 
 
@@ -334,6 +360,6 @@ def _warn_of_replaced_videos(clips: list[Clip], stored: StoredVideos) -> None:
             counted(len(replacing), "id"),
             some((clip.id for clip in replacing), 3),
             first.id,
-            stored.clips[first.id].video,
+            stored.clips[first.id].video or "another",
             first.video,
         )

@@ -8,6 +8,7 @@ from featurize.errors import InputError, counted
 from featurize.files.documents import parse_json, read_text
 from featurize.files.listing import folder_of, suffix
 from featurize.files.locations import is_in_archive, pure_path
+from featurize.inputs.annotations.cells import composed
 from featurize.inputs.annotations.columns import ColumnMap
 from featurize.inputs.annotations.lines import LineReader
 from featurize.inputs.annotations.record import Record
@@ -47,7 +48,7 @@ def _stems(video: str) -> list[str]:
 
 
 def _text_caption(file: str) -> tuple[str, ...]:
-    caption = " ".join(read_text(file).split())
+    caption = " ".join(composed(read_text(file)).split())
     if len(caption) > MAX_CAPTION_CHARACTERS:
         log.warning("%s is not taken as a caption: it has over %s characters.", file, f"{MAX_CAPTION_CHARACTERS:,}")
         return ()

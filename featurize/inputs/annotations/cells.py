@@ -7,6 +7,7 @@ import ast
 import json
 import math
 import re
+import unicodedata
 import warnings
 from fractions import Fraction
 from typing import Any
@@ -109,7 +110,12 @@ def as_captions(value: Any) -> list[str]:
             raise InputError(f"{_shown(caption)} is not a caption.")
         if isinstance(caption, str) or not is_missing(caption):
             captions.append(str(caption))
-    return [caption for caption in captions if caption.strip()]
+    return [composed(caption) for caption in captions if caption.strip()]
+
+
+def composed(text: str) -> str:
+    """The text with each accented letter as one character. macOS may save it as two, which would be another word."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _written_list(text: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -19,10 +20,12 @@ from featurize.inputs.annotations.record import NamesNoVideo, Record
 from featurize.inputs.annotations.subtitles import SUBTITLES, read_cues
 from featurize.inputs.annotations.unread import SHOWN_COLUMNS, UnreadColumns
 
+log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 BINARY_TABLES = (".parquet", ".arrow", ".feather", ".pkl", ".pickle")
 JSON_LINES = (".jsonl", ".ndjson")
+FOOTERS = ("total", "totals", "sum", "```")  # under a spreadsheet, and under a table copied from Markdown
 MANIFEST_FORMAT = 1
 MANIFEST_KEYS = ("format", "made_up_id")  # of our own, beside those of a clip
 WANTED_HEADER = "a `video` (or `id`) column and a `caption` column, or those that --column names"
@@ -80,10 +83,16 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
         records = table.read_table(text, path, lambda names: _rate_header(roles_of(names)), WANTED_HEADER)
     reader = LineReader(path, columns, kind)
     lines = [line for record in records for line in reader.read(record)]
+    if not is_json and len(lines) > 1 and _is_footer(lines[-1]):
+        log.info("%s is taken for the table's footer, and not for a video.", lines.pop().where)
     reader.unread.check()
     if not quiet:
         reader.unread.report(captions_expected=not is_manifest)
     return lines
+
+
+def _is_footer(line: Line) -> bool:
+    return not line.captions and not line.split and line.name.lower() in FOOTERS
 
 
 def _rate_header(roles: Roles) -> int:

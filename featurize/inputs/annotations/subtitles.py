@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from featurize.errors import InputError, counted, some
-from featurize.inputs.annotations.cells import as_seconds
+from featurize.inputs.annotations.cells import as_seconds, composed
 
 log = logging.getLogger(__name__)
 SUBTITLES = frozenset([".srt", ".vtt"])
@@ -77,5 +77,5 @@ def _plain_text(body: list[str], is_vtt: bool) -> str:
     if is_vtt:
         blocks = (place for place in range(1, len(body)) if not body[place - 1] and VTT_BLOCK.fullmatch(body[place]))
         body = body[: next(blocks, len(body))]
-    text = MARKUP.sub("", " ".join(body))
+    text = MARKUP.sub("", composed(" ".join(body)))
     return " ".join((html.unescape(text) if is_vtt else text).split())

@@ -1,0 +1,173 @@
+"""Open one file of named arrays: NumPy, HDF5, PyTorch, MATLAB or safetensors. No pickled code is ever run."""
+
+import contextlib
+import functools
+import math
+import pickle
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from featurize.errors import ClipError, import_extra
+from featurize.files.listing import suffix
+
+MAX_ARRAY_BYTES = 8 << 30
+MAX_NESTING = 3  # of the dicts in a .pt file
+HDF5 = (".h5", ".hdf5", ".hdf")
+# What the libraries raise for a file that is damaged, or is not what its name says.
+READ_ERRORS = (ClipError, ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error)
+
+Loader = Callable[[], np.ndarray]
+Arrays = dict[str, Loader]
+
+
+def open_file(path: Path) -> contextlib.AbstractContextManager[Arrays]:
+    """A loader for each array of the file, by its name. A file that holds one nameless array gives the name "".
+
+    A file with an unknown extension is taken for an `.npz`. Opening and loading raise one of READ_ERRORS.
+    """
+    return OPENERS.get(suffix(path.name), _open_npz)(path)
+
+
+def _check_size(shape: tuple[int, ...], dtype: np.dtype) -> None:
+    if math.prod(shape) * dtype.itemsize > MAX_ARRAY_BYTES:
+        raise ClipError(f"its shape {shape} is over 8 GiB, the limit for one clip")
+
+
+def _load_npy(open_bytes: Callable[[], IO[bytes]]) -> np.ndarray:
+    with open_bytes() as file:
+        version = np.lib.format.read_magic(file)
+        header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+        shape, _, dtype = header(file)
+        if dtype.hasobject:
+            raise ClipError("it holds pickled objects, which are never loaded")
+        _check_size(shape, dtype)
+        file.seek(0)
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+@contextlib.contextmanager
+def _open_npy(path: Path) -> Iterator[Arrays]:
+    yield {"": lambda: _load_npy(lambda: path.open("rb"))}
+
+
+@contextlib.contextmanager
+def _open_npz(path: Path) -> Iterator[Arrays]:
+    with zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy") and not name.startswith("__MACOSX")]
+        yield {
+            name.removesuffix(".npy"): functools.partial(_load_npy, functools.partial(archive.open, name))
+            for name in members
+        }
+
+
+@contextlib.contextmanager
+def _open_hdf5(path: Path) -> Iterator[Arrays]:
+    h5py = import_extra("h5py", "hdf5")
+    arrays: Arrays = {}
+
+    def load(dataset: Any) -> np.ndarray:
+        _check_size(dataset.shape or (), dataset.dtype)
+        if h5py.check_string_dtype(dataset.dtype):
+            return np.array(dataset.asstr("utf-8")[()], str)
+        return np.asarray(dataset[()])
+
+    def add(name: str, node: Any) -> None:
+        # An external or virtual dataset would read other files than the one that the user named.
+        if isinstance(node, h5py.Dataset) and not node.external and not node.is_virtual:
+            arrays[name] = functools.partial(load, node)
+
+    with h5py.File(path, "r") as file:
+        file.visititems(add)
+        yield arrays
+
+
+@contextlib.contextmanager
+def _open_matlab(path: Path) -> Iterator[Arrays]:
+    import scipy.io
+
+    def load(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        _check_size(shape, np.dtype(np.float32))
+        return np.asarray(scipy.io.loadmat(path, variable_names=[name])[name])
+
+    def transposed(load: Loader) -> np.ndarray:
+        return load().T
+
+    try:
+        variables = scipy.io.whosmat(path)
+    except NotImplementedError:
+        variables = None
+    except (scipy.io.matlab.MatReadError, TypeError, IndexError) as error:
+        raise ClipError(f"it is not a MATLAB file ({error})") from error
+    if variables is not None:
+        yield {name: functools.partial(load, name, shape) for name, shape, _ in variables}
+        return
+    # Version 7.3 is HDF5, with each array's axes in reverse order. Names with # are MATLAB's own.
+    with _open_hdf5(path) as arrays:
+        yield {name: functools.partial(transposed, arrays[name]) for name in arrays if not name.startswith("#")}
+
+
+@contextlib.contextmanager
+def _open_torch(path: Path) -> Iterator[Arrays]:
+    import torch
+
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise ClipError("it is not a file of plain tensors, and pickled objects are never loaded") from error
+    except (RuntimeError, LookupError) as error:
+        raise ClipError("it is damaged, or is not a file of torch.save") from error
+    yield _tensors_in(content, "", MAX_NESTING)
+
+
+@contextlib.contextmanager
+def _open_safetensors(path: Path) -> Iterator[Arrays]:
+    import safetensors
+
+    try:
+        with safetensors.safe_open(path, "pt") as file:  # NumPy has no bfloat16
+            names = file.keys()
+            yield {name: functools.partial(lambda key: _as_array(file.get_tensor(key)), name) for name in names}
+    except safetensors.SafetensorError as error:
+        raise ClipError(f"it is not a whole safetensors file ({error})") from error
+
+
+def _tensors_in(content: Any, name: str, depth: int) -> Arrays:
+    import torch
+
+    if isinstance(content, torch.Tensor):
+        return {name: functools.partial(_as_array, content)}
+    if isinstance(content, list | tuple) and content and all(isinstance(row, torch.Tensor) for row in content):
+        return {name: lambda: np.stack([_as_array(row) for row in content])}
+    arrays: Arrays = {}
+    if isinstance(content, dict) and depth:
+        for key, value in content.items():
+            arrays |= _tensors_in(value, f"{name}/{key}" if name else str(key), depth - 1)
+    return arrays
+
+
+def _as_array(tensor: Any) -> np.ndarray:
+    import torch
+
+    _check_size(tuple(tensor.shape), np.dtype(f"V{tensor.element_size()}"))
+    if tensor.dtype == torch.bfloat16:
+        tensor = tensor.float()  # exactly
+    try:
+        return np.asarray(tensor.numpy(force=True))
+    except (TypeError, RuntimeError) as error:
+        raise ClipError(f"its tensor is not a plain array ({error})") from error
+
+
+OPENERS: dict[str, Callable[[Path], contextlib.AbstractContextManager[Arrays]]] = {
+    ".npy": _open_npy,
+    ".npz": _open_npz,
+    ".pt": _open_torch,
+    ".pth": _open_torch,
+    ".mat": _open_matlab,
+    ".safetensors": _open_safetensors,
+    **dict.fromkeys(HDF5, _open_hdf5),
+}
