@@ -16,7 +16,7 @@ from featurize.inputs.annotations.columns import ColumnMap
 from featurize.inputs.annotations.lines import Line, read_lines
 from featurize.inputs.annotations.subtitles import SUBTITLES
 from featurize.inputs.names import plain_name
-from featurize.inputs.splits import split_in_name
+from featurize.inputs.splits import split_in_name, with_made_up_split
 
 
 class Video(NamedTuple):
@@ -72,7 +72,7 @@ def gather(files: Sequence[CaptionFile]) -> list[Clip]:
             try:
                 clip = _clip_of(line, file, line.id in shared_ids)
                 if file_split and not clip.split:
-                    clip = dataclasses.replace(clip, split=file_split, made_up=clip.made_up._replace(split=file_split))
+                    clip = with_made_up_split(clip, file_split)
                 gathered.add(clip)
             except InputError as error:
                 raise InputError(f"{line.where}: {error}") from error

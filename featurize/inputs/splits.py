@@ -26,7 +26,13 @@ def split_in_name(name: str) -> str | None:
 
 def with_made_up_split(clip: Clip, split: str | None, seed: int | None = None) -> Clip:
     """The clip with a split that the user did not state."""
-    return dataclasses.replace(clip, split=split, made_up=clip.made_up._replace(split=split, split_seed=seed))
+    # A string object of its own, so that `replace(clip, split="test")` is the user's word even if it was "test" before.
+    own = split and "".join(split)
+    return dataclasses.replace(clip, split=own, made_up=clip.made_up._replace(split=own, split_seed=seed))
+
+
+def _has_stated_split(clip: Clip) -> bool:
+    return clip.split is not None and clip.split is not clip.made_up.split
 
 
 def with_seeded_splits(clips: list[Clip], seed: int) -> list[Clip]:
@@ -80,7 +86,7 @@ def with_stored_splits(clips: list[Clip], stored: Mapping[str, Clip]) -> list[Cl
     names = _names_to_hash([*split_of_video, *(clip.video for clip in clips if clip.video)]) if has_new_clips else {}
 
     def settled_split(clip: Clip) -> str | None:
-        if clip.split not in (None, clip.made_up.split):
+        if _has_stated_split(clip):
             return clip.split
         if clip.id in stored:
             return stored[clip.id].split or clip.split
