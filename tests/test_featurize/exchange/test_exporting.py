@@ -1,0 +1,105 @@
+"""What `export` writes, and that `import` reads it back whole."""
+
+import h5py
+import numpy as np
+import pytest
+from making import contents, extract, run, write_video
+
+import featurize
+from featurize import ArrayRow, Clip, InputError, Recipe, TextRow, open_store
+from featurize.store.record import Origin
+from featurize.store.store import Store
+
+FORMATS = pytest.mark.parametrize(("form", "ending"), [("npy", ""), ("hdf5", ".h5")])
+TIMES = np.array([[0, 0.5], [2, 3.25]])
+ROWS = {
+    "maps": (ArrayRow((1, 2, 3), "uint8", ("channel", "y", "x")), np.arange(12, dtype="u1").reshape(2, 1, 2, 3)),
+    "flags": (ArrayRow((2,), "bool"), np.array([[True, False], [False, False]])),
+    "scores": (ArrayRow((), "float16"), np.array([0.5, 2], "f2")),
+    "words": (TextRow(), np.array(["a caf\xe9\n\u732b", "a\0b"])),
+}
+
+
+def store_of(path, row_type, values):
+    """Three clips: a whole one, a partial one with a long id and no times, and one without rows."""
+    store = Store(path)
+    store.create()
+    recipe = Recipe("test", 1, {})
+    store.add_feature("f", recipe)
+    clips = [Clip("a/x.mp4", split="val", captions="a cat"), Clip("\u732b" * 80), Clip("empty")]
+    store.add_clips(clips)
+    for clip, count, damage in zip(clips, [2, 1, 0], [None, "truncated", None]):
+        writer = store.writer("f", clip.id, Origin(recipe.id, "1:source"), row_type)
+        writer.append(values[:count], TIMES[:count])
+        writer.commit(damage, timed=damage is None)
+    return store
+
+
+def everything(store):
+    found = {}
+    for clip in store.clips():
+        record = store.record("f", clip.id)
+        rows = store.read("f", clip.id)
+        found[clip] = (record.row_type, record.timed, record.damage, rows.values.tolist(), rows.times.tolist())
+    return found
+
+
+@FORMATS
+@pytest.mark.parametrize("kind", ROWS)
+def test_any_kind_of_row_comes_back_whole(tmp_path, form, ending, kind):
+    original = store_of(tmp_path / "a", *ROWS[kind])
+    assert featurize.export(tmp_path / "a", tmp_path / "out", format=form) == {"f": 3}
+    summary = featurize.import_features(tmp_path / f"out/f{ending}", "f", tmp_path / "b")
+    assert summary.failures == {}
+    assert everything(open_store(tmp_path / "b")) == everything(original)
+    assert featurize.import_features(tmp_path / f"out/f{ending}", "f", tmp_path / "b").skipped == 3
+
+
+def test_text_is_readable_without_featurize_or_pickle(tmp_path):
+    store_of(tmp_path / "a", TextRow(), np.array(["a caf\xe9", ""]))
+    for form in ("npy", "hdf5"):
+        featurize.export(tmp_path / "a", tmp_path / form, format=form)
+    assert np.load(tmp_path / "npy/f/a%2Fx.mp4.npy", allow_pickle=False).tolist() == ["a caf\xe9", ""]
+    with h5py.File(tmp_path / "hdf5/f.h5") as file:
+        assert file["a%2Fx.mp4"].asstr()[:].tolist() == ["a caf\xe9", ""]
+
+
+@FORMATS
+def test_awkward_ids_through_the_commands(tmp_path, pipeline, form, ending):
+    for seed, name in enumerate(["a/x.mp4", "x.mp4", "50%.mp4", "y.mp4", "y.webm", "__z.mp4"]):
+        write_video(tmp_path / "videos" / name, seed, sound=bool(seed))
+    extract(tmp_path / "videos", "--pipeline", pipeline, "--out", tmp_path / "a")
+    export = ["featurize", "export", tmp_path / "a", "--out", tmp_path / "out", "--format", form]
+    run(*export)
+    for name, listing in (("cells", []), ("loudness", ["--manifest", tmp_path / "out/manifest.jsonl"])):
+        run(
+            "featurize",
+            "import",
+            tmp_path / f"out/{name}{ending}",
+            "--feature",
+            name,
+            "--out",
+            tmp_path / "b",
+            *listing,
+        )
+    assert contents(tmp_path / "b") == contents(tmp_path / "a")
+    assert set(open_store(tmp_path / "b").clips()) == set(open_store(tmp_path / "a").clips())
+    assert "exists" in run(*export, status=2).stderr
+
+
+def test_an_export_does_not_go_to_another_video_of_the_same_name(tmp_path, pipeline):
+    for seed, day in enumerate(["mon", "tue"]):
+        extract(
+            write_video(tmp_path / day / "clip.mp4", seed), "--pipeline", pipeline, "--out", tmp_path / f"{day}.zarr"
+        )
+    featurize.export(tmp_path / "tue.zarr", tmp_path / "out")
+    featurize.import_features(tmp_path / "out/cells", "copy", tmp_path / "mon.zarr")
+    assert open_store(tmp_path / "mon.zarr").ids("copy") == ["tue/clip"]
+
+
+def test_an_export_of_a_newer_format_is_refused(tmp_path):
+    store_of(tmp_path / "a", *ROWS["flags"])
+    featurize.export(tmp_path / "a", tmp_path / "out")
+    (tmp_path / "out/f.export.json").write_text('{"format": 2}')
+    with pytest.raises(InputError, match="newer release"):
+        featurize.import_features(tmp_path / "out/f", "f", tmp_path / "b")

@@ -1,0 +1,103 @@
+"""Which column is taken for what, and what is said of the others."""
+
+import pytest
+from making import run
+
+from featurize import InputError, find_clips, read_manifest, read_references
+
+from ..writing import captions_of, splits_of, stand_ins, write, write_lines
+
+
+def read_table(videos, rows, **options):
+    lines = [",".join(rows[0]), *(",".join(row.values()) for row in rows)]
+    return find_clips(videos, annotations=write(videos.parent / "table.csv", "\n".join(lines)), **options)
+
+
+def read_json(videos, rows, **options):
+    return find_clips(videos, annotations=write(videos.parent / "list.json", rows), **options)
+
+
+def read_as_manifest(videos, rows, **options):
+    return find_clips(manifest=write_lines(videos / "clips.jsonl", *rows), **options)
+
+
+EVERY_READER = pytest.mark.parametrize("read", [read_table, read_json, read_as_manifest])
+
+
+@EVERY_READER
+@pytest.mark.parametrize("key", ["Caption", "sentence", "text", "cap", "desc", "prompt"])
+def test_usual_names_for_a_caption(videos, read, key):
+    assert read(videos, [{"File Name": "cat.mp4", key: "a cat sleeps"}])[0].captions == ("a cat sleeps",)
+
+
+@EVERY_READER
+@pytest.mark.parametrize("text", ["a cat sleeps", "\u4e00\u53ea\u732b\u5728\u7761\u89c9"])
+def test_sentences_under_an_unknown_name_are_refused_until_the_user_chooses(videos, read, text):
+    rows = [{"video": "cat.mp4", "blurb": text}]
+    with pytest.raises(InputError, match="--column caption=blurb"):
+        read(videos, rows)
+    assert read(videos, rows, columns={"caption": "blurb"})[0].captions == (text,)
+    assert read(videos, rows, columns={"caption": None})[0].captions == ()
+
+
+@EVERY_READER
+@pytest.mark.parametrize(("key", "text"), [("captoin", "cat"), ("note", "filmed on a monday")])
+def test_other_text_gets_a_warning(videos, read, logged, key, text):
+    read(videos, [{"video": "cat.mp4", key: text}])
+    assert f"no `caption` column. If the captions are under {key}" in logged.text
+
+
+@EVERY_READER
+def test_the_user_can_name_every_column(videos, read):
+    rows = [{"film": "cat.mp4", "en": "a cat", "de": "eine Katze", "fold": "dev", "t": "2", "secs": "3", "text": "no"}]
+    columns = {"video": "film", "caption": ["en", "de"], "split": "fold", "start": "t", "duration": "secs"}
+    clip = read(videos, rows, columns=columns)[0]
+    assert (clip.id, clip.split, clip.captions) == ("cat_2_5", "val", ("a cat", "eine Katze"))
+
+
+@EVERY_READER
+def test_times_that_are_not_read_get_a_warning(videos, read, logged):
+    read(videos, [{"video": "cat.mp4", "caption": "a cat", "start_frame": "3", "end_frame": "90"}])
+    assert "no span is taken from start_frame, end_frame" in logged.text
+
+
+@EVERY_READER
+def test_a_choice_that_does_not_fit(videos, read):
+    rows = [{"video": "cat.mp4", "caption": "a cat"}]
+    with pytest.raises(InputError, match=r"no column 'desc'.*It has: video, caption"):
+        read(videos, rows, columns={"caption": "desc"})
+    with pytest.raises(InputError, match="ROLE=NAME"):
+        read(videos, rows, columns={"desc": "caption"})
+
+
+def test_one_line_with_another_key_is_noticed(videos):
+    with pytest.raises(InputError, match="blurb"):
+        read_json(videos, [{"video": "cat", "caption": "a cat"}, {"video": "dog", "blurb": "a dog runs off"}])
+
+
+def test_the_option_and_references(tmp_path, videos):
+    file = write(tmp_path / "table.csv", "film,blurb\ncat,a cat sleeps\n")
+    columns = ["--column", "video=film", "--column", "caption=blurb"]
+    run("featurize", "manifest", videos, "--captions", file, *columns, "--out", tmp_path / "clips.jsonl")
+    assert read_manifest(tmp_path / "clips.jsonl")[0].captions == ("a cat sleeps",)
+    assert read_references(file, columns={"video": "film", "caption": "blurb"}) == {"cat": ["a cat sleeps"]}
+
+
+def test_charades(tmp_path, videos):
+    header = "id,subject,scene,script,objects,descriptions,length\n"
+    file = write(tmp_path / "Charades_v1_test.csv", header + "cat,S1,Hall,A person acts it out.,cup,One.;Two.,6\n")
+    clips = find_clips(videos, annotations=file, split="test")
+    assert captions_of(clips) == {"cat": ["One.", "Two."]}
+
+
+def test_webvid(tmp_path):
+    videos = stand_ins(tmp_path / "videos", "01_50/1001.mp4")
+    file = write(tmp_path / "results_2M_val.csv", "videoid,name,page_idx,page_dir,duration\n1001,Waves,3,01_50,6\n")
+    clips = find_clips(videos, annotations=file)
+    assert captions_of(clips) == {"01_50/1001": ["Waves"]}
+    assert splits_of(clips) == {"01_50/1001": "val"}
+
+
+def test_the_times_of_an_msrvtt_list_are_no_span(videos):
+    rows = [{"video_id": "cat", "caption": "a cat", "category": 3, "start time": 137.5, "end time": 149}]
+    assert read_json(videos, rows)[0].span().start is None
