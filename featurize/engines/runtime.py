@@ -69,7 +69,6 @@ class Runtime:
             return self.module(build(), normalization)
         from featurize.engines.cpu.compiled import load_compiled
         from featurize.engines.cpu.target import Target
-        from featurize.engines.racing import faster_of
 
         rounded = self.precision == "fast" and Target.host().has_vnni
         native = (rounded and load_compiled(build, normalization, shape, key, True)) or load_compiled(
@@ -77,8 +76,6 @@ class Runtime:
         )
         if native is None:
             return self.module(build(), normalization)
-        if self.precision == "fast":
-            return faster_of(native, lambda: self.module(build(), normalization), shape, key)
         return native
 
 
