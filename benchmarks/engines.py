@@ -20,7 +20,7 @@ from llvmlite import ir
 from measure import machine
 
 from featurize import Runtime
-from featurize.engines.cpu.emitter import Emitter
+from featurize.engines.cpu.kernels.emitter import Emitter
 from featurize.engines.cpu.target import Target, call
 from featurize.extractors import extractor_class
 

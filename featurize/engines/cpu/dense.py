@@ -8,7 +8,7 @@ from torch import nn
 
 from featurize.engines.cpu.kernels import compile_steps, kernel_name, scratch_sizes
 from featurize.engines.cpu.plan import Step, aligned, panels
-from featurize.engines.cpu.products import round_panels
+from featurize.engines.cpu.kernels.products import round_panels
 from featurize.engines.cpu.target import Kernel, Target, call
 
 MIN_WEIGHTS = 1 << 16

@@ -10,9 +10,9 @@ import torch
 from torch import fx, nn
 from torch.fx.passes.shape_prop import ShapeProp
 
-from featurize.engines.cpu import winograd
+from featurize.engines.cpu.kernels import winograd
 from featurize.engines.cpu.plan import Sizes, Step
-from featurize.engines.cpu.products import round_panels
+from featurize.engines.cpu.kernels.products import round_panels
 from featurize.engines.cpu.target import Target
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from llvmlite import ir
 
-from featurize.engines.cpu import winograd
-from featurize.engines.cpu.emitter import Emitter, Value
+from featurize.engines.cpu.kernels import winograd
+from featurize.engines.cpu.kernels.emitter import Emitter, Value
 from featurize.engines.cpu.plan import LINE, Sizes, Step
-from featurize.engines.cpu.products import multiply, multiply_rounded, new_sums, round_row, words
+from featurize.engines.cpu.kernels.products import multiply, multiply_rounded, new_sums, round_row, words
 from featurize.engines.cpu.target import Target
 
 L2_FLOATS = 48 * 1024  # of a product's left side, kept in the second-level cache while the weights pass

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from featurize.engines.cpu.emitter import Emitter, Value
+from featurize.engines.cpu.kernels.emitter import Emitter, Value
 from featurize.engines.cpu.plan import LINE, aligned
 from featurize.engines.cpu.target import Target
 
