@@ -5,9 +5,10 @@ import torch
 
 from featurize.engines.cpu.dense import with_fast_linears
 from featurize.engines.cpu.target import Target
-from featurize.engines.runtime import Normalization, Runtime
+from featurize.engines.interface import EngineUse, Normalization
 
 CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
+CPU_OUT_OF_MEMORY = ("can't allocate memory", "ALLOC_FAILED")  # in the text of a plain RuntimeError
 
 
 def _is_mostly_linear(module: torch.nn.Module) -> bool:
@@ -15,60 +16,79 @@ def _is_mostly_linear(module: torch.nn.Module) -> bool:
     return 2 * linear > sum(parameter.numel() for parameter in module.parameters())
 
 
-def _rounded_type(module: torch.nn.Module, runtime: Runtime) -> torch.dtype | None:
-    if runtime.precision != "fast":
-        return None
-    if runtime.device == "cuda":
+def _autocast_type(module: torch.nn.Module, device: str, use_kernels: bool) -> torch.dtype | None:
+    """The 16-bit type that makes this module faster, if there is one."""
+    if device == "cuda":
         return torch.float16
     target = Target.host()
-    if runtime.engine == "auto" and target.has_vnni and not target.has_tiles and _is_mostly_linear(module):
+    if use_kernels and target.has_vnni and not target.has_amx and _is_mostly_linear(module):
         return None  # our integer product is faster by itself than with conversions around it
     return torch.bfloat16 if target.has_bfloat16 else None
 
 
+def _store_channels_last(module: torch.nn.Module) -> None:
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        elif isinstance(layer, torch.nn.Conv3d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
+
+
 class Eager:
-    def __init__(self, module: torch.nn.Module, normalization: Normalization | None, runtime: Runtime) -> None:
-        self.device, self.normalization, self.rounded = (
-            torch.device(runtime.device),
-            normalization,
-            _rounded_type(module, runtime),
-        )
+    """Runs a module on NumPy batches. `use` says at which precision it really does."""
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        normalization: Normalization | None,
+        device: str = "cpu",
+        precision: str = "exact",
+        use_kernels: bool = False,
+    ) -> None:
+        self.device = torch.device(device)
         self.module = module.eval().requires_grad_(False).to(self.device)
-        for layer in module.modules():
-            if isinstance(layer, torch.nn.Conv2d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
-            elif isinstance(layer, torch.nn.Conv3d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
-        if runtime.device == "cuda":
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = runtime.precision == "fast"
-        elif runtime.engine == "auto" and self.rounded is None:
-            with_fast_linears(self.module, may_round=runtime.precision == "fast")
+        _store_channels_last(module)
+
+        self.normalization = normalization
         if normalization:
-            self.mean, self.std = (
-                torch.tensor(v, dtype=torch.float32, device=self.device)
-                for v in (normalization.mean, normalization.std)
-            )
+            self.mean = torch.tensor(normalization.mean, dtype=torch.float32, device=self.device)
+            self.std = torch.tensor(normalization.std, dtype=torch.float32, device=self.device)
+
+        wants_fast = precision == "fast"
+        self.autocast_type = _autocast_type(module, device, use_kernels) if wants_fast else None
+        is_fast = self.autocast_type is not None
+        if device == "cuda":
+            # These switches are the whole process's, so a fast network must not turn them on under an exact one.
+            torch.backends.cudnn.allow_tf32 = False
+            torch.backends.cuda.matmul.allow_tf32 = False
+        elif use_kernels and not is_fast:
+            is_fast = with_fast_linears(module, may_round=wants_fast)
+
+        if wants_fast and not is_fast:
+            self.use = EngineUse("torch", "exact", "this processor has no 16-bit arithmetic that suits the network")
+        else:
+            self.use = EngineUse("torch", precision)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         size = len(batch) if self.device.type == "cuda" else max(1, CPU_BATCH_BYTES // batch[0].nbytes)
         try:
-            return np.concatenate([self._run(batch[at : at + size]) for at in range(0, len(batch), size)])
-        except torch.OutOfMemoryError as error:
-            raise MemoryError(str(error)) from None
+            return np.concatenate([self._run(batch[start : start + size]) for start in range(0, len(batch), size)])
         except RuntimeError as error:
-            if "can't allocate memory" in str(error) or "ALLOC_FAILED" in str(error):
+            if isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in CPU_OUT_OF_MEMORY):
                 raise MemoryError(str(error)) from None
             raise
 
     @torch.inference_mode()
     def _run(self, batch: np.ndarray) -> np.ndarray:
-        x = torch.from_numpy(batch)
+        inputs = torch.from_numpy(batch)
         if self.device.type == "cuda":
-            x = x.pin_memory().to(self.device, non_blocking=True)
+            inputs = inputs.pin_memory().to(self.device, non_blocking=True)
         if self.normalization:
-            x = (((x.flip(-1) if self.normalization.bgr else x) - self.mean) / self.std).movedim(-1, 1)
-        with torch.autocast(self.device.type, self.rounded, enabled=self.rounded is not None):
-            rows = self.module(x).float()
-        if self.rounded is not None and not rows.isfinite().all():
-            rows = self.module(x)  # half precision overflowed
+            pixels = inputs.flip(-1) if self.normalization.bgr else inputs
+            inputs = ((pixels - self.mean) / self.std).movedim(-1, 1)
+        autocasts = self.autocast_type is not None
+        with torch.autocast(self.device.type, self.autocast_type, enabled=autocasts):
+            rows = self.module(inputs).float()
+        if autocasts and not rows.isfinite().all():
+            rows = self.module(inputs)  # half precision overflowed
         return rows.cpu().numpy()

@@ -1,53 +1,29 @@
-"""Choose the engine for a network."""
+"""Choose the engine for a network, and note which one really runs it."""
 
-import ctypes
-import logging
-import sys
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from featurize.errors import InputError
+import featurize.engines.threads  # noqa: F401  (prepares for a fork)
+from featurize.engines.devices import cuda_devices, resolve_device
+from featurize.engines.interface import IMAGENET, Compute, EngineUse, Normalization
 
 if TYPE_CHECKING:
     import torch
 
-log = logging.getLogger(__name__)
-Compute = Callable[[np.ndarray], np.ndarray]
+    from featurize.engines.eager import Eager
 
-
-@dataclass(frozen=True)
-class Normalization:
-    """A network takes (pixel - mean) / std, with pixels from 0 to 255, in its own channel order."""
-
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    bgr: bool = False
-
-    @classmethod
-    def of_unit_range(
-        cls, mean: "tuple[float, ...] | list[float]", std: "tuple[float, ...] | list[float]"
-    ) -> "Normalization":
-        return cls(tuple(255 * value for value in mean), tuple(255 * value for value in std))
-
-
-IMAGENET = Normalization.of_unit_range((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-
-
-@dataclass(frozen=True)
-class EngineUse:
-    """How a network really runs. `reason` says why that is not what was asked for."""
-
-    engine: str  # "kernels" or "torch"
-    precision: str  # "exact" or "fast"
-    reason: str | None = None
+__all__ = ["IMAGENET", "Compute", "EngineUse", "Normalization", "Runtime", "cuda_devices", "resolve_device"]
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """Where and how precisely networks run. `engine="torch"` turns our CPU kernels off."""
+    """Where and how precisely networks run.
+
+    `device` is "cpu" or "cuda". `precision` is "exact", or "fast" to allow 16-bit arithmetic. `engine="torch"` turns
+    our CPU kernels off.
+    """
 
     device: str = "cpu"
     precision: str = "exact"
@@ -56,43 +32,39 @@ class Runtime:
     used: list[EngineUse] = field(default_factory=list, init=False, compare=False, repr=False)
 
     def module(self, module: "torch.nn.Module", normalization: Normalization | None = None) -> Compute:
-        """Run a PyTorch module on batches. With `normalization`, a batch is uint8 pictures, channels last."""
-        from featurize.engines.eager import Eager
+        """A function that runs a PyTorch module on batches, from NumPy to NumPy.
 
-        return Eager(module, normalization, self)
+        With `normalization`, a batch is uint8 pictures with their channels last. The function raises MemoryError for
+        a batch that is too large.
+        """
+        eager = self._eager(module, normalization)
+        self.used.append(eager.use)
+        return eager
 
     def convnet(
         self, build: "Callable[[], torch.nn.Module]", normalization: Normalization, shape: tuple[int, ...], key: str
     ) -> Compute:
-        """Like `module`, through our kernels where they can run it. `key` must identify the network and weights."""
+        """Like `module`, through our kernels where they can run the network.
+
+        `build` makes the network, and is not called if the cache has it compiled. `shape` is that of one input.
+        `key` must identify the network and its weights.
+        """
         if self.device != "cpu" or self.engine == "torch":
             return self.module(build(), normalization)
-        from featurize.engines.cpu.compiled import load_compiled
-        from featurize.engines.cpu.target import Target
+        from featurize.engines.cpu.compiled import load_kernels
+        from featurize.engines.cpu.plan import Unsupported
 
-        rounded = self.precision == "fast" and Target.host().has_vnni
-        native = (rounded and load_compiled(build, normalization, shape, key, True)) or load_compiled(
-            build, normalization, shape, key, False
-        )
-        if native is None:
-            return self.module(build(), normalization)
+        try:
+            native, use = load_kernels(build, normalization, shape, key, self.precision)
+        except Unsupported as refusal:
+            eager = self._eager(build(), normalization)
+            reasons = filter(None, [str(refusal), eager.use.reason])
+            self.used.append(dataclasses.replace(eager.use, reason="; ".join(reasons)))
+            return eager
+        self.used.append(use)
         return native
 
+    def _eager(self, module: "torch.nn.Module", normalization: Normalization | None) -> "Eager":
+        from featurize.engines.eager import Eager
 
-def cuda_devices() -> int:
-    """Without a driver there is none, which spares the seconds that importing torch takes."""
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    import torch
-
-    return torch.cuda.device_count()
-
-
-def resolve_device(device: str) -> str:
-    if device == "cpu" or not cuda_devices():
-        if device == "cuda":
-            raise InputError("--device cuda: PyTorch sees no CUDA GPU here. Use --device cpu, or check `nvidia-smi`.")
-        return "cpu"
-    return "cuda"
+        return Eager(module, normalization, self.device, self.precision, use_kernels=self.engine != "torch")

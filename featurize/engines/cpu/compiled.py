@@ -1,131 +1,104 @@
 """Compile a network once for this processor, check it against PyTorch, and keep it in the cache.
 
-Workers map the same weight files into memory, so a machine holds them once, and none has to import torch.
+A worker that finds its network there never has to import torch.
 """
 
-import contextlib
-import dataclasses
+import functools
 import gc
-import json
-import logging
-import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import filelock
 import llvmlite
 import numpy as np
 
+import featurize.engines
 from featurize.engines.cpu.native import Native
-from featurize.engines.cpu.plan import Sizes, Step
+from featurize.engines.cpu.plan import Program, Sizes, Unsupported
+from featurize.engines.cpu.storage import Entry, prune
 from featurize.engines.cpu.target import Target
-from featurize.engines.runtime import Normalization, Runtime
-from featurize.files.cache import cache_folder, key_of
-from featurize.files.documents import write_file
+from featurize.engines.interface import EngineUse, Normalization
+from featurize.files.cache import key_of
 
 if TYPE_CHECKING:
     import torch
 
-log = logging.getLogger(__name__)
-TOLERANCE, ROUNDED_TOLERANCE = 2e-4, 5e-2
-Parts = tuple[dict[str, Any], dict[str, np.ndarray]]  # a plan with no steps stands for "PyTorch runs this"
+Build = Callable[[], "torch.nn.Module"]
+# The largest distance from PyTorch's row, as a share of that row's length.
+TOLERANCE = 2e-4
+ROUNDED_TOLERANCE = 5e-2
 
 
-def _probe(shape: Sizes) -> np.ndarray:
-    return np.random.default_rng(0).integers(0, 256, (1, *shape), np.uint8)
-
-
-def _link(parts: Parts, normalization: Normalization, target: Target) -> Native:
-    plan, arrays = parts
-    steps = [Step(**step) for step in plan["steps"]]
-    return Native(steps, plan["border"], arrays, bytes.fromhex(plan["code"]), normalization, target)
-
-
-def _agree(rows: np.ndarray, expected: np.ndarray, tolerance: float) -> bool:
-    return bool(np.linalg.norm(rows - expected) <= tolerance * np.linalg.norm(expected))
-
-
-def _assemble(parts: Parts, normalization: Normalization, shape: Sizes, target: Target) -> Native | None:
-    """None unless the network gives the answer that it gave when it was made, which catches a damaged cache."""
-    if not parts[0]["steps"]:
-        return None
-    native = _link(parts, normalization, target)
-    return native if _agree(native(_probe(shape)), parts[1]["expected"], TOLERANCE) else None
+def load_kernels(
+    build: Build, normalization: Normalization, shape: Sizes, key: str, precision: str
+) -> tuple[Native, EngineUse]:
+    """The network on our kernels, and the precision that it really has. Raises Unsupported if PyTorch must run it."""
+    target = Target.host()
+    if not target.usable:
+        raise Unsupported("the CPU kernels need a processor with vector multiply-add")
+    reason = None
+    if precision == "fast" and not target.has_vnni:
+        reason = "the CPU kernels need a processor with VNNI for 16-bit arithmetic"
+    elif precision == "fast":
+        try:
+            return _load(build, normalization, shape, key, rounded=True), EngineUse("kernels", "fast")
+        except Unsupported as refusal:
+            reason = str(refusal)
+    return _load(build, normalization, shape, key, rounded=False), EngineUse("kernels", "exact", reason)
 
 
 def compile_network(
     network: "torch.nn.Module", normalization: Normalization, shape: Sizes, target: Target, rounded: bool = False
-) -> Parts:
-    from featurize.engines.cpu.kernels import compile_steps
-    from featurize.engines.cpu.lowering import Unsupported, lower
+) -> Program:
+    """Raises Unsupported for a network that our kernels cannot run, or on which they differ from PyTorch."""
+    from featurize.engines.cpu.lowering import lower
+    from featurize.engines.eager import Eager
 
-    try:
-        steps, border, arrays = lower(network, shape, target, rounded)
-    except Unsupported as reason:
-        log.debug("PyTorch runs this network, because of %s", reason)
-        return {"steps": []}, {}
-    plan = {
-        "steps": list(map(dataclasses.asdict, steps)),
-        "border": border,
-        "code": compile_steps(steps, target).hex(),
-    }
-    arrays["expected"] = _link((plan, arrays), normalization, target)(_probe(shape))
-    plain = Runtime(engine="torch").module(network, normalization)(_probe(shape))
-    if not _agree(arrays["expected"], plain, ROUNDED_TOLERANCE if rounded else TOLERANCE):
-        log.debug("Our kernels lose too much precision on this network")
-        return {"steps": []}, {}
-    return plan, arrays
+    program = lower(network, shape, target, rounded)
+    if rounded and not any(step.rounded for step in program.steps):
+        raise Unsupported("no layer of this network suits 16-bit arithmetic")
+    noise = np.random.default_rng(0).integers(0, 256, (1, *shape), np.uint8)
+    ours = Native(program, normalization, target)(noise)
+    plain = Eager(network, normalization)(noise)
+    tolerance = ROUNDED_TOLERANCE if rounded else TOLERANCE
+    if ours.shape != plain.shape or not np.linalg.norm(ours - plain) <= tolerance * np.linalg.norm(plain):
+        kernels = "the 16-bit kernels" if rounded else "the CPU kernels"
+        raise Unsupported(f"{kernels} differ from PyTorch by more than {tolerance:g} on this network")
+    return program
 
 
-def _save(parts: Parts, folder: Path) -> None:
-    plan, arrays = parts
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    for name, array in arrays.items():
-        np.save(folder / f"{name}.npy", array)
-    write_file(folder / "plan.json", json.dumps({"plan": plan, "arrays": list(arrays), "check": key_of(plan)}))
+@functools.cache
+def source_key(folder: Path) -> str:
+    """Changes with every Python file at any depth of the folder."""
+    return key_of([path.read_text("utf-8") for path in sorted(folder.rglob("*.py"))])
 
 
-def _read(folder: Path) -> Parts | None:
-    try:
-        saved = json.loads((folder / "plan.json").read_bytes())
-        arrays = {name: np.load(folder / f"{name}.npy", mmap_mode="r") for name in saved["arrays"]}
-        return (saved["plan"], arrays) if saved["check"] == key_of(saved["plan"]) else None
-    except (OSError, ValueError, KeyError, EOFError):
-        return None
-
-
-def load_compiled(
-    build: "Callable[[], torch.nn.Module]", normalization: Normalization, shape: Sizes, key: str, rounded: bool
-) -> Native | None:
-    """None where PyTorch has to run the network."""
+def _load(build: Build, normalization: Normalization, shape: Sizes, key: str, rounded: bool) -> Native:
     target = Target.host()
-    if not target.usable:
-        return None
-    sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
-    identity = key_of(key, shape, rounded, repr(normalization), repr(target), llvmlite.__version__, sources)
-    folder = cache_folder() / "compiled" / identity
+    engine = (llvmlite.__version__, source_key(Path(featurize.engines.__file__).parent))
+    entry = Entry.named(key_of(key, shape, rounded, repr(normalization), repr(target), engine))
+    result = entry.read()
+    if result is None:
+        result = _compile_once(entry, lambda: compile_network(build(), normalization, shape, target, rounded))
+    prune()
+    if isinstance(result, Unsupported):
+        raise result
+    native = Native(result, normalization, target)
+    native.on_call = entry.mark_used
+    return native
 
-    def cached() -> tuple[bool, Native | None]:
-        parts = _read(folder)
-        native = parts and _assemble(parts, normalization, shape, target)
-        return parts is not None and (native is not None or not parts[0]["steps"]), native
 
-    if (found := cached())[0]:
-        return found[1]
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError, NotImplementedError):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(filelock.FileLock(os.fspath(folder) + ".lock"))
-            if (found := cached())[0]:
-                return found[1]
-        parts = compile_network(build(), normalization, shape, target, rounded)
-        gc.collect()
+def _compile_once(entry: Entry, compile_program: Callable[[], Program]) -> Program | Unsupported:
+    """Of the workers that start together, one compiles and the others read its result."""
+    with entry.writing() as may_write:
+        result = entry.read()
+        if result is not None:
+            return result
         try:
-            _save(parts, folder)
-        except OSError as error:
-            shutil.rmtree(folder, ignore_errors=True)
-            log.warning("Cannot keep the compiled network in %s (%s); every run compiles it again.", folder, error)
-        return _assemble(_read(folder) or parts, normalization, shape, target)
+            result = compile_program()
+        except Unsupported as refusal:
+            result = Unsupported(str(refusal))  # without the traceback, which holds on to the network
+        gc.collect()  # the traced network has cycles, and holds a copy of the weights
+        if may_write:
+            entry.save(result)
+        return entry.read() or result

@@ -1,24 +1,27 @@
-"""Run a lowered network through its compiled kernels, on one core."""
+"""Run a program through its compiled kernels. Each call takes one core."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from featurize.engines.cpu.kernels import kernel_name, scratch_sizes
-from featurize.engines.cpu.plan import Sizes, Step, aligned, offsets
+from featurize.engines.cpu.plan import Program, Step, aligned, offsets
 from featurize.engines.cpu.target import Target, call
-from featurize.engines.runtime import Normalization
+from featurize.engines.interface import Normalization
+
+ITEMS_BY_POSITIONS = {1: 64, 256: 12, 1024: 4}  # a step with at most so many output pixels takes so many items
+WIDE_LAYER = 256  # channels
 
 
 def _items_at_once(step: Step) -> int:
     """Early layers take one item, whose activations fit in cache. Late ones take many, to reuse their weights."""
     positions = step.positions * math.prod(step.pool)
-    for most, items in ((1, 64), (256, 12), (1024, 4)):
-        if positions <= most:
+    for most_positions, items in ITEMS_BY_POSITIONS.items():
+        if positions <= most_positions:
             return items
-    return 2 if step.kind == "winograd" and step.out_shape[-1] >= 256 else 1
+    return 2 if step.kind == "winograd" and step.out_channels >= WIDE_LAYER else 1
 
 
 @dataclass
@@ -27,93 +30,138 @@ class _Stage:
 
     steps: range
     items: int
-    buffers: dict[int, np.ndarray]
+
+
+def _last_readers(steps: Sequence[Step]) -> dict[int, int]:
+    """For each value, the last step that reads it."""
+    last_reader = {}
+    for index, step in enumerate(steps):
+        last_reader[step.source] = index
+        if step.residual is not None:
+            last_reader[step.residual] = index
+    return last_reader
 
 
 def _stages(steps: Sequence[Step]) -> list[_Stage]:
-    last_read = {value: index for index, step in enumerate(steps) for value in (step.source, step.residual)}
+    last_reader = _last_readers(steps)
     starts = [0]
     for index, step in enumerate(steps):
-        one_input = all(last_read.get(value, 0) < index for value in range(index))
-        if one_input and step.multiplications and _items_at_once(step) > _items_at_once(steps[starts[-1]]):
+        needs_no_earlier_value = all(last_reader.get(value, 0) < index for value in range(index))
+        takes_more_items = _items_at_once(step) > _items_at_once(steps[starts[-1]])
+        if needs_no_earlier_value and step.multiplications and takes_more_items:
             starts.append(index)
-    stages = []
-    for start, stop in zip(starts, [*starts[1:], len(steps)]):
-        items = _items_at_once(steps[start])
-        buffers = {start: aligned(items, *steps[start].in_shape)}
-        for index in range(start, stop - 1):
-            busy = [buffer for value, buffer in buffers.items() if last_read.get(value, 0) >= index or value == 0]
-            shape = (items, *steps[index].out_shape)
-            free = (b for b in buffers.values() if b.shape == shape and not any(b is other for other in busy))
-            buffer = next(free, None)
-            buffers[index + 1] = aligned(*shape) if buffer is None else buffer
-        stages.append(_Stage(range(start, stop), items, buffers))
-    return stages
+    stops = [*starts[1:], len(steps)]
+    return [_Stage(range(start, stop), _items_at_once(steps[start])) for start, stop in zip(starts, stops)]
 
 
-def _tables(step: Step) -> list[np.ndarray]:
-    if step.kind == "winograd":
-        return [
-            offsets(step.in_shape, step.grid, step.tile, step.padding, step.tile_in),
-            offsets(step.out_shape, step.grid, step.tile_out, (0,) * len(step.tile), step.tile_out),
-        ]
+def _buffers(steps: Sequence[Step], stage: _Stage) -> dict[int, np.ndarray]:
+    """An array for each value of the stage but its output. One that is read no more is used again."""
+    last_reader = _last_readers(steps)
+    buffers = {stage.steps.start: aligned(stage.items, *steps[stage.steps.start].in_shape)}
+    for index in stage.steps[:-1]:
+        # The network's input is never used again, because its border must stay zero.
+        busy = {id(buffer) for value, buffer in buffers.items() if value == 0 or last_reader.get(value, 0) >= index}
+        shape = (stage.items, *steps[index].out_shape)
+        free = [buffer for buffer in buffers.values() if buffer.shape == shape and id(buffer) not in busy]
+        buffers[index + 1] = free[0] if free else aligned(*shape)
+    return buffers
+
+
+def _offset_tables(step: Step) -> list[np.ndarray]:
     if step.kind == "mean":
         return []
-    window = (*step.kernel[:-1], step.kernel[-1] // step.run) if step.kind == "direct" else step.kernel
-    return [offsets(step.in_shape, step.out_shape[:-1], step.stride, step.padding, window, clamp=step.kind == "max")]
+    if step.kind == "winograd":
+        no_padding = (0,) * len(step.tile)
+        return [
+            offsets(step.in_shape, step.grid, step.tile, step.padding, step.tile_in),
+            offsets(step.out_shape, step.grid, step.tile_out, no_padding, step.tile_out),
+        ]
+    if step.kind == "max":
+        return [offsets(step.in_shape, step.out_shape[:-1], step.stride, step.padding, step.kernel, clamp=True)]
+    segments = (*step.kernel[:-1], step.kernel[-1] // step.merged_taps)
+    return [offsets(step.in_shape, step.out_shape[:-1], step.stride, step.padding, segments)]
+
+
+def _widest_access(steps: Sequence[Step]) -> int:
+    """The most floats that a kernel reads or writes through one entry of its tables."""
+    return max(max(step.in_shape[-2] * step.in_channels, step.out_channels) for step in steps)
+
+
+class _Workspace:
+    """All that one call writes to. Calls that run side by side each have their own."""
+
+    def __init__(self, program: Program, stages: list[_Stage], target: Target) -> None:
+        steps = program.steps
+        self.buffers = [_buffers(steps, stage) for stage in stages]
+        needs = [scratch_sizes(step, target) for step in steps]
+        self.scratch = [aligned(max(sizes)) for sizes in zip(*needs)]
+        self.discarded = aligned(_widest_access(steps))  # takes the outputs of a tile that overhangs the picture
+        within_border = [slice(border, size - border) for border, size in zip(program.border, steps[0].in_shape)]
+        self.input = self.buffers[0][0][:, *within_border]
 
 
 class Native:
-    def __init__(
-        self,
-        steps: list[Step],
-        border: Sizes,
-        arrays: Mapping[str, np.ndarray],
-        code: bytes,
-        normalization: Normalization,
-        target: Target,
-    ) -> None:
-        self.steps, self.arrays, self.stages = steps, arrays, _stages(steps)
-        look_up = target.link(code)
-        self.kernels = [None if step.kind == "mean" else look_up(kernel_name(step)) for step in steps]
-        self.tables = [_tables(step) for step in steps]
-        widest = max(max(step.in_shape[-1] * step.in_shape[-2], step.out_shape[-1]) for step in steps)
-        self.zeros, self.waste = aligned(widest), aligned(widest)
-        self.scratch = [aligned(max(sizes)) for sizes in zip(*(scratch_sizes(step, target) for step in steps))]
-        inside = tuple(slice(pad, size - pad) for pad, size in zip(border, steps[0].in_shape))
-        self.input = self.stages[0].buffers[0][(slice(None), *inside)]
+    """Runs a program on batches of uint8 pictures, and gives one vector for each. `on_call` is told of each batch."""
+
+    def __init__(self, program: Program, normalization: Normalization, target: Target) -> None:
+        self.program = program
+        self.steps = program.steps
+        self.target = target
+        self.on_call: Callable[[], None] = lambda: None
+        self.stages = _stages(self.steps)
+        find_kernel = target.link(program.code)
+        self.kernels = [None if step.kind == "mean" else find_kernel(kernel_name(step)) for step in self.steps]
+        self.tables = [_offset_tables(step) for step in self.steps]
+        self.zeros = aligned(_widest_access(self.steps))
+        # Taking from a list is atomic, so there is no lock that a fork could leave held.
+        self.idle_workspaces: list[_Workspace] = []
+
         self.bgr = normalization.bgr
         # Repeated along a whole row, so that NumPy's inner loop is not three values long.
-        self.mean, self.std = (
-            np.tile(np.array(v, np.float32), (self.input.shape[-2], 1)) for v in (normalization.mean, normalization.std)
-        )
+        row_length = self.steps[0].in_shape[-2] - 2 * program.border[-1]
+        self.mean = np.tile(np.array(normalization.mean, np.float32), (row_length, 1))
+        self.std = np.tile(np.array(normalization.std, np.float32), (row_length, 1))
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
+        self.on_call()
+        try:
+            workspace = self.idle_workspaces.pop()
+        except IndexError:
+            workspace = _Workspace(self.program, self.stages, self.target)
         out = np.empty((len(batch), *self.steps[-1].out_shape), np.float32)
-        self._run(len(self.stages) - 1, batch, out)
+        self._run_through(len(self.stages) - 1, batch, out, workspace)
+        self.idle_workspaces.append(workspace)
         return out.reshape(len(batch), -1)
 
-    def _run(self, level: int, batch: np.ndarray, out: np.ndarray) -> None:
-        stage = self.stages[level]
-        for at in range(0, len(batch), stage.items):
-            part = batch[at : at + stage.items]
-            if level:
-                self._run(level - 1, part, stage.buffers[stage.steps.start])
+    def _run_through(self, last_stage: int, batch: np.ndarray, out: np.ndarray, workspace: _Workspace) -> None:
+        """Run the stages up to this one. Each fills the input of the next, in as many turns as that takes."""
+        stage = self.stages[last_stage]
+        buffers = workspace.buffers[last_stage]
+        for start in range(0, len(batch), stage.items):
+            part = batch[start : start + stage.items]
+            if last_stage == 0:
+                pixels = part[..., ::-1] if self.bgr else part
+                np.divide(pixels - self.mean, self.std, out=workspace.input[: len(part)])
             else:
-                np.divide((part[..., ::-1] if self.bgr else part) - self.mean, self.std, out=self.input[: len(part)])
-            values = stage.buffers | {stage.steps.stop: out[at : at + len(part)]}
+                self._run_through(last_stage - 1, part, buffers[stage.steps.start], workspace)
+            values = buffers | {stage.steps.stop: out[start : start + len(part)]}
             for index in stage.steps:
-                self._step(index, values, len(part))
+                self._run_step(index, values, len(part), workspace)
 
-    def _step(self, index: int, values: dict[int, np.ndarray], items: int) -> None:
-        step, kernel, tables = self.steps[index], self.kernels[index], self.tables[index]
-        source, out = values[step.source], values[index + 1]
+    def _run_step(self, index: int, values: dict[int, np.ndarray], items: int, workspace: _Workspace) -> None:
+        step = self.steps[index]
+        kernel = self.kernels[index]
+        tables = self.tables[index]
+        source = values[step.source]
+        out = values[index + 1]
         if kernel is None:
-            out[:items] = source[:items].mean(axis=tuple(range(1, source.ndim - 1)), keepdims=True)
+            space_axes = tuple(range(1, source.ndim - 1))
+            out[:items] = source[:items].mean(axis=space_axes, keepdims=True)
         elif step.kind == "max":
             call(kernel, items * step.positions, source, out, *tables)
         else:
             residual = self.zeros if step.residual is None else values[step.residual]
-            weights = self.arrays[f"weight{index}"], self.arrays[f"bias{index}"]
-            room = self.zeros, *self.scratch, self.waste
-            call(kernel, items * len(tables[0]), source, out, residual, *weights, *tables, *room)
+            weight = self.program.arrays[f"weight{index}"]
+            bias = self.program.arrays[f"bias{index}"]
+            arrays = [source, out, residual, weight, bias, *tables, self.zeros, *workspace.scratch, workspace.discarded]
+            call(kernel, items * len(tables[0]), *arrays)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
 
 llvm.initialize_native_target()
@@ -14,10 +15,14 @@ llvm.initialize_native_asmprinter()
 
 # Every kernel takes an array of pointers and a count.
 Kernel = Callable[[Any, int], None]
+KERNEL_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
+NEON_LANES = 4
 
 
 @dataclass(frozen=True)
 class Target:
+    """A processor, with LLVM's name for it and list of its features, and the block that fills its registers."""
+
     cpu: str
     features: str
     lanes: int  # float32 values in a vector register
@@ -27,23 +32,24 @@ class Target:
     @classmethod
     @functools.cache
     def host(cls) -> "Target":
+        """This machine's processor."""
+        cpu = llvm.get_host_cpu_name()
         features = llvm.get_host_cpu_features().flatten()
         if "+avx512f" in features:
-            block = (16, 6, 4)
-        elif llvm.get_process_triple().startswith(("aarch64", "arm64")):
-            block = (4, 6, 4)
-        else:
-            block = (8, 6, 2)
-        return cls(llvm.get_host_cpu_name(), features, *block)
+            return cls(cpu, features, lanes=16, rows=6, vectors=4)
+        if llvm.get_process_triple().startswith(("aarch64", "arm64")):
+            return cls(cpu, features, lanes=NEON_LANES, rows=6, vectors=4)
+        return cls(cpu, features, lanes=8, rows=6, vectors=2)
 
     @property
     def columns(self) -> int:
+        """The width of a block, in values."""
         return self.lanes * self.vectors
 
     @property
     def usable(self) -> bool:
         """Without fused multiply-add in vectors, PyTorch's own kernels are the better choice."""
-        return self._has("fma") or self.lanes == 4
+        return self._has("fma") or self.lanes == NEON_LANES
 
     def _has(self, *any_of: str) -> bool:
         return any(f"+{feature}" in self.features.split(",") for feature in any_of)
@@ -55,22 +61,28 @@ class Target:
 
     @property
     def has_bfloat16(self) -> bool:
+        """Whether PyTorch's bfloat16 runs in hardware."""
         return self._has("avx512bf16", "amx-bf16")
 
     @property
-    def has_tiles(self) -> bool:
-        """Intel's AMX, which PyTorch uses for bfloat16 and our kernels do not."""
+    def has_amx(self) -> bool:
+        """Intel's matrix unit, which PyTorch uses for bfloat16 and our kernels do not."""
         return self._has("amx-bf16")
 
     def _machine(self) -> Any:
-        # Without this hint LLVM trades VNNI's one instruction for two with less latency, which our loops hide anyway.
-        features = self.features + ",+fast-dpwssd" * self.has_vnni
+        features = self.features
+        if self.has_vnni:
+            # Otherwise LLVM trades VNNI's one instruction for two with less latency, which our loops hide anyway.
+            features += ",+fast-dpwssd"
         target = llvm.Target.from_triple(llvm.get_process_triple())
         return target.create_target_machine(cpu=self.cpu, features=features, opt=2, jit=True)
 
     def compile(self, module: ir.Module) -> bytes:
-        machine, parsed = self._machine(), llvm.parse_assembly(str(module))
-        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        """The module's machine code, as an object file."""
+        machine = self._machine()
+        parsed = llvm.parse_assembly(str(module))
+        parsed.triple = machine.triple
+        parsed.data_layout = str(machine.target_data)
         parsed.verify()
         # The kernels are written as they should run. They need only their variables moved into registers.
         passes = llvm.create_new_module_pass_manager()
@@ -80,18 +92,20 @@ class Target:
         return bytes(machine.emit_object(parsed))
 
     def link(self, code: bytes) -> Callable[[str], Kernel]:
-        """Load compiled code, and give the means to look up its kernels."""
+        """Load an object file, and return a function that finds its kernels by name."""
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
 
-        def kernel(name: str) -> Kernel:
-            function: Any = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(engine.get_function_address(name))
+        def find_kernel(name: str) -> Kernel:
+            function: Any = KERNEL_TYPE(engine.get_function_address(name))
             function.engine = engine  # the code lives as long as its engine
             return function
 
-        return kernel
+        return find_kernel
 
 
-def call(kernel: Kernel, count: int, *arrays: Any) -> None:
-    kernel((ctypes.c_void_p * len(arrays))(*(array.ctypes.data for array in arrays)), count)
+def call(kernel: Kernel, count: int, *arrays: np.ndarray) -> None:
+    """Run a kernel on these contiguous arrays. Other threads run meanwhile."""
+    addresses = [array.ctypes.data for array in arrays]
+    kernel((ctypes.c_void_p * len(arrays))(*addresses), count)

@@ -1,0 +1,152 @@
+"""Keep compiled networks in the cache, notice damage to them, and delete those that are no longer used.
+
+Each has a folder of arrays and a plan, which is written last and holds their checksums. Workers map the same arrays
+into memory, so a machine holds them once. Files are never written over, only deleted, which leaves a mapping whole.
+"""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from featurize.engines.cpu.plan import Program, Step, Unsupported
+from featurize.files.cache import cache_folder, file_checksum, read_record, write_record
+from featurize.files.locks import LockTimeout, locked
+
+log = logging.getLogger(__name__)
+PLAN = "plan.json"
+HOUR = 3600
+DAY = 24 * HOUR
+KEEP_SECONDS = 30 * DAY
+MAX_BYTES = 20 * 10**9  # above this the least recently used go early, unless they were used within a day
+LOCK_SECONDS = 300  # compiling takes seconds
+
+
+@dataclass
+class Entry:
+    """The cache's folder for one compiled network."""
+
+    folder: Path
+    marked_at: float = 0
+
+    @classmethod
+    def named(cls, key: str) -> "Entry":
+        return cls(cache_folder() / "compiled" / key)
+
+    @property
+    def lock_path(self) -> Path:
+        return self.folder.with_suffix(".lock")
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[bool]:
+        """Wait for whoever else is compiling this network. Yields whether the entry may now be written."""
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(locked(self.lock_path, LOCK_SECONDS))
+                is_locked = True
+            except (OSError, LockTimeout) as error:
+                self._warn_not_kept(error)
+                is_locked = False
+            yield is_locked
+
+    def read(self) -> Program | Unsupported | None:
+        """What was saved, or None if it is absent or damaged."""
+        plan = read_record(self.folder / PLAN)
+        if plan is None:
+            return None
+        self.mark_used()
+        if "refusal" in plan:
+            return Unsupported(plan["refusal"])
+        arrays = {}
+        try:
+            for name, checksum in plan["checksums"].items():
+                path = self.folder / f"{name}.npy"
+                if file_checksum(path) != checksum:
+                    return None
+                arrays[name] = np.load(path, mmap_mode="r")
+        except (OSError, ValueError, EOFError):  # another process may be replacing it
+            return None
+        steps = [Step(**step) for step in plan["steps"]]
+        return Program(steps, tuple(plan["border"]), arrays, bytes.fromhex(plan["code"]))
+
+    def save(self, result: Program | Unsupported) -> None:
+        """Keep a program, or the reason that there is none. A cache that cannot be written only costs time."""
+        self._delete()
+        try:
+            self.folder.mkdir()
+            plan = {"refusal": str(result)} if isinstance(result, Unsupported) else self._save_arrays(result)
+            write_record(self.folder / PLAN, plan)
+        except OSError as error:
+            self._delete()
+            self._warn_not_kept(error)
+
+    def _save_arrays(self, program: Program) -> dict[str, object]:
+        """Returns the plan that goes with them."""
+        checksums = {}
+        for name, array in program.arrays.items():
+            path = self.folder / f"{name}.npy"
+            with path.open("xb") as file:
+                np.save(file, array)
+            checksums[name] = file_checksum(path)
+        steps = [dataclasses.asdict(step) for step in program.steps]
+        return {"steps": steps, "border": program.border, "code": program.code.hex(), "checksums": checksums}
+
+    def _delete(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _warn_not_kept(self, error: Exception) -> None:
+        log.warning("Cannot keep the compiled network in %s (%s); every run compiles it again.", self.folder, error)
+
+    def mark_used(self) -> None:
+        """Keep the entry from being pruned. This is cheap enough to call for each batch."""
+        if time.time() - self.marked_at > HOUR:
+            self.marked_at = time.time()
+            with contextlib.suppress(OSError):  # it may be another user's
+                os.utime(self.folder)
+
+    def idle_seconds(self) -> float:
+        """The time since its last use. A user who may not mark it still leaves a time of access on its plan."""
+        last_use = self.folder.stat().st_mtime
+        with contextlib.suppress(FileNotFoundError):
+            last_use = max(last_use, (self.folder / PLAN).stat().st_atime)
+        return time.time() - last_use
+
+    def size(self) -> int:
+        """In bytes."""
+        return sum(path.stat().st_size for path in self.folder.iterdir())
+
+    def delete_if_idle(self, seconds: float) -> None:
+        """Raises LockTimeout while it is being compiled."""
+        with locked(self.lock_path, timeout=0):
+            if self.idle_seconds() > seconds:
+                self._delete()
+                self.lock_path.unlink()
+
+
+def _entries_by_last_use() -> list[Entry]:
+    idle_entries = []
+    for folder in (cache_folder() / "compiled").glob("*"):
+        if re.fullmatch(r"[0-9a-f]{32}", folder.name):
+            entry = Entry(folder)
+            with contextlib.suppress(OSError):
+                idle_entries.append((entry.idle_seconds(), entry))
+    return [entry for _, entry in sorted(idle_entries, key=lambda pair: pair[0])]
+
+
+def prune() -> None:
+    """Delete the networks that nobody has used for a month, and more while the rest take too much room."""
+    total_bytes = 0
+    for entry in _entries_by_last_use():
+        with contextlib.suppress(OSError, LockTimeout):  # another process has got there first
+            total_bytes += entry.size()
+            allowed_seconds = DAY if total_bytes > MAX_BYTES else KEEP_SECONDS
+            if entry.idle_seconds() > allowed_seconds:
+                entry.delete_if_idle(allowed_seconds)

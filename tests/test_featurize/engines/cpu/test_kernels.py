@@ -1,0 +1,97 @@
+"""Our CPU kernels against plain PyTorch."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from featurize.engines.cpu.compiled import compile_network
+from featurize.engines.cpu.dense import LinearProduct
+from featurize.engines.cpu.kernels import winograd
+from featurize.engines.cpu.native import Native
+from featurize.engines.cpu.target import Target
+from featurize.engines.runtime import Normalization
+from test_featurize.engines.networks import (
+    assert_close,
+    needs_avx2,
+    needs_kernels,
+    network_2d,
+    network_3d,
+    pictures,
+    plain,
+    seeded,
+)
+
+pytestmark = needs_kernels
+NORMALIZATION = Normalization((9, 99, 199), (50, 60, 70), bgr=True)
+REGISTERS = {"avx2": (8, 2), "avx512": (16, 4), "arm": (4, 4)}  # lanes and vectors
+both_networks = pytest.mark.parametrize(
+    ("build", "shape"), [(network_2d, (75, 92, 3)), (network_3d, (6, 10, 14, 3))], ids=["2d", "3d"]
+)
+
+
+@pytest.mark.parametrize("outputs", winograd.POINTS)
+def test_winograds_identity(outputs):
+    transforms = winograd.transforms(outputs)
+    signal = np.random.default_rng(outputs).normal(size=outputs + 2)
+    taps = np.array([1, -2, 0.5])
+    ours = transforms.output @ ((transforms.weight @ taps) * (transforms.input @ signal))
+    np.testing.assert_allclose(ours, np.correlate(signal, taps), atol=1e-7)
+
+
+def check_kernels(build, shape, registers, rounded, tolerance):
+    """Gives the steps."""
+    lanes, vectors = REGISTERS[registers]
+    target = dataclasses.replace(Target.host(), lanes=lanes, vectors=vectors)
+    network = seeded(build)
+    native = Native(compile_network(network, NORMALIZATION, shape, target, rounded), NORMALIZATION, target)
+    batch = pictures(29, shape)
+    rows = native(batch)
+    assert_close(rows, plain(network, batch, NORMALIZATION), tolerance)
+    np.testing.assert_array_equal(native(batch[17:18]), rows[17:18], "a row depends on its batch")
+    return native.steps
+
+
+# LLVM splits or widens vectors to fit, so the kernels for AVX-512 and for Arm are checked on any processor.
+@pytest.mark.parametrize("registers", REGISTERS)
+@both_networks
+def test_kernels_equal_pytorch(build, shape, registers):
+    steps = check_kernels(build, shape, registers, rounded=False, tolerance=1e-4)
+    assert {step.kind for step in steps} >= {"winograd", "direct", "max"}
+
+
+@needs_avx2
+@pytest.mark.parametrize("registers", ["avx2", "avx512"])
+@both_networks
+def test_rounded_kernels_are_near_pytorch(build, shape, registers):
+    if registers == "avx512" and "+avx512bw" not in Target.host().features:
+        pytest.skip("this processor has no AVX-512")
+    steps = check_kernels(build, shape, registers, rounded=True, tolerance=1e-2)
+    assert {step.kind for step in steps if step.rounded} == {"winograd", "direct"}
+
+
+@pytest.mark.parametrize("may_round", [False, True])
+def test_a_linear_layer_whose_depth_fills_no_vector(may_round):
+    layer = nn.Linear(50, 128).requires_grad_(False)
+    inputs = torch.randn(7, 50, 3).transpose(1, 2)
+    assert_close(LinearProduct(layer, may_round)(inputs).numpy(), layer(inputs).numpy())
+
+
+@needs_avx2
+def test_rounding_suits_rows_of_any_size_and_hides_no_fault():
+    torch.manual_seed(0)
+    layer = nn.Linear(4096, 64, bias=False).requires_grad_(False)
+    layer.weight[0] = 1  # with itself as the row, the largest sum that there can be
+    layer.weight[1:3] = 0
+    layer.weight[2, 5] = 1  # and the largest single value
+    scaled_noise = torch.randn(3, 4096) * torch.tensor([[1e-9], [1], [1e9]])
+    inputs = torch.cat([layer.weight[:3], scaled_noise])
+    product = LinearProduct(layer, may_round=True)
+    assert product.rounded
+    for ours, theirs in zip(product(inputs).numpy(), layer(inputs).numpy()):
+        assert_close(ours, theirs, 3e-3)
+    inputs[4, 7] = torch.nan
+    inputs[5, 7] = torch.inf
+    assert product(inputs).isfinite().any(1).tolist() == [True, True, True, True, False, False]

@@ -1,0 +1,145 @@
+"""The cache of compiled networks: used, mended, shared and pruned."""
+
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from featurize import Runtime
+from featurize.engines.cpu import compiled, storage
+from featurize.engines.runtime import IMAGENET
+from featurize.files.locks import locked
+from test_featurize.engines.networks import EXACT_KERNELS, TINY_SHAPE, needs_kernels, pictures, tiny_network
+from test_featurize.files.fixtures import flip_bit
+
+pytestmark = needs_kernels
+BATCH = pictures(2, TINY_SHAPE)
+
+
+class Loader:
+    """Loads the tiny network, and counts how often that has to build it."""
+
+    def __init__(self):
+        self.builds = 0
+
+    def build(self):
+        self.builds += 1
+        return tiny_network()
+
+    def __call__(self, key="key"):
+        runtime = Runtime()
+        compute = runtime.convnet(self.build, IMAGENET, TINY_SHAPE, key)
+        assert runtime.used == [EXACT_KERNELS]
+        return compute
+
+
+@pytest.fixture
+def load(own_cache):
+    return Loader()
+
+
+def folders(cache):
+    return {plan.parent for plan in cache.glob("compiled/*/plan.json")}
+
+
+def last_used(folder, days_ago):
+    then = time.time() - days_ago * storage.DAY
+    for path in (folder / "plan.json", folder):
+        os.utime(path, (then, then))
+
+
+def test_of_several_that_start_together_one_compiles(load):
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(load, ["key"] * 3))
+    assert load.builds == 1
+
+
+@pytest.mark.parametrize("name", ["plan.json", "weight1.npy", "bias0.npy"])
+def test_a_damaged_file_is_made_again(load, own_cache, name):
+    expected = load()(BATCH)
+    (path,) = own_cache.glob(f"compiled/*/{name}")
+    damages = [
+        lambda: flip_bit(path, offset=10),
+        lambda: flip_bit(path, offset=path.stat().st_size - 4),  # in an array, the least bit of a value
+        lambda: path.write_bytes(b""),
+        path.unlink,
+    ]
+    for damage in damages:
+        damage()
+        np.testing.assert_array_equal(load()(BATCH), expected)
+    assert load.builds == 1 + len(damages)
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(load, own_cache):
+    own_cache.write_text("a file where the folder should be")
+    assert load()(BATCH).shape == (2, 64)
+
+
+def test_a_lock_that_stays_taken_only_costs_time(load, own_cache, monkeypatch):
+    expected = load()(BATCH)
+    (folder,) = folders(own_cache)
+    (folder / "plan.json").unlink()
+    monkeypatch.setattr(storage, "LOCK_SECONDS", 0.01)
+    with locked(folder.with_suffix(".lock"), 0):
+        np.testing.assert_array_equal(load()(BATCH), expected)
+    assert not folders(own_cache)
+
+
+def test_the_key_follows_every_source_file_of_the_engine(tmp_path):
+    keys = set()
+    for version in ("one", "two"):
+        (tmp_path / version / "cpu/kernels").mkdir(parents=True)
+        (tmp_path / version / "cpu/kernels/direct.py").write_text(version)
+        keys.add(compiled.source_key(tmp_path / version))
+    assert len(keys) == 2
+
+
+def test_an_unused_network_is_pruned_and_a_worker_that_has_it_goes_on(load, own_cache):
+    running = load("old")
+    expected = running(BATCH)
+    (old,) = folders(own_cache)
+    (own_cache / "compiled" / "notes").mkdir()
+    os.utime(own_cache / "compiled" / "notes", (0, 0))
+    last_used(old, days_ago=29)
+    load("new")
+    assert old.exists()
+    last_used(old, days_ago=31)
+    load("new")
+    assert not list(old.parent.glob(f"{old.name}*"))
+    assert (own_cache / "compiled" / "notes").exists()
+    np.testing.assert_array_equal(running(BATCH), expected)
+
+
+def test_a_network_that_is_loaded_running_or_being_compiled_is_not_pruned(load, own_cache, monkeypatch):
+    load()
+    (folder,) = folders(own_cache)
+    last_used(folder, days_ago=99)
+    running = load()
+    assert load.builds == 1
+    assert folder.exists()
+
+    last_used(folder, days_ago=99)
+    with locked(folder.with_suffix(".lock"), 0):
+        storage.prune()
+    assert folder.exists()
+
+    monkeypatch.setattr(storage, "HOUR", -1)
+    running(BATCH)
+    storage.prune()
+    assert folder.exists()
+
+
+def test_a_full_cache_loses_its_least_recently_used_networks_but_none_of_today(load, own_cache, monkeypatch):
+    for key in "abc":
+        load(key)
+    today, recent, oldest = folders(own_cache)
+    last_used(recent, days_ago=2)
+    last_used(oldest, days_ago=3)
+    monkeypatch.setattr(storage, "MAX_BYTES", 2.5 * storage.Entry(today).size())
+    storage.prune()
+    assert folders(own_cache) == {today, recent}
+    monkeypatch.setattr(storage, "MAX_BYTES", 0)
+    storage.prune()
+    assert folders(own_cache) == {today}
