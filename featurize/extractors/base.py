@@ -22,6 +22,7 @@ Fps = Annotated[float, pydantic.Field(gt=0, le=1000)]
 Count = Annotated[int, pydantic.Field(gt=0, le=4096)]
 Resize = Literal["squash", "crop"]
 LOCATORS = {"weights", "revision"}  # say where the weights are; their digest says what they are
+SAMPLING_SETTINGS = {"fps", "count", "resize"}  # choose the pictures, and leave the network as it is
 
 
 class Extractor(Settings):
@@ -99,11 +100,16 @@ def treated_needs(extractor: Extractor) -> Frames | Sound:
 
 
 def has_last_stage(extractor: Extractor) -> bool:
+    """Whether the extractor defines `finish_clip`."""
     return type(extractor).finish_clip is not Extractor.finish_clip
 
 
 class PictureExtractor(Extractor):
-    """A PyTorch network over frames, or over windows of them."""
+    """A PyTorch network over frames, or over windows of them.
+
+    A subclass implements `view`, `checkpoint`, `network` and `width`. It then runs on our CPU kernels where they can
+    run its layers, and in PyTorch otherwise.
+    """
 
     default_fps: ClassVar[float] = 24
     labels: ClassVar[str | None] = None  # the classes of its classifier: "imagenet" or "kinetics"
@@ -118,20 +124,24 @@ class PictureExtractor(Extractor):
             if self.fps:
                 raise ValueError("give `fps` or `count`, not both")
         elif self.fps is None and self.default_fps:
-            self.__dict__["fps"] = float(self.default_fps)
+            self.__dict__["fps"] = float(self.default_fps)  # the settings are frozen
         return self
 
     def window(self) -> int | None:
+        """The number of frames in one input, or None for a network that takes single pictures."""
         return None
 
     def normalization(self) -> Normalization:
+        """How pixels are scaled for the network."""
         return IMAGENET
 
     @abstractmethod
-    def view(self) -> View: ...
+    def view(self) -> View:
+        """The size of a picture, and how it is cut from the frame."""
 
     @abstractmethod
-    def checkpoint(self) -> Weights: ...
+    def checkpoint(self) -> Weights:
+        """The weights on this machine, downloaded if need be. Raises InputError where they cannot be had."""
 
     @abstractmethod
     def network(self) -> "nn.Module":
@@ -146,6 +156,6 @@ class PictureExtractor(Extractor):
 
     def load(self, runtime: Runtime) -> Compute:
         recipe = self.recipe()
-        shaping = {key: value for key, value in recipe.settings.items() if key not in ("fps", "count", "resize")}
-        key = key_of(recipe.extractor, recipe.revision, shaping, recipe.weights)
+        network_settings = {key: value for key, value in recipe.settings.items() if key not in SAMPLING_SETTINGS}
+        key = key_of(recipe.extractor, recipe.revision, network_settings, recipe.weights)
         return runtime.convnet(self.network, self.normalization(), self.needs().shape, key)

@@ -1,71 +1,130 @@
 """What the extractors built on Hugging Face's transformers share."""
 
 import importlib.util
+import pickle
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from featurize.engines.runtime import Normalization
+from featurize.engines.interface import Normalization
+from featurize.engines.threads import patching_torch
 from featurize.errors import InputError, import_extra, some
 from featurize.files.documents import Settings, read_json
-from featurize.files.downloads import Weights
-from featurize.files.hub_models import from_hub
+from featurize.files.downloads import SAFETENSORS_ENTRIES, Weights
+from featurize.files.hub_models import CONFIG, from_hub
 from featurize.needs import View
 
 if TYPE_CHECKING:
     import torch
 
+PREPROCESSOR = "preprocessor_config.json"
 PIL_BICUBIC = 3
 
 
 class HubModel(Settings):
-    """`model` names a repository. `weights`, a folder with the same files, is read in its place."""
+    """The settings of a Hugging Face model. `model` names a repository, and `weights` a folder to read in its place.
+
+    A subclass lists in `families` each `model_type` that it can run.
+    """
+
+    name: ClassVar[str]
+    families: ClassVar[tuple[str, ...]]
 
     model: str
     revision: str | None = None
     weights: str | None = None
 
     def checkpoint(self) -> Weights:
-        if importlib.util.find_spec("transformers") is None:
+        """The model's folder. Raises InputError if it cannot be had, or holds another kind of model."""
+        if importlib.util.find_spec("transformers") is None:  # importing it would take seconds
             import_extra("transformers", "hf")
-        return from_hub(self.weights or self.model, self.revision)
+        weights = from_hub(self.weights or self.model, self.revision)
+        family = family_of(weights)
+        if family not in self.families:
+            raise InputError(
+                f"{weights.origin} is a model of type {family}, and the extractor {self.name} runs only"
+                f" {', '.join(self.families)}. Name another `model`, or another extractor from `featurize list`."
+            )
+        return weights
 
-    def config(self, name: str = "config.json") -> dict[str, Any]:
-        return dict(read_json(self.checkpoint().path / name))
+    def config(self, name: str = CONFIG) -> dict[str, Any]:
+        """One of the model's JSON files."""
+        return _read_config(self.checkpoint(), name)
 
     def pretrained(self, kind: str) -> Any:
+        """The model, as the transformers class of this name."""
         return load_pretrained(kind, self.checkpoint())
 
     def picture_normalization(self) -> Normalization:
-        config = self.config("preprocessor_config.json")
+        """How the model's own preprocessor scales pixels."""
+        config = self.config(PREPROCESSOR)
+        if not (config.get("image_mean") and config.get("image_std")):
+            raise InputError(f"{self.weights or self.model} gives no image_mean and image_std in its {PREPROCESSOR}.")
         return Normalization.of_unit_range(config["image_mean"], config["image_std"])
 
     def picture_view(self, resize: str) -> View:
-        config = self.config("preprocessor_config.json")
-        scale, crop = (_size(config.get(key)) for key in ("size", "crop_size"))
+        """The picture that the model takes. With "crop" it is cut out as the model's own preprocessor does."""
+        config = self.config(PREPROCESSOR)
+        scale = _size(config.get("size"))
+        crop = _size(config.get("crop_size"))
         size = crop if crop and config.get("do_center_crop", True) else scale
         if size is None:
-            raise InputError(f"{self.model} gives no picture size in its preprocessor_config.json.")
+            raise InputError(f"{self.weights or self.model} gives no picture size in its {PREPROCESSOR}.")
+        if isinstance(size, int):
+            size = (size, size)
         interpolation = "bicubic" if config.get("resample", PIL_BICUBIC) == PIL_BICUBIC else "bilinear"
-        return View((size, size) if isinstance(size, int) else size, scale if resize == "crop" else None, interpolation)
+        return View(size, scale if resize == "crop" else None, interpolation)
 
 
 def _size(value: Any) -> tuple[int, int] | int | None:
-    if isinstance(value, dict):
-        return (value["height"], value["width"]) if "height" in value else value.get("shortest_edge")
-    return value
+    """A preprocessor's size, as (height, width) or as the length of the shorter side."""
+    if not isinstance(value, dict):
+        return value
+    if "height" in value:
+        return value["height"], value["width"]
+    return value.get("shortest_edge")
+
+
+def _read_config(weights: Weights, name: str) -> dict[str, Any]:
+    config = read_json(weights.path / name)
+    if not isinstance(config, dict):
+        raise InputError(f"{weights.path / name} must hold a JSON object.")
+    return config
+
+
+def family_of(weights: Weights) -> str:
+    """The `model_type` of the model in this folder, such as "siglip"."""
+    return str(_read_config(weights, CONFIG).get("model_type", "unknown"))
 
 
 def load_pretrained(kind: str, weights: Weights) -> Any:
+    """The model in this folder, as the transformers class named `kind`, in float32 and eval mode.
+
+    No code that comes with the model is run. Raises InputError if its tensors cannot be read, or do not fit.
+    """
+    import safetensors
     import torch
 
     transformers = import_extra("transformers", "hf")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    model, report = getattr(transformers, kind).from_pretrained(
-        weights.path, dtype=torch.float32, use_safetensors=True, output_loading_info=True
-    )
-    if report["missing_keys"]:  # transformers would fill them with random values
-        raise InputError(f"{weights.origin} does not fit {kind}: it lacks {some(sorted(report['missing_keys']), 3)}.")
+    has_safetensors = any((weights.path / name).is_file() for name in SAFETENSORS_ENTRIES)
+    try:
+        with patching_torch():
+            model, report = getattr(transformers, kind).from_pretrained(
+                weights.path,
+                dtype=torch.float32,
+                use_safetensors=has_safetensors,
+                weights_only=True,
+                ignore_mismatched_sizes=True,  # so that they are named in the report
+                output_loading_info=True,
+            )
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"{weights.path} does not hold a whole checkpoint of plain tensors ({type(error).__name__})."
+        ) from error
+    mismatched = [key for key, *shapes in report["mismatched_keys"]]
+    if wrong := sorted([*report["missing_keys"], *mismatched]):  # transformers has filled them with random values
+        raise InputError(f"{weights.origin} does not fit {kind}: {some(wrong, 3)} missing or of another shape.")
     return model.eval()
 
 

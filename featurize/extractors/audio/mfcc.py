@@ -1,11 +1,15 @@
+"""Mel-frequency cepstral coefficients, by librosa."""
+
 import numpy as np
 
 from featurize.engines.runtime import Compute, Runtime
 from featurize.extractors.base import Count, Extractor
 from featurize.needs import Sound
 
-RATE, WINDOW, HOP = 16_000, 800, 400
-FLOOR = 1e-10
+SAMPLE_RATE = 16_000
+WINDOW = 800  # samples
+HOP = 400
+POWER_FLOOR = 1e-10
 
 
 class Mfcc(Extractor):
@@ -18,25 +22,27 @@ class Mfcc(Extractor):
     stack: Count = 20
 
     def needs(self) -> Sound:
-        return Sound(RATE, WINDOW + HOP * (self.stack - 1), HOP * self.stack)
+        return Sound(SAMPLE_RATE, WINDOW + HOP * (self.stack - 1), HOP * self.stack)
 
     def width(self) -> int:
         return min(self.coefficients, self.mel_bands) * self.stack
 
     def load(self, runtime: Runtime) -> Compute:
-        from librosa import feature, power_to_db
+        from librosa import power_to_db
+        from librosa.feature import melspectrogram, mfcc
 
         def compute(batch: np.ndarray) -> np.ndarray:
             # In float64, so that no float32 value depends on the batch. `top_db` would depend on the batch's peak.
-            power = feature.melspectrogram(
+            power = melspectrogram(
                 y=batch.astype(np.float64),
-                sr=RATE,
+                sr=SAMPLE_RATE,
                 n_fft=WINDOW,
                 hop_length=HOP,
                 n_mels=self.mel_bands,
                 center=False,
             )
-            cepstra = feature.mfcc(S=power_to_db(power, amin=FLOOR, top_db=None), n_mfcc=self.coefficients)
+            decibels = power_to_db(power, amin=POWER_FLOOR, top_db=None)
+            cepstra = mfcc(S=decibels, n_mfcc=self.coefficients)  # (batch, coefficients, stack)
             return cepstra.transpose(0, 2, 1).reshape(len(batch), -1).astype(np.float32)
 
         return compute

@@ -1,3 +1,6 @@
+"""VGGish (Hershey et al., 2017), with the weights of the torchvggish port."""
+
+import itertools
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,21 +16,36 @@ if TYPE_CHECKING:
 
 URL = "https://github.com/harritaylor/torchvggish/releases/download/v0.1/vggish-10086976.pth"
 SHA256 = "10086976245803799d9194e9a73d9b6c1549c71d1b80106f5cade5608a561f4b"
-RATE, WINDOW, HOP, FFT, FRAMES, BANDS = 16_000, 400, 160, 512, 96, 64
+SAMPLE_RATE = 16_000
+WINDOW = 400  # samples
+HOP = 160
+FFT_SIZE = 512
+FRAMES = 96
+MEL_BANDS = 64
+HERTZ_RANGE = (125, 7500)
+LOG_OFFSET = 0.01
+STAGES = ((64,), (128,), (256, 256), (512, 512))  # the widths of the convolutions before each max-pool
+EMBEDDING_WIDTHS = (12288, 4096, 4096, 128)
+
+
+def _htk_mel(hertz: np.ndarray) -> np.ndarray:
+    return 1127 * np.log1p(hertz / 700)
+
+
+def _mel_filters() -> np.ndarray:
+    """(frequency bins, bands). The triangles are straight on the mel scale, unlike librosa's."""
+    lowest, highest = _htk_mel(np.array(HERTZ_RANGE))
+    edges, spacing = np.linspace(lowest, highest, MEL_BANDS + 2, retstep=True)
+    bins = _htk_mel(np.fft.rfftfreq(FFT_SIZE, 1 / SAMPLE_RATE))
+    return (1 - np.abs(bins[:, None] - edges[1:-1]) / spacing).clip(0)
 
 
 def log_mel(batch: np.ndarray) -> np.ndarray:
-    """(batch, samples) to (batch, 96, 64). The triangles are straight on the mel scale, unlike librosa's."""
-
-    def mel(hertz: np.ndarray) -> np.ndarray:
-        return 1127 * np.log1p(hertz / 700)
-
+    """(batch, samples) to the network's input, (batch, 96, 64)."""
     frames = np.lib.stride_tricks.sliding_window_view(batch, WINDOW, axis=-1)[:, ::HOP]
-    magnitude = np.abs(np.fft.rfft(frames * np.hanning(WINDOW + 1)[:-1], FFT))
-    low, high = mel(np.array([125, 7500]))
-    centres, spacing = np.linspace(low, high, BANDS + 2, retstep=True)
-    triangles = 1 - np.abs(mel(np.fft.rfftfreq(FFT, 1 / RATE))[:, None] - centres[1:-1]) / spacing
-    return np.log(magnitude @ triangles.clip(0) + 0.01).astype(np.float32)
+    periodic_hann = np.hanning(WINDOW + 1)[:-1]
+    magnitude = np.abs(np.fft.rfft(frames * periodic_hann, FFT_SIZE))
+    return np.log(magnitude @ _mel_filters() + LOG_OFFSET).astype(np.float32)
 
 
 class VGGish(Extractor):
@@ -38,28 +56,39 @@ class VGGish(Extractor):
     weights: str | None = None
 
     def needs(self) -> Sound:
-        return Sound(RATE, WINDOW + HOP * (FRAMES - 1), HOP * FRAMES)
+        return Sound(SAMPLE_RATE, WINDOW + HOP * (FRAMES - 1), HOP * FRAMES)
 
     def width(self) -> int:
-        return 128
+        return EMBEDDING_WIDTHS[-1]
 
     def checkpoint(self) -> Weights:
         return from_file(self.weights) if self.weights else from_file(URL, SHA256)
 
     def network(self) -> "torch.nn.Module":
+        """From log-mel patches, (batch, 96, 64), to embeddings."""
         from torch import nn
 
-        features, embeddings, before = nn.Sequential(), nn.Sequential(), 1
-        for stage in ([64], [128], [256, 256], [512, 512]):
-            for width in stage:
-                features += nn.Sequential(nn.Conv2d(before, width, 3, padding=1, device="meta"), nn.ReLU(True))
-                before = width
+        features = nn.Sequential()
+        in_channels = 1
+        for widths in STAGES:
+            for width in widths:
+                features.append(nn.Conv2d(in_channels, width, 3, padding=1, device="meta"))
+                features.append(nn.ReLU(inplace=True))
+                in_channels = width
             features.append(nn.MaxPool2d(2))
-        for before, width in ((12288, 4096), (4096, 4096), (4096, 128)):
-            embeddings += nn.Sequential(nn.Linear(before, width, device="meta"), nn.ReLU(True))
+
+        embeddings = nn.Sequential()
+        for in_features, out_features in itertools.pairwise(EMBEDDING_WIDTHS):
+            embeddings.append(nn.Linear(in_features, out_features, device="meta"))
+            embeddings.append(nn.ReLU(inplace=True))
+
+        def forward(mels: "torch.Tensor") -> "torch.Tensor":
+            maps = features(mels[:, None])
+            # The weights come from TensorFlow, which flattens (time, mel, channel).
+            return embeddings(maps.movedim(1, -1).flatten(1))
+
         network = nn.ModuleDict({"features": features, "embeddings": embeddings})
-        # The weights come from TensorFlow, which flattens (time, mel, channel).
-        network.forward = lambda mels: embeddings(features(mels[:, None]).movedim(1, -1).flatten(1))
+        network.forward = forward
         path = self.checkpoint().path
         return load_state(network, read_state(path), path)
 

@@ -1,35 +1,34 @@
+"""The image encoders of Hugging Face's transformers."""
+
 from typing import TYPE_CHECKING
 
 from featurize.engines.runtime import Compute, Normalization, Runtime
-from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor, Resize
 from featurize.extractors.hub import HubModel, as_module
 from featurize.needs import View
 
 if TYPE_CHECKING:
-    from torch import nn
+    from torch import Tensor, nn
 
-# The class that holds the picture tower, for each model_type.
-FAMILIES = {
+# The class that holds the image encoder, for each model_type.
+ENCODER_CLASSES = {
     "siglip": "SiglipVisionModel",
     "clip": "CLIPModel",
     "dinov2": "Dinov2Model",
     "dinov2_with_registers": "Dinov2WithRegistersModel",
 }
+# A config.json may leave out what equals transformers' own default.
+DEFAULT_PROJECTION_DIM = 512
+DEFAULT_HIDDEN_SIZE = 768
 
 
 class HfImage(HubModel, PictureExtractor):
     """A Hugging Face image encoder (SigLIP, SigLIP 2, CLIP, DINOv2): its embedding of each frame."""
 
     name = "hf-image"
+    families = tuple(ENCODER_CLASSES)
 
     resize: Resize = "squash"
-
-    def _family(self) -> str:
-        family = self.config().get("model_type")
-        if family not in FAMILIES:
-            raise InputError(f"{self.model} is a {family} model; hf-image runs {', '.join(FAMILIES)}.")
-        return str(family)
 
     def view(self) -> View:
         return self.picture_view(self.resize)
@@ -39,18 +38,21 @@ class HfImage(HubModel, PictureExtractor):
 
     def width(self) -> int:
         config = self.config()
-        if self._family() == "clip":
-            return int(config.get("projection_dim", 512))
-        return int(config.get("vision_config", config).get("hidden_size", 768))
+        if config["model_type"] == "clip":
+            return int(config.get("projection_dim", DEFAULT_PROJECTION_DIM))
+        return int(config.get("vision_config", config).get("hidden_size", DEFAULT_HIDDEN_SIZE))
 
     def network(self) -> "nn.Module":
-        model = self.pretrained(FAMILIES[self._family()])
-        if self._family() != "clip":
+        family = self.config()["model_type"]
+        model = self.pretrained(ENCODER_CLASSES[family])
+        if family != "clip":
             return as_module(model, lambda pixels: model(pixel_values=pixels).pooler_output)
         del model.text_model
-        return as_module(
-            model, lambda pixels: model.visual_projection(model.vision_model(pixel_values=pixels).pooler_output)
-        )
+
+        def forward(pixels: "Tensor") -> "Tensor":
+            return model.visual_projection(model.vision_model(pixel_values=pixels).pooler_output)
+
+        return as_module(model, forward)
 
     def load(self, runtime: Runtime) -> Compute:
         return runtime.module(self.network(), self.normalization())

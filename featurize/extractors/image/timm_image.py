@@ -1,4 +1,8 @@
+"""The image models of the timm library."""
+
+import difflib
 import math
+import sys
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
@@ -25,64 +29,64 @@ class Timm(PictureExtractor):
     revision: str | None = None
     resize: Resize = "squash"
 
-    def _facts(self) -> dict[str, Any]:
-        """Importing timm takes seconds, which a run with a compiled network need not spend."""
+    def _config(self) -> dict[str, Any]:
+        """timm's `pretrained_cfg`, and the width. Importing timm takes seconds, which a compiled network can spare."""
+        return dict(remembered(["timm", version("timm"), self.model], self._ask_timm))
 
-        def ask() -> dict[str, Any]:
-            import difflib
+    def _ask_timm(self) -> dict[str, Any]:
+        import timm
 
-            import timm
-
-            name = self.model.removeprefix("timm/")
-            try:
-                network = timm.create_model(name, num_classes=0)
-            except RuntimeError as error:
-                close = difflib.get_close_matches(name, timm.list_pretrained(), n=3)
-                hint = f" Did you mean {', '.join(close)}?" if close else ""
-                raise InputError(f"timm has no model {self.model!r}.{hint}") from error
-            width = getattr(network, "head_hidden_size", None) or network.num_features
-            return {**network.pretrained_cfg, "width": width}
-
-        return dict(remembered(["timm", version("timm"), self.model], ask))
+        name = self.model.removeprefix("timm/")
+        try:
+            network = timm.create_model(name, num_classes=0)
+        except RuntimeError as error:
+            close = difflib.get_close_matches(name, timm.list_pretrained(), n=3)
+            hint = f" Did you mean {', '.join(close)}?" if close else ""
+            raise InputError(f"timm has no model {self.model!r}.{hint}") from error
+        width = getattr(network, "head_hidden_size", None) or network.num_features
+        return {**network.pretrained_cfg, "width": width}
 
     def view(self) -> View:
-        facts = self._facts()
-        _, height, width = facts["input_size"]
+        config = self._config()
+        _, height, width = config["input_size"]
         if self.resize == "squash":
             return View((height, width))
-        scaled = math.floor(height / facts["crop_pct"]), math.floor(width / facts["crop_pct"])
-        scale = scaled if facts.get("crop_mode") == "squash" else min(scaled)
-        return View((height, width), scale, "bicubic" if facts["interpolation"] == "bicubic" else "bilinear")
+        scaled = (math.floor(height / config["crop_pct"]), math.floor(width / config["crop_pct"]))
+        scale = scaled if config.get("crop_mode") == "squash" else min(scaled)
+        interpolation = "bicubic" if config["interpolation"] == "bicubic" else "bilinear"
+        return View((height, width), scale, interpolation)
 
     def normalization(self) -> Normalization:
-        return Normalization.of_unit_range(self._facts()["mean"], self._facts()["std"])
+        config = self._config()
+        return Normalization.of_unit_range(config["mean"], config["std"])
 
     def width(self) -> int:
-        return int(self._facts()["width"])
+        return int(self._config()["width"])
 
     def checkpoint(self) -> Weights:
-        facts = self._facts()
+        config = self._config()
         if self.weights:
             return from_file(self.weights)
-        if facts.get("hf_hub_id"):
-            found = from_hub(facts["hf_hub_id"], self.revision)
-            return Weights(next(iter(sorted(found.path.glob("*.safetensors")))), found.origin, found.commit)
-        if facts.get("url"):
-            return from_file(facts["url"])
+        # The URL is no stand-in for the Hub: its file has another digest, and so would make another recipe.
+        if config.get("hf_hub_id"):
+            snapshot = from_hub(config["hf_hub_id"], self.revision)
+            path = min(snapshot.path.glob("*.safetensors"), default=snapshot.path / "pytorch_model.bin")
+            return Weights(path, snapshot.origin, snapshot.commit)
+        if config.get("url"):
+            return from_file(config["url"])
         raise InputError(f"timm has no pretrained weights for {self.model!r}. Give a file as `weights`.")
 
     def network(self) -> "nn.Module":
         return self._create(num_classes=0)
 
     def classifier(self) -> "nn.Module | None":
-        return self._create() if self._facts().get("num_classes") else None
+        return self._create() if self._config().get("num_classes") else None
 
     def _create(self, **options: int) -> "nn.Module":
-        import sys
-
         import timm
 
-        network, path = timm.create_model(self.model.removeprefix("timm/"), **options), self.checkpoint().path
+        network = timm.create_model(self.model.removeprefix("timm/"), **options)
+        path = self.checkpoint().path
         state = read_state(path)
         # Some published files keep an older layout, which the model's own module knows how to rename.
         rename = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None)

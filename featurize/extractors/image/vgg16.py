@@ -1,23 +1,27 @@
+"""VGG-16 (Simonyan and Zisserman, 2015), with torchvision's ImageNet weights from either of their two sources."""
+
 import dataclasses
+import logging
 from typing import TYPE_CHECKING
 
-from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor, Resize
-from featurize.extractors.checkpoints import load_state, read_state
-from featurize.files.downloads import Weights, from_file
-from featurize.files.hub_models import from_hub
+from featurize.extractors.checkpoints import State, load_state, read_state
+from featurize.files.downloads import Weights, WeightsUnavailable, cached_file, from_file
+from featurize.files.hub_models import cached_model, download_model
 from featurize.needs import View
 from featurize.recipe import Recipe
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
 
+log = logging.getLogger(__name__)
 URL = "https://download.pytorch.org/models/vgg16-397923af.pth"
 SHA256 = "397923af8e79cdbb6a7127f12361acd7a2f83e06b05044ddf496e83de57a5bf0"
 # timm publishes the same weights on the Hugging Face Hub, under other tensor names.
 TIMM_REPOSITORY = "timm/vgg16.tv_in1k"
 TIMM_SHA256 = "57b026918159a6bf9faf8405c3a551903768e7138989d9c6224a14227203fad8"
 TIMM_LAYERS = {"pre_logits.fc1": "classifier.0", "pre_logits.fc2": "classifier.3", "head.fc": "classifier.6"}
+LAYERS_THROUGH_FC7 = 5  # of torchvision's classifier: fc6, ReLU, dropout, fc7, ReLU
 
 
 class Vgg16(PictureExtractor):
@@ -37,11 +41,7 @@ class Vgg16(PictureExtractor):
     def checkpoint(self) -> Weights:
         if self.weights:
             return from_file(self.weights)
-        try:
-            snapshot = from_hub(TIMM_REPOSITORY)
-        except InputError:
-            return from_file(URL, SHA256)
-        return dataclasses.replace(snapshot, path=snapshot.path / "model.safetensors")
+        return cached_file(URL, SHA256) or _timm_file(cached_model(TIMM_REPOSITORY)) or _download()
 
     def recipe(self) -> Recipe:
         """Both published files give one recipe, so that a store begun with either goes on with the other."""
@@ -51,23 +51,45 @@ class Vgg16(PictureExtractor):
         return recipe
 
     def network(self) -> "nn.Module":
-        return self._layers(5)
+        return self._create(classifier_layers=LAYERS_THROUGH_FC7)
 
     def classifier(self) -> "nn.Module":
-        return self._layers(7)
+        return self._create(classifier_layers=None)
 
-    def _layers(self, kept: int) -> "nn.Module":
+    def _create(self, classifier_layers: int | None) -> "nn.Module":
         import torch
         import torchvision
 
         with torch.device("meta"):
             network = torchvision.models.vgg16(init_weights=False)
-        network.classifier = network.classifier[:kept]
+        network.classifier = network.classifier[:classifier_layers]
         path = self.checkpoint().path
         return load_state(network, _in_torchvision_layout(read_state(path)), path)
 
 
-def _in_torchvision_layout(state: "dict[str, Tensor]") -> "dict[str, Tensor]":
+def _timm_file(snapshot: Weights | None) -> Weights | None:
+    """The weights in a snapshot of timm's repository, if they are the ones known to be torchvision's."""
+    if snapshot is None:
+        return None
+    weights = dataclasses.replace(snapshot, path=snapshot.path / "model.safetensors")
+    return weights if weights.path.is_file() and weights.digest == TIMM_SHA256 else None
+
+
+def _download() -> Weights:
+    try:
+        if weights := _timm_file(download_model(TIMM_REPOSITORY)):
+            return weights
+        hub_fault = f"The SHA-256 of {TIMM_REPOSITORY} differs from the published one."
+    except WeightsUnavailable as error:
+        hub_fault = str(error)
+    log.info("%s Trying torchvision's copy.", hub_fault)
+    try:
+        return from_file(URL, SHA256)
+    except WeightsUnavailable as error:
+        raise WeightsUnavailable(f"{hub_fault} {error}") from error
+
+
+def _in_torchvision_layout(state: State) -> State:
     """timm stores fc6 and fc7 as convolutions. Flattened, their kernels are torchvision's matrices."""
     converted = {}
     for key, tensor in state.items():

@@ -1,3 +1,5 @@
+"""C3D (Tran et al., 2015), with the Sports-1M weights of mmaction2 or of c3d-pytorch."""
+
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Literal
 
@@ -14,7 +16,17 @@ if TYPE_CHECKING:
 
 URL = "https://download.openmmlab.com/mmaction/recognition/c3d/c3d_sports1m_pretrain_20201016-dcc47ddc.pth"
 SHA256 = "dcc47ddcdc7dd62eabc24bc70491b47c82b3b1045b864c52f6bdb669243dfcff"
-STAGES = {"1": (64, "a"), "2": (128, "a"), "3": (256, "ab"), "4": (512, "ab"), "5": (512, "ab")}
+# The convolutions before each max-pool, with their widths. The names are c3d-pytorch's.
+STAGES = {
+    "pool1": {"conv1": 64},
+    "pool2": {"conv2": 128},
+    "pool3": {"conv3a": 256, "conv3b": 256},
+    "pool4": {"conv4a": 512, "conv4b": 512},
+    "pool5": {"conv5a": 512, "conv5b": 512},
+}
+POOL5_VALUES = 512 * 4 * 4
+FC_WIDTH = 4096
+CLASSES = 487
 MEANS = {"mmaction2": (104.0, 117.0, 128.0), "c3d-pytorch": (0.0, 0.0, 0.0)}
 
 
@@ -35,58 +47,72 @@ class C3D(PictureExtractor):
         return View((112, 112), 128 if self.resize == "crop" else (128, 171))
 
     def width(self) -> int:
-        return 4096
+        return FC_WIDTH
 
     def checkpoint(self) -> Weights:
         return from_file(self.weights) if self.weights else from_file(URL, SHA256)
 
     def normalization(self) -> Normalization:
-        weights = self.checkpoint()
-
-        def layout() -> str:
-            return "c3d-pytorch" if "conv1.weight" in read_state(weights.path) else "mmaction2"
-
-        mean = self.mean or MEANS[remembered(["c3d layout", weights.digest], layout)]
+        mean = self.mean or MEANS[_publisher(self.checkpoint())]
         return Normalization(mean, (1.0, 1.0, 1.0), bgr=self.channels == "bgr")
 
     def recipe(self) -> Recipe:
-        return PictureExtractor.recipe(self.model_copy(update={"mean": self.normalization().mean}))
+        """The recipe spells out the mean, also where that comes from the checkpoint's publisher."""
+        with_mean = self.model_copy(update={"mean": self.normalization().mean})
+        return PictureExtractor.recipe(with_mean)
 
     def network(self) -> "nn.Module":
-        return self._layers({"fc6": 4096})
+        return self._create({"fc6": FC_WIDTH})
 
     def classifier(self) -> "nn.Module | None":
         if "fc8.weight" not in read_state(self.checkpoint().path):
             return None
-        return self._layers({"fc6": 4096, "fc7": 4096, "fc8": 487})
+        return self._create({"fc6": FC_WIDTH, "fc7": FC_WIDTH, "fc8": CLASSES})
 
-    def _layers(self, dense: dict[str, int]) -> "nn.Module":
+    def _pool(self, name: str) -> "nn.Module":
+        from torch import nn
+
+        if name == "pool1":
+            return nn.MaxPool3d((1, 2, 2))
+        if name != "pool5":
+            return nn.MaxPool3d(2)
+        if self.pool5 == "ceil":
+            return nn.MaxPool3d(2, ceil_mode=True)
+        return nn.MaxPool3d(2, padding=(0, 1, 1))
+
+    def _create(self, fully_connected: dict[str, int]) -> "nn.Module":
         from torch import nn
 
         layers: OrderedDict[str, nn.Module] = OrderedDict()
-        before = 3
-        for stage, (width, letters) in STAGES.items():
-            for letter in letters:
-                name = f"conv{stage}{letter if len(letters) > 1 else ''}"
-                layers[name], layers[f"{name}_relu"] = (
-                    nn.Conv3d(before, width, 3, padding=1, device="meta"),
-                    nn.ReLU(True),
-                )
-                before = width
-            layers[f"pool{stage}"] = nn.MaxPool3d((1, 2, 2) if stage == "1" else 2)
-        layers["pool5"] = (
-            nn.MaxPool3d(2, ceil_mode=True) if self.pool5 == "ceil" else nn.MaxPool3d(2, padding=(0, 1, 1))
-        )
-        layers["flatten"], before = nn.Flatten(), 8192
-        for name, width in dense.items():
-            layers[name], before = nn.Linear(before, width, device="meta"), width
+        in_channels = 3
+        for pool, convolutions in STAGES.items():
+            for name, width in convolutions.items():
+                layers[name] = nn.Conv3d(in_channels, width, 3, padding=1, device="meta")
+                layers[f"{name}_relu"] = nn.ReLU(inplace=True)
+                in_channels = width
+            layers[pool] = self._pool(pool)
+
+        layers["flatten"] = nn.Flatten()
+        in_features = POOL5_VALUES
+        for name, width in fully_connected.items():
+            layers[name] = nn.Linear(in_features, width, device="meta")
             if name != "fc8":
-                layers[f"{name}_relu"] = nn.ReLU(True)
+                layers[f"{name}_relu"] = nn.ReLU(inplace=True)
+            in_features = width
+
         path = self.checkpoint().path
-        state = {_own_key(key): value for key, value in read_state(path).items()}
+        state = {_in_c3d_pytorch_layout(key): tensor for key, tensor in read_state(path).items()}
         return load_state(nn.Sequential(layers), state, path)
 
 
-def _own_key(key: str) -> str:
-    """mmaction2's names, as c3d-pytorch has them."""
-    return key.removeprefix("backbone.").replace(".conv.", ".").replace("conv1a", "conv1").replace("conv2a", "conv2")
+def _publisher(weights: Weights) -> str:
+    def from_tensor_names() -> str:
+        return "c3d-pytorch" if "conv1.weight" in read_state(weights.path) else "mmaction2"
+
+    return str(remembered(["c3d layout", weights.digest], from_tensor_names))
+
+
+def _in_c3d_pytorch_layout(key: str) -> str:
+    """mmaction2's `backbone.conv1a.conv.weight` is c3d-pytorch's `conv1.weight`."""
+    key = key.removeprefix("backbone.").replace(".conv.", ".")
+    return key.replace("conv1a", "conv1").replace("conv2a", "conv2")

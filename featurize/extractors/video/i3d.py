@@ -1,3 +1,5 @@
+"""I3D ResNet-50, with pytorchvideo's Kinetics-400 weights."""
+
 from typing import TYPE_CHECKING
 
 from featurize.engines.runtime import Normalization
@@ -29,7 +31,8 @@ class I3D(PictureExtractor):
         return View((224, 224), 256 if self.resize == "crop" else None)
 
     def needs(self) -> Frames:
-        return Frames(self.view(), (self.fps or self.default_fps) / self.stride, self.count, self.window())
+        sampled_fps = (self.fps or self.default_fps) / self.stride
+        return Frames(self.view(), sampled_fps, self.count, self.window())
 
     def normalization(self) -> Normalization:
         return Normalization.of_unit_range([0.45] * 3, [0.225] * 3)
@@ -41,13 +44,17 @@ class I3D(PictureExtractor):
         return from_file(self.weights or URL)
 
     def network(self) -> "nn.Module":
-        from torch import nn
-
-        *body, head = self.classifier().get_submodule("blocks").children()
-        return nn.Sequential(*body, head.get_submodule("pool"), nn.Flatten())
+        return self._create(with_classifier=False)
 
     def classifier(self) -> "nn.Module":
-        from pytorchvideo.models.hub import i3d_r50
+        return self._create(with_classifier=True)
 
+    def _create(self, with_classifier: bool) -> "nn.Module":
+        import torch
+
+        from featurize.extractors.video.i3d_network import i3d_r50
+
+        with torch.device("meta"):
+            network = i3d_r50(with_classifier)
         path = self.checkpoint().path
-        return load_state(i3d_r50(), read_state(path), path)
+        return load_state(network, read_state(path), path)

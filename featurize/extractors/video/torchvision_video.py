@@ -1,3 +1,5 @@
+"""The video models of torchvision."""
+
 import re
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
@@ -13,6 +15,9 @@ from featurize.needs import View
 if TYPE_CHECKING:
     from torch import nn
 
+HEAD_NAME = re.compile(r"fc|head|(head|classifier)\.1")
+DIGEST_IN_URL = re.compile(r"-([0-9a-f]{8})\.")  # torchvision names a file by the start of its SHA-256
+
 
 class TorchvisionVideo(PictureExtractor):
     """A torchvision video model (R(2+1)D, S3D, MViT, Swin3D), pooled before its classifier: a row for each window."""
@@ -24,55 +29,66 @@ class TorchvisionVideo(PictureExtractor):
     model: str
     resize: Resize = "crop"
 
-    def _facts(self) -> dict[str, Any]:
-        def ask() -> dict[str, Any]:
-            from torchvision import models
+    def _config(self) -> dict[str, Any]:
+        """The model's input, URL and width. Importing torchvision takes seconds, which a compiled network can spare."""
+        return dict(remembered(["torchvision video", version("torchvision"), self.model], self._ask_torchvision))
 
-            if self.model not in (names := models.list_models(models.video)):
-                raise unknown("torchvision video model", self.model, names)
-            published = models.get_model_weights(self.model).DEFAULT
-            recipe = published.transforms()
-            facts = {key: getattr(recipe, key) for key in ("crop_size", "resize_size", "mean", "std")}
-            _, head = _head(models.get_model(self.model))
-            return facts | {"url": published.url, "width": head.weight.shape[1]}
+    def _ask_torchvision(self) -> dict[str, Any]:
+        from torchvision import models
 
-        return dict(remembered(["torchvision video", version("torchvision"), self.model], ask))
+        names = models.list_models(models.video)
+        if self.model not in names:
+            raise unknown("torchvision video model", self.model, names)
+        published = models.get_model_weights(self.model).DEFAULT
+        transforms = published.transforms()
+        config = {key: getattr(transforms, key) for key in ("crop_size", "resize_size", "mean", "std")}
+        network = models.get_model(self.model)
+        head = network.get_submodule(_head_name(network))
+        return config | {"url": published.url, "width": head.weight.shape[1]}
 
     def window(self) -> int:
         return 32 if self.model.startswith("swin") else 16
 
     def view(self) -> View:
-        crop, scale = (self._facts()[key] for key in ("crop_size", "resize_size"))
-        return View(tuple(crop), None if self.resize == "squash" else scale[0] if len(scale) == 1 else tuple(scale))
+        config = self._config()
+        size = tuple(config["crop_size"])
+        if self.resize == "squash":
+            return View(size)
+        scale = config["resize_size"]
+        return View(size, scale[0] if len(scale) == 1 else tuple(scale))
 
     def normalization(self) -> Normalization:
-        return Normalization.of_unit_range(self._facts()["mean"], self._facts()["std"])
+        config = self._config()
+        return Normalization.of_unit_range(config["mean"], config["std"])
 
     def width(self) -> int:
-        return int(self._facts()["width"])
+        return int(self._config()["width"])
 
     def checkpoint(self) -> Weights:
-        url = self._facts()["url"]
-        digits = re.search(r"-([0-9a-f]{8})\.", url)  # torchvision names a file by the start of its SHA-256
-        return from_file(self.weights) if self.weights else from_file(url, digits and digits[1])
+        url = self._config()["url"]
+        if self.weights:
+            return from_file(self.weights)
+        digest = DIGEST_IN_URL.search(url)
+        return from_file(url, digest[1] if digest else None)
 
     def network(self) -> "nn.Module":
+        return self._create(with_classifier=False)
+
+    def classifier(self) -> "nn.Module":
+        return self._create(with_classifier=True)
+
+    def _create(self, with_classifier: bool) -> "nn.Module":
         from torch import nn
         from torchvision import models
 
-        network, path = models.get_model(self.model), self.checkpoint().path
-        network.set_submodule(_head(network)[0], nn.Identity())
+        network = models.get_model(self.model)
+        if not with_classifier:
+            network.set_submodule(_head_name(network), nn.Identity())
+        path = self.checkpoint().path
         return load_state(network, read_state(path), path)
 
-    def classifier(self) -> "nn.Module":
-        from torchvision import models
 
-        path = self.checkpoint().path
-        return load_state(models.get_model(self.model), read_state(path), path)
-
-
-def _head(network: "nn.Module") -> tuple[str, Any]:
-    """The layer that gives the class scores."""
-    return [
-        (name, layer) for name, layer in network.named_modules() if re.fullmatch(r"fc|head|(head|classifier)\.1", name)
-    ][-1]
+def _head_name(network: "nn.Module") -> str:
+    """The name of the layer that gives the class scores."""
+    names = [name for name, _ in network.named_modules() if HEAD_NAME.fullmatch(name)]
+    return names[-1]

@@ -1,3 +1,5 @@
+"""X-CLIP (Ni et al., 2022), whose rows can be compared with text."""
+
 from typing import TYPE_CHECKING, Literal
 
 import pydantic
@@ -10,12 +12,17 @@ from featurize.needs import View
 if TYPE_CHECKING:
     import torch
 
+# A config.json may leave out what equals transformers' own default.
+DEFAULT_FRAMES = 8
+DEFAULT_PROJECTION_DIM = 512
+
 
 class XClip(HubModel, PictureExtractor):
     """X-CLIP over frames spread across the clip, or across windows at `fps`: a row for each frame, or each window."""
 
     name = "xclip"
-    default_fps = 0
+    families = ("xclip",)
+    default_fps = 0  # without `fps`, one window is spread over the whole clip
 
     model: str = "microsoft/xclip-base-patch32"
     resize: Resize = "crop"
@@ -24,11 +31,11 @@ class XClip(HubModel, PictureExtractor):
     @pydantic.model_validator(mode="after")
     def _settle_rate(self) -> "XClip":
         if self.fps is None and self.count is None:
-            self.__dict__["count"] = 1
+            self.__dict__["count"] = 1  # the settings are frozen
         return self
 
     def window(self) -> int:
-        return int(self.config()["vision_config"].get("num_frames", 8))
+        return int(self.config().get("vision_config", {}).get("num_frames", DEFAULT_FRAMES))
 
     def view(self) -> View:
         return self.picture_view(self.resize)
@@ -37,14 +44,15 @@ class XClip(HubModel, PictureExtractor):
         return self.picture_normalization()
 
     def width(self) -> int:
-        return int(self.config().get("projection_dim", 512))
+        return int(self.config().get("projection_dim", DEFAULT_PROJECTION_DIM))
 
     def rows_per_input(self) -> int:
         return self.window() if self.rows == "frames" else 1
 
     def network(self) -> "torch.nn.Module":
         model = self.pretrained("XCLIPModel")
-        del model.text_model, model.prompts_generator
+        del model.text_model
+        del model.prompts_generator
 
         def forward(pixels: "torch.Tensor") -> "torch.Tensor":
             frames = pixels.transpose(1, 2)  # (batch, window, 3, height, width)
