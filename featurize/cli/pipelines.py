@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -21,6 +22,7 @@ from featurize.files.cache import VARIABLE
 
 
 def _set_cache(context: click.Context, option: click.Parameter, folder: str | None) -> None:
+    """Through the environment, so that workers started from here use it too."""
     if folder:
         os.environ[VARIABLE] = str(Path(folder).absolute())
 
@@ -34,7 +36,7 @@ pipeline_options = options(
         type=PATH,
         expose_value=False,
         callback=_set_cache,
-        help=f"The folder for weights.  [default: ${VARIABLE}, or ~/.cache/featurize]",
+        help=f"The folder for weights.  [default: ${VARIABLE}, or on Linux ~/.cache/featurize]",
     ),
 )
 
@@ -48,9 +50,8 @@ def fetch(pipeline: str, features: str | None, weights: tuple[str, ...]) -> None
     Example:
       featurize fetch --pipeline light --cache weights
     """
-    echo_table(
-        featurize.fetch(featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features)).items()
-    )
+    extractors = featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features)
+    echo_table(featurize.fetch(extractors).items())
 
 
 @click.command("list")
@@ -64,12 +65,13 @@ def list_(as_json: bool) -> None:
     """
     from featurize.diagnostics.catalogue import catalogue
 
+    sections: dict[str, Any] = dict(catalogue())
     if as_json:
-        return echo_json(catalogue())
-    for title, entries in catalogue().items():
+        echo_json(sections)
+        return
+    for title, entries in sections.items():
         echo(title.capitalize())
         echo_table((f"\N{BULLET} {name}", text) for name, text in entries.items())
-    return None
 
 
 @click.command()
@@ -86,13 +88,13 @@ def doctor(
     Example:
       featurize doctor videos/dog.mp4 --pipeline light
     """
-    findings = featurize.doctor(
-        featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features), video, device=device
-    )
+    extractors = featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features)
+    findings = featurize.doctor(extractors, video, device=device)
     if as_json:
-        echo_json(list(map(dataclasses.asdict, findings)))
+        echo_json([dataclasses.asdict(finding) for finding in findings])
     else:
         for finding in findings:
-            echo(f"{'ok    ' if finding.ok else 'FAILED'} {finding.subject}: {finding.detail}")
+            verdict = "ok" if finding.ok else "FAILED"
+            echo(f"{verdict:6} {finding.subject}: {finding.detail}")
     if not all(finding.ok for finding in findings):
         raise SystemExit(1)

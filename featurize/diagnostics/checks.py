@@ -1,112 +1,220 @@
 """`featurize doctor`: show that the devices, the downloads and the networks work on this machine."""
 
+import dataclasses
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 
 import numpy as np
 
 from featurize.clip import Clip
 from featurize.engines.cpu.target import Target
-from featurize.engines.runtime import Runtime, resolve_device
-from featurize.errors import ClipError, Error, describe
-from featurize.extractors.base import Extractor, PictureExtractor
+from featurize.engines.devices import find_gpus, resolve_device
+from featurize.engines.runtime import EngineUse, Runtime
+from featurize.errors import ClipError, Error, counted, describe, some
+from featurize.extractors.base import Extractor, PictureExtractor, has_last_stage, treated_needs
+from featurize.features import Features, RowType, TextRow
 from featurize.files.cache import cache_folder
 from featurize.files.documents import PathLike
+from featurize.files.downloads import WeightsUnavailable
 from featurize.files.locations import absolute
-from featurize.media.decode import decode
-from featurize.needs import Frames
+from featurize.media.decode import decode_items
+from featurize.needs import Frames, Sound
 from featurize.pipeline import DEFAULT, PipelineLike, load_pipeline
 
+LIBRARIES = ("featurize-caption", "torch", "av", "distributed")
 TOLERANCE = 1e-3
-TOP = 5
+TOP_CLASSES = 5
+FRAMES_TO_CLASSIFY = 4
+WINDOWS_TO_CLASSIFY = 2
+INPUTS_FOR_LAST_STAGE = 4
+MAX_SECONDS_LOST = 10  # to downloads that fail; after that no other is tried, so that the report comes within a minute
 
 
 @dataclass(frozen=True)
 class Finding:
+    """One check: what it is about, whether it passed, and what it found or why it failed."""
+
     subject: str
     ok: bool
     detail: str
 
 
-def _devices(device: str) -> str:
-    import torch
+def doctor(pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, device: str = "auto") -> list[Finding]:
+    """Check the devices, then each feature's weights and network, and name its top classes on `video`.
 
+    Weights are downloaded if need be. A check that fails is returned as a finding that is not `ok`.
+    Raises InputError for a pipeline that cannot be read.
+    """
+    extractors = load_pipeline(pipeline)
+    devices = _check("devices", _describe_devices, device)
+    findings = [Finding("libraries", True, _describe_libraries()), Finding("cache", True, str(cache_folder())), devices]
+    device = resolve_device(device) if devices.ok else "cpu"
+
+    seconds_lost = 0.0
+    for position, (name, extractor) in enumerate(extractors.items()):
+        if seconds_lost > MAX_SECONDS_LOST:
+            rest = list(extractors)[position:]
+            advice = f"not checked, because a download hung. Check with --features {','.join(rest)}."
+            findings.append(Finding(some(rest), False, advice))
+            break
+        start = time.monotonic()
+        findings.append(_check(f"{name} weights", _describe_weights, name, extractor))
+        if not findings[-1].ok:
+            seconds_lost += time.monotonic() - start
+            continue
+        findings.append(_check(f"{name} network", _describe_network, extractor, device))
+        if findings[-1].ok and video and isinstance(extractor, PictureExtractor):
+            findings.append(_check(f"{name} classes", _describe_classes, extractor, video, device))
+    return findings
+
+
+def _check(subject: str, describe_subject: Callable[..., str], *arguments: object) -> Finding:
+    try:
+        return Finding(subject, True, describe_subject(*arguments))
+    except Exception as error:  # noqa: BLE001  (a user's extractor can fail in any way, and that is the finding)
+        return Finding(subject, False, describe(error))
+
+
+def _describe_libraries() -> str:
+    described = []
+    for library in LIBRARIES:
+        try:
+            described.append(f"{library} {version(library)}")
+        except PackageNotFoundError:
+            described.append(f"no {library}")
+    return ", ".join(described)
+
+
+def _describe_devices(device: str) -> str:
     cpu = Target.host()
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    cores = counted(os.cpu_count() or 1, f"{cpu.cpu} core")
     kernels = "our kernels" if cpu.usable else "PyTorch's kernels"
-    cores = f"{os.cpu_count()} {cpu.cpu} cores ({kernels})"
-    return f"{cores}; GPUs: {', '.join(gpus) or 'none'}; using {resolve_device(device)}"
+    found = find_gpus()
+    gpus = ", ".join(found["names"]) or f"none ({found['problem']})"
+    return f"{cores} ({kernels}); GPUs: {gpus}; using {resolve_device(device)}"
 
 
-def _weights(extractor: Extractor) -> str:
-    found = extractor.checkpoint()
-    return f"{found.path}, SHA-256 {found.digest[:12]}" if found else "it needs none"
+def _describe_weights(name: str, extractor: Extractor) -> str:
+    try:
+        weights = extractor.checkpoint()
+    except WeightsUnavailable as error:
+        raise Error(f"{error} Name a copy with --weights {name}=PATH, or leave it out with --features.") from error
+    return f"{weights.path}, SHA-256 {weights.digest[:12]}" if weights else "it needs none"
 
 
-def _agreement(extractor: Extractor, device: str) -> str:
-    needs, random = extractor.needs(), np.random.default_rng(0)
-    shape = (1, *needs.shape)
-    batch = (
-        random.integers(0, 256, shape, np.uint8)
-        if isinstance(needs, Frames)
-        else random.uniform(-0.5, 0.5, shape).astype("f4")
-    )
-    ours, plain = (
-        extractor.load(runtime)(batch) for runtime in (Runtime(resolve_device(device)), Runtime(engine="torch"))
-    )
-    error = float(np.linalg.norm(ours - plain) / np.linalg.norm(plain))
-    if not error <= TOLERANCE:
-        raise Error(
-            f"its rows differ from those of plain PyTorch on the CPU by {error:.1e}. Use --engine torch --device cpu."
-        )
-    return f"{ours.shape[-1]} values a row, within {error:.0e} of plain PyTorch on the CPU"
+def _describe_network(extractor: Extractor, device: str) -> str:
+    """Run the extractor on noise, and hold its rows against its own declaration and against plain PyTorch."""
+    runtime = Runtime(device)
+    rows = _rows_of_noise(extractor, runtime)
+    description = _describe_rows(extractor.row_type())
+    if device == "cpu" and not runtime.used:
+        return description  # it has asked for no engine, so there is nothing to compare
+    plain_rows = _rows_of_noise(extractor, Runtime(engine="torch"))
+    advice = "Use --engine torch --device cpu."
+    if isinstance(extractor.row_type(), TextRow) or rows.shape != plain_rows.shape:
+        if rows.tolist() != plain_rows.tolist():
+            raise Error(f"its rows differ from those of plain PyTorch on the CPU. {advice}")
+        agreement = "the same as"
+    else:
+        error = _relative_error(rows, plain_rows)
+        if error > TOLERANCE:
+            raise Error(f"its rows differ from those of plain PyTorch on the CPU by {error:.1e}. {advice}")
+        agreement = f"within {error:.0e} of"
+    engines = [_describe_engine(use) for use in runtime.used]
+    return "; ".join([f"{description}, {agreement} plain PyTorch on the CPU", *engines])
 
 
-def _labels(kind: str | None, count: int) -> list[str]:
+def _describe_rows(row_type: RowType) -> str:
+    if isinstance(row_type, TextRow):
+        return "rows of text"
+    if len(row_type.shape) == 1:
+        return f"{counted(row_type.shape[0], 'value')} a row"
+    return f"rows of shape {row_type.shape}"
+
+
+def _describe_engine(use: EngineUse) -> str:
+    engine = "runs on our kernels" if use.engine == "kernels" else "runs in PyTorch"
+    return f"{engine} ({use.reason})" if use.reason else engine
+
+
+def _relative_error(rows: np.ndarray, expected: np.ndarray) -> float:
+    distance = np.linalg.norm(rows.astype(np.float64) - expected)
+    return float(distance / (np.linalg.norm(expected.astype(np.float64)) or 1))
+
+
+def _noise(needs: Frames | Sound, count: int) -> np.ndarray:
+    random = np.random.default_rng(0)
+    if isinstance(needs, Frames):
+        return random.integers(0, 256, (count, *needs.shape), np.uint8)
+    return random.uniform(-0.5, 0.5, (count, *needs.shape)).astype(np.float32)
+
+
+def _rows_of_noise(extractor: Extractor, runtime: Runtime) -> np.ndarray:
+    """Raises Error if they are not the kind of rows that the extractor declares."""
+    count = INPUTS_FOR_LAST_STAGE if has_last_stage(extractor) else 1
+    results = extractor.load(runtime)(_noise(extractor.needs(), count))
+    if len(results) != count:
+        raise Error(f"it gave {counted(len(results), 'result')} for {counted(count, 'input')}.")
+    if has_last_stage(extractor):
+        starts = np.arange(count, dtype=float)
+        rows = extractor.finish_clip(Features(_as_array(results), np.stack([starts, starts + 1], axis=1))).values
+    else:
+        rows = np.asarray(results)
+    _check_rows(rows, extractor.row_type(), may_be_grouped=not has_last_stage(extractor))
+    return rows
+
+
+def _as_array(results: list[object]) -> np.ndarray:
+    try:
+        return np.asarray(results)
+    except ValueError:  # they differ in shape
+        return np.fromiter(results, object, len(results))
+
+
+def _check_rows(rows: np.ndarray, row_type: RowType, may_be_grouped: bool) -> None:
+    if len(rows) == 0:
+        return
+    if isinstance(row_type, TextRow):
+        if not all(isinstance(text, str) for text in rows.tolist()):
+            raise Error("it declares rows of text, and gave something else.")
+        return
+    is_grouped = may_be_grouped and rows.ndim > 1 and rows.shape[2:] == row_type.shape  # several rows for each input
+    if rows.shape[1:] != row_type.shape and not is_grouped:
+        raise Error(f"it declares rows of shape {row_type.shape}, and gave the shape {rows.shape[1:]}.")
+    if not np.isfinite(rows).all():
+        raise Error("it gave values that are not finite.")
+
+
+def _class_names(labels: str | None, count: int) -> list[str]:
     from torchvision import models
 
     known = {"imagenet": models.VGG16_Weights.DEFAULT, "kinetics": models.video.R3D_18_Weights.DEFAULT}
-    names = known[kind].meta["categories"] if kind else []
+    names = known[labels].meta["categories"] if labels in known else []
     return names if len(names) == count else [f"class {number}" for number in range(count)]
 
 
-def _classes(extractor: PictureExtractor, video: PathLike, device: str) -> str:
-    classifier, needs = extractor.classifier(), extractor.needs()
-    if classifier is None:
-        return "its checkpoint has no classifier"
-    few = Frames(needs.view, needs.fps, 2 if needs.window else 4, needs.window)
-    inputs = [item.data for _, item in decode(Clip("clip", absolute(video)), {"few": few}) if item.data is not None]
+def _a_few_inputs(extractor: PictureExtractor, video: PathLike) -> np.ndarray:
+    needs = treated_needs(extractor)
+    assert isinstance(needs, Frames)
+    count = WINDOWS_TO_CLASSIFY if needs.window else FRAMES_TO_CLASSIFY
+    items = decode_items(Clip("clip", absolute(video)), {"few": dataclasses.replace(needs, count=count, hop=None)})
+    inputs = [item.data for _, item in items if item.data is not None]
     if not inputs:
         raise ClipError(f"{video} has no picture")
-    scores = Runtime(resolve_device(device), engine="torch").module(classifier, extractor.normalization())(
-        np.stack(inputs)
-    )
-    shares = np.exp(scores - scores.max(1, keepdims=True))
-    shares = (shares / shares.sum(1, keepdims=True)).mean(0)
-    names = _labels(extractor.labels, len(shares))
-    return ", ".join(f"{names[index]} {shares[index]:.0%}" for index in np.argsort(-shares)[:TOP])
+    return np.stack(inputs)
 
 
-def doctor(pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, device: str = "auto") -> list[Finding]:
-    """Check the devices, then each feature's weights and network, and its top classes on `video`."""
-    libraries = ", ".join(f"{name} {version(name)}" for name in ("featurize-caption", "torch", "av", "distributed"))
-    findings = [Finding("libraries", True, libraries), Finding("cache", True, str(cache_folder()))]
+def _describe_classes(extractor: PictureExtractor, video: PathLike, device: str) -> str:
+    from scipy.special import softmax
 
-    def passes(subject: str, check: Callable[[], str]) -> bool:
-        try:
-            findings.append(Finding(subject, True, check()))
-        except (Error, OSError) as error:
-            findings.append(Finding(subject, False, describe(error)))
-        return findings[-1].ok
-
-    device = device if passes("devices", partial(_devices, device)) else "cpu"
-    for name, extractor in load_pipeline(pipeline).items():
-        works = passes(f"{name} weights", partial(_weights, extractor)) and passes(
-            f"{name} network", partial(_agreement, extractor, device)
-        )
-        if works and video and isinstance(extractor, PictureExtractor):
-            passes(f"{name} classes", partial(_classes, extractor, video, device))
-    return findings
+    classifier = extractor.classifier()
+    if classifier is None:
+        return "its checkpoint has no classifier"
+    classify = Runtime(device, engine="torch").module(classifier, extractor.normalization())
+    probabilities = softmax(classify(_a_few_inputs(extractor, video)), axis=1).mean(axis=0)
+    names = _class_names(extractor.labels, len(probabilities))
+    best = np.argsort(-probabilities)[:TOP_CLASSES]
+    return ", ".join(f"{names[index]} {probabilities[index]:.0%}" for index in best)
