@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from featurize.clip import Clip, Span
 from featurize.errors import ClipError
 from featurize.files.locations import fingerprint
-from featurize.media.clock import TOLERANCE, CountClock, RateClock
 from featurize.media.container import Media, open_media
+from featurize.media.frame_samplers import TOLERANCE, CountSampler, RateSampler
 from featurize.media.item import Item
 from featurize.media.picture import Picture, Scaler
-from featurize.media.sound import Mixer, SoundClock
+from featurize.media.sound_samplers import Mixer, SoundSampler
 from featurize.media.timeline import CannotSeek, Incomplete, Timeline
 from featurize.needs import Frames, Sound
 
@@ -71,11 +71,11 @@ def _whole_duration(media: Media) -> float:
     return max(TOLERANCE, float((last - first) * stream.time_base))
 
 
-def _frame_clock(need: Frames, span: Span) -> RateClock | CountClock:
+def _frame_clock(need: Frames, span: Span) -> RateSampler | CountSampler:
     if need.count:
-        return CountClock(need, need.count, max(TOLERANCE, duration(span)))
+        return CountSampler(need, need.count, max(TOLERANCE, duration(span)))
     assert need.fps
-    return RateClock(need, need.fps)
+    return RateSampler(need, need.fps)
 
 
 def _decode_span(span: Span, needs: Needs, seek: bool) -> Iterator[tuple[str, Item]]:
@@ -84,7 +84,7 @@ def _decode_span(span: Span, needs: Needs, seek: bool) -> Iterator[tuple[str, It
         eyes = {
             name: _frame_clock(need, span) for name, need in needs.items() if isinstance(need, Frames) and media.video
         }
-        ears = {name: SoundClock(need, start, end) for name, need in needs.items() if isinstance(need, Sound)}
+        ears = {name: SoundSampler(need, start, end) for name, need in needs.items() if isinstance(need, Sound)}
         timeline = Timeline(media, pictures=bool(eyes), sound=bool(ears) or media.video is None)
         picture, mixer, incomplete = None, Mixer(), None
         picture_end = 0.0

@@ -10,7 +10,7 @@ import av
 
 from featurize.errors import ClipError
 from featurize.media.container import MAX_SECONDS, Media
-from featurize.media.truncation import cut_short
+from featurize.media.structure import cut_short
 
 INTERLEAVE_SECONDS = 10  # how far one stream may lag behind another in a file
 PREROLL_SECONDS = 0.5  # for the sound's decoder and resampler to settle after a seek

@@ -27,7 +27,7 @@ class Mixer:
         return packed.reshape(-1, channels) @ np.full(channels, 1 / channels, np.float32)
 
 
-class SoundClock:
+class SoundSampler:
     """Takes mono blocks at their seconds in the file, and gives the windows between `start` and `end`."""
 
     def __init__(self, needs: Sound, start: float, end: float) -> None:

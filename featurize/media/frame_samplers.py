@@ -25,7 +25,7 @@ class _Packer:
         return np.stack(frames) if self.windowed else frames[0]
 
 
-class RateClock:
+class RateSampler:
     """A frame at every k/fps seconds before the end, gathered into windows that do not overlap."""
 
     def __init__(self, needs: Frames, fps: float) -> None:
@@ -59,7 +59,7 @@ class RateClock:
         )
 
 
-class CountClock:
+class CountSampler:
     """One frame or window at the centre of each of `count` equal parts of a clip of known duration."""
 
     def __init__(self, needs: Frames, count: int, duration: float) -> None:
