@@ -12,46 +12,150 @@ from av.stream import Disposition
 from featurize.errors import ClipError
 from featurize.files.locations import open_location
 
-MAX_PIXELS = 8192 * 8192
-MAX_SECONDS = 24 * 3600
-PLAYLISTS = (b"#EXTM3U", b"ffconcat", b"v=0", b"[playlist]")
-SIGNATURES = (b"OggS", b"RIFF", b"FLV", b"fLaC", b"\x1a\x45\xdf\xa3")
+MAX_SIDE = 8192
+MAX_PIXELS = MAX_SIDE * MAX_SIDE
+MAX_HOURS = 24
+MAX_SECONDS = MAX_HOURS * 3600
+HEAD_BYTES = 512
+MAX_EXTENSION_CHARACTERS = 8
+BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+PLAYLIST_SIGNATURES = (b"#EXTM3U", b"ffconcat", b"v=0", b"[playlist]")
+MEDIA_SIGNATURES = (b"OggS", b"RIFF", b"FLV", b"fLaC", b"\x1a\x45\xdf\xa3")
 TEXT_FORMATS = {"tty", "hls", "concat", "dash", "sdp", "imf", "bin", "idf", "xbin", "adf"}
 # PyAV 18 refuses a file whose title is not UTF-8 unless told otherwise. PyAV 19 accepts it, and has no such argument.
 ANY_TITLE: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
+# These decoders hide errors without marking the frame, unless they are told to raise them.
+ERROR_DETECTION = {
+    "hevc": "explode",
+    "mjpeg": "explode",
+    "flac": "crccheck+explode",
+    "ac3": "crccheck+explode",
+    "eac3": "crccheck+explode",
+}
 
 
 @dataclass(frozen=True)
 class Media:
+    """An open file, and the two streams that are read from it. Either stream may be None."""
+
     file: IO[bytes]
     container: Any
+    format: str
     video: Any
     audio: Any
 
     @property
-    def format(self) -> str:
-        return str(self.container.format.name.split(",")[0])
+    def streams(self) -> list[Any]:
+        """Those that exist. The first one sets the clock."""
+        return [stream for stream in (self.video, self.audio) if stream is not None]
 
     @property
     def declared_seconds(self) -> float | None:
-        return self.container.duration / av.time_base if self.container.duration else None
+        """The duration in the header, or FFmpeg's guess. It is often wrong."""
+        if not self.container.duration:
+            return None
+        return self.container.duration / av.time_base
+
+    @property
+    def is_broadcast_format(self) -> bool:
+        """Whether this is MPEG-TS or its kin, whose timestamps may start anywhere and jump at any moment."""
+        may_jump = self.container.format.flags & av.format.Flags.ts_discont.value
+        return bool(may_jump) and self.format != "ogg"
+
+
+@contextmanager
+def open_media(location: str) -> Iterator[Media]:
+    """Opens a file in such a way that FFmpeg can open no other file and no address.
+
+    Raises ClipError if it is no video or sound file, and OSError if it cannot be read.
+    """
+    with open_location(location) as file:
+        head = file.read(HEAD_BYTES)
+        if not head:
+            raise ClipError("the file is empty")
+        file.seek(0)
+        reader = _Reader(file, _neutral_name(location))
+        options = {"protocol_whitelist": "none", "max_pixels": str(MAX_PIXELS)}
+        try:
+            container = av.open(reader, "r", options=options, **ANY_TITLE)
+        except av.FFmpegError as error:
+            raise reader.error or ClipError(_why_not_media(head, error.strerror)) from error
+        with container:
+            try:
+                yield _choose_streams(file, container, head)
+            finally:
+                if reader.error:
+                    raise reader.error
+
+
+def why_undecodable(stream: Any) -> str | None:
+    """The reason not to try to decode a stream, or None."""
+    decoder = stream.codec_context
+    if decoder is None:
+        return f"FFmpeg has no decoder for its {stream.type} stream"
+    if stream.type != "video":
+        return None
+    limit = f"the limit is {MAX_SIDE}x{MAX_SIDE}"
+    if not decoder.width:
+        return f"its frames are unreadable or too large; {limit}"
+    if decoder.width * decoder.height > MAX_PIXELS:
+        return f"its frames are {decoder.width}x{decoder.height} pixels; {limit}"
+    return None
+
+
+def stream_noun(stream: Any) -> str:
+    """What messages call a stream."""
+    return "picture" if stream.type == "video" else "sound"
+
+
+def check_length(seconds: float) -> None:
+    """Raises ClipError for a moment that is too far from a file's start."""
+    if seconds > MAX_SECONDS:
+        raise ClipError(f"it is longer than {MAX_HOURS} hours, the limit")
+
+
+def _neutral_name(location: str) -> str:
+    """A name that tells FFmpeg the extension, and holds no protocol or pattern."""
+    member = location.partition("::")[0]
+    extension = member.rpartition(".")[2][:MAX_EXTENSION_CHARACTERS]
+    return "clip." + "".join(letter for letter in extension if letter.isascii() and letter.isalnum())
+
+
+def _choose_streams(file: IO[bytes], container: Any, head: bytes) -> Media:
+    format_name = container.format.name.split(",")[0]
+    media = Media(file, container, format_name, _best_picture(container), container.streams.best("audio"))
+    if media.format in TEXT_FORMATS or not media.streams:
+        raise ClipError(_why_not_media(head, "it has no picture and no sound"))
+    for stream in media.streams:
+        if stream.codec_context is not None:
+            _configure(stream.codec_context)
+    return media
 
 
 def _best_picture(container: Any) -> Any:
+    """Cover art is no picture."""
     pictures = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
     best = container.streams.best("video")
     return best if best in pictures else next(iter(pictures), None)
 
 
-def _explain(head: bytes, error: object) -> str:
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if text.startswith(PLAYLISTS) or b"<MPD" in text:
+def _configure(decoder: Any) -> None:
+    decoder.thread_count = 1  # there is a worker, or a decoding thread, for each core already
+    options = {"max_pixels": str(MAX_PIXELS)}  # frames may grow in mid-stream
+    if decoder.name in ERROR_DETECTION:
+        options["err_detect"] = ERROR_DETECTION[decoder.name]
+    decoder.options = options
+
+
+def _why_not_media(head: bytes, error: object) -> str:
+    text = head.removeprefix(BYTE_ORDER_MARK).lstrip()
+    if text.startswith(PLAYLIST_SIGNATURES) or b"<MPD" in text:
         return "it is a playlist, and playlists are not followed"
     if text.startswith(b"<"):
         return "it is an HTML or XML page, not a video"
     if text.startswith(b"version https://git-lfs"):
         return "it is a Git LFS pointer, not a video; run `git lfs pull`"
-    if head[4:8] == b"ftyp" or head.startswith(SIGNATURES):
+    if head[4:8] == b"ftyp" or head.startswith(MEDIA_SIGNATURES):
         return f"it is truncated or damaged: its index cannot be read ({error})"
     return f"it is not a video or sound file that FFmpeg can read ({error})"
 
@@ -60,7 +164,8 @@ class _Reader(io.RawIOBase):
     """Keeps a read error for later. Raised inside FFmpeg, it could pass for the end of the file."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
-        self.file, self.name = file, name
+        self.file = file
+        self.name = name
         self.error: Exception | None = None
 
     def read(self, size: int = -1) -> bytes:
@@ -84,41 +189,3 @@ class _Reader(io.RawIOBase):
 
     def seekable(self) -> bool:
         return True
-
-
-@contextmanager
-def open_media(location: str) -> Iterator[Media]:
-    with open_location(location) as file:
-        head = file.read(512)
-        if not head:
-            raise ClipError("the file is empty")
-        file.seek(0)
-        # FFmpeg gets our open file, a name that says only the extension, and no protocol to open anything else.
-        extension = "".join(filter(str.isalnum, location.partition("::")[0].rpartition(".")[2][:8]))
-        reader = _Reader(file, "clip." + extension.encode("ascii", "ignore").decode())
-        options = {"protocol_whitelist": "none", "max_pixels": str(MAX_PIXELS)}
-        try:
-            container = av.open(reader, "r", options=options, **ANY_TITLE)
-        except av.FFmpegError as error:
-            raise reader.error or ClipError(_explain(head, error.strerror)) from error
-        with container:
-            media = Media(file, container, _best_picture(container), container.streams.best("audio"))
-            _check(media, head)
-            try:
-                yield media
-            finally:
-                if reader.error:
-                    raise reader.error
-
-
-def _check(media: Media, head: bytes) -> None:
-    if media.format in TEXT_FORMATS or not (media.video or media.audio):
-        raise ClipError(_explain(head, "it has no picture and no sound"))
-    if (media.declared_seconds or 0) > MAX_SECONDS * 1.01:
-        raise ClipError(f"it is longer than {MAX_SECONDS // 3600} hours, the limit")
-    if media.video and media.video.codec_context:
-        decoder = media.video.codec_context
-        if decoder.width * decoder.height > MAX_PIXELS or not decoder.width:
-            size = f"{decoder.width}x{decoder.height} pixels" if decoder.width else "unreadable or too large"
-            raise ClipError(f"its frames are {size}; the limit is 8192x8192")
-        decoder.thread_count = 1  # there is a worker, or a decoding thread, for each core already

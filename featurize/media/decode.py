@@ -3,117 +3,220 @@
 import functools
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+
+import av
 
 from featurize.clip import Clip, Span
-from featurize.errors import ClipError
-from featurize.files.locations import fingerprint
-from featurize.media.container import Media, open_media
-from featurize.media.frame_samplers import TOLERANCE, CountSampler, RateSampler
-from featurize.media.item import Item
-from featurize.media.picture import Picture, Scaler
+from featurize.errors import ClipError, describe
+from featurize.files.locations import frame_files
+from featurize.media.frame_folder import FrameFolder
+from featurize.media.frame_samplers import TOLERANCE, FrameSamplers
+from featurize.media.item import Event, Item, StreamFault, Untreated
+from featurize.media.picture import Orientation, Picture, Renderer
 from featurize.media.sound_samplers import Mixer, SoundSampler
-from featurize.media.timeline import CannotSeek, Incomplete, Timeline
+from featurize.media.streams import Timed
+from featurize.media.survey import survey
+from featurize.media.timeline import Timeline
 from featurize.needs import Frames, Sound
 
 Needs = Mapping[str, Frames | Sound]
+LONGER_SOUND_SECONDS = 1.0  # in ordinary files, the sound outlasts the picture by less
 
 
-def decode(clip: Clip, needs: Needs) -> Iterator[tuple[str, Item]]:
-    """Each feature's items, in order. For a damaged file, Incomplete is raised after all that could be read."""
-    by_span: dict[Span, dict[str, Frames | Sound]] = {}
+def decode(clip: Clip, needs: Needs) -> Iterator[tuple[str, Event]]:
+    """Reads a clip, and yields `(feature, event)` for the features in `needs`.
+
+    Each feature gets its Items in order, then an Untreated for each treatment that its stream asked for in vain, then
+    a StreamFault if its stream is damaged. A feature whose stream the clip lacks gets nothing.
+
+    Raises ClipError if nothing in the clip's file can be used, and OSError if that file cannot be read.
+    """
+    needs_by_span: dict[Span, dict[str, Frames | Sound]] = {}
     for name, need in needs.items():
-        by_span.setdefault(clip.span(sound=isinstance(need, Sound)), {})[name] = need
-    incomplete = None
-    for span, group in by_span.items():
-        try:
-            try:
-                yield from _decode_span(span, group, seek=True)
-            except CannotSeek:
-                yield from _decode_span(span, group, seek=False)
-        except Incomplete as error:
-            incomplete = error
-        except ClipError as error:
-            if span.location == clip.video:
-                raise
-            raise ClipError(f"its sound file {span.location}: {error}") from error
-    if incomplete:
-        raise incomplete
+        span = clip.span(sound=isinstance(need, Sound))
+        needs_by_span.setdefault(span, {})[name] = need
+    for span, span_needs in needs_by_span.items():
+        if span.location == clip.video:
+            yield from _decode_span(span, span_needs)
+        else:
+            yield from _decode_sound_file(span, span_needs)
 
 
 def decode_items(clip: Clip, needs: Needs) -> Iterator[tuple[str, Item]]:
-    """Each feature's items and nothing else. Raises ClipError where a stream cannot be read whole."""
-    return decode(clip, needs)
+    """Like `decode`, but yields the Items alone. After them it raises ClipError for any fault but a concealed one."""
+    causes = []
+    for name, event in decode(clip, needs):
+        if isinstance(event, Item):
+            yield name, event
+        elif isinstance(event, StreamFault) and event.extent != "concealed":
+            causes.append(event.cause)
+    if causes:
+        raise ClipError("; ".join(dict.fromkeys(causes)))
 
 
 def duration(span: Span) -> float:
-    """The seconds that the picture, or else the sound, lasts within the span."""
-    return min(_known_duration(span.location, fingerprint(span.location)), span.end or math.inf) - (span.start or 0)
+    """The seconds that the picture, or else the sound, lasts within a span, by the file's packets and not its header.
+
+    Raises ClipError if the file cannot be used, and OSError if it cannot be read.
+    """
+    files = frame_files(span.location)
+    if files is not None:
+        return FrameFolder(span, files).duration
+    facts = survey(span.location)
+    return _end_on_screen(span, max(TOLERANCE, facts.seconds), facts.longest_seconds) - (span.start or 0)
 
 
-@functools.lru_cache(maxsize=64)
-def _known_duration(location: str, content: str) -> float:
-    """Remembered by content, because a long video has many spans."""
-    with open_media(location) as media:
-        return _whole_duration(media)
+def _end_on_screen(span: Span, picture_end: float, file_end: float) -> float:
+    """Where a span's pictures end. As in a player, a span that reaches past the last picture keeps that picture."""
+    starts_after_picture = (span.start or 0) + TOLERANCE > picture_end
+    sound_goes_on = file_end > picture_end + LONGER_SOUND_SECONDS
+    keeps_last_picture = (span.start and starts_after_picture) or (span.end and sound_goes_on)
+    end = max(picture_end, file_end) if keeps_last_picture else picture_end
+    return min(end, span.end or math.inf)
 
 
-def _whole_duration(media: Media) -> float:
-    stream = media.video or media.audio
-    if media.format == "mov" and stream.duration and stream.frames:
-        return float(stream.duration * stream.time_base)
-    # Other headers give no duration, a guessed one, or the longest stream's. Packets are cheap to count.
-    first, last, elapsed = math.inf, -math.inf, 0
-    for packet in media.container.demux(stream):
-        if packet.size:
-            stamp = packet.dts if media.format == "avi" or packet.pts is None else packet.pts
-            stamp, elapsed = elapsed if stamp is None else stamp, elapsed + (packet.duration or 0)
-            first, last = min(first, stamp), max(last, stamp + (packet.duration or 0))
-    return max(TOLERANCE, float((last - first) * stream.time_base))
+def _decode_sound_file(span: Span, needs: Needs) -> Iterator[tuple[str, Event]]:
+    """A separate sound file's trouble is not the picture's."""
+    prefix = f"its sound file {span.location}: "
+    try:
+        for name, event in _decode_span(span, needs):
+            if isinstance(event, StreamFault):
+                event = StreamFault(prefix + event.cause, event.extent)
+            yield name, event
+    except (ClipError, OSError) as error:
+        for name in needs:
+            yield name, StreamFault(prefix + describe(error), "unreadable")
 
 
-def _frame_clock(need: Frames, span: Span) -> RateSampler | CountSampler:
-    if need.count:
-        return CountSampler(need, need.count, max(TOLERANCE, duration(span)))
-    assert need.fps
-    return RateSampler(need, need.fps)
+def _decode_span(span: Span, needs: Needs) -> Iterator[tuple[str, Event]]:
+    frame_needs = {name: need for name, need in needs.items() if isinstance(need, Frames)}
+    sound_needs = {name: need for name, need in needs.items() if isinstance(need, Sound)}
+    files = frame_files(span.location)
+    if files is None:
+        return _decode_file(span, frame_needs, sound_needs)
+    return _decode_folder(FrameFolder(span, files), frame_needs)
 
 
-def _decode_span(span: Span, needs: Needs, seek: bool) -> Iterator[tuple[str, Item]]:
-    start, end = span.start or 0.0, span.end or math.inf
-    with open_media(span.location) as media:
-        eyes = {
-            name: _frame_clock(need, span) for name, need in needs.items() if isinstance(need, Frames) and media.video
-        }
-        ears = {name: SoundSampler(need, start, end) for name, need in needs.items() if isinstance(need, Sound)}
-        timeline = Timeline(media, pictures=bool(eyes), sound=bool(ears) or media.video is None)
-        picture, mixer, incomplete = None, Mixer(), None
-        picture_end = 0.0
+def _decode_folder(folder: FrameFolder, needs: Mapping[str, Frames]) -> Iterator[tuple[str, Event]]:
+    samplers = FrameSamplers(needs, lambda: folder.duration)
+    for picture, until in folder.pictures():
+        yield from samplers.push(picture, until, is_last=until >= folder.duration)
+    yield from _picture_notes(needs, samplers, folder.renderer, folder.fault())
+
+
+def _decode_file(
+    span: Span, frame_needs: Mapping[str, Frames], sound_needs: Mapping[str, Sound]
+) -> Iterator[tuple[str, Event]]:
+    with ExitStack() as files:
+        timeline = Timeline(span, files, pictures=bool(frame_needs), sound=bool(sound_needs))
+        pictures = _PictureFeatures(span, frame_needs, timeline)
+        sounds = _SoundFeatures(span, sound_needs, timeline)
+        for timed in timeline.frames():
+            if timed.is_picture:
+                yield from pictures.push(timed)
+            else:
+                yield from sounds.push(timed)
+        start = span.start or 0
+        if timeline.reached <= start:
+            cause = timeline.why_ended_early(picture=timeline.has_picture)
+            raise ClipError(cause or f"its span starts at {start:g} s, and the file ends at {timeline.reached:.2f} s")
+        if frame_needs:
+            yield from pictures.finish()
+        if sound_needs:
+            yield from sounds.finish()
+
+
+def _picture_notes(
+    needs: Mapping[str, Frames], samplers: FrameSamplers, renderer: Renderer, fault: StreamFault | None
+) -> Iterator[tuple[str, Event]]:
+    """What follows the last items of the features that read a picture."""
+    for name, need in needs.items():
+        for treatment in sorted(renderer.treatments_asked):
+            if not getattr(need, treatment):
+                yield name, Untreated(treatment)
+        if name in samplers.failures:
+            yield name, StreamFault(samplers.failures[name], "unreadable")
+        elif fault:
+            yield name, fault
+
+
+class _PictureFeatures:
+    """Feeds a file's pictures to the features that need them. A picture is on screen until the next one starts."""
+
+    def __init__(self, span: Span, needs: Mapping[str, Frames], timeline: Timeline) -> None:
+        self._span = span
+        self._start = span.start or 0.0
+        self._end = span.end or math.inf
+        self._needs = needs
+        self._timeline = timeline
+        self._samplers = FrameSamplers(needs if timeline.has_picture else {}, functools.partial(duration, span))
+        self._renderer = Renderer()
+        self._orientation = Orientation()
+        self._on_screen: Picture | None = None
+        self._picture_end = 0.0
+
+    def push(self, timed: Timed) -> Iterator[tuple[str, Event]]:
+        previous = self._on_screen
+        if previous is None:
+            self._orientation = Orientation.of(timed.frame)
+        picture = Picture(timed.frame, self._renderer, self._orientation, timed.pixel_aspect)
+        self._picture_end = timed.end
+        if previous is not None:
+            if previous.after is None:
+                previous.after = picture.frame
+            if timed.second >= self._end:
+                return
+            picture.before = previous.frame
+            yield from self._samplers.push(previous, timed.second - self._start)
+        self._on_screen = picture
+
+    def finish(self) -> Iterator[tuple[str, Event]]:
+        fault = self._timeline.fault(picture=True)
+        if self._on_screen is not None:
+            file_end = self._timeline.reached
+            if fault and self._timeline.why_ended_early(picture=True):
+                file_end = self._picture_end  # the last picture that was read is not the last one
+            end = _end_on_screen(self._span, self._picture_end, file_end)
+            if end > self._start:
+                yield from self._samplers.push(self._on_screen, end - self._start, is_last=True)
+            elif fault:
+                fault = StreamFault(fault.cause, "unreadable")
+        yield from _picture_notes(self._needs, self._samplers, self._renderer, fault)
+
+
+class _SoundFeatures:
+    """Feeds a file's sound, mixed to mono, to the features that need it."""
+
+    def __init__(self, span: Span, needs: Mapping[str, Sound], timeline: Timeline) -> None:
+        start = span.start or 0.0
+        end = span.end or math.inf
+        self._samplers = {name: SoundSampler(need, start, end) for name, need in needs.items()}
+        self._timeline = timeline
+        self._mixer = Mixer()
+        self._failure: StreamFault | None = None
+        self._features_with_items: set[str] = set()
+
+    def push(self, timed: Timed) -> Iterator[tuple[str, Event]]:
+        if self._failure:
+            return
         try:
-            for timed in timeline.frames(start, end, seek):
-                if not timed.is_picture:
-                    mono = mixer(timed.frame)
-                    for name, ear in ears.items():
-                        yield from ((name, item) for item in ear.hear(mono, timed.frame.sample_rate, timed.second))
-                    continue
-                if picture is None:
-                    scaler = Scaler(timed.frame, float(media.video.sample_aspect_ratio or 1))
-                elif timed.second >= end:
-                    picture_end = end
-                    continue
-                else:
-                    for name, eye in eyes.items():
-                        yield from ((name, item) for item in eye.show(picture, min(timed.second, end) - start))
-                picture, picture_end = Picture(timed.frame, scaler), min(timed.second + timed.duration, end)
-        except Incomplete as error:
-            incomplete = error
-        reached = picture_end if eyes else timeline.reached - timeline.origin
-        if reached <= start:
-            raise ClipError(str(incomplete or f"its span starts at {start:g} s, and the file ends at {reached:.2f} s"))
-        for name, eye in eyes.items():
-            assert picture is not None
-            yield from ((name, item) for item in eye.show(picture, picture_end - start))
-            yield from ((name, item) for item in eye.finish(picture, picture_end - start))
-        for name, ear in ears.items():
-            yield from ((name, item) for item in ear.finish())
-        if incomplete:
-            raise incomplete
+            samples = self._mixer(timed.frame)
+            for name, sampler in self._samplers.items():
+                for item in sampler.push(samples, timed.frame.sample_rate, timed.second):
+                    self._features_with_items.add(name)
+                    yield name, item
+        except av.FFmpegError as error:
+            cause = f"its sound at {timed.second:.1f} s cannot be resampled ({error.strerror})"
+            self._failure = StreamFault(cause, "unreadable")
+
+    def finish(self) -> Iterator[tuple[str, Event]]:
+        fault = self._failure or self._timeline.fault(picture=False)
+        for name, sampler in self._samplers.items():
+            if not self._failure:
+                for item in sampler.finish():
+                    self._features_with_items.add(name)
+                    yield name, item
+            if fault:
+                has_items = name in self._features_with_items
+                yield name, fault if has_items else StreamFault(fault.cause, "unreadable")

@@ -1,92 +1,149 @@
-"""Choose the frames that are on screen at an extractor's moments."""
+"""Choose the frames that are on screen at an extractor's moments, and gather them into windows.
 
-from collections.abc import Callable, Iterator
+A sampler is pushed each picture in turn, with the second until which it stays on screen, and yields the items that are
+complete. Its seconds count from the start of the clip. It renders only the pictures that it takes.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
+from featurize.errors import ClipError
 from featurize.media.item import Item
-from featurize.needs import Frames, View
+from featurize.needs import Frames
 
-TOLERANCE = 1e-3
-Show = Callable[[View], np.ndarray]
+TOLERANCE = 1e-3  # seconds; many containers round their timestamps to milliseconds
+Render = Callable[[Frames], np.ndarray]
 
 
-class _Packer:
+class _Stacker:
     """Makes an item's data from its frames, or None where they are the very frames of the item before."""
 
     def __init__(self, needs: Frames) -> None:
-        self.windowed = needs.window is not None
-        self.last: list[np.ndarray] = []
+        self._is_windowed = needs.window is not None
+        self._previous: list[np.ndarray] = []
 
     def __call__(self, frames: list[np.ndarray]) -> np.ndarray | None:
-        if self.last and all(new is old for new, old in zip(frames, self.last)):
+        if self._previous and all(new is old for new, old in zip(frames, self._previous)):
             return None
-        self.last = frames
-        return np.stack(frames) if self.windowed else frames[0]
+        self._previous = frames
+        return np.stack(frames) if self._is_windowed else frames[0]
 
 
 class RateSampler:
-    """A frame at every k/fps seconds before the end, gathered into windows that do not overlap."""
+    """Takes a frame at every tick, k/fps seconds, before the end. A window starts at every `hop` ticks.
 
-    def __init__(self, needs: Frames, fps: float) -> None:
-        self.view, self.fps, self.window = needs.view, fps, needs.window or 1
-        self.pack = _Packer(needs)
-        self.ticks = 0
-        self.frames: list[np.ndarray] = []
+    The last window is filled up with its last frame. There is no window that adds no frame to the one before it.
+    """
 
-    def show(self, picture: Show, until: float) -> Iterator[Item]:
+    def __init__(self, needs: Frames) -> None:
+        assert needs.fps
+        self._needs = needs
+        self._fps = needs.fps
+        self._window = needs.window or 1
+        self._hop = needs.hop or self._window
+        self._stack = _Stacker(needs)
+        self._tick = 0
+        self._window_start = 0  # the tick at which the window that is being gathered starts
+        self._frames: list[np.ndarray] = []
+
+    def push(self, picture: Render, until: float) -> Iterator[Item]:
         """`picture` is on screen from the previous call's `until` to this one's."""
-        while self.ticks / self.fps + TOLERANCE < until:
+        while self._tick / self._fps + TOLERANCE < until:
             # A full window waits for the next tick, because the clip may end before its time is up.
-            if len(self.frames) == self.window:
-                yield self._item(np.inf)
-            self.frames.append(picture(self.view))
-            self.ticks += 1
+            if len(self._frames) == self._window:
+                yield self._take_window(math.inf)
+            if self._tick >= self._window_start:  # otherwise the tick lies between two windows
+                self._frames.append(picture(self._needs))
+            self._tick += 1
 
-    def finish(self, last: Show, end: float) -> Iterator[Item]:
-        if not self.ticks:
-            self.frames, self.ticks = [last(self.view)], 1
-        yield self._item(end)
+    def finish(self, last_picture: Render, end: float) -> Iterator[Item]:
+        """The last item of a clip that ends at second `end`. Even the shortest clip has one."""
+        if not self._tick:
+            self._frames.append(last_picture(self._needs))
+        if self._frames:
+            yield self._take_window(end)
 
-    def _item(self, end: float) -> Item:
-        frames, self.frames = self.frames, []
-        start, length = (self.ticks - len(frames)) / self.fps, self.window / self.fps
-        return Item(
-            self.pack(frames + frames[-1:] * (self.window - len(frames))),
-            start,
-            length,
-            min(start + length, end),
-        )
+    def _take_window(self, clip_end: float) -> Item:
+        padding = self._frames[-1:] * (self._window - len(self._frames))
+        data = self._stack(self._frames + padding)
+        start = self._window_start / self._fps
+        length = self._window / self._fps
+        self._frames = self._frames[self._hop :]
+        self._window_start += self._hop
+        return Item(data, start, length, min(start + length, clip_end))
 
 
 class CountSampler:
-    """One frame or window at the centre of each of `count` equal parts of a clip of known duration."""
+    """Takes one frame or window at the centre of each of `count` equal parts of a clip of known duration."""
 
-    def __init__(self, needs: Frames, count: int, duration: float) -> None:
-        self.view, self.pack, window = needs.view, _Packer(needs), needs.window or 1
-        part = duration / count
-        centres = (np.arange(count) + 0.5) * part
+    def __init__(self, needs: Frames, duration: float) -> None:
+        assert needs.count
+        window = needs.window or 1
+        part = duration / needs.count
+        centres = (np.arange(needs.count) + 0.5) * part
         if needs.fps and needs.window:
-            self.length = window / needs.fps
-            self.starts = np.clip(centres - self.length / 2, 0, max(0, duration - self.length))
-            self.moments = self.starts[:, None] + np.arange(window) / needs.fps
+            self._length = window / needs.fps
+            self._starts = np.clip(centres - self._length / 2, 0, max(0, duration - self._length))
+            offsets = np.arange(window) / needs.fps
         else:
-            self.length, self.starts = part, centres - part / 2
-            self.moments = self.starts[:, None] + (np.arange(window) + 0.5) * part / window
-        self.duration, self.done = duration, 0
-        self.frames: list[list[np.ndarray]] = [[] for _ in range(count)]
+            self._length = part
+            self._starts = centres - part / 2
+            offsets = (np.arange(window) + 0.5) * part / window
+        self._moments = self._starts[:, None] + offsets  # (count, window)
+        self._needs = needs
+        self._duration = duration
+        self._stack = _Stacker(needs)
+        self._windows: list[list[np.ndarray]] = [[] for _ in range(needs.count)]
+        self._windows_done = 0
 
-    def show(self, picture: Show, until: float) -> Iterator[Item]:
-        for index in range(self.done, len(self.frames)):
-            due = int((self.moments[index] + TOLERANCE < until).sum())
-            if not due:
+    def push(self, picture: Render, until: float) -> Iterator[Item]:
+        """`picture` is on screen from the previous call's `until` to this one's."""
+        for index in range(self._windows_done, len(self._windows)):
+            moments = self._moments[index]
+            frames = self._windows[index]
+            frames_due = int((moments + TOLERANCE < until).sum())
+            if not frames_due:
                 break
-            if due > len(self.frames[index]):
-                self.frames[index] += [picture(self.view)] * (due - len(self.frames[index]))
-            if due == self.moments.shape[1]:
-                frames, self.frames[index], self.done = self.frames[index], [], index + 1
-                start = float(self.starts[index])
-                yield Item(self.pack(frames), start, self.length, min(start + self.length, self.duration))
+            while len(frames) < frames_due:
+                frames.append(picture(self._needs))
+            if len(frames) == len(moments):
+                self._windows[index] = []
+                self._windows_done = index + 1
+                start = float(self._starts[index])
+                yield Item(self._stack(frames), start, self._length, min(start + self._length, self._duration))
 
-    def finish(self, last: Show, end: float) -> Iterator[Item]:
-        return self.show(last, np.inf)
+    def finish(self, last_picture: Render, end: float) -> Iterator[Item]:
+        """The items that are still due, from the last picture."""
+        return self.push(last_picture, math.inf)
+
+
+class FrameSamplers:
+    """The samplers of several features, by name. `duration` gives the clip's seconds, and is called only for a `count`.
+
+    A feature whose view cannot be made is dropped, with its cause in `failures`, and the others go on.
+    """
+
+    def __init__(self, needs: Mapping[str, Frames], duration: Callable[[], float]) -> None:
+        self.failures: dict[str, str] = {}
+        self._samplers: dict[str, RateSampler | CountSampler] = {}
+        for name, need in needs.items():
+            if need.count:
+                self._samplers[name] = CountSampler(need, max(TOLERANCE, duration()))
+            else:
+                self._samplers[name] = RateSampler(need)
+
+    def push(self, picture: Render, until: float, *, is_last: bool = False) -> Iterator[tuple[str, Item]]:
+        """Each feature's items that are complete once `picture` has been on screen until this second."""
+        for name, sampler in self._samplers.items():
+            if name in self.failures:
+                continue
+            try:
+                for item in sampler.push(picture, until):
+                    yield name, item
+                if is_last:
+                    for item in sampler.finish(picture, until):
+                        yield name, item
+            except ClipError as error:
+                self.failures[name] = str(error)

@@ -1,12 +1,18 @@
-"""One input for an extractor, and the seconds that it covers."""
+"""What the decoder yields for a feature: its inputs, then any word on the stream that they came from."""
 
 from typing import Literal, NamedTuple
 
 import numpy as np
 
+Treatment = Literal["tone_map", "deinterlace"]
+ROUNDING_SECONDS = 1e-6
+
 
 class Item(NamedTuple):
-    """`data` is None where it would equal the item before. `end` falls short of `start + length` at a clip's end."""
+    """One input for an extractor, and the seconds that it covers.
+
+    `data` is None where it would equal the item before. `end` falls short of `start + length` at a clip's end.
+    """
 
     data: np.ndarray | None
     start: float
@@ -14,10 +20,15 @@ class Item(NamedTuple):
     end: float
 
     def times(self, parts: int = 1) -> np.ndarray:
-        """For a network that gives `parts` rows for one item: those that start within the clip."""
+        """The start and end of each of `parts` equal parts, as (rows, 2), for a network that gives several rows.
+
+        Parts that start after the clip's end are left out. The first is always kept.
+        """
         edges = self.start + self.length * np.arange(parts + 1) / parts
-        times = np.minimum(np.stack([edges[:-1], edges[1:]], axis=1), self.end)
-        return times[: max(1, int((edges[:-1] < self.end - 1e-6).sum()))]
+        starts = edges[:-1]
+        times = np.minimum(np.stack([starts, edges[1:]], axis=1), self.end)
+        within_clip = int((starts < self.end - ROUNDING_SECONDS).sum())
+        return times[: max(1, within_clip)]
 
 
 class StreamFault(NamedTuple):
@@ -38,4 +49,7 @@ class Untreated(NamedTuple):
     It comes at most once for each treatment, after the feature's last item and before its StreamFault.
     """
 
-    treatment: Literal["tone_map", "deinterlace"]
+    treatment: Treatment
+
+
+Event = Item | Untreated | StreamFault

@@ -13,82 +13,127 @@ SLACK_SECONDS = 0.05  # timestamps wobble; a step smaller than this is no gap
 
 
 class Mixer:
-    """The mean of a frame's channels, whatever its sample format."""
+    """Takes the mean of a frame's channels, whatever its sample format. That may change in mid-stream."""
 
     def __init__(self) -> None:
-        self.form: tuple[object, ...] = ()
+        self._form: tuple[object, ...] = ()
 
     def __call__(self, frame: av.AudioFrame) -> np.ndarray:
+        """The frame as mono float32 samples."""
         form = (frame.format.name, frame.layout.name, frame.sample_rate)
-        if form != self.form:
-            self.form, self.converter = form, av.AudioResampler("flt")
-        packed = np.concatenate([part.to_ndarray()[0] for part in self.converter.resample(frame)])
+        if form != self._form:
+            self._form = form
+            self._converter = av.AudioResampler("flt")
+        interleaved = np.concatenate([part.to_ndarray()[0] for part in self._converter.resample(frame)])
         channels = frame.layout.nb_channels
-        return packed.reshape(-1, channels) @ np.full(channels, 1 / channels, np.float32)
+        return interleaved.reshape(-1, channels) @ np.full(channels, 1 / channels, np.float32)
+
+
+class _Windows:
+    """Cuts a run of samples into windows."""
+
+    def __init__(self, needs: Sound) -> None:
+        self.samples_seen = 0
+        self._needs = needs
+        self._windows_done = 0
+        self._buffer = np.empty(0, np.float32)
+
+    def push(self, samples: np.ndarray) -> Iterator[Item]:
+        window_start = self._windows_done * self._needs.hop
+        between_windows = max(0, window_start - self.samples_seen)  # where the hop is longer than the window
+        self.samples_seen += len(samples)
+        self._buffer = np.concatenate([self._buffer, samples[between_windows:]])
+        while len(self._buffer) >= self._needs.window:
+            yield self._item(self._buffer[: self._needs.window])
+            self._buffer = self._buffer[self._needs.hop :]
+
+    def finish(self) -> Iterator[Item]:
+        """A last, padded window, if there are samples that no window has held."""
+        overlap = max(0, self._needs.window - self._needs.hop) if self._windows_done else 0
+        if len(self._buffer) > overlap:
+            yield self._item(self._buffer)
+
+    def _item(self, samples: np.ndarray) -> Item:
+        needs = self._needs
+        start = self._windows_done * needs.hop
+        self._windows_done += 1
+        padded = np.zeros(needs.window, np.float32)
+        padded[: len(samples)] = samples
+        return Item(padded, start / needs.rate, needs.window / needs.rate, (start + len(samples)) / needs.rate)
 
 
 class SoundSampler:
-    """Takes mono blocks at their seconds in the file, and gives the windows between `start` and `end`."""
+    """Takes blocks of mono samples at their seconds in the file, and gives the windows from second `start` to `end`.
+
+    Gaps are filled with silence. Where blocks overlap, the earlier one is kept.
+    """
 
     def __init__(self, needs: Sound, start: float, end: float) -> None:
-        self.needs = needs
-        self.first = round(start * needs.rate)
-        self.last = round(end * needs.rate) if math.isfinite(end) else math.inf
-        self.rate = 0  # of the source
-        self.fed = self.made = 0  # the next sample's position in the file, before and after resampling
-        self.taken = self.windows = 0  # samples and windows of the clip so far
-        self.buffer = np.empty(0, np.float32)
+        self._rate = needs.rate
+        self._windows = _Windows(needs)
+        self._source_rate = 0
+        # Positions count samples from the file's start: at the source's rate for the input, and else at the feature's.
+        self._first_position = round(start * needs.rate)
+        self._end_position = round(end * needs.rate) if math.isfinite(end) else math.inf
+        self._input_position = 0
+        self._output_position = 0
 
-    def hear(self, samples: np.ndarray, rate: int, second: float) -> Iterator[Item]:
+    def push(self, samples: np.ndarray, rate: int, second: float) -> Iterator[Item]:
+        """The windows that these samples complete. `rate` is theirs, and may differ from call to call."""
         position = round(second * rate)
-        if rate != self.rate:
-            yield from self._resample(None)
-            # Start where a sample of each rate coincides, so that the filter's phase is the same after a seek.
-            self.fed = position - position % (rate // math.gcd(rate, self.needs.rate))
-            self.rate, self.made = rate, self.fed * self.needs.rate // rate
-            self.resampler = av.AudioResampler("flt", "mono", self.needs.rate)
-        elif abs(position - self.fed) < SLACK_SECONDS * rate:
-            position = self.fed
-        while self.fed < position and self.made < self.last:
-            yield from self._resample(np.zeros(min(rate, position - self.fed), np.float32))
-        if len(samples := samples[max(0, self.fed - position) :]):
-            yield from self._resample(samples)
-
-    def _resample(self, samples: np.ndarray | None) -> Iterator[Item]:
-        if not self.rate:
-            return
-        frame = None
-        if samples is not None:
-            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
-            frame.sample_rate = self.rate
-            self.fed += len(samples)
-        for part in self.resampler.resample(frame):
-            block, at = part.to_ndarray()[0], self.made
-            self.made += len(block)
-            while (gap := int(min(at, self.last)) - self.first - self.taken) > 0:
-                yield from self._take(np.zeros(min(gap, self.needs.rate), np.float32))
-            yield from self._take(
-                block[max(0, self.first + self.taken - at) : int(max(0, min(self.made, self.last) - at))]
-            )
-
-    def _take(self, block: np.ndarray) -> Iterator[Item]:
-        between = max(0, self.windows * self.needs.hop - self.taken)  # where the hop is longer than the window
-        self.taken += len(block)
-        self.buffer = np.concatenate([self.buffer, block[between:]])
-        while len(self.buffer) >= self.needs.window:
-            yield self._item(self.buffer[: self.needs.window])
-            self.buffer = self.buffer[self.needs.hop :]
-
-    def _item(self, samples: np.ndarray) -> Item:
-        rate, at = self.needs.rate, self.windows * self.needs.hop
-        self.windows += 1
-        padded = np.pad(samples, (0, self.needs.window - len(samples)))
-        return Item(padded, at / rate, self.needs.window / rate, (at + len(samples)) / rate)
+        if rate != self._source_rate:
+            yield from self._flush()
+            self._start_resampler(rate, position)
+        elif abs(position - self._input_position) < SLACK_SECONDS * rate:
+            position = self._input_position
+        while self._input_position < position and self._output_position < self._end_position:
+            yield from self._resample(_silence(position - self._input_position, at_most=rate))
+        overlap = max(0, self._input_position - position)
+        if len(samples) > overlap:
+            yield from self._resample(samples[overlap:])
 
     def finish(self) -> Iterator[Item]:
-        yield from self._resample(None)
-        if self.rate and not self.taken and self.fed * self.needs.rate > self.first * self.rate:
-            yield from self._take(np.zeros(1, np.float32))  # a sound shorter than the filter
-        covered = max(0, self.needs.window - self.needs.hop) if self.windows else 0
-        if len(self.buffer) > covered:
-            yield self._item(self.buffer)
+        """The windows that are left at the end of the sound."""
+        yield from self._flush()
+        reaches_clip = self._input_position * self._rate > self._first_position * self._source_rate
+        if reaches_clip and not self._windows.samples_seen:  # the sound is shorter than the resampler's filter
+            yield from self._windows.push(np.zeros(1, np.float32))
+        yield from self._windows.finish()
+
+    def _start_resampler(self, rate: int, position: int) -> None:
+        """Starts where a sample of each rate coincides, so that the filter's phase is the same after a seek."""
+        period = rate // math.gcd(rate, self._rate)
+        self._source_rate = rate
+        self._input_position = position - position % period
+        self._output_position = self._input_position * self._rate // rate
+        self._resampler = av.AudioResampler("flt", "mono", self._rate)
+
+    def _resample(self, samples: np.ndarray) -> Iterator[Item]:
+        frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")
+        frame.sample_rate = self._source_rate
+        self._input_position += len(samples)
+        for resampled in self._resampler.resample(frame):
+            yield from self._place(resampled.to_ndarray()[0])
+
+    def _flush(self) -> Iterator[Item]:
+        if self._source_rate:
+            for resampled in self._resampler.resample(None):
+                yield from self._place(resampled.to_ndarray()[0])
+
+    def _place(self, block: np.ndarray) -> Iterator[Item]:
+        """Passes on the part of a resampled block that lies in the clip, after silence if it starts late."""
+        block_start = self._output_position
+        self._output_position += len(block)
+        while (missing := int(min(block_start, self._end_position)) - self._next_position()) > 0:
+            yield from self._windows.push(_silence(missing, at_most=self._rate))
+        first = max(0, self._next_position() - block_start)
+        end = max(0, int(min(self._output_position, self._end_position)) - block_start)
+        yield from self._windows.push(block[first:end])
+
+    def _next_position(self) -> int:
+        return self._first_position + self._windows.samples_seen
+
+
+def _silence(samples: int, at_most: int) -> np.ndarray:
+    """A long gap is filled in pieces, to bound memory."""
+    return np.zeros(min(samples, at_most), np.float32)

@@ -1,79 +1,248 @@
-"""Tell a file that was cut short by the sizes that its container declares.
+"""What a container's own bytes say about a file: whether it was cut short, and whether others may be joined to it.
 
-FFmpeg reads such a file to where it stops and reports nothing.
+FFmpeg reads a cut file to where it stops and reports nothing, so the sizes that the container declares are read here.
 """
 
 import io
+import itertools
+import re
 import struct
 from collections.abc import Iterator
-from typing import IO
+from contextlib import contextmanager
+from typing import IO, Any
 
-UNKNOWN_RIFF_SIZE = 0x7FFF0000  # programs that write to a pipe leave 0, or a size from here up
-MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+from featurize.media.container import Media
+
 MAX_ELEMENTS = 200_000
+HEADER_BYTES = 4096  # within which FLV and MP3 declare their size
+UNKNOWN_RIFF_SIZE = 0x7FFF0000  # programs that write to a pipe leave 0, or a size from here up
+RIFF_SLACK_BYTES = 16  # some programs count the header in, or a padding byte that they leave out
+MATROSKA_HEADER = b"\x1a\x45\xdf\xa3"
+MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+MAX_OGG_PAGE_BYTES = 1 << 16
+OGG_HEADER_BYTES = 27
+ID3_HEADER_BYTES = 10
+# The demuxer counts these formats' times, so they cannot restart.
+COUNTED_FORMATS = {"avi", "wav", "asf", "flac", "mp3"}
+# What follows the last packet in a healthy file, within so many bytes: an index, tags or padding.
+TRAILER_WITHIN_BYTES = 128
+TRAILERS = {
+    "matroska": (
+        b"\x1c\x53\xbb\x6b",
+        b"\x12\x54\xc3\x67",
+        b"\x11\x4d\x9b\x74",
+        b"\x19\x41\xa4\x69",
+        b"\x10\x43\xa7\x70",
+    ),
+    "avi": (b"idx1", b"ix0", b"JUNK", b"dc\0\0\0\0"),
+    "flv": (b"onMetaData", b"onLastSecond"),
+}
 
 
-def _read(file: IO[bytes], at: int, count: int) -> bytes:
-    file.seek(at)
-    return file.read(count).ljust(count, b"\0")
+class _Bytes:
+    """Reads a file at any place. Past its end there are zeros."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file = file
+        self.size = file.seek(0, io.SEEK_END)
+
+    def read(self, at: int, count: int) -> bytes:
+        self.file.seek(min(at, self.size))
+        return self.file.read(count).ljust(count, b"\0")
 
 
-def _boxes(file: IO[bytes], size: int) -> Iterator[int]:
+@contextmanager
+def _bytes_of(media: Media) -> Iterator[_Bytes]:
+    """FFmpeg reads the same open file, so its position is put back."""
+    position = media.file.tell()
+    try:
+        yield _Bytes(media.file)
+    finally:
+        media.file.seek(position)
+
+
+def file_size(media: Media) -> int:
+    """In bytes."""
+    with _bytes_of(media) as data:
+        return data.size
+
+
+def is_cut_short(media: Media) -> bool:
+    """Whether the file ends before a part that its container declares or its index lists."""
+    if has_full_index(media):
+        return is_index_cut(media) or any(lists_missing_data(media, stream) for stream in media.streams)
+    if media.format not in DECLARED_ENDS:
+        return False
+    with _bytes_of(media) as data:
+        ends = itertools.islice(DECLARED_ENDS[media.format](data), MAX_ELEMENTS)
+        return any(end > data.size for end in ends)
+
+
+def has_full_index(media: Media) -> bool:
+    """Whether this is an ordinary MP4 or MOV file, whose index lists every packet. A fragmented one is not."""
+    if media.format != "mov":
+        return False
+    with _bytes_of(media) as data:
+        return all(kind != b"moof" for kind, _ in itertools.islice(_boxes(data), MAX_ELEMENTS))
+
+
+def is_index_cut(media: Media) -> bool:
+    """Whether an MP4 file ends within its index, so that whole streams may be absent."""
+    if media.format != "mov":
+        return False
+    with _bytes_of(media) as data:
+        boxes = itertools.islice(_boxes(data), MAX_ELEMENTS)
+        index_end = next((end for kind, end in boxes if kind == b"moov"), 0)
+        return index_end > data.size
+
+
+def has_recording_after(media: Media, last_byte: int) -> bool:
+    """Whether another file is joined on after the last packet. FFmpeg reads only one MP4 file, and two of Matroska."""
+    with _bytes_of(media) as data:
+        if media.format == "matroska":
+            ends = itertools.islice(_matroska_ends(data), MAX_ELEMENTS)
+            return any(end >= last_byte and data.read(end, 4) == MATROSKA_HEADER for end in ends)
+        if has_full_index(media):
+            kinds = [kind for kind, _ in itertools.islice(_boxes(data), MAX_ELEMENTS)]
+            return kinds.count(b"ftyp") > 1 and kinds.count(b"moov") > 1
+    return False
+
+
+def lists_missing_data(media: Media, stream: Any) -> bool:
+    """Whether the last packet in a stream's index lies beyond the file's end."""
+    entries = stream.index_entries
+    if not len(entries):
+        return False
+    last = entries[len(entries) - 1]
+    return bool(last.pos + last.size > file_size(media))
+
+
+def has_unread_packets(media: Media, last_byte: int) -> bool:
+    """Whether something other than an index or tags follows the last packet that FFmpeg found."""
+    if media.format not in TRAILERS:
+        return False
+    with _bytes_of(media) as data:
+        if data.size - last_byte <= TRAILER_WITHIN_BYTES:
+            return False
+        following = data.read(last_byte, TRAILER_WITHIN_BYTES)
+    return not any(trailer in following for trailer in TRAILERS[media.format])
+
+
+def may_be_joined(media: Media) -> bool:
+    """Whether the file could hold several recordings, each with its own timestamps. Only its packets can tell."""
+    if media.format in COUNTED_FORMATS or has_full_index(media):
+        return False
+    if media.format == "matroska":
+        with _bytes_of(media) as data:
+            first_elements = list(itertools.islice(_matroska_ends(data), 2))  # the header, then the segment
+            return max(first_elements, default=0) < data.size
+    return True
+
+
+def id3_tag_size(header: bytes) -> int:
+    """The bytes in an ID3v2 tag that starts with `header`. Its size is written with seven bits in each byte."""
+    size = 0
+    for byte in header[6:ID3_HEADER_BYTES]:
+        size = size << 7 | byte & 0x7F
+    return ID3_HEADER_BYTES + size
+
+
+def _boxes(data: _Bytes) -> Iterator[tuple[bytes, int]]:
+    """The kind and the end of each top-level box of an MP4 file."""
     at = 0
-    while at + 8 <= size:
-        length, kind, long_length = struct.unpack(">I4sQ", _read(file, at, 16))
-        length = long_length if length == 1 else length
+    while at + 8 <= data.size:
+        length, kind, long_length = struct.unpack(">I4sQ", data.read(at, 16))
+        if length == 1:
+            length = long_length
         if length < 8:
             return
         at += length
-        yield at if kind in (b"mdat", b"moof", b"moov") else 0
+        yield kind, at
 
 
-def _riff(file: IO[bytes], size: int) -> Iterator[int]:
+def _mp4_ends(data: _Bytes) -> Iterator[int]:
+    return (end for kind, end in _boxes(data) if kind in (b"mdat", b"moof", b"moov"))
+
+
+def _riff_ends(data: _Bytes) -> Iterator[int]:
     at = 0
-    while at < size:
-        kind, length = struct.unpack("<4sI", _read(file, at, 8))
+    while at < data.size:
+        kind, length = struct.unpack("<4sI", data.read(at, 8))
         if kind != b"RIFF" or not 0 < length < UNKNOWN_RIFF_SIZE:
             return
         at += 8 + length + length % 2
-        yield at - 16  # some programs count the header in, or a padding byte that they leave out
+        yield at - RIFF_SLACK_BYTES
 
 
-def _ebml(file: IO[bytes], size: int) -> Iterator[int]:
+def _matroska_ends(data: _Bytes) -> Iterator[int]:
+    """Each element starts with its id and its size. In both, the number of leading zero bits gives the width."""
     at = 0
-    while at < size:
-        head = _read(file, at, 12)
+    while at < data.size:
+        head = data.read(at, 12)
         id_bytes = 9 - head[0].bit_length()
         if id_bytes > 4 or not head[id_bytes]:
             return
         size_bytes = 9 - head[id_bytes].bit_length()
-        unknown = (1 << 7 * size_bytes) - 1
-        length = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & unknown
-        at += id_bytes + size_bytes + (0 if length == unknown else length)  # step into an element of unknown size
+        all_ones = (1 << 7 * size_bytes) - 1
+        length = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & all_ones
+        is_size_known = length != all_ones
+        at += id_bytes + size_bytes
+        if is_size_known:  # otherwise go on with the elements inside
+            at += length
         yield at
-        if head[:4] == MATROSKA_SEGMENT and length != unknown:
+        if is_size_known and head[:4] == MATROSKA_SEGMENT and data.read(at, 4) != MATROSKA_HEADER:
             return
 
 
-def _transport(file: IO[bytes], size: int) -> Iterator[int]:
-    for packet, sync in ((188, 0), (192, 4)):
-        if _read(file, sync, 4 * packet)[::packet] == b"GGGG":
-            yield size + -size % packet
+def _transport_stream_ends(data: _Bytes) -> Iterator[int]:
+    """Packets have one size, and each has a sync byte, "G". Blu-ray's have four more bytes before it."""
+    for packet_bytes, sync_at in ((188, 0), (192, 4)):
+        if data.read(sync_at, 4 * packet_bytes)[::packet_bytes] == b"GGGG":
+            yield data.size + -data.size % packet_bytes
 
 
-def _ogg(file: IO[bytes], size: int) -> Iterator[int]:
-    start = max(0, size - (1 << 16))
-    at = start + _read(file, start, size - start).rfind(b"OggS\0")
-    if at >= start:
-        segments = _read(file, at + 26, 1)[0]
-        yield at + 27 + segments + sum(_read(file, at + 27, segments))
+def _ogg_ends(data: _Bytes) -> Iterator[int]:
+    """The end of the last page. A page's header lists the sizes of its segments."""
+    tail_at = max(0, data.size - MAX_OGG_PAGE_BYTES)
+    found = data.read(tail_at, data.size - tail_at).rfind(b"OggS\0")
+    if found >= 0:
+        table_at = tail_at + found + OGG_HEADER_BYTES
+        segments = data.read(table_at - 1, 1)[0]
+        yield table_at + segments + sum(data.read(table_at, segments))
 
 
-ENDS = {"mov": _boxes, "avi": _riff, "wav": _riff, "matroska": _ebml, "mpegts": _transport, "ogg": _ogg}
+def _flv_ends(data: _Bytes) -> Iterator[int]:
+    """The `filesize` of the metadata, a big-endian double."""
+    found = re.search(rb"\x08filesize\x00(.{8})", data.read(0, HEADER_BYTES), re.DOTALL)
+    if found:
+        yield struct.unpack(">d", found[1])[0]
 
 
-def cut_short(file: IO[bytes], container: str) -> bool:
-    if container not in ENDS:
-        return False
-    size = file.seek(0, io.SEEK_END)
-    return any(end > size for _, end in zip(range(MAX_ELEMENTS), ENDS[container](file, size)))
+def _asf_ends(data: _Bytes) -> Iterator[int]:
+    """The ends of the header object and the data object. Each starts with a 16-byte id and its size."""
+    (header_end,) = struct.unpack("<Q", data.read(16, 8))
+    (data_bytes,) = struct.unpack("<Q", data.read(header_end + 16, 8))
+    yield header_end + data_bytes
+
+
+def _mp3_ends(data: _Bytes) -> Iterator[int]:
+    """The byte count that an encoder leaves in the first frame, after flags that say it is there and a frame count."""
+    head = data.read(0, ID3_HEADER_BYTES)
+    first_frame_at = id3_tag_size(head) if head.startswith(b"ID3") else 0
+    pattern = rb"(?:(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f]....|VBRI\0\x01....)(....)"
+    found = re.search(pattern, data.read(first_frame_at, HEADER_BYTES), re.DOTALL)
+    if found:
+        yield int.from_bytes(found[1])
+
+
+DECLARED_ENDS = {
+    "mov": _mp4_ends,
+    "avi": _riff_ends,
+    "wav": _riff_ends,
+    "matroska": _matroska_ends,
+    "mpegts": _transport_stream_ends,
+    "ogg": _ogg_ends,
+    "flv": _flv_ends,
+    "asf": _asf_ends,
+    "mp3": _mp3_ends,
+}

@@ -1,189 +1,287 @@
-"""A file's decoded frames, each with its second on the file's clock, from the start or from near a moment."""
+"""The decoded frames of a span of a file, each with its second on the file's clock, and what was wrong with them."""
 
-import itertools
+import bisect
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import av
 
+from featurize.clip import Span
 from featurize.errors import ClipError
-from featurize.media.container import MAX_SECONDS, Media
-from featurize.media.structure import cut_short
+from featurize.media.container import MAX_SECONDS, Media, check_length, open_media, stream_noun, why_undecodable
+from featurize.media.damage import Interval, judge
+from featurize.media.item import StreamFault
+from featurize.media.packets import PacketReader
+from featurize.media.streams import PictureDecoder, SoundDecoder, StreamDecoder, Timed
+from featurize.media.structure import is_index_cut, may_be_joined
+from featurize.media.survey import survey
 
-INTERLEAVE_SECONDS = 10  # how far one stream may lag behind another in a file
+MP4_LAG_SECONDS = 10  # a stream that has no packet for this long after a span has none for the span
 PREROLL_SECONDS = 0.5  # for the sound's decoder and resampler to settle after a seek
-BAD_SOUND_PACKETS = 3  # tags and padding at the ends of a sound stream often fail to decode
+SOUND_MARGIN_SECONDS = 3 * PREROLL_SECONDS  # how long before a span the sound is read from
+SEEK_FROM_SECONDS = 2.0  # a span that starts earlier is read from the file's start
+MAX_PICTURES_BEFORE_SOUND = 32
+MAX_HEAD_FRAMES = 4096  # sound that lies further before the first picture is no part of the clip
 
 
-class Incomplete(ClipError):
-    """The file is cut short or damaged. What came before is good."""
+class _Reading:
+    """One read through a file, from where its container stands, with fresh decoders."""
 
+    def __init__(self, media: Media, streams: list[Any], *, join: bool, from_key_frame: bool) -> None:
+        self.reader = PacketReader(media, join=join)
+        self.decoders: dict[int, StreamDecoder] = {}
+        for stream in streams:
+            log = self.reader.logs[stream.index]
+            if stream.type == "video":
+                self.decoders[stream.index] = PictureDecoder(media, log, from_key_frame)
+            else:
+                self.decoders[stream.index] = SoundDecoder(media, log)
+        self.head: deque[Timed] = deque(maxlen=MAX_HEAD_FRAMES)
+        self.rest: Iterator[Timed] = iter(())
 
-@dataclass(slots=True)
-class Timed:
-    frame: Any
-    second: float
-    duration: float
-    is_picture: bool
+    def begin(self, frames: Iterator[Timed]) -> None:
+        """Decodes the head: until each stream has given a frame, or the sound is clearly not about to."""
+        self.rest = frames
+        pictures = 0
+        for timed in frames:
+            self.head.append(timed)
+            pictures += timed.is_picture
+            if pictures > MAX_PICTURES_BEFORE_SOUND or all(decoder.last for decoder in self.decoders.values()):
+                break
 
+    def first(self, *, picture: bool) -> Timed | None:
+        """The first picture, or the first sound, of the head."""
+        return next((timed for timed in self.head if timed.is_picture == picture), None)
 
-class _Stamper:
-    """Gives one stream's frames seconds that never run backwards."""
-
-    def __init__(self, media: Media, stream: Any) -> None:
-        self.is_picture, self.base = stream.type == "video", float(stream.time_base)
-        self.usual = 1 / float(stream.average_rate or stream.guessed_rate or 25) if self.is_picture else 0
-        # AVI has no presentation times: those that FFmpeg makes up for B-frames are out of order.
-        self.by_order = self.is_picture and media.format == "avi"
-        self.may_jump = bool(media.container.format.flags & av.format.Flags.ts_discont.value) and media.format != "ogg"
-        self.last: Timed | None = None
-        self.shift = 0.0
-
-    def __call__(self, frame: Any) -> Timed:
-        if self.is_picture:
-            stamp = frame.dts if self.by_order else frame.best_effort_timestamp
-            duration = frame.duration * self.base if frame.duration > 0 else self.usual
-        else:
-            stamp, duration = frame.pts, frame.samples / frame.sample_rate
-        follows = self.last.second + self.last.duration if self.last else 0.0
-        second = follows if stamp is None else stamp * self.base + self.shift
-        if self.last:
-            if second < self.last.second - 0.5 or (self.may_jump and second > follows + INTERLEAVE_SECONDS):
-                self.shift, second = self.shift + follows - second, follows  # recordings joined end to end
-            second = max(second, self.last.second)
-        self.last = Timed(frame, second, duration, self.is_picture)
-        return self.last
+    def __iter__(self) -> Iterator[Timed]:
+        while self.head:
+            yield self.head.popleft()
+        yield from self.rest
 
 
 class Timeline:
-    """Second 0 is the first picture, or the first sample where there is no picture."""
+    """Reads a span of a file. Second 0 is the file's first picture, or its first sample where there is no picture.
 
-    def __init__(self, media: Media, *, pictures: bool, sound: bool) -> None:
-        self.media = media
-        self.video: Any = media.video
-        self.audio: Any = media.audio if sound else None
-        self.wants_pictures = pictures
-        for stream in (self.video, self.audio):
-            if stream is not None and stream.codec_context is None:
-                raise ClipError(f"FFmpeg has no decoder for its {stream.type} stream")
-        self.origin = 0.0
-        self.stop, self.reached = math.inf, -math.inf  # on the container's own clock
+    `files` closes what this opens. `pictures` and `sound` say which streams are wanted. Raises ClipError if no
+    stream can be decoded, or the file is too long.
+    """
 
-    def frames(self, start: float, end: float, seek: bool) -> Iterator[Timed]:
-        """From at or before `start`, to past `end`. Raises Incomplete at the place where the file fails."""
-        decoded = self._decode()
-        head = self._head(decoded)
-        first = next((timed for timed in head if timed.is_picture == (self.video is not None)), None)
-        if first is None:
-            raise ClipError(f"no {'picture' if self.video else 'sound'} in it can be decoded")
-        self.origin, self.stop = first.second, first.second + end
-        anchor = next((timed for timed in head if not timed.is_picture), None)
-        found: Iterator[Timed] = itertools.chain(head, decoded)
-        if seek and start > 4 * PREROLL_SECONDS:
-            found = self._settled(self._seek(self.origin + start, anchor), self.origin + start, anchor)
+    def __init__(self, span: Span, files: ExitStack, *, pictures: bool, sound: bool) -> None:
+        self._span = span
+        self._files = files
+        self._wants_pictures = pictures
+        self._wants_sound = sound
+        self._media = files.enter_context(open_media(span.location))
+        self._unreadable: dict[str, str] = {}  # the cause, for "picture" or "sound"
+        for stream in self._media.streams:
+            if cause := why_undecodable(stream):
+                self._unreadable[stream_noun(stream)] = cause
+        if (self._media.declared_seconds or 0) > MAX_SECONDS:
+            survey(span.location)  # raises if the header is right
+
+        # These are on the container's clock.
+        self._stop = math.inf
+        self._origin = self._find_origin()
+        self._start = self._origin + (span.start or 0)
+        self._stop = self._origin + (span.end or math.inf)
+        self._last_key_before_start = -math.inf
+
+    @property
+    def has_picture(self) -> bool:
+        """Whether the file has a picture that can be decoded."""
+        return self._media.video is not None and "picture" not in self._unreadable
+
+    @property
+    def reached(self) -> float:
+        """How far the picture or the sound has been read."""
+        ends = [decoder.end for decoder in self._reading.decoders.values()]
+        return max(self._reading.reader.joiner.reached, *ends) - self._origin
+
+    def frames(self) -> Iterator[Timed]:
+        """The frames of the wanted streams, from at or before the span's start to past its end."""
+        found: Iterable[Timed] = self._reading
+        if (self._span.start or 0) > SEEK_FROM_SECONDS:
+            found = self._from_near_start()
         for timed in found:
-            if timed.second - self.origin > MAX_SECONDS:
-                raise ClipError(f"its timestamps pass {MAX_SECONDS // 3600} hours, the limit")
-            yield Timed(timed.frame, timed.second - self.origin, timed.duration, timed.is_picture)
+            second = timed.second - self._origin
+            check_length(second)
+            if timed.is_picture and timed.second <= self._start and timed.frame.key_frame:
+                self._last_key_before_start = timed.second
+            if self._wants_pictures if timed.is_picture else self._wants_sound:
+                yield Timed(timed.frame, second, timed.duration, timed.is_picture, timed.pixel_aspect)
 
-    def _head(self, decoded: Iterator[Timed]) -> list[Timed]:
-        """Decode until each stream has given a frame, or the sound is clearly not about to."""
-        head: list[Timed] = []
-        waiting = {stream.type == "video" for stream in (self.video, self.audio) if stream is not None}
-        pictures = 0
-        for timed in decoded:
-            head.append(timed)
-            waiting.discard(timed.is_picture)
-            pictures += timed.is_picture
-            if not waiting or pictures > 32:
+    def fault(self, *, picture: bool) -> StreamFault | None:
+        """After the last frame: what was wrong with the picture, or the sound, within the span."""
+        stream = self._media.video if picture else self._media.audio
+        if stream is None:
+            if is_index_cut(self._media):
+                return StreamFault("it is truncated: the file stops within its index", "unreadable")
+            return None
+        noun = stream_noun(stream)
+        if noun in self._unreadable:
+            return StreamFault(self._unreadable[noun], "unreadable")
+        if cause := self.why_ended_early(picture=picture):
+            return StreamFault(cause, "incomplete")
+        decoder = self._reading.decoders[stream.index]
+        if decoder.last is None and decoder.has_failed:
+            return StreamFault(f"no {noun} in it can be decoded", "unreadable")
+        return self._judge_damage(decoder)
+
+    def why_ended_early(self, *, picture: bool) -> str | None:
+        """After the last frame: why the end of the span's picture, or sound, is missing. None if it is not."""
+        stream = self._media.video if picture else self._media.audio
+        reader = self._reading.reader
+        if stream is None or not reader.is_at_end:
+            return None
+        decoder = self._reading.decoders.get(stream.index)
+        end = reader.joiner.tracks[stream.index].end
+        if decoder is not None and decoder.last:
+            end = decoder.end
+        if end >= self._stop:
+            return None
+        last_packet_failed = any(decoder.last_packet_failed for decoder in self._reading.decoders.values())
+        return reader.why_ended_early(stream, max(0, end - self._origin), last_packet_failed)
+
+    def _judge_damage(self, decoder: StreamDecoder) -> StreamFault | None:
+        joiner = self._reading.reader.joiner
+        start = self._start
+        if isinstance(decoder, PictureDecoder):
+            start = self._last_key_before_start  # errors spread up to the next key frame
+            for second in joiner.joins_between_key_frames:
+                decoder.log.add_spoiled(second, decoder.last.duration if decoder.last else 0)
+        end = min(self._stop, max(decoder.end, joiner.tracks[decoder.stream.index].end))
+        places = decoder.log.places(Interval(start, self._stop))
+        read_seconds = max(0, end - max(start, self._origin))
+        return judge(stream_noun(decoder.stream), places, read_seconds, self._origin)
+
+    def _streams(self) -> list[Any]:
+        """Those to decode. The first one sets the clock, so it is among them even if it is not wanted."""
+        usable = [stream for stream in self._media.streams if stream_noun(stream) not in self._unreadable]
+        return usable if self._wants_sound else usable[:1]
+
+    def _find_origin(self) -> float:
+        while streams := self._streams():
+            self._read(join=True)
+            origin = self._reading.decoders[streams[0].index].origin
+            if origin is not None:
+                return origin
+            noun = stream_noun(streams[0])
+            cause = self._reading.reader.why_ended_early(streams[0], at=0, last_packet_failed=False)
+            self._unreadable[noun] = cause or f"no {noun} in it can be decoded"
+            self._reopen()
+        raise ClipError("; ".join(dict.fromkeys(self._unreadable.values())))
+
+    def _reopen(self) -> None:
+        """The one way back to the start that works in every format."""
+        self._files.close()
+        self._media = self._files.enter_context(open_media(self._span.location))
+
+    def _read(self, *, join: bool, from_key_frame: bool = False, skip_to: float | None = None) -> None:
+        reading = _Reading(self._media, self._streams(), join=join, from_key_frame=from_key_frame)
+        packets: Iterator[Any] = iter(reading.reader)
+        if skip_to is not None:
+            packets = self._skip(packets, skip_to)
+        self._reading = reading
+        reading.begin(self._decode(reading, packets))
+
+    def _decode(self, reading: _Reading, packets: Iterator[Any]) -> Iterator[Timed]:
+        """Decodes each stream until it is past the span."""
+        active = dict(reading.decoders)
+        # Only MP4's demuxer is sure to give packets in order of time. Elsewhere a stream may lag by any amount.
+        max_lag = MP4_LAG_SECONDS if self._media.format == "mov" else math.inf
+        for packet in packets:
+            if decoder := active.get(packet.stream_index):
+                for timed in decoder.decode(packet):
+                    yield timed
+                    if timed.second > self._stop + PREROLL_SECONDS or (timed.is_picture and not self._wants_pictures):
+                        active.pop(packet.stream_index, None)
+            elif reading.reader.joiner.reached > self._stop + (max_lag if active else 0):
                 break
-        return head
+        for decoder in active.values():
+            yield from decoder.decode(None)
 
-    def _seek(self, target: float, anchor: Timed | None) -> Iterator[Timed]:
+    def _from_near_start(self) -> Iterable[Timed]:
+        """Moves to a key frame shortly before the span. Where that cannot be done safely, reads from the start."""
+        first_sound = self._reading.first(picture=False)
+        facts = survey(self._span.location) if may_be_joined(self._media) else None
+        if facts is None or facts.can_seek:
+            has_moved = self._seek(first_sound)
+        else:
+            has_moved = self._fast_forward(facts.key_seconds, first_sound)
+        if has_moved:
+            return self._settled(first_sound)
+        self._reopen()
+        self._read(join=True)
+        return self._reading
+
+    def _seek(self, first_sound: Timed | None) -> bool:
         """Some containers land after the place asked for, so look, and step further back if need be."""
-        margin, stream = 3 * PREROLL_SECONDS if self.audio else 0.0, self.video or self.audio
-        while (place := target - margin) > self.origin:
+        leader = self._streams()[0]
+        has_sound = any(stream.type == "audio" for stream in self._streams())
+        margin = SOUND_MARGIN_SECONDS if has_sound else 0.0
+        while (place := self._start - margin) > self._origin:
             try:
-                self.media.container.seek(math.floor(place / stream.time_base), stream=stream)
-                decoded = self._decode(after_seek=True)
-                head = self._head(decoded)
-            except (av.FFmpegError, Incomplete):
-                break
-            picture = next((timed.second for timed in head if timed.is_picture), math.inf)
-            sound = next((timed.second for timed in head if not timed.is_picture), -math.inf)
-            early = max(target - 2 * PREROLL_SECONDS, anchor.second if anchor else math.inf)
-            if head and (self.video is None or picture <= target) and sound <= early:
-                return itertools.chain(head, decoded)
+                self._media.container.seek(math.floor(place / float(leader.time_base)), stream=leader)
+            except av.FFmpegError:
+                return False
+            self._read(join=False, from_key_frame=True)
+            if self._is_early_enough(first_sound):
+                return True
             margin = margin * 4 + 1
-        raise CannotSeek
+        return False
 
-    def _settled(self, found: Iterator[Timed], target: float, anchor: Timed | None) -> Iterator[Timed]:
-        """Leave out the first sound after a seek, whose timestamps may be guesses."""
-        for timed in found:
+    def _fast_forward(self, key_seconds: Any, first_sound: Timed | None) -> bool:
+        """In joined recordings a timestamp may name several moments. So read all packets, and decode the last ones."""
+        keys_before = bisect.bisect_right(key_seconds, self._start - PREROLL_SECONDS)
+        if not keys_before:
+            return False
+        self._reopen()
+        self._read(join=True, from_key_frame=True, skip_to=key_seconds[keys_before - 1])
+        return self._is_early_enough(first_sound)
+
+    def _skip(self, packets: Iterator[Any], key_second: float) -> Iterator[Any]:
+        """Leaves out the pictures before a key frame, and the sound that lies well before the span."""
+        has_reached_key = False
+        for packet in packets:
+            tick = packet.dts if packet.pts is None else packet.pts
+            second = -math.inf if tick is None else float(tick * packet.time_base)
+            if packet.stream.type == "video":
+                has_reached_key = has_reached_key or (packet.is_keyframe and second >= key_second)
+                if has_reached_key:
+                    yield packet
+            elif tick is None or second >= self._start - SOUND_MARGIN_SECONDS:
+                yield packet
+
+    def _is_early_enough(self, first_sound: Timed | None) -> bool:
+        """Whether the frames from here on give the span exactly as a read from the file's start would."""
+        picture = self._reading.first(picture=True)
+        sound = self._reading.first(picture=False)
+        if self.has_picture:
+            if picture is None:
+                return False
+            # Deinterlacing needs the frame before the first one that is shown.
+            lead = 2 * picture.duration if picture.frame.interlaced_frame else 0
+            if picture.second + lead > self._start:
+                return False
+        if sound is None:
+            return picture is not None
+        return first_sound is None or sound.second <= max(self._start - 2 * PREROLL_SECONDS, first_sound.second)
+
+    def _settled(self, first_sound: Timed | None) -> Iterator[Timed]:
+        """Leaves out the first sound after a seek, whose timestamps may be guesses."""
+        for timed in self._reading:
             if timed.is_picture:
                 yield timed
-            elif timed.second + timed.duration > target - PREROLL_SECONDS:
-                if anchor:
-                    # Matroska rounds times to milliseconds. Frames of one length give the exact sample back.
-                    base = anchor.second + anchor.duration
-                    exact = base + round((timed.second - base) / timed.duration) * timed.duration
-                    if abs(exact - timed.second) <= 1.5 * self.audio.time_base:
-                        timed = Timed(timed.frame, exact, timed.duration, is_picture=False)
-                yield timed
+            elif timed.end > self._start - PREROLL_SECONDS:
+                yield self._to_exact_sample(timed, first_sound) if first_sound else timed
 
-    def _decode(self, after_seek: bool = False) -> Iterator[Timed]:
-        streams = {
-            stream.index: _Stamper(self.media, stream) for stream in (self.video, self.audio) if stream is not None
-        }
-        self.reached, bad_sound, shifted = -math.inf, 0, False
-        try:
-            for packet in self.media.container.demux():
-                if packet.dts is not None or packet.pts is not None:
-                    second = float(max(packet.pts or 0, packet.dts or 0) * packet.time_base)
-                    self.reached = max(self.reached, second + float((packet.duration or 0) * packet.time_base))
-                stamp = streams.get(packet.stream.index)
-                if stamp is None:
-                    if self.reached > self.stop + (INTERLEAVE_SECONDS if streams else 0) and not shifted:
-                        return
-                    continue
-                try:
-                    frames = packet.decode()
-                except av.FFmpegError as error:
-                    bad_sound += not stamp.is_picture
-                    # A stream may begin between key frames, which is no damage.
-                    if stamp.last and (stamp.is_picture or bad_sound > BAD_SOUND_PACKETS):
-                        raise self._incomplete(stamp.last.second, error) from error
-                    continue
-                for frame in frames:
-                    if stamp.is_picture and after_seek and not stamp.last and not frame.key_frame:
-                        continue
-                    timed = stamp(frame)
-                    self.reached = max(self.reached, timed.second + timed.duration)
-                    yield timed
-                    if timed.second > self.stop + PREROLL_SECONDS or (timed.is_picture and not self.wants_pictures):
-                        streams.pop(packet.stream.index, None)
-                shifted |= bool(stamp.shift)
-        except av.FFmpegError as error:
-            raise self._incomplete(self.reached, error) from error
-        if self.reached < self.stop and self._ends_early(self.reached):
-            raise self._incomplete(self.reached, None)
-
-    def _ends_early(self, reached: float) -> bool:
-        media = self.media
-        # An MP3's length is a guess unless its encoder left a header, which also gives it a start time.
-        declares = media.format in ("flv", "asf", "flac") or (media.format == "mp3" and media.audio.start_time)
-        if declares and (media.declared_seconds or 0) * 0.97 - 0.25 > reached:
-            return True
-        return cut_short(media.file, media.format)
-
-    def _incomplete(self, second: float, error: av.FFmpegError | None) -> Incomplete:
-        at = f"{max(0, second - self.origin):.1f} s"
-        if error is None or cut_short(self.media.file, self.media.format):
-            return Incomplete(f"it is truncated: the file stops at {at}, before its declared end")
-        return Incomplete(f"it is damaged or truncated at {at} ({error.strerror})")
-
-
-class CannotSeek(Exception):
-    """The file has to be read from its start."""
+    def _to_exact_sample(self, timed: Timed, first_sound: Timed) -> Timed:
+        """Matroska rounds times to milliseconds. Frames of one length give the exact sample back."""
+        frames_between = round((timed.second - first_sound.end) / timed.duration)
+        exact = first_sound.end + frames_between * timed.duration
+        if abs(exact - timed.second) > 1.5 * float(self._media.audio.time_base):
+            return timed
+        return Timed(timed.frame, exact, timed.duration, is_picture=False)

@@ -1,77 +1,105 @@
+"""The samplers, on pictures and samples that are only numbers."""
+
 import numpy as np
 import pytest
 
 from featurize import Frames, InputError, Sound, View
 from featurize.media.frame_samplers import CountSampler, RateSampler
 from featurize.media.sound_samplers import SoundSampler
+from test_featurize.media.reference import written_out
 
 VIEW = View((1, 1))
 
 
-def shown(clock, starts, end):
-    pictures = [lambda view, pixels=pixels: pixels for pixels in np.arange(len(starts))[:, None]]
-    found = [item for picture, until in zip(pictures, [*starts[1:], end]) for item in clock.show(picture, until)]
-    found += clock.finish(pictures[-1], end)
-    frames = []
-    for item in found:
-        frames.append(frames[-1] if item.data is None else item.data.ravel().tolist())
-    return frames, np.array([item.times()[0] for item in found])
+def numbered_picture(number):
+    pixels = np.array([number])
+    return lambda needs: pixels
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_row_k_shows_the_frame_on_screen_at_k_over_fps(seed):
+def sample(sampler, starts, end):
+    """The numbers of the pictures in each item, and the items' times, for pictures that appear at these seconds."""
+    found = []
+    for number, until in enumerate([*starts[1:], end]):
+        picture = numbered_picture(number)
+        found += sampler.push(picture, until)
+    found += sampler.finish(picture, end)
+    data, times = written_out(found)
+    return data.reshape(len(data), -1).tolist(), times
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_tick_k_shows_the_frame_on_screen_at_k_over_fps(seed):
     random = np.random.default_rng(seed)
-    *starts, end = np.cumsum([0, *random.exponential(random.choice([0.01, 0.05, 1]), random.integers(1, 60))])
-    fps, window = random.choice([0.5, 7, 24, 29.97]), random.choice([1, 3, 16])
-    frames, times = shown(RateSampler(Frames(VIEW, fps, window=window), fps), starts, end)
-    moments = [k / fps for k in range(int(end * fps) + 1) if k == 0 or k / fps + 1e-3 < end]
-    expected = [max(i for i, start in enumerate(starts) if start <= moment + 1e-3) for moment in moments]
-    assert np.ravel(frames).tolist() == expected + expected[-1:] * (-len(expected) % window)
-    np.testing.assert_allclose(times[:, 0], moments[::window])
+    durations = random.exponential(random.choice([0.01, 0.05, 1]), random.integers(1, 60))
+    *starts, end = np.cumsum([0, *durations])
+    fps = random.choice([0.5, 7, 24, 29.97])
+    window = random.choice([1, 3, 16])
+    hop = random.choice([None, 1, 2, 5, 20])
+
+    windows, times = sample(RateSampler(Frames(VIEW, fps, window=window, hop=hop)), starts, end)
+
+    hop = hop or window
+    moments = np.array([k / fps for k in range(int(end * fps) + 1) if k == 0 or k / fps + 1e-3 < end])
+    on_screen = (np.searchsorted(starts, moments + 1e-3, "right") - 1).tolist()
+    padded = on_screen + on_screen[-1:] * window
+    # A window is there if the one before it ended before the clip did.
+    firsts = [first for first in range(0, len(moments), hop) if first == 0 or first - hop + window < len(moments)]
+    assert windows == [padded[first : first + window] for first in firsts]
+    np.testing.assert_allclose(times[:, 0], moments[firsts])
     np.testing.assert_allclose(times[:, 1], np.minimum(times[:, 0] + window / fps, end))
+
+
+def test_no_picture_between_windows_is_rendered():
+    rendered = []
+    sampler = RateSampler(Frames(VIEW, 1, window=2, hop=5))
+    for second in range(12):
+        list(sampler.push(lambda needs, second=second: rendered.append(second) or np.zeros(1), second + 1))
+    assert rendered == [0, 1, 5, 6, 10, 11]
 
 
 def test_spread_frames_and_windows():
     starts = np.arange(100) / 10
-    assert shown(CountSampler(Frames(VIEW, count=4), 4, 10), starts, 10)[0] == [[12], [37], [62], [87]]
-    assert shown(CountSampler(Frames(VIEW, count=1, window=2), 1, 10), starts, 10)[0] == [[25, 75]]
-    frames, times = shown(CountSampler(Frames(VIEW, 10, 2, 4), 2, 10), starts, 10)
-    assert frames == [[23, 24, 25, 26], [73, 74, 75, 76]]
+    assert sample(CountSampler(Frames(VIEW, count=4), 10), starts, 10)[0] == [[12], [37], [62], [87]]
+    assert sample(CountSampler(Frames(VIEW, count=1, window=2), 10), starts, 10)[0] == [[25, 75]]
+    windows, times = sample(CountSampler(Frames(VIEW, fps=10, count=2, window=4), 10), starts, 10)
+    assert windows == [[23, 24, 25, 26], [73, 74, 75, 76]]
     np.testing.assert_allclose(times, [[2.3, 2.7], [7.3, 7.7]])
-    assert shown(CountSampler(Frames(VIEW, count=3), 3, 0.1), [0], 0.1)[0] == [[0]] * 3
+    assert sample(CountSampler(Frames(VIEW, count=3), 0.1), [0], 0.1)[0] == [[0]] * 3
+
+
+def sound_windows(needs, sound, rate, cuts):
+    """The windows and their times, for a sound that is pushed in blocks cut at these samples."""
+    sampler = SoundSampler(needs, 0, np.inf)
+    found = []
+    for position, block in zip([0, *cuts], np.split(sound, cuts)):
+        found += sampler.push(block, rate, position / rate)
+    found += sampler.finish()
+    return written_out(found)
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_windows_do_not_depend_on_the_blocks(seed):
     random = np.random.default_rng(seed)
     sound = random.uniform(-1, 1, 70_000).astype("f4")
-
-    def windows(cuts):
-        clock = SoundSampler(Sound(16_000, 8400, 8000), 0, np.inf)
-        found = [
-            item
-            for at, block in zip([0, *cuts], np.split(sound, cuts))
-            for item in clock.hear(block, 44_100, at / 44_100)
-        ]
-        return np.array([item.data for item in (*found, *clock.finish())])
-
-    np.testing.assert_array_equal(windows(sorted(random.choice(69_000, 30, replace=False) + 1)), windows([]))
+    cuts = sorted(random.choice(69_000, 30, replace=False) + 1)
+    needs = Sound(16_000, 8400, 8000)
+    in_blocks, _ = sound_windows(needs, sound, 44_100, cuts)
+    at_once, _ = sound_windows(needs, sound, 44_100, [])
+    np.testing.assert_array_equal(in_blocks, at_once)
 
 
 @pytest.mark.parametrize(
     ("samples", "starts"), [(1000, [0, 300, 600, 900]), (850, [0, 300, 600]), (920, [0, 300, 600, 900])]
 )
 def test_a_hop_longer_than_the_window(samples, starts):
-    sound, clock = np.arange(samples, dtype="f4") / 1024, SoundSampler(Sound(8000, 100, 300), 0, np.inf)
-    found = [item for at in range(0, samples, 64) for item in clock.hear(sound[at : at + 64], 8000, at / 8000)]
-    found += clock.finish()
-    assert [item.start for item in found] == [at / 8000 for at in starts]
-    np.testing.assert_array_equal(
-        [item.data for item in found], [np.pad(sound, (0, 100))[at : at + 100] for at in starts]
-    )
+    sound = np.arange(samples, dtype="f4") / 1024
+    windows, times = sound_windows(Sound(8000, 100, 300), sound, 8000, list(range(64, samples, 64)))
+    assert times[:, 0].tolist() == [start / 8000 for start in starts]
+    padded = np.pad(sound, (0, 100))
+    np.testing.assert_array_equal(windows, [padded[start : start + 100] for start in starts])
 
 
-def test_needs_that_no_clock_could_meet():
+def test_needs_that_no_sampler_could_meet():
     for wrong in (lambda: Frames(VIEW), lambda: Frames(VIEW, -1), lambda: Sound(8000, 100, 0)):
         with pytest.raises(InputError):
             wrong()
