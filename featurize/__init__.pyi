@@ -1,6 +1,9 @@
 from .clip import Clip as Clip
 from .diagnostics.checks import doctor as doctor
 from .diagnostics.store_page import write_report as write_report
+from .editing.copying import copy as copy
+from .editing.removal import Removal as Removal
+from .editing.removal import remove as remove
 from .engines.runtime import Runtime as Runtime
 from .errors import ClipError as ClipError
 from .errors import DamagedError as DamagedError

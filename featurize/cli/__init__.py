@@ -2,7 +2,7 @@
 
 import click
 
-from featurize.cli import clips, extraction, pipelines, upkeep
+from featurize.cli import clips, editing, extraction, pipelines, upkeep
 from featurize.cli.console import CONTEXT, Commands
 
 COMMANDS = [
@@ -16,6 +16,8 @@ COMMANDS = [
     upkeep.inspect,
     upkeep.verify,
     upkeep.pack,
+    editing.remove,
+    editing.copy,
 ]
 
 

@@ -39,17 +39,15 @@ class Featurizer:
         except InputError as error:
             raise InputError(f"Featurizer: {error}") from error
         runtime = Runtime(resolve_device(device), precision)
-        self._networks = {
-            name: Network(name, extractor, runtime) for name, extractor in load_pipeline(pipeline).items()
-        }
-        for name, network in self._networks.items():
+        self.networks = {name: Network(name, extractor, runtime) for name, extractor in load_pipeline(pipeline).items()}
+        for name, network in self.networks.items():
             for use in network.engines:
                 if use["reason"]:
                     log.info("%s runs on %s, at %s precision: %s", name, use["engine"], use["precision"], use["reason"])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process, such as a DataLoader's worker, loads the networks for itself."""
-        pipeline = {name: network.extractor for name, network in self._networks.items()}
+        pipeline = {name: network.extractor for name, network in self.networks.items()}
         make = functools.partial(Featurizer, device=self._options.device, precision=self._options.precision)
         return make, (pipeline,)
 
@@ -67,9 +65,9 @@ class Featurizer:
             yield from zip(group, self._compute(group))
 
     def _compute(self, clips: list[Clip]) -> Iterator[dict[str, Features] | ClipError]:
-        sinks = [{name: _MemorySink(network.row_type) for name, network in self._networks.items()} for _ in clips]
+        sinks = [{name: _MemorySink(network.row_type) for name, network in self.networks.items()} for _ in clips]
         in_flight = [ClipInFlight(clip, own_sinks) for clip, own_sinks in zip(clips, sinks)]
-        outcomes = dict(Batcher(self._networks, allow_partial=False).run(in_flight, decoders=1))
+        outcomes = dict(Batcher(self.networks, allow_partial=False).run(in_flight, decoders=1))
         for finished, own_sinks in zip(in_flight, sinks):
             outcome = outcomes[finished]
             if outcome.cause:

@@ -371,6 +371,21 @@ class Store:
         )
         return ArrayWriter(self.backend.draft(destination), clip_id, origin, row_type)
 
+    def copy_array(self, feature: str, source: "Store", source_feature: str, clip_id: str) -> bool:
+        """Says whether there was anything to copy. Raises DamagedError for an array that fails its check."""
+        record = source.record(source_feature, clip_id)
+        if record is None or self.is_current(feature, clip_id, record.origin):
+            return False
+        writer = self.writer(feature, clip_id, record.origin, record.row_type)
+        try:
+            is_whole = writer.commit_copy(record, source.chunk_blocks(source_feature, record))
+        except FileNotFoundError:
+            is_whole = False
+        if not is_whole:
+            writer.discard()
+            raise source._damaged(f"{source_feature} of clip {clip_id!r}", "its values are lost or changed")
+        return True
+
 
 def _chunk_key(feature: str, record: Record) -> str:
     return f"{array_key(feature, record.id)}/{layout.chunk_name(record.row_type)}"

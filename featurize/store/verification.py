@@ -140,7 +140,8 @@ class _Check:
     def _feature(self, feature: str, is_expected: bool) -> list[_Finding]:
         names = self.arrays.get(feature, set())
         data = self.backend.get(f"{feature}/{METADATA}")
-        if data is None and not any(self.backend.get(f"{feature}/{name}/{METADATA}") for name in names):
+        has_arrays = any(self.backend.get(f"{feature}/{name}/{METADATA}") for name in names)
+        if data is None and not has_arrays:
             # With neither recipe nor arrays, it is a deleted feature or a folder of the user's own.
             return [self._lost_feature(feature)] if is_expected else []
         try:

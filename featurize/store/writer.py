@@ -1,6 +1,6 @@
 """Stream one clip's rows into the store, with their checksums."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -41,8 +41,24 @@ class ArrayWriter:
         if isinstance(self.row_type, TextRow):
             self._write(np.concatenate(self.texts))
         self.draft.write(self.checksums.trailer)
-        times = np.concatenate(self.times)
+        self._publish(np.concatenate(self.times), damage, timed)
 
+    def commit_copy(self, record: Record, blocks: Iterable[bytes]) -> bool:
+        """Publish the blocks of another store's chunk. False, with nothing published, unless they match `record`."""
+
+        def written() -> Iterator[bytes]:
+            for block in blocks:
+                self.draft.write(block)
+                yield block
+
+        sums = checksums.of_chunk(written(), record.size, self.checksums.row_bytes)
+        if sums is None or sums.sha256.hexdigest() != record.sha256:
+            return False
+        self.checksums = sums
+        self._publish(record.times, record.damage, record.timed)
+        return True
+
+    def _publish(self, times: np.ndarray, damage: str | None, timed: bool) -> None:
         def describe(sums: checksums.Checksums) -> bytes:
             row_crc32 = np.array(sums.row_crc32, np.uint32)
             digest = sums.sha256.hexdigest()

@@ -14,6 +14,8 @@ PAUSE_SECONDS = 1
 CONFLICT = 409  # another request for the same key was under way
 PRECONDITION_FAILED = 412
 Result = TypeVar("Result")
+# If a forked process let go of its parent's file system, that would close connections which the parent still uses.
+_kept_alive: dict[int, Any] = {}
 
 
 class S3Client:
@@ -22,8 +24,10 @@ class S3Client:
 
     @property
     def files(self) -> Any:
-        """The s3fs file system. It is not kept, because a forked process needs one of its own."""
-        return filesystem(self.url)
+        """The s3fs file system. It is asked for each time, because a forked process needs one of its own."""
+        files = filesystem(self.url)
+        _kept_alive[id(files)] = files
+        return files
 
     def path(self, key: str) -> str:
         return f"{self.url}/{key}".removeprefix("s3://").rstrip("/")

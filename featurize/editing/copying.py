@@ -1,0 +1,227 @@
+"""Copy clips and features between stores: to take a subset, to merge, or to rename."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from featurize.clip import Clip, split_name
+from featurize.editing.selection import listed_in
+from featurize.errors import DamagedError, InputError, unknown
+from featurize.extraction.summary import Summary
+from featurize.files.documents import PathLike
+from featurize.pipeline import feature_names
+from featurize.recipe import IMPORTED
+from featurize.store import groups
+from featurize.store.names import check_feature_name
+from featurize.store.record import Record
+from featurize.store.store import Store, open_store
+
+
+@dataclass
+class _Source:
+    """What is taken from one store."""
+
+    store: Store
+    clips: dict[str, Clip]
+    features: dict[str, str]  # by its name in the copy, each feature's name here
+
+    def records(self, clip_id: str) -> dict[str, Record]:
+        """By the features' names in the copy. A damaged record is left for the copying to report."""
+        found = {}
+        for name, own_name in self.features.items():
+            try:
+                record = self.store.record(own_name, clip_id)
+            except DamagedError:
+                continue
+            if record:
+                found[name] = record
+        return found
+
+
+def copy(
+    stores: PathLike | Sequence[PathLike],
+    out: PathLike,
+    *,
+    features: str | Sequence[str] | None = None,
+    split: str | None = None,
+    manifest: PathLike | None = None,
+    rename: Mapping[str, str] | None = None,
+) -> Summary:
+    """Copy one store, or merge several, into the store `out`, which may exist. Returns what was done.
+
+    `features`, `split` and `manifest` choose what is copied. A split or captions that the manifest gives replace the
+    stored ones in the copy. `rename` maps features' names to new ones. Values are checked, and kept bit for bit. A clip
+    with a damaged array is listed as failed. After a kill `out` is whole, and the same call finishes the work.
+
+    Raises InputError, before it writes anything, where two stores have one feature name for different recipes, or one
+    id for different videos or splits.
+    """
+    locations = [stores] if isinstance(stores, str | os.PathLike) else stores
+    if not locations:
+        raise InputError("Name at least one store to copy.")
+    target = Store(out)
+    opened = list(map(open_store, locations))
+    if any(os.path.realpath(store.location) == os.path.realpath(target.location) for store in opened):
+        raise InputError(f"{out} is one of the stores to copy. Name another --out.")
+    chosen = _chosen_features(opened, features, rename or {})
+    sources = [_Source(store, _chosen_clips(store, split, manifest), own) for store, own in zip(opened, chosen)]
+    if not any(source.clips for source in sources):
+        raise InputError("No clip of these stores is chosen. Check --split and --manifest.")
+    target.exists()
+    _check_recipes(sources, target)
+    clips = _merged_clips(sources, target, may_change_splits=manifest is not None)
+    target.check_ids(clips)
+
+    target.create()
+    target.add_clips(clips)
+    summary = _copy_arrays(sources, target, clips)
+    target.flush()
+    return summary
+
+
+def _chosen_features(
+    stores: list[Store], features: str | Sequence[str] | None, rename: Mapping[str, str]
+) -> list[dict[str, str]]:
+    """For each store, its chosen features by their names in the copy."""
+    available = [store.features for store in stores]
+    known = set().union(*available)
+    wanted = known if features is None else feature_names(features)
+    for name in wanted:
+        if name not in known:
+            raise unknown("feature", name, known)
+    for old_name, new_name in rename.items():
+        if old_name not in wanted:
+            raise unknown("feature to rename", old_name, wanted)
+        check_feature_name(new_name)
+    chosen = []
+    for store, names in zip(stores, available):
+        own = [name for name in names if name in wanted]
+        by_new_name = {rename.get(name, name): name for name in own}
+        if len(by_new_name) < len(own):
+            raise InputError(f"--rename would give two features of {store.location} the same name.")
+        chosen.append(by_new_name)
+    new_names = set().union(*chosen)
+    if len({name.lower() for name in new_names}) < len(new_names):
+        raise InputError(f"The copy would have features that differ by letter case alone: {', '.join(new_names)}.")
+    return chosen
+
+
+def _chosen_clips(store: Store, split: str | None, manifest: PathLike | None) -> dict[str, Clip]:
+    clips = store.manifest
+    if manifest is not None:
+        clips = {clip_id: _relabelled(clips[clip_id], line) for clip_id, line in listed_in(manifest, store).items()}
+    if split:
+        name = split_name(split)
+        clips = {clip_id: clip for clip_id, clip in clips.items() if clip.split == name}
+    return clips
+
+
+def _relabelled(clip: Clip, line: Clip) -> Clip:
+    return dataclasses.replace(clip, split=line.split or clip.split, captions=line.captions or clip.captions)
+
+
+def _check_recipes(sources: list[_Source], target: Store) -> None:
+    first_with: dict[str, _Source] = {}
+    for source in [_whole(target), *sources]:
+        for name, own_name in source.features.items():
+            first = first_with.setdefault(name, source)
+            recipe = source.store.written_recipe(own_name)
+            if difference := groups.conflict(first.store.written_recipe(first.features[name]), recipe):
+                raise InputError(
+                    f"{first.store.location} and {source.store.location} hold {name} made by different recipes"
+                    f" ({difference}). Copy one store at a time, and give its feature another name with --rename."
+                )
+            target.check_recipe(name, recipe)
+
+
+def _whole(store: Store) -> _Source:
+    return _Source(store, store.manifest, {name: name for name in store.features})
+
+
+def _merged_clips(sources: list[_Source], target: Store, may_change_splits: bool) -> list[Clip]:
+    """A clip that is in several sources gets the captions of all. What they say replaces what the target says."""
+    merged: dict[str, Clip] = {}
+    existing = _whole(target)
+    for index, source in enumerate(sources):
+        for clip_id, clip in source.clips.items():
+            for earlier in sources[:index]:
+                if clip_id in earlier.clips:
+                    _check_same_video(clip_id, earlier, source)
+                    _check_same_split(clip_id, earlier, source)
+            stored = existing.clips.get(clip_id)
+            if stored and not (clip.video and stored.video == clip.video):  # else the source is a later state of it
+                _check_same_video(clip_id, existing, source)
+            if stored and not may_change_splits:
+                _check_same_split(clip_id, existing, source)
+            merged[clip_id] = _joined(merged.get(clip_id), clip)
+    return list(merged.values())
+
+
+def _joined(first: Clip | None, second: Clip) -> Clip:
+    if first is None:
+        return second
+    further_captions = [caption for caption in second.captions if caption not in first.captions]
+    located = first if first.video else second
+    return dataclasses.replace(
+        located, split=first.split or second.split, captions=(*first.captions, *further_captions)
+    )
+
+
+def _check_same_split(clip_id: str, first: _Source, second: _Source) -> None:
+    splits = (first.clips[clip_id].split, second.clips[clip_id].split)
+    if all(splits) and splits[0] != splits[1]:
+        raise InputError(
+            f"Clip {clip_id!r} is in the {splits[0]} split of {first.store.location} and in the {splits[1]} split of"
+            f" {second.store.location}. Give its split in a manifest, with --manifest."
+        )
+
+
+def _check_same_video(clip_id: str, first: _Source, second: _Source) -> None:
+    if not _is_same_video(clip_id, first, second):
+        raise InputError(
+            f"The id {clip_id!r} stands for different videos, spans or imported values in {first.store.location} and"
+            f" {second.store.location}. Leave one out with --manifest, or extract both into one store."
+        )
+
+
+def _is_same_video(clip_id: str, first: _Source, second: _Source) -> bool:
+    """By what the features were computed from. Where one side has none, by the videos' paths."""
+    ours = first.records(clip_id)
+    theirs = second.records(clip_id)
+    if shared := ours.keys() & theirs.keys():
+        return all(ours[name].origin.key == theirs[name].origin.key for name in shared)
+    our_contents = _contents(ours)
+    their_contents = _contents(theirs)
+    if our_contents and their_contents and not our_contents.isdisjoint(their_contents):
+        return True
+    clips = (first.clips[clip_id], second.clips[clip_id])
+    if not (clips[0].video and clips[1].video):
+        return True
+    is_known_to_differ = our_contents and their_contents and not (clips[0].audio or clips[1].audio)
+    return clips[0].span() == clips[1].span() and not is_known_to_differ
+
+
+def _contents(records: dict[str, Record]) -> set[tuple[str, float, float | None]]:
+    origins = [record.origin for record in records.values() if not record.origin.source.startswith(IMPORTED)]
+    return {(origin.source, origin.start or 0, origin.end) for origin in origins}
+
+
+def _copy_arrays(sources: list[_Source], target: Store, clips: list[Clip]) -> Summary:
+    summary = Summary(target.location)
+    copied = set()
+    for source in sources:
+        for name, own_name in source.features.items():
+            target.add_feature(name, source.store.written_recipe(own_name))
+            for setup in source.store.recipe(own_name).notes.get("setups", ()):
+                target.add_setup(name, setup)
+            for clip_id in source.clips:
+                try:
+                    if target.copy_array(name, source.store, own_name, clip_id):
+                        copied.add(clip_id)
+                except DamagedError as error:
+                    summary.failures[clip_id] = str(error)
+    summary.failed = len(summary.failures)
+    summary.done = len(copied - summary.failures.keys())
+    summary.skipped = len(clips) - summary.done - summary.failed
+    return summary

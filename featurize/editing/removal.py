@@ -1,0 +1,89 @@
+"""Remove clips or features from a store."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from featurize.editing.selection import listed_in
+from featurize.errors import InputError, unknown
+from featurize.files.documents import PathLike
+from featurize.store import manifest
+from featurize.store.inspection import named_clips
+from featurize.store.names import escape
+from featurize.store.store import Store, open_store
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What was removed, or with `dry_run` would be. `arrays` counts each feature of each clip.
+
+    With `clips` alone, those clips have left the store. With `features` alone, those features have. With both, the
+    clips have lost those features and are still listed.
+    """
+
+    store: str
+    clips: list[str]
+    features: list[str]
+    arrays: int
+
+
+def remove(
+    store: PathLike,
+    *,
+    clips: str | Sequence[str] = (),
+    features: str | Sequence[str] = (),
+    not_in: PathLike | None = None,
+    dry_run: bool = False,
+) -> Removal:
+    """Delete clips or features from a store, and return what was deleted. No video is touched.
+
+    `clips` are ids, and `not_in` adds each clip that this manifest does not list. They leave the store with their
+    captions and all their features. `features` are deleted for every clip, or if clips are named, for those alone.
+    After a kill the store is whole, and the same call finishes the work.
+
+    Raises InputError, before it deletes anything, for an unknown clip or feature, and for a manifest that lists none
+    of the store's clips.
+    """
+    opened = open_store(store)
+    clips = [clips] if isinstance(clips, str) else list(clips)
+    features = [features] if isinstance(features, str) else list(dict.fromkeys(features))
+    if not (clips or features or not_in):
+        raise InputError("Say what to remove: --clip ID, --feature NAME or --not-in MANIFEST.")
+    stored_features = opened.features
+    for name in features:
+        if name not in stored_features:
+            raise InputError(f"{opened.location}: {unknown('feature', name, stored_features)}")
+    if not (clips or not_in):
+        return _remove_features(opened, features, dry_run)
+
+    clip_ids = _chosen_clips(opened, clips, not_in)
+    if not clip_ids:
+        return Removal(opened.location, [], [], 0)
+    names = set(map(escape, clip_ids))
+    affected = features or stored_features
+    arrays = sum(len(names & opened.backend.arrays(name)) for name in affected)
+    if not dry_run:
+        opened.backend.sweep()
+        opened.remove_clips(clip_ids, affected, retire=not features)
+        opened.flush()
+    return Removal(opened.location, clip_ids, features, arrays)
+
+
+def _remove_features(store: Store, features: list[str], dry_run: bool) -> Removal:
+    arrays = sum(len(store.backend.arrays(name)) for name in features)
+    if not dry_run:
+        store.backend.sweep()
+        for name in features:
+            store.remove_feature(name)
+    return Removal(store.location, [], features, arrays)
+
+
+def _chosen_clips(store: Store, clips: list[str], not_in: PathLike | None) -> list[str]:
+    """A clip that has been removed before is no error, so that a command can be run again after a kill."""
+    retired = manifest.read(store.backend).retired
+    chosen = [clip.id for clip in named_clips(store, [clip_id for clip_id in clips if clip_id not in retired])]
+    if not_in is not None:
+        listed = listed_in(not_in, store)
+        if store.manifest and not listed:
+            raise InputError(f"{not_in} lists none of the clips of {store.location}, so nothing is removed.")
+        chosen += [clip_id for clip_id in store.manifest if clip_id not in listed]
+    return list(dict.fromkeys(chosen))

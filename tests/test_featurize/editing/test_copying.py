@@ -1,0 +1,129 @@
+"""`featurize copy`."""
+
+import pytest
+from making import contents, counts, extract, run, write_video, write_videos
+from probes import Cells, Loudness
+
+import featurize
+from featurize import Clip, InputError, open_store
+from featurize.store.backends.disk import Disk
+
+
+def store_of(path, clips, **pipeline):
+    featurize.extract(clips, path, pipeline or {"cells": Cells()}, workers=0)
+    return path
+
+
+def test_a_subset_under_another_name(world, tmp_path):
+    run(
+        "featurize",
+        "copy",
+        world,
+        "--out",
+        tmp_path / "c",
+        "--split",
+        "test",
+        "--features",
+        "picture",
+        "--rename",
+        "picture=p",
+    )
+    copy = open_store(tmp_path / "c")
+    assert copy.clips() == open_store(world).clips("test") and copy.recipe("p") == open_store(world).recipe("picture")
+    original = contents(world)
+    assert contents(tmp_path / "c") == {("p", clip.id): original["picture", clip.id] for clip in copy.clips()}
+
+
+def test_a_manifest_chooses_clips_and_may_relabel_them(world, tmp_path):
+    (tmp_path / "m.jsonl").write_text('{"id": "c00", "split": "test", "caption": "new"}\n{"id": "c01"}\n')
+    featurize.copy(world, tmp_path / "c", manifest=tmp_path / "m.jsonl")
+    assert open_store(tmp_path / "c").clips() == [
+        Clip("c00", None, "test", ("new",)),
+        open_store(world).manifest["c01"],
+    ]
+
+
+def test_a_merged_store_resumes_as_if_it_had_been_extracted(tmp_path, into):
+    videos = sorted(write_videos(tmp_path / "videos", 3).iterdir())
+    first = store_of(tmp_path / "first", videos[:2], cells=Cells(faults=True))
+    second = store_of(tmp_path / "second", videos[1:], cells=Cells(faults=True), loudness=Loudness())
+    assert featurize.copy([first, second], tmp_path / "s.zarr").done == 3
+    assert featurize.copy([first, second], tmp_path / "s.zarr").skipped == 3
+    assert counts(extract(tmp_path / "videos", *into)) == [1, 2, 0, 0]  # the first lacks its loudness
+    assert open_store(tmp_path / "s.zarr").recipe("cells").notes["device"] == "cpu"
+
+
+def test_a_second_copy_follows_a_changed_video(tmp_path):
+    video = write_video(tmp_path / "a.mp4")
+    featurize.copy(store_of(tmp_path / "s", video), tmp_path / "c")
+    featurize.copy(store_of(tmp_path / "s", write_video(video, seed=1)), tmp_path / "c")
+    assert contents(tmp_path / "c") == contents(tmp_path / "s")
+
+
+@pytest.mark.parametrize("at_once", [True, False], ids=["in one call", "into the first"])
+@pytest.mark.parametrize(
+    ("video", "split", "pipeline", "message"),
+    [
+        ("tue/clip.mp4", "train", {"cells": Cells()}, "stands for different videos"),
+        ("tue/clip.mp4", "train", {"loudness": Loudness()}, "stands for different videos"),
+        ("mon/clip.mp4", "test", {"cells": Cells()}, "in the train split of .* and in the test split"),
+        ("mon/clip.mp4", "train", {"cells": Cells(fps=2)}, "different recipes .fps"),
+        ("mon/clip.mp4", "train", {"cells": Cells(tone_map=False)}, "different recipes .tone_map"),
+    ],
+)
+def test_stores_that_disagree_are_not_merged(tmp_path, at_once, video, split, pipeline, message):
+    write_video(tmp_path / "tue/clip.mp4", seed=1)
+    first = store_of(tmp_path / "first", [Clip("clip", write_video(tmp_path / "mon/clip.mp4"), "train")])
+    second = store_of(tmp_path / "second", [Clip("clip", tmp_path / video, split)], **pipeline)
+    before = contents(first)
+    with pytest.raises(InputError, match=message):
+        featurize.copy([first, second], tmp_path / "out") if at_once else featurize.copy(second, first)
+    assert not (tmp_path / "out").exists() and contents(first) == before
+
+
+def test_damage_is_not_copied(tmp_path):
+    store = store_of(tmp_path / "s", write_videos(tmp_path / "videos", 3))
+    (store / "cells/v000/c.0.0").write_bytes(b"torn")
+    (store / "cells/v001/c.0.0").unlink()
+    printed = run("featurize", "copy", store, "--out", tmp_path / "c", status=1).stdout
+    assert "Failed v000" in printed and "Failed v001" in printed
+    assert open_store(tmp_path / "c").ids("cells") == ["v002"] and featurize.verify(tmp_path / "c") == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"features": "pictures"}, "Did you mean 'picture'"),
+        ({"rename": {"c00": "x"}}, "Unknown feature to rename"),
+        ({"rename": {"mfcc": "picture"}}, "the same name"),
+        ({"rename": {"mfcc": "Picture"}}, "letter case"),
+        ({"rename": {"mfcc": "../x"}}, "cannot name a feature"),
+    ],
+)
+def test_mistakes(world, tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        featurize.copy(world, tmp_path / "c", **options)
+    assert not (tmp_path / "c").exists()
+
+
+def test_a_store_is_not_copied_into_itself(world):
+    assert "one of the stores" in run("featurize", "copy", world, "--out", f"{world}/", status=2).stderr
+
+
+@pytest.mark.parametrize("steps", range(5))
+def test_a_stop_at_any_step_leaves_the_copy_whole(tmp_path, monkeypatch, steps):
+    store = store_of(tmp_path / "s", write_videos(tmp_path / "videos", 4))
+    allowed = iter(range(steps))
+    move_in = Disk.move_in
+
+    def stop_or_move_in(*arguments):
+        if next(allowed, None) is None:
+            raise KeyboardInterrupt
+        move_in(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Disk, "move_in", stop_or_move_in)
+        featurize.copy(store, tmp_path / "c")
+    assert featurize.verify(tmp_path / "c") == []
+    featurize.copy(store, tmp_path / "c")
+    assert contents(tmp_path / "c") == contents(store)
