@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["browsing"]
+pytest_plugins = ["browsing", "s3_server"]
 
 PLUGIN = str(Path(__file__).with_name("plugin"))
 sys.path.insert(0, PLUGIN)
@@ -38,6 +38,12 @@ def pipeline(tmp_path):
     path = tmp_path / "probe.yaml"
     path.write_text("features:\n  cells: {extractor: cells, faults: true}\n  loudness: {extractor: loudness}\n")
     return path
+
+
+@pytest.fixture
+def into(tmp_path, pipeline):
+    """The options that extract the cheap features into `tmp_path / "s.zarr"`."""
+    return ["--pipeline", pipeline, "--out", tmp_path / "s.zarr"]
 
 
 @pytest.fixture(scope="session")

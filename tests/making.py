@@ -93,23 +93,32 @@ def counts(summary):
 
 
 def contents(store):
+    """Every array's values and times, in a form that can be compared."""
     opened = featurize.open_store(store)
-    return {
-        (name, clip): opened.read(name, clip).values.tobytes() for name in opened.features for clip in opened.ids(name)
-    }
+    found = {}
+    for name in opened.features:
+        for clip_id in opened.ids(name):
+            rows = opened.read(name, clip_id)
+            values = tuple(rows.values) if rows.values.dtype.kind == "T" else rows.values.tobytes()
+            found[name, clip_id] = (values, rows.times.tobytes())
+    return found
 
 
 def make_world(folder):
-    random, clips, arrays = np.random.default_rng(0), [], {"picture": {}, "mfcc": {}}
+    """A store of imported features in which the picture tells the colour and the sound tells the noise."""
+    random = np.random.default_rng(0)
+    clips = []
+    arrays = {"picture": {}, "mfcc": {}}
     for number in range(90):
-        colour, noise, clip = number % 3, number // 3 % 3, f"c{number:02d}"
+        clip_id = f"c{number:02d}"
+        colour = number % 3
+        noise = number // 3 % 3
         split = "train" if number < 63 else "val" if number < 72 else "test"
-        captions = [f"A {COLOURS[colour]} ball {NOISES[noise]}.", f"a {COLOURS[colour]} ball {NOISES[noise]}"]
-        clips.append(featurize.Clip(clip, split=split, captions=tuple(captions)))
+        words = f"{COLOURS[colour]} ball {NOISES[noise]}"
+        clips.append(featurize.Clip(clip_id, split=split, captions=(f"A {words}.", f"a {words}")))
         for name, width, kind in (("picture", 6, colour), ("mfcc", 5, noise)):
-            arrays[name][clip] = (np.eye(width)[kind] + random.normal(0, 0.1, (random.integers(1, 7), width))).astype(
-                "f4"
-            )
+            rows = np.eye(width)[kind] + random.normal(0, 0.1, (random.integers(1, 7), width))
+            arrays[name][clip_id] = rows.astype("f4")
     for name, keyed in arrays.items():
         np.savez(folder / f"{name}.npz", **keyed)
         featurize.import_features(folder / f"{name}.npz", name, folder / "world.zarr", clips)

@@ -67,3 +67,53 @@ class Loudness(featurize.Extractor):
 
     def load(self, runtime):
         return lambda batch: np.sqrt(np.square(batch).mean(1, keepdims=True))
+
+
+class Maps(featurize.Extractor):
+    """Each frame's 4x4 thumbnail as a map of bytes, with its channels first."""
+
+    name = "maps"
+
+    def needs(self):
+        return featurize.Frames(featurize.View((4, 4)), fps=4)
+
+    def row_type(self):
+        return featurize.ArrayRow((3, 4, 4), "uint8", ("channel", "y", "x"))
+
+    def load(self, runtime):
+        return lambda batch: batch.transpose(0, 3, 1, 2)
+
+
+class BrightnessWords(featurize.Extractor):
+    """A line of text for each frame, of a length that differs from frame to frame."""
+
+    name = "brightness-words"
+
+    def needs(self):
+        return featurize.Frames(featurize.View((4, 4)), fps=2)
+
+    def row_type(self):
+        return featurize.TextRow()
+
+    def load(self, runtime):
+        return lambda batch: [f"<b>\u4eae\u5ea6</b> {int(frame.mean())}\n{frame[0, 0].tolist()}" for frame in batch]
+
+
+class Changes(featurize.Extractor):
+    """One row for each run of frames that stay dark or stay bright: its own times, and its number of frames."""
+
+    name = "changes"
+
+    def needs(self):
+        return featurize.Frames(featurize.View((4, 4)), fps=8)
+
+    def width(self):
+        return 1
+
+    def load(self, runtime):
+        return lambda batch: batch.mean((1, 2, 3)) > 125
+
+    def finish_clip(self, rows):
+        cuts = 1 + np.flatnonzero(np.diff(rows.values))
+        runs = np.split(rows.times, cuts)
+        return featurize.Features([[len(run)] for run in runs], [(run[0, 0], run[-1, 1]) for run in runs])

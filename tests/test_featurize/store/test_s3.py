@@ -1,56 +1,25 @@
 """Stores and videos on an S3 server on loopback."""
 
+import logging
+import subprocess
+import sys
 import threading
+import time
 
 import numpy as np
 import pytest
 import s3fs
 import zarr
+from botocore.exceptions import ClientError
 from making import contents, counts, extract, write_videos
-from moto.server import ThreadedMotoServer
 
 import featurize
+from featurize.features import spread_rows
 from featurize.store.backends import s3_client as s3
-from test_featurize.store.test_store import new_store, start
+from test_featurize.store.writing import new_store, start
 
 
-class Server:
-    """Its buckets outlive a stop."""
-
-    port = 0
-
-    def start(self):
-        self.moto = ThreadedMotoServer("127.0.0.1", self.port, verbose=False)
-        self.moto.start()
-        self.port = self.moto.get_host_and_port()[1]
-
-    def stop(self):
-        self.moto.stop()
-        self.moto._server.server_close()
-
-
-@pytest.fixture(scope="module")
-def server():
-    server = Server()
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        keys = {
-            "ACCESS_KEY_ID": "test",
-            "SECRET_ACCESS_KEY": "test",
-            "EC2_METADATA_DISABLED": "true",
-            "MAX_ATTEMPTS": "1",
-        }
-        for key, value in (
-            keys | {"ENDPOINT_URL": f"http://127.0.0.1:{server.port}", "DEFAULT_REGION": "us-east-1"}
-        ).items():
-            patch.setenv(f"AWS_{key}", value)
-        s3fs.S3FileSystem.clear_instance_cache()
-        s3fs.S3FileSystem().mkdir("data")
-        yield server
-    server.stop()
-
-
-def test_videos_and_store(server, tmp_path, pipeline):
+def test_videos_and_store(s3_server, tmp_path, pipeline):
     videos = write_videos(tmp_path / "videos", 4)
     s3fs.S3FileSystem().put(str(videos), "data/videos", recursive=True)
     extract(videos, "--pipeline", pipeline, "--out", tmp_path / "s.zarr")
@@ -73,7 +42,7 @@ def test_videos_and_store(server, tmp_path, pipeline):
 
 
 @pytest.mark.parametrize("rows", [2, 1_500_000])  # one request, and an upload in parts
-def test_rival_and_dead_writers(server, rows):
+def test_rival_and_dead_writers(s3_server, rows):
     store, ones = (
         new_store(f"s3://data/rivals{rows}"),
         np.ones((rows // 1000 or rows, 3000 if rows > 2 else 3), "f4"),
@@ -88,18 +57,130 @@ def test_rival_and_dead_writers(server, rows):
     assert (store.read("f", "c").values == 3).all()
 
 
-def test_an_outage(server, monkeypatch):
+def test_an_outage(s3_server, monkeypatch):
     store, ones = new_store("s3://data/outage"), np.ones((2, 3), "f4")
     store.add_clips([featurize.Clip("kept")])
-    server.stop()
+    s3_server.stop()
     with monkeypatch.context() as patch, pytest.raises(featurize.StorageError, match="Finished clips are safe"):
         patch.setattr(s3, "RETRY_SECONDS", 0)
         start(store, "lost", ones).commit()
-    threading.Timer(3, server.start).start()
+    threading.Timer(3, s3_server.start).start()
     start(store, "kept", ones).commit()
     assert store.ids("f") == ["kept"] and featurize.verify(store.location) == []
 
 
-def test_a_bucket_that_is_not_there(server):
+def test_a_bucket_that_is_not_there(s3_server):
     with pytest.raises(featurize.StorageError, match="bucket"):
         new_store("s3://absent/s.zarr")
+
+
+@pytest.fixture
+def requests_sent(caplog):
+    """The lines of the server's log since the last call."""
+
+    def take():
+        time.sleep(0.1)  # the server logs a request after it has answered
+        lines = [record.getMessage() for record in caplog.records if record.name == "werkzeug"]
+        caplog.clear()
+        return lines
+
+    caplog.set_level(logging.INFO, "werkzeug")
+    return take
+
+
+def test_spread_rows_take_three_requests_at_most(s3_server, requests_sent):
+    values = np.random.default_rng(0).random((720, 4096), np.float32)
+    start(new_store("s3://data/spread"), "c", values).commit()
+    store = featurize.open_store("s3://data/spread")
+    requests_sent()
+    rows = store.read("f", "c", max_rows=32)
+    assert 1 <= len(requests_sent()) <= 3
+    np.testing.assert_array_equal(rows.values, values[spread_rows(720, 32)])
+
+
+def test_rows_that_lie_far_apart_are_fetched_without_the_gaps(s3_server, monkeypatch):
+    values = np.arange(300, dtype="f4").reshape(100, 3)
+    store = new_store("s3://data/far")
+    start(store, "c", values).commit()
+    monkeypatch.setattr("featurize.store.backends.s3.MAX_GAP_BYTES", 100)
+    np.testing.assert_array_equal(store.read("f", "c", max_rows=2).values, values[[25, 75]])
+
+
+@pytest.mark.parametrize("markers", [["marked1/"], ["marked2/", "marked2/_featurize/", "marked2/f/"]])
+def test_folders_made_in_a_web_console(s3_server, markers):
+    files = s3fs.S3FileSystem()
+    files.call_s3("put_object", Bucket="data", Key=markers[0], Body=b"")
+    store = new_store(f"s3://data/{markers[0]}")
+    for marker in markers[1:]:
+        files.call_s3("put_object", Bucket="data", Key=marker, Body=b"")
+    store.add_clips([featurize.Clip("c")])
+    start(store, "c", np.ones((2, 3), "f4")).commit()
+    assert store.features == ["f"] and store.ids("f") == ["c"] and featurize.verify(store.location) == []
+
+
+@pytest.mark.parametrize(
+    "method", ["create_multipart_upload", "upload_part", "complete_multipart_upload", "put_object"]
+)
+def test_a_conflict_is_tried_again(s3_server, monkeypatch, method):
+    store = new_store(f"s3://data/conflict-{method}")
+    files = store.backend.client.files
+    call = files.call_s3
+    conflicts = []
+
+    def conflict_once(name, **arguments):
+        if name != method or conflicts:
+            return call(name, **arguments)
+        conflicts.append(name)
+        if name == "complete_multipart_upload":  # after which S3 knows the upload no more
+            call("abort_multipart_upload", **{key: arguments[key] for key in ("Bucket", "Key", "UploadId")})
+        response = {"Error": {"Code": "ConditionalRequestConflict"}, "ResponseMetadata": {"HTTPStatusCode": 409}}
+        raise s3fs.errors.translate_boto_error(ClientError(response, name))
+
+    monkeypatch.setattr(files, "call_s3", conflict_once)
+    monkeypatch.setattr(s3, "PAUSE_SECONDS", 0)
+    values = np.random.default_rng(0).random((1500, 3000), np.float32)
+    start(store, "c", values).commit()
+    assert conflicts == [method]
+    np.testing.assert_array_equal(store.read("f", "c").values, values)
+
+
+@pytest.mark.parametrize("left", ["another type", "a damaged chunk"])
+def test_a_dead_writers_chunk_that_does_not_fit_is_replaced(s3_server, left):
+    store = new_store(f"s3://data/{left.replace(' ', '-')}")
+    files = s3fs.S3FileSystem()
+    start(store, "c", np.ones((2, 3), "f2" if left == "another type" else "f4")).commit()
+    files.rm(f"{store.location}/f/c/zarr.json")
+    if left == "a damaged chunk":
+        chunk = f"{store.location}/f/c/c.0.0"
+        tags = files.call_s3("head_object", Bucket="data", Key=chunk.removeprefix("s3://data/"))["Metadata"]
+        files.pipe_file(chunk, bytes(28), Metadata=tags)
+    start(store, "c", np.full((2, 3), 2, "f4")).commit()
+    assert store.read("f", "c").values.tolist() == [[2] * 3] * 2
+
+
+def test_a_writer_of_the_old_recipe_leaves_nothing_in_a_feature_begun_anew(s3_server):
+    late = start(new_store("s3://data/anew"), "c", np.ones((2, 3), "f4"))
+    other = featurize.open_store("s3://data/anew")
+    other.remove_feature("f")
+    other.add_feature("f", featurize.Recipe("test", 2, {}))
+    with pytest.raises(featurize.StorageError, match="begun it anew"):
+        late.commit()
+    assert other.ids("f") == []
+
+
+FORKING_READER = """
+import os, featurize
+
+store = featurize.open_store("s3://data/forked")
+for _ in range(3):
+    print(len(store.read("f", "c")), flush=True)
+    if os.fork() == 0:
+        print(len(store.read("f", "c")), flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+def test_a_forked_process_and_its_parent_both_read(s3_server):
+    start(new_store("s3://data/forked"), "c", np.ones((2, 3), "f4")).commit()
+    assert subprocess.check_output([sys.executable, "-c", FORKING_READER], timeout=120).split() == [b"2"] * 6

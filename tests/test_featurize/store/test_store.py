@@ -1,58 +1,21 @@
-import json
-import pickle
-import shutil
+"""Writing and reading arrays and the manifest."""
+
+import errno
+import os
+import stat
 import subprocess
 import sys
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import torch
 import zarr
-from making import contents, run
 
 import featurize
 from featurize import Clip, DamagedError, InputError, Recipe, Store, open_store
-from featurize.store.names import escape, unescape
+from featurize.store.names import escape
 from featurize.store.record import Origin
-
-RECIPE = Recipe("test", 1, {"size": 3})
-
-
-def new_store(location):
-    store = Store(location)
-    store.create()
-    store.add_feature("f", RECIPE)
-    return store
-
-
-def start(store, clip, values, source="a"):
-    writer = store.writer("f", clip, Origin(RECIPE.id, source), featurize.ArrayRow(values.shape[1:], values.dtype.name))
-    for part, times in zip(np.array_split(values, 3), np.array_split(np.arange(len(values))[:, None] + [0.0, 1.0], 3)):
-        writer.append(part, times)
-    return writer
-
-
-def random_id(random):
-    pieces = [*"ab.-_%/\\ ~:\xe9\u732b\0\udce9", "__", "zarr.json", "con", "NUL.", "%41", "..", ".zattrs"]
-    return "".join(pieces[index] for index in random.integers(len(pieces), size=random.integers(1, 5)))
-
-
-def test_escaping_is_reversible_and_safe():
-    random = np.random.default_rng(0)
-    for clip in (random_id(random) for _ in range(3000)):
-        name = escape(clip)
-        assert unescape(name) == clip
-        assert set(name) <= set("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.%")
-        assert not name.startswith("__") and not name.endswith(".")
-        assert name != "zarr.json" and name.split(".")[0].lower() not in ("con", "nul")
-    assert [escape(c) for c in ("video0", "-a_b.c", "__x", "a/b", "aux")] == [
-        "video0",
-        "-a_b.c",
-        "%5F_x",
-        "a%2Fb",
-        "%61ux",
-    ]
+from test_featurize.store.writing import RECIPE, new_store, random_id, start
 
 
 def test_round_trip_and_plain_zarr(tmp_path):
@@ -139,27 +102,6 @@ def test_other_folders_and_newer_formats_are_refused(tmp_path):
         open_store(tmp_path / "s")
 
 
-def test_pack(world, tmp_path):
-    packed = tmp_path / "world.zip"
-    run("featurize", "pack", world, "--out", packed)
-    assert contents(packed) == contents(world) and open_store(packed).clips() == open_store(world).clips()
-    plain = zarr.open(zarr.storage.ZipStore(packed), mode="r")
-    np.testing.assert_array_equal(plain["picture"]["c00"][:], open_store(world).read("picture", "c00").values)
-    assert "exists" in run("featurize", "pack", world, "--out", packed, status=2).stderr
-    assert (
-        "read-only"
-        in run("featurize", "import", world.parent / "mfcc.npz", "--feature", "x", "--out", packed, status=2).stderr
-    )
-
-
-def test_pytorch_dataset(world):
-    dataset = pickle.loads(pickle.dumps(open_store(world).dataset(["picture"], "test", max_rows=4)))
-    clips, batch = next(iter(torch.utils.data.DataLoader(dataset, batch_size=18, collate_fn=dataset.collate)))
-    values, mask = batch["picture"]
-    assert values.shape == (18, 4, 6) and {clip.split for clip in clips} == {"test"}
-    np.testing.assert_array_equal(values[5][mask[5]], open_store(world).read("picture", clips[5].id, 4).values)
-
-
 def test_reading_and_help_import_nothing_heavy(world):
     code = f"""import sys, featurize, featurize.cli, caption.cli
 featurize.open_store({str(world)!r}).read("mfcc", "c00")
@@ -170,25 +112,63 @@ sys.exit(", ".join({{"torch", "dask", "distributed", "av", "cv2"}} & sys.modules
     subprocess.run([sys.executable, "-c", code], check=True, stdout=subprocess.DEVNULL)
 
 
-def test_format_1_opens_whole(tmp_path):
-    """These files stand for users' own. They are never made again: a new format adds a folder beside them."""
-    import caption
+def test_a_folder_that_cannot_be_synced_is_no_error(tmp_path, monkeypatch):
+    sync = os.fsync
 
-    folder = shutil.copytree(Path(__file__).parents[2] / "formats/1", tmp_path / "1")
-    expected = json.loads((folder / "expected.json").read_text())
-    for location in (folder / "store.zarr", folder / "store.zip"):
-        store = open_store(location)
-        assert featurize.verify(location) == []
-        assert {clip.id: [clip.split, *clip.captions] for clip in store.clips()} == expected["clips"]
-        for key, (values, times) in expected["features"].items():
-            found = store.read(*key.split(" ", 1))
-            assert (found.values.tolist(), found.times.tolist()) == (values, times)
-    assert {
-        clip.id: [clip.split, *clip.captions] for clip in featurize.read_manifest(folder / "clips.jsonl")
-    } == expected["clips"]
-    assert {c.id: c.text for c in caption.load(folder / "run").decode(folder / "store.zarr", "train")} == expected[
-        "captions"
-    ]
-    settings = json.loads((folder / "run/run.json").read_text())["settings"]
-    history = caption.train(folder / "store.zarr", folder / "run", **settings | {"epochs": settings["epochs"] + 1})
-    assert len(history) == settings["epochs"] + 1
+    def refuse_folders(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", refuse_folders)
+    store = new_store(tmp_path / "s")
+    start(store, "c", np.ones((2, 3), "f4")).commit()
+    assert store.ids("f") == ["c"]
+
+
+@pytest.mark.parametrize("moment", ["before its check", "after its check"])
+@pytest.mark.parametrize("recipe", [Recipe("test", 2, {}), Recipe("test", 1, {"size": 3}, notes={"tone_map": True})])
+def test_a_writer_of_the_old_recipe_cannot_publish_into_a_feature_begun_anew(tmp_path, monkeypatch, moment, recipe):
+    store = new_store(tmp_path / "s")
+    late = start(store, "c", np.ones((2, 3), "f4"))
+    other = open_store(tmp_path / "s")
+
+    def begin_anew():
+        other.remove_feature("f")
+        other.add_feature("f", recipe)
+
+    if moment == "before its check":
+        begin_anew()
+    else:
+        move_in = store.backend.move_in
+        monkeypatch.setattr(store.backend, "move_in", lambda *arguments: begin_anew() or move_in(*arguments))
+    with pytest.raises(featurize.StorageError, match="begun it anew"):
+        late.commit()
+    assert other.ids("f") == []
+
+
+def test_a_reader_is_told_that_its_feature_was_begun_anew(tmp_path):
+    new_store(tmp_path / "s")
+    reader = open_store(tmp_path / "s")
+    reader.recipe("f")
+    other = open_store(tmp_path / "s")
+    other.remove_feature("f")
+    other.add_feature("f", recipe := Recipe("test", 2, {}))
+    other.writer("f", "c", Origin(recipe.id, "a"), featurize.ArrayRow((3,))).commit()
+    with pytest.raises(featurize.StorageError, match="begun it anew"):
+        reader.read("f", "c")
+
+
+def test_an_attribute_that_a_user_adds_with_zarr_is_no_damage(tmp_path):
+    store = new_store(tmp_path / "s")
+    start(store, "c", np.ones((2, 3), "f4")).commit()
+    zarr.open_array(tmp_path / "s/f/c").attrs["seen by"] = "me"
+    assert store.read("f", "c").values.shape == (2, 3)
+
+
+def test_threads_share_a_store(world):
+    store = open_store(world)
+    ids = store.ids("picture")
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(lambda clip_id: store.read("picture", clip_id).values.tolist(), ids))
+    assert together == [open_store(world).read("picture", clip_id).values.tolist() for clip_id in ids]
