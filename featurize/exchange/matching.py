@@ -43,7 +43,7 @@ class _Offer(NamedTuple):
     """An array for a clip. The smallest one wins."""
 
     fit: int
-    distance: int  # lower where more of its folders are the video's
+    distance: int  # lower where the name is the id to the letter, or more of its folders are the video's
     match: Match
 
 
@@ -62,8 +62,9 @@ def match_arrays(names: Iterable[str], clips: Sequence[Clip], folder: Path) -> d
         path = PurePosixPath(plain_name(own_id(name)))
         named = by_id.get(name) or by_escaped_id.get(name) or by_id.get(str(path))
         owner, shared = _owner(name, PurePosixPath(folder / path), claims.get(path.name, {}), named)
-        if named and not (shared and named.video and named.video not in (claim.clip.video for claim in owner)):
-            offers[named.id].append(_Offer(EXACT_ID, 0 if named.id in (name, unescape(name)) else 1, Match(name)))
+        if named and not (shared and _is_of_another_video(named, owner)):
+            has_extension = name not in (named.id, escape(named.id))
+            offers[named.id].append(_Offer(EXACT_ID, int(has_extension), Match(name)))
         elif owner and not shared and _is_in_telling_folder(path, owner[0].clip):
             if _has_own_video(path, owner[0].clip):
                 continue
@@ -122,17 +123,19 @@ def _owner(
     """The claims of the one video that the array is of, and how many folders the two share."""
     if not videos:
         return [], 0
-    if named and len(videos) > 1 and named.video in videos and _shared_folders(array, named.video):
-        return videos[named.video], _shared_folders(array, named.video)
     shared = {video: _shared_folders(array, video) for video in videos}
     most = max(shared.values())
     closest = [video for video in videos if shared[video] == most]
     if len(closest) == 1:
         return videos[closest[0]], most
     if named:
-        return videos.get(named.video or "", []), 0
+        return videos.get(named.video or "", []), 0  # the id settles the tie
     ids = some(videos[video][0].clip.id for video in closest)
     raise InputError(f"The array {name!r} could be for any of the clips {ids}. Name it by its clip's id.")
+
+
+def _is_of_another_video(clip: Clip, claims: list[_Claim]) -> bool:
+    return clip.video is not None and all(claim.clip.video != clip.video for claim in claims)
 
 
 def _is_in_telling_folder(array: PurePosixPath, clip: Clip) -> bool:

@@ -8,6 +8,7 @@ import io
 import struct
 import tarfile
 import zipfile
+import zlib
 from dataclasses import dataclass
 from typing import IO, Any, cast
 
@@ -15,6 +16,8 @@ from typing import IO, Any, cast
 ZIP_LOCAL_HEADER = struct.Struct("<4s22xHH")
 ZIP_LOCAL_SIGNATURE = b"PK\x03\x04"
 ZIP_ENCRYPTED_FLAG = 0x1
+# What reading a damaged member of a zip archive raises, beside OSError.
+UNPACKING_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError)
 
 
 @dataclass(frozen=True, slots=True)

@@ -209,7 +209,10 @@ def fingerprint(location: str) -> str:
     """
     frames = frame_files(location)
     if frames is None:
-        return _file_fingerprint(location)
+        try:
+            return _file_fingerprint(location)
+        except archives.UNPACKING_ERRORS as error:
+            raise OSError(f"cannot read the archive: {error}") from error
     if not frames:
         raise OSError("it is a folder without numbered pictures")
     return _frames_fingerprint(frames)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from featurize.clip import NOTHING_MADE_UP, Clip, MadeUp, seconds_label
 from featurize.errors import InputError
 from featurize.files.documents import PathLike
-from featurize.files.listing import suffix, walk
+from featurize.files.listing import folder_of, suffix, walk
 from featurize.files.locations import absolute, is_folder, pure_path
 from featurize.inputs.annotations.cells import without_float_ending
 from featurize.inputs.annotations.columns import ColumnMap
@@ -130,12 +130,12 @@ class _Gathered:
     """Joins the clips of single lines into one for each id."""
 
     def __init__(self) -> None:
-        self._clips: dict[tuple[str, Path | None], Clip] = {}
-        self._captions: dict[tuple[str, Path | None], list[str]] = defaultdict(list)
+        self._clips: dict[tuple[str, str | None], Clip] = {}
+        self._captions: dict[tuple[str, str | None], list[str]] = defaultdict(list)
 
     def add(self, new: Clip) -> None:
         # Two folders can each lack a video of one name. Those are two clips, whose made-up ids get longer later.
-        folder = Path(new.video).parent if new.video and new.made_up.id else None
+        folder = folder_of(new.video) if new.video and new.made_up.id else None
         key = (new.id, folder)
         old = self._clips.setdefault(key, new)
         if old.split and new.split and old.split != new.split:

@@ -10,7 +10,7 @@ from featurize.clip import SPLIT_NAMES, Clip, MadeUp
 from featurize.errors import InputError, some
 from featurize.files.documents import PathLike
 from featurize.files.listing import folder_of, suffix
-from featurize.files.locations import is_url, pure_path
+from featurize.files.locations import absolute, is_url, pure_path
 from featurize.inputs.annotations.columns import ColumnMap
 from featurize.inputs.annotations.lines import read_lines
 from featurize.inputs.annotations.record import NamesNoVideo
@@ -65,6 +65,17 @@ def _finder(found: Scan, ids: dict[str, str]) -> FindVideo:
     return find
 
 
+def _finder_by_path(found: Scan, folder: str) -> FindVideo:
+    """Takes a name for a path from this folder or, if it has folders of its own, from the one above."""
+    base = Path(folder)
+
+    def find(name: str) -> Video | None:
+        places = [absolute(name, base), absolute(name, base.parent)] if "/" in name else [f"{folder}/{name}"]
+        return next((Video(place, found.names[place]) for place in places if place in found.names), None)
+
+    return find
+
+
 def _first_found(*finders: FindVideo) -> FindVideo:
     return lambda name: next(filter(None, (find(name) for find in finders)), None)
 
@@ -111,32 +122,43 @@ def _subtitles_finder(find: FindVideo, found: Scan, is_only_file: bool) -> FindV
 
 def _ids_under(folder: str, videos: Iterable[str]) -> dict[str, str]:
     """The videos in a folder, at any depth, each with its path from there as its id."""
-    top = pure_path(folder)
-    inside = {video: pure_path(video) for video in videos if video.startswith(f"{folder}/") or is_url(video)}
-    return {video: str(path.relative_to(top)) for video, path in inside.items() if top in path.parents}
+    prefix = f"{pure_path(folder)}/"
+    paths = {video: str(pure_path(video)) if is_url(video) else video for video in videos}
+    return {video: path.removeprefix(prefix) for video, path in paths.items() if path.startswith(prefix)}
 
 
 def _files_among_videos(found: Scan, columns: ColumnMap) -> list[CaptionFile]:
     """Each file describes the videos in its own folder, and then those that no folder's file is meant for."""
     tables = _caption_tables(found.others)
-    folders = {folder_of(location) for location in tables}
-    by_folder: dict[str, list[str]] = {folder: [] for folder in folders}
-    uncovered = {}
-    tops = {pure_path(folder): folder for folder in folders}
-    for video, name in found.names.items() if tables else ():
-        above = [tops[parent] for parent in pure_path(video).parents if parent in tops]
-        for folder in above:
-            by_folder[folder].append(video)
-        if not above:
-            uncovered[video] = name
-    elsewhere = _finder(found, uncovered)
+    if not tables:
+        return []
+    by_folder = _videos_under(set(map(folder_of, tables)), found.names)
+    covered = set().union(*by_folder.values())
+    elsewhere = _finder(found, {video: name for video, name in found.names.items() if video not in covered})
     files = []
     for location in tables:
         folder = folder_of(location)
-        find = _first_found(_finder(found, _ids_under(folder, by_folder[folder])), elsewhere)
+        inside = _finder(found, _ids_under(folder, by_folder[folder]))
+        find = _first_found(_finder_by_path(found, folder), inside, elsewhere)
         if file := _read_found_file(CaptionFile(location, [], find, Path(pure_path(folder))), columns):
             files.append(file)
     return files
+
+
+def _videos_under(folders: set[str], videos: Iterable[str]) -> dict[str, list[str]]:
+    """The videos in each of these folders, at any depth."""
+    by_path = {pure_path(folder): folder for folder in folders}
+
+    @functools.cache
+    def folders_above(own_folder: str) -> list[str]:
+        path = pure_path(own_folder)
+        return [by_path[parent] for parent in (path, *path.parents) if parent in by_path]
+
+    under: dict[str, list[str]] = {folder: [] for folder in folders}
+    for video in videos:
+        for folder in folders_above(folder_of(video)):
+            under[folder].append(video)
+    return under
 
 
 def _caption_tables(files: list[str]) -> list[str]:
@@ -193,9 +215,11 @@ def _with_folder_splits(clips: list[Clip], found: Scan) -> list[Clip]:
 
     One such name alone may be chance: it counts only if it lies inside a named folder, and holds all of the videos.
     """
-    inside = {video: _split_of_path(video, top, with_top=False) for video, top in found.named_by.items()}
+    split_of_folder = functools.cache(_split_of_folder)
+    inside = {video: split_of_folder(folder_of(video), top, with_top=False) for video, top in found.named_by.items()}
     splits = {
-        video: inside[video] or _split_of_path(video, top, with_top=True) for video, top in found.named_by.items()
+        video: inside[video] or split_of_folder(folder_of(video), top, with_top=True)
+        for video, top in found.named_by.items()
     }
     if len(set(splits.values()) - {None}) < 2 and not all(inside.values()):
         return clips
@@ -204,18 +228,20 @@ def _with_folder_splits(clips: list[Clip], found: Scan) -> list[Clip]:
         video = clip.video or ""
         if video in splits:
             return splits[video]
-        return next(filter(None, (_split_of_path(video, top, with_top=True) for top in found.folders)), None)
+        return next(
+            filter(None, (split_of_folder(folder_of(video), top, with_top=True) for top in found.folders)), None
+        )
 
     return [clip if clip.split else with_made_up_split(clip, split_of(clip)) for clip in clips]
 
 
-def _split_of_path(video: str, top: str, with_top: bool) -> str | None:
-    """The split that the outermost such folder or shard between `top` and the video is named after."""
+def _split_of_folder(folder: str, top: str, with_top: bool) -> str | None:
+    """The split that the outermost such folder or shard from `top` down to `folder` is named after."""
     base = pure_path(top).parent if with_top else pure_path(top)
-    path = pure_path(video)
-    if base not in path.parents:
+    path = pure_path(folder)
+    if not path.is_relative_to(base):
         return None
-    for name in path.parent.relative_to(base).parts:
+    for name in path.relative_to(base).parts:
         split = split_in_name(name) if name.lower().endswith(".tar") else SPLIT_NAMES.get(name.lower())
         if split:
             return split

@@ -251,7 +251,7 @@ def _choose_ids(clips: list[Clip], stored: StoredVideos) -> dict[tuple[str, str]
             video = videos.setdefault(location, _Video(location, _video_name(clip)))
             video.labels.add(_label(clip))
 
-    ids = {}
+    ids: dict[tuple[str, str], str] = {}
     if stored.clips:
         in_use = {clip.video or "" for clip in clips}
         for location, earlier in _stored_locations(list(videos), stored, in_use).items():

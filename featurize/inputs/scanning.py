@@ -4,11 +4,22 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePosixPath
 
 from featurize.errors import InputError, counted, some
 from featurize.files.documents import PathLike
 from featurize.files.listing import ARCHIVES, MEDIA, VIDEO, folder_of, is_compressed_tar, suffix, walk
-from featurize.files.locations import absolute, filesystem, frame_series, is_folder, is_url, pure_path, size_of
+from featurize.files.locations import (
+    absolute,
+    archive_parts,
+    filesystem,
+    frame_series,
+    is_folder,
+    is_in_archive,
+    is_url,
+    pure_path,
+    size_of,
+)
 from featurize.inputs.identity import distinct_names
 
 log = logging.getLogger(__name__)
@@ -127,9 +138,9 @@ def _members_or_self(file: str) -> list[str]:
 
 
 def _shortest_name(video: str, top: str) -> str:
-    """The video's path in the named folder, or in its shard, without the extension."""
-    shard = video.partition("::")[2] if video.startswith("tar://") else None
-    return str(pure_path(video).relative_to(pure_path(shard or top)).with_suffix(""))
+    """The video's path in the named folder, or in its archive, without the extension."""
+    inner = archive_parts(video)[2] if is_in_archive(video) else video.removeprefix(top.rstrip("/"))
+    return str(PurePosixPath(inner.lstrip("/")).with_suffix(""))
 
 
 def _frames_name(folder: str, top: str) -> str:

@@ -20,20 +20,23 @@ def sidecar_captions(videos: Iterable[str], files: Iterable[str], columns: Colum
     """The captions of those videos that have some among `files`. The whole of a text file is one caption.
 
     A text file wins over a JSON file, unless the user has named the caption's key. Raises InputError for a file that
-    is not UTF-8, and for JSON files whose sentences stand under a key that is not known.
+    is not UTF-8, and for a shard's JSON files whose sentences stand under a key that is not known.
     """
     by_name = {(folder_of(file), pure_path(file).stem, suffix(file)): file for file in files}
+    if not by_name:
+        return {}
     extensions = (".json", ".txt") if columns.chosen.get("caption") else (".txt", ".json")
     json_reader = LineReader("The JSON beside the videos", columns, "json")
     captions = {}
-    for video in videos if by_name else ():
+    for video in videos:
         wanted = [(folder_of(video), stem, extension) for extension in extensions for stem in _stems(video)]
         for file in (by_name[name] for name in wanted if name in by_name):
             found = _text_caption(file) if suffix(file) == ".txt" else _json_captions(file, json_reader)
             if found:
                 captions[video] = found
                 break
-    json_reader.unread.check()
+    if any(map(is_in_archive, by_name.values())):  # in a folder, they may be any tool's notes, and get a warning
+        json_reader.unread.check()
     json_reader.unread.report(captions_expected=False)
     if captions:
         log.info("Captions of %s from the files beside them", counted(len(captions), "video"))

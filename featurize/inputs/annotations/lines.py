@@ -73,7 +73,8 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     text = read_text(path)
     if extension in SUBTITLES:
         video = pure_path(os.fspath(path)).stem
-        return [Line(cue.where, video, None, None, (cue.text,), cue.start, cue.end) for cue in read_cues(text, path)]
+        cues = read_cues(text, path)
+        return [Line(cue.where, video, captions=(cue.text,), start=cue.start, end=cue.end) for cue in cues]
     is_json = extension == ".json" or extension in JSON_LINES or text.lstrip().startswith(("{", "[{", "[\n"))
     kind: FileKind = "manifest" if is_manifest else "json" if is_json else "table"
     roles_of = functools.partial(columns.roles, kind=kind)

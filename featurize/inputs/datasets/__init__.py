@@ -40,7 +40,7 @@ def descriptors() -> dict[str, Descriptor]:
 
 def canonical_name(name: str) -> str:
     """`msrvtt` for `MSR-VTT`, and `msvd` for `youtube2text`. Raises InputError for an unknown dataset."""
-    names = {}
+    names: dict[str, str] = {}
     for own, descriptor in descriptors().items():
         names |= dict.fromkeys([own, *descriptor.aliases], own)
     plain = name.lower().replace("-", "").replace("_", "")

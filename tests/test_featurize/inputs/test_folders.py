@@ -36,6 +36,12 @@ def test_each_folders_captions_are_for_its_own_videos(tmp_path):
     assert captions_of(find_clips(*folders)) == expected | {"other": []}
 
 
+def test_a_folders_captions_may_name_a_video_of_the_next_folder(tmp_path):
+    stand_ins(tmp_path, "mon/clip.mp4", "tue/clip.mp4")
+    write(tmp_path / "mon/captions.csv", "video,caption\ntue/clip.mp4,one\n../tue/clip.mp4,two")
+    assert captions_of(find_clips(tmp_path)) == {"mon/clip": [], "tue/clip": ["one", "two"]}
+
+
 def test_rows_without_videos_and_videos_without_rows_are_reported(tmp_path, videos):
     write(videos / "captions.csv", "video,caption,split\ncat,a,train\ngone,b,val\n")
     report = run("featurize", "manifest", videos, "--out", tmp_path / "m.jsonl").stderr
