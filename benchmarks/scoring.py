@@ -5,6 +5,8 @@ Each clip's first caption is scored against its others.
 
 import sys
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from measure import machine
 from pycocoevalcap.bleu.bleu import Bleu
@@ -15,27 +17,44 @@ from pycocoevalcap.tokenizer.ptbtokenizer import PTBTokenizer
 import featurize
 from caption import evaluate
 
-captions = {
-    clip: [" ".join(text.split()) for text in texts] for clip, texts in featurize.read_references(sys.argv[1]).items()
-}
-start = time.perf_counter()
-ours = evaluate(
-    {clip: texts[0] for clip, texts in captions.items()},
-    {clip: texts[1:] for clip, texts in captions.items()},
-    meteor=False,
-)
-middle = time.perf_counter()
-tokens = PTBTokenizer().tokenize({clip: [{"caption": text} for text in texts] for clip, texts in captions.items()})
-pair = {clip: texts[1:] for clip, texts in tokens.items()}, {clip: texts[:1] for clip, texts in tokens.items()}
-theirs = {
-    "BLEU-4": Bleu().compute_score(*pair, verbose=0)[0][3],
-    "ROUGE-L": Rouge().compute_score(*pair)[0],
-    "CIDEr": Cider().compute_score(*pair)[0],
-}
-end = time.perf_counter()
-print(machine())
-print(
-    f"{len(captions)} clips: {middle - start:.2f} s against {end - middle:.2f} s,"
-    f" {(end - middle) / (middle - start):.1f}x"
-)
-print(f"largest difference in a score: {max(abs(ours[metric] - score) for metric, score in theirs.items()):.1e}")
+Captions = dict[str, list[str]]
+
+
+def our_scores(captions: Captions) -> Mapping[str, Any]:
+    predictions = {clip: texts[0] for clip, texts in captions.items()}
+    references = {clip: texts[1:] for clip, texts in captions.items()}
+    return evaluate(predictions, references, meteor=False)
+
+
+def coco_scores(captions: Captions) -> dict[str, float]:
+    tokens = PTBTokenizer().tokenize({clip: [{"caption": text} for text in texts] for clip, texts in captions.items()})
+    predictions = {clip: texts[:1] for clip, texts in tokens.items()}
+    references = {clip: texts[1:] for clip, texts in tokens.items()}
+    bleu_by_order, _ = Bleu().compute_score(references, predictions, verbose=0)
+    rouge, _ = Rouge().compute_score(references, predictions)
+    cider, _ = Cider().compute_score(references, predictions)
+    return {"BLEU-4": bleu_by_order[3], "ROUGE-L": rouge, "CIDEr": cider}
+
+
+def main(path: str) -> None:
+    captions = {}
+    for clip, texts in featurize.read_references(path).items():
+        captions[clip] = [" ".join(text.split()) for text in texts]  # pycocoevalcap misreads a line break
+
+    start = time.perf_counter()
+    ours = our_scores(captions)
+    our_seconds = time.perf_counter() - start
+    start = time.perf_counter()
+    theirs = coco_scores(captions)
+    their_seconds = time.perf_counter() - start
+
+    difference = max(abs(ours[metric] - score) for metric, score in theirs.items())
+    print(machine())
+    print(
+        f"{len(captions)} clips: {our_seconds:.2f} s against {their_seconds:.2f} s, {their_seconds / our_seconds:.1f}x"
+    )
+    print(f"largest difference in a score: {difference:.1e}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -3,11 +3,11 @@
 All take the same batches and steps with the default model, without dropout, so their losses must agree.
 """
 
-import functools
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 import torch
 from measure import machine
@@ -16,52 +16,68 @@ from torch.nn.functional import cross_entropy
 import featurize
 from caption.models.base import Captioner
 from caption.models.layers.inputs import Rows
-from caption.runs.data import Reader
-from caption.runs.settings import TrainSettings
-from caption.training import setup, trainer
-from caption.training.batches import Batch, Sentences, Split
-from caption.training.losses import teacher_loss
+from caption.runs.log import TEACHER
+from caption.runs.settings import OptimizerSettings, RunSettings
+from caption.training.batches import Batch, CaptionDataset, Sentences
+from caption.training.defaults import fit_to_store
+from caption.training.losses import teacher_forcing_loss
+from caption.training.setup import open_trainer
 
 
-def plain_loss(model: Captioner, batch: Batch) -> torch.Tensor:
+def word_by_word_loss(model: Captioner, batch: Batch, settings: OptimizerSettings) -> torch.Tensor:
     """Each caption is its own example, with its own copy of its clip, and the words go through one at a time."""
-    owner, previous, mask, targets = batch.sentences
-    memory, each = (
-        model.encode([Rows(rows.values[owner], rows.mask[owner]) for rows in batch.inputs]),
-        torch.arange(len(owner)),
-    )
-    state, logits = model.start(memory, each), []
+    clip_index, previous, mask, targets = batch.sentences
+    memory = model.encode([Rows(rows.values[clip_index], rows.mask[clip_index]) for rows in batch.inputs])
+    own_copy = torch.arange(len(clip_index))
+    state = model.initial_state(memory, own_copy)
+    logits = []
     for words in previous.T:
-        hidden, state, _ = model.step(memory, each, state, words)
+        hidden, state, _ = model.step(memory, own_copy, state, words)
         logits.append(model.logits(hidden))
     return cross_entropy(torch.stack(logits, 1)[mask], targets)
 
 
-def one_by_one_loss(model: Captioner, batch: Batch) -> torch.Tensor:
-    owner, previous, mask, targets = batch.sentences
+def caption_by_caption_loss(model: Captioner, batch: Batch, settings: OptimizerSettings) -> torch.Tensor:
+    clip_index, previous, mask, targets = batch.sentences
     total = torch.zeros(())
-    for index, own in enumerate(targets.split(mask.sum(1).tolist())):
-        one = (slice(index, index + 1), slice(len(own)))
-        sentence = Sentences(owner[one[0]], previous[one], mask[one], own)
-        total = total + plain_loss(model, batch._replace(sentences=sentence)) * len(own)
+    for index, own_targets in enumerate(targets.split(mask.sum(1).tolist())):
+        row = slice(index, index + 1)
+        length = len(own_targets)
+        sentence = Sentences(clip_index[row], previous[row, :length], mask[row, :length], own_targets)
+        total = total + word_by_word_loss(model, batch._replace(sentences=sentence), settings) * length
     return total / len(targets)
 
 
-print(machine())
-store = featurize.open_store(sys.argv[1])
-settings, results = setup.complete(TrainSettings(features=sys.argv[2], dropout=0), store), []
-losses = {"ours": teacher_loss, "word by word, batched": plain_loss, "one caption at a time": one_by_one_loss}
-for name, loss in losses.items():
-    with tempfile.TemporaryDirectory() as scratch:
-        run, clips, _ = setup.open_run(Path(scratch), store, settings, "cpu")
-        torch.manual_seed(0)
-        trainer.teacher_loss = loss
-        split = Split(
-            run, Reader(functools.partial(run.read, store)), clips[: int(sys.argv[3]) if sys.argv[3:] else None]
-        )
-        ready = trainer.Trainer(run, split, split)
-        for batch in split.in_order():  # reads the features and warms PyTorch up, outside the timing
-            teacher_loss(run.model, batch).backward()
-        start, mean = time.perf_counter(), ready.epoch(1, self_critical=False)["train_loss"]
-        results.append(time.perf_counter() - start)
-        print(f"{name}: {results[-1]:.1f} s, {results[-1] / results[0]:.2f}x ours, mean loss {mean:.5f}", flush=True)
+LOSSES = {
+    "ours": teacher_forcing_loss,
+    "word by word, batched": word_by_word_loss,
+    "one caption at a time": caption_by_caption_loss,
+}
+
+
+def time_epoch(store: featurize.Store, settings: RunSettings, clips: int | None) -> tuple[float, float]:
+    """The seconds of one epoch, and its mean loss."""
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = open_trainer(Path(folder), store, settings, "cpu")
+        trainer.train = CaptionDataset(trainer.run, trainer.train.read, trainer.train.clips[:clips])
+        for batch in trainer.train.in_order():  # reads the features and warms PyTorch up, outside the timing
+            teacher_forcing_loss(trainer.model, batch, trainer.settings).backward()
+        start = time.perf_counter()
+        mean_loss = trainer.train_epoch(1, TEACHER)
+        return time.perf_counter() - start, mean_loss
+
+
+def main(location: str, features: str, clips: str | None = None) -> None:
+    print(machine())
+    store = featurize.open_store(location)
+    settings = fit_to_store(RunSettings.from_flat({"features": features, "dropout": 0}), store)
+    seconds = {}
+    for name, loss in LOSSES.items():
+        with mock.patch("caption.training.trainer.teacher_forcing_loss", loss):
+            seconds[name], mean_loss = time_epoch(store, settings, int(clips) if clips else None)
+        ratio = seconds[name] / seconds["ours"]
+        print(f"{name}: {seconds[name]:.1f} s, {ratio:.2f}x ours, mean loss {mean_loss:.5f}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

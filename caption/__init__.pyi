@@ -1,13 +1,13 @@
 from .experiments.runner import run_experiments as run_experiments
 from .explanation.attention import explain as explain
 from .explanation.report import write_report as write_report
-from .inference.describer import Caption as Caption
+from .inference.captions import Caption as Caption
 from .inference.describer import Describer as Describer
 from .inference.describer import load as load
 from .inference.outputs import to_json as to_json
 from .inference.outputs import to_subtitles as to_subtitles
-from .scoring.comparison import Comparison as Comparison
 from .scoring.comparison import compare as compare
 from .scoring.evaluation import evaluate as evaluate
+from .scoring.tables import Comparison as Comparison
 from .text.tokens import tokenize as tokenize
 from .training.train import train as train

@@ -1,3 +1,4 @@
+from .cli.clips import column_option as column_option
 from .cli.console import CONTEXT as CONTEXT
 from .cli.console import Commands as Commands
 from .cli.console import device_option as device_option

@@ -1,92 +1,131 @@
 """What a model attended to for each word of its captions."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from caption.explanation.results import ClipAttention, Explanation, StepAttention, Times, WordAttention, WordWeight
+from caption.inference.captions import Caption
 from caption.inference.describer import load
-from caption.models.layers.inputs import step_rows
-from caption.runs.data import ClipFeatures, pad
+from caption.models.layers.attention import AttentionWeights
+from caption.models.layers.inputs import rows_at_steps
+from caption.runs.batching import ClipFeatures, pad
+from caption.runs.clips import DEFAULT_SPLIT
+from caption.runs.log import read_log
 from caption.runs.retrieval import RETRIEVED
 from caption.runs.run import Run
-from caption.text.tokens import tokenize
 from caption.text.vocabulary import START
-from featurize import open_store
-from featurize.files.documents import PathLike
+from featurize import Store, open_store
+from featurize.for_caption import PathLike
 
-
-def _shown(name: str) -> str:
-    return "retrieved captions" if name == RETRIEVED else name
+RETRIEVED_LABEL = "retrieved captions"
 
 
 @torch.no_grad()
-def _attention(run: Run, features: ClipFeatures, tokens: list[str]) -> dict[str, Any]:
-    model, names = run.model, [modality.name for modality in run.modalities]
-    timed = [name for name in names if name != RETRIEVED]
-    memory = model.encode(pad([features], run.modalities, run.device))
-    owner = torch.zeros(1, dtype=torch.long, device=run.device)
-    state, words, fta = model.start(memory, owner), [], None
-    for word, previous in zip(tokens, [START, *run.vocabulary.encode(tokens)]):
-        _, state, attention = model.step(memory, owner, state, owner + previous)
-        entry: dict[str, Any] = {"word": word}
-        if attention.time:
-            weights = dict(zip(names, attention.time))
-            entry["time"] = {name: weights[name][0, : len(features[name])].tolist() for name in timed}
-            middles = {name: features[name].times.mean(1) for name in timed if len(features[name])}
-            entry["peak_seconds"] = {
-                name: float(seconds[np.argmax(entry["time"][name])]) for name, seconds in middles.items()
-            }
-        if attention.modality is not None:
-            entry["modality"] = dict(zip(map(_shown, names), attention.modality[0].tolist()))
-        words.append(entry)
-        seen = next((features[name] for name in timed if len(features[name])), None)
-        if attention.fta is not None and seen is not None:
-            rows = step_rows(torch.tensor([len(seen)]), run.settings.steps)[0].numpy()
-            fta = {"times": seen.times[rows].tolist(), "weights": attention.fta[0].tolist()}
-    return {"words": words, "times": {name: features[name].times.tolist() for name in timed}, "fta": fta}
+def _attention_by_word(run: Run, inputs: ClipFeatures, tokens: list[str]) -> Iterator[AttentionWeights]:
+    """Feed the caption to the model again, a word at a time."""
+    memory = run.model.encode(pad([inputs], run.modalities, run.device))
+    clip_index = torch.zeros(1, dtype=torch.long, device=run.device)
+    state = run.model.initial_state(memory, clip_index)
+    for previous in [START, *run.vocabulary.encode(tokens)][:-1]:
+        _, state, attention = run.model.step(memory, clip_index, state, torch.tensor([previous], device=run.device))
+        yield attention
 
 
-def words_by_modality(clips: list[dict[str, Any]], min_count: int, top: int) -> dict[str, list[dict[str, Any]]]:
+def _word_attention(
+    word: str, attention: AttentionWeights, names: list[str], inputs: ClipFeatures, times: dict[str, Times]
+) -> WordAttention:
+    entry = WordAttention(word=word)
+    if attention.time:
+        padded_weights = dict(zip(names, attention.time))
+        entry["time"] = {name: padded_weights[name][0, : len(inputs[name])].tolist() for name in times}
+        entry["peak_seconds"] = {}
+        for name, row_times in times.items():
+            if row_times:
+                start, end = row_times[np.argmax(entry["time"][name])]
+                entry["peak_seconds"][name] = (start + end) / 2
+    if attention.modality is not None:
+        labels = [RETRIEVED_LABEL if name == RETRIEVED else name for name in names]
+        entry["modality"] = dict(zip(labels, attention.modality[0].tolist()))
+    return entry
+
+
+def _step_attention(weights: Tensor, inputs: ClipFeatures, times: dict[str, Times]) -> StepAttention | None:
+    """The steps take their times from the first feature that has any."""
+    if not any(len(inputs[name]) for name in times):
+        return None
+    step_times = None
+    if row_times := next(filter(None, times.values()), None):
+        rows = rows_at_steps(torch.tensor([len(row_times)]), len(weights))[0]
+        step_times = [row_times[row] for row in rows.tolist()]
+    return StepAttention(times=step_times, weights=weights.tolist())
+
+
+def _clip_attention(run: Run, store: Store, caption: Caption) -> ClipAttention:
+    inputs = run.read_inputs(store, caption.id)
+    names = [modality.name for modality in run.modalities]
+    times: dict[str, Times] = {}
+    for name in run.settings.data.features:
+        record = store.record(name, caption.id)
+        times[name] = inputs[name].times.tolist() if record and record.timed else None
+    tokens = run.tokenizer.split(caption.text)
+    words = []
+    fta = None
+    for word, attention in zip(tokens, _attention_by_word(run, inputs, tokens)):
+        words.append(_word_attention(word, attention, names, inputs, times))
+        if attention.fta is not None:
+            fta = _step_attention(attention.fta[0], inputs, times)
+    return ClipAttention(id=caption.id, caption=caption.text, words=words, times=times, fta=fta)
+
+
+def words_by_modality(clips: list[ClipAttention], min_count: int, top: int) -> dict[str, list[WordWeight]]:
     """Hori et al.'s table 5: for each modality, the words with the highest mean weight on it."""
     weights: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for entry in (entry for clip in clips for entry in clip["words"]):
-        for name, weight in entry.get("modality", {}).items():
-            weights[name][entry["word"]].append(weight)
+    for clip in clips:
+        for entry in clip["words"]:
+            for modality, weight in entry.get("modality", {}).items():
+                weights[modality][entry["word"]].append(weight)
     table = {}
-    for name, words in weights.items():
-        means = [(sum(seen) / len(seen), word, len(seen)) for word, seen in words.items() if len(seen) >= min_count]
-        table[name] = [
-            {"word": word, "weight": mean, "count": n} for mean, word, n in sorted(means, reverse=True)[:top]
-        ]
+    for modality, by_word in weights.items():
+        means = [WordWeight(word=word, weight=sum(own) / len(own), count=len(own)) for word, own in by_word.items()]
+        frequent = [mean for mean in means if mean["count"] >= min_count]
+        frequent.sort(key=lambda mean: (mean["weight"], mean["word"]), reverse=True)
+        table[modality] = frequent[:top]
     return table
 
 
 def explain(
     run: PathLike,
     store: PathLike,
-    split: str = "test",
+    split: str = DEFAULT_SPLIT,
     *,
-    ids: Sequence[str] | None = None,
+    ids: str | Sequence[str] | None = None,
     limit: int | None = None,
     min_count: int = 3,
     top: int = 30,
     device: str = "auto",
-) -> dict[str, Any]:
-    """`{"clips": [...], "words_by_modality": {...}}`. A word's `time` weights go with its clip's `times`."""
-    describer, opened = load(run, device=device), open_store(store)
-    chosen, own = [clip.id for clip in describer.clips(opened, split, ids)][:limit], describer.runs[0]
-    clips = [
-        {"id": found.id, "caption": found.text} | _attention(own, own.read(opened, found.id), tokenize(found.text))
-        for found in describer.decode(store, ids=chosen)
-    ]
-    return {
-        "run": str(run),
-        "store": opened.location,
-        "model": own.settings.model,
-        "log": own.log(),
-        "clips": clips,
-        "words_by_modality": words_by_modality(clips, min(min_count, len(clips)), top),
-    }
+) -> Explanation:
+    """Caption a store's clips with a run, and return what each word attended to.
+
+    `split` and `ids` choose the clips as in `Describer.decode`, and `limit` keeps the first few. In the result's
+    "clips", a word's "time" weights go with its clip's "times", which are None for rows that were imported without
+    any. "words_by_modality" lists each modality's `top` words, of those that were written `min_count` times.
+
+    Raises InputError as `load` and `Describer.decode` do.
+    """
+    describer = load(run, device=device)
+    (loaded,) = describer.runs
+    opened = open_store(store)
+    clip_ids = [clip.id for clip in describer.clips(opened, split, ids)][:limit]
+    clips = [_clip_attention(loaded, opened, caption) for caption in describer.decode(store, ids=clip_ids)]
+    return Explanation(
+        run=str(run),
+        store=opened.location,
+        model=loaded.settings.model_name,
+        log=read_log(loaded.folder),
+        clips=clips,
+        words_by_modality=words_by_modality(clips, min(min_count, len(clips)), top),
+    )

@@ -1,184 +1,251 @@
 """Write captions with one run or an ensemble, from a store or from raw video."""
 
 import itertools
-import logging
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from caption.inference import video
-from caption.inference.consensus import Tokens, rank_by_consensus
-from caption.inference.search import Encoded, allowed, beam_search, sample
-from caption.runs.data import ClipFeatures, pad, prefetched, require_clips, usable_clips
-from caption.runs.run import Run, load_run
+from caption.inference.captions import Caption
+from caption.inference.consensus import Consensus, Ranking, add_samples
+from caption.inference.search import Ensemble, beam_search
+from caption.inference.video import VideoFeatures, cut_into_cues, list_videos
+from caption.runs.batching import ClipFeatures, pad, prefetched
+from caption.runs.clips import DEFAULT_SPLIT, split_to_caption, usable_clips
+from caption.runs.run import NotFiniteError, Run, load_run
 from caption.runs.settings import SearchSettings
-from caption.text.tokens import detokenize, tokenize
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
-from featurize.engines.runtime import resolve_device
-from featurize.files.documents import PathLike, check
+from featurize.for_caption import PathLike, check, resolve_device
 
-log = logging.getLogger(__name__)
-SENTENCES_AT_ONCE = 512
-RETRIEVED_CAPTIONS = 600
-Inputs = list[ClipFeatures]  # of one clip, for each run
+MAX_CLIPS_PER_BATCH = 32
+MAX_SENTENCES_PER_BATCH = 512
+MIN_CUE_SECONDS = 0.1
 
 
-@dataclass(frozen=True)
-class Caption:
-    """`alternatives` holds every sentence that the search found, with its score, best first.
+class _Request(NamedTuple):
+    """A clip that is ready to be captioned."""
 
-    `start` and `end` are set for a timed caption. For a video that cannot be read, `error` is set and `text` is empty.
-    """
+    clip: Clip
+    stored_id: str | None  # None for raw video, whose file name says nothing about the training clips
+    inputs: list[ClipFeatures]  # for each run
 
-    id: str
-    text: str
-    alternatives: tuple[tuple[str, float], ...] = ()
-    start: float | None = None
-    end: float | None = None
-    error: str | None = None
+
+def _flattened(paths: Iterable[PathLike | Iterable[PathLike]]) -> list[PathLike]:
+    """Lets a call take paths one by one, or in a list."""
+    flat: list[PathLike] = []
+    for given in paths:
+        flat += [given] if isinstance(given, str | os.PathLike) else given
+    return flat
+
+
+def _shared_recipes(runs: list[Run]) -> dict[str, Recipe]:
+    recipes: dict[str, Recipe] = {}
+    for run in runs:
+        for name, recipe in run.recipes.items():
+            if recipes.setdefault(name, recipe) != recipe:
+                raise InputError(f"{run.folder} was trained on another {name} ({recipe.difference(recipes[name])}).")
+    return recipes
+
+
+def _check_ensemble(runs: list[Run], search: SearchSettings) -> None:
+    first, *others = runs
+    for run in others:
+        if not search.consensus and run.vocabulary.words != first.vocabulary.words:
+            raise InputError(
+                f"{first.folder} and {run.folder} have different vocabularies. Join them with --consensus 100."
+            )
+        if run.tokenizer != first.tokenizer:
+            text = " ".join(" ".join(texts) for texts in run.training_captions.values())
+            if run.tokenizer.split(text) != first.tokenizer.split(text):
+                raise InputError(
+                    f"{first.folder} and {run.folder} split their captions into words differently, so they cannot be"
+                    " an ensemble. Decode with one, or train them alike."
+                )
+
+
+def _failed(clip: Clip, error: Exception) -> Caption:
+    message = str(error)
+    if clip.end is not None:
+        message += f" (from {clip.start:g} to {clip.end:g} s)"
+    return Caption(clip.id, "", start=clip.start, end=clip.end, error=message)
 
 
 class Describer:
-    """Made by `load`."""
+    """Writes captions. Made by `load`. Threads may share one, and on the CPU a forked process may go on using it."""
 
     def __init__(self, runs: list[Run], search: SearchSettings, weights: Mapping[str, PathLike]) -> None:
-        self.runs, self.search, self.weights = runs, search, weights
-        self.recipes: dict[str, Recipe] = {}
+        _check_ensemble(runs, search)
+        self.runs = runs
+        self.search = search
+        self.recipes = _shared_recipes(runs)
+        self._video_features = VideoFeatures(self.recipes, weights, runs[0].device.type)
+        self._process_id = os.getpid()
+        # A run loads these on first use. Using them now leaves nothing for threads to race over.
         for run in runs:
-            for name, recipe in run.recipes.items():
-                if self.recipes.setdefault(name, recipe) != recipe:
-                    raise InputError(
-                        f"{run.folder} was trained on another {name} ({recipe.difference(self.recipes[name])})."
-                    )
-            if not search.consensus and run.vocabulary.words != runs[0].vocabulary.words:
-                raise InputError(
-                    f"{runs[0].folder} and {run.folder} have different vocabularies. Join them with --consensus 100."
-                )
+            _ = run.retriever
+        if search.consensus:
+            _ = runs[0].pairwise_cider
 
     def caption(self, path: PathLike) -> str:
-        """The caption of one video file."""
-        found, *others = self.videos(path)
+        """Return the caption of one video file.
+
+        Raises ClipError if it cannot be read, and InputError as `videos` does or if `path` holds several videos.
+        """
+        first, *others = self.videos(path)
         if others:
             raise InputError(f"{path} holds several videos. Caption them with `videos`.")
-        if found.error:
-            raise ClipError(found.error)
-        return found.text
+        if first.error:
+            raise ClipError(first.error)
+        return first.text
 
-    def videos(self, *paths: PathLike, every: float | None = None) -> list[Caption]:
-        """A caption for each video in these files and folders, or one for each `every` seconds of it."""
-        if every is not None and not every >= 0.1:
-            raise InputError("--every must be at least 0.1 seconds.")
-        clips, failed = [], []
-        for clip in video.list_videos(paths):
+    def videos(self, *paths: PathLike | Iterable[PathLike], every: float | None = None) -> list[Caption]:
+        """Return a caption for each video in these files and folders, or one for each `every` seconds of it.
+
+        A video that fails gets a caption with an `error`, after the others. Raises InputError if a path does not exist,
+        or if the run's features cannot be computed from video.
+        """
+        if every is not None and not every >= MIN_CUE_SECONDS:
+            raise InputError(f"--every must be at least {MIN_CUE_SECONDS} seconds.")
+        self._prepare_process()
+        clips = []
+        failures = []
+        for video in list_videos(_flattened(paths)):
             try:
-                clips += video.cues(clip, every) if every else [clip]
+                clips += cut_into_cues(video, every) if every else [video]
             except ClipError as error:
-                failed.append(Caption(clip.id, "", error=str(error)))
+                failures.append(_failed(video, error))
+        captions = []
+        for caption in self._describe(self._video_requests(clips, failures)):
+            if caption.error:
+                failures.append(caption)
+            else:
+                captions.append(caption)
+        return captions + failures
 
-        def readable() -> Iterator[tuple[Clip, Inputs]]:
-            for clip, result in video.as_stored(self._featurizer.each(clips), self.recipes):
-                if isinstance(result, ClipError):
-                    span = f" (from {clip.start:g} to {clip.end:g} s)" if every else ""
-                    failed.append(Caption(clip.id, "", (), clip.start, clip.end, f"{result}{span}"))
-                else:
-                    yield clip, [run.inputs(None, result) for run in self.runs]
+    def decode(
+        self, store: PathLike, split: str = DEFAULT_SPLIT, *, ids: str | Sequence[str] | None = None
+    ) -> list[Caption]:
+        """Return a caption for each clip of the store's split that has features, or for the clips that `ids` names.
 
-        return [*self._describe(readable(), stored=False), *failed]
-
-    def decode(self, store: PathLike, split: str = "test", *, ids: Sequence[str] | None = None) -> list[Caption]:
-        """A caption for each clip of the split that has features; or for the clips that `ids` names."""
+        `split` may be "all". Left out, it is "test", or "all" for a store without captions.
+        Raises InputError if there is no such clip, if the store's features were made by other recipes than the run's,
+        or if a clip's values are not finite.
+        """
+        self._prepare_process()
         opened = open_store(store)
-        clips = self.clips(opened, split, ids)
-        return list(
-            self._describe(
-                prefetched(lambda clip: (clip, [run.read(opened, clip.id) for run in self.runs]), clips),
-                stored=True,
-            )
-        )
 
-    def clips(self, store: Store, split: str, ids: Sequence[str] | None) -> list[Clip]:
+        def read(clip: Clip) -> _Request:
+            return _Request(Clip(clip.id), clip.id, [run.read_inputs(opened, clip.id) for run in self.runs])
+
+        captions = []
+        for caption in self._describe(prefetched(read, self.clips(opened, split, ids))):
+            if caption.error:
+                raise NotFiniteError(f"{opened.location}, {caption.error}")
+            captions.append(caption)
+        return captions
+
+    def clips(self, store: Store, split: str, ids: str | Sequence[str] | None) -> list[Clip]:
+        """The clips that `decode` captions."""
         for run in self.runs:
             run.check_store(store)
         if ids is not None:
-            return [store.manifest.get(clip_id) or Clip(clip_id) for clip_id in ids]
-        return require_clips(usable_clips(store, self.recipes, split), store, split, "these features")
+            return [Clip(clip_id) for clip_id in ([ids] if isinstance(ids, str) else ids)]
+        split = split_to_caption(store, split)
+        clips = usable_clips(store, self.recipes, split)
+        if not clips:
+            raise InputError(
+                f"{store.location} has no clip with these features in the {split} split."
+                " Name another --split, or `all`; `featurize inspect` shows what the store holds."
+            )
+        return clips
 
-    @cached_property
-    def _featurizer(self) -> Any:
-        return video.featurizer(self.recipes, self.weights, self.runs[0].device.type)
+    def _prepare_process(self) -> None:
+        # A forked child lacks its parent's OpenMP threads, and PyTorch would wait for them for ever.
+        if os.getpid() != self._process_id:
+            torch.set_num_threads(1)
 
-    def _describe(self, clips: Iterable[tuple[Clip, Inputs]], stored: bool) -> Iterator[Caption]:
-        rest, size = (
-            iter(clips),
-            max(1, min(32, SENTENCES_AT_ONCE // max(self.search.beam, self.search.consensus // len(self.runs)))),
-        )
-        while batch := list(itertools.islice(rest, size)):
-            for (clip, _), ranked in zip(
-                batch,
-                self._search([clip.id if stored else None for clip, _ in batch], [inputs for _, inputs in batch]),
-            ):
-                alternatives = tuple((detokenize(list(tokens)), score) for tokens, score in ranked)
-                yield Caption(
-                    clip.id,
-                    alternatives[0][0],
-                    alternatives,
-                    *((None, None) if stored else (clip.start, clip.end)),
-                )
+    def _video_requests(self, clips: list[Clip], failures: list[Caption]) -> Iterator[_Request]:
+        """Clips that have no usable features go to `failures`."""
+        for clip, result in self._video_features.each(clips):
+            if isinstance(result, ClipError):
+                failures.append(_failed(clip, result))
+                continue
+            try:
+                inputs = [run.inputs(result, str(clip.video)) for run in self.runs]
+            except NotFiniteError as error:
+                failures.append(_failed(clip, error))
+            else:
+                yield _Request(clip, None, inputs)
+
+    def _describe(self, requests: Iterator[_Request]) -> Iterator[Caption]:
+        sentences_per_clip = max(self.search.beam, self.search.consensus // len(self.runs))
+        batch_size = min(MAX_CLIPS_PER_BATCH, max(1, MAX_SENTENCES_PER_BATCH // sentences_per_clip))
+        while batch := list(itertools.islice(requests, batch_size)):
+            yield from self._describe_batch(batch)
+
+    def _describe_batch(self, batch: list[_Request]) -> list[Caption]:
+        try:
+            rankings = self._rank(batch)
+        except NotFiniteError as error:
+            if len(batch) > 1:  # one clip's NaN spreads to its whole batch, so each is tried alone
+                return [self._describe_batch([request])[0] for request in batch]
+            clip = batch[0].clip
+            where = clip.video or f"clip {clip.id!r}"
+            advice = f"Check that clip's features, and the weights in {self.runs[0].folder}."
+            return [_failed(clip, NotFiniteError(f"{where}: {error}. {advice}"))]
+        captions = []
+        for (clip, _, _), ranking in zip(batch, rankings):
+            alternatives = tuple((self.runs[0].tokenizer.join(tokens), score) for tokens, score in ranking)
+            best_text, _ = alternatives[0]
+            captions.append(Caption(clip.id, best_text, alternatives, clip.start, clip.end))
+        return captions
 
     @torch.no_grad()
-    def _search(self, ids: list[str | None], batch: list[Inputs]) -> list[list[tuple[Tokens, float]]]:
+    def _rank(self, batch: list[_Request]) -> list[Ranking]:
         with self.runs[0].autocast():
-            encoded = [
-                (
-                    run.model,
-                    run.model.encode(pad([inputs[index] for inputs in batch], run.modalities, run.device)),
-                )
-                for index, run in enumerate(self.runs)
-            ]
+            ensemble = []
+            for index, run in enumerate(self.runs):
+                inputs = pad([request.inputs[index] for request in batch], run.modalities, run.device)
+                ensemble.append((run.model, run.model.encode(inputs)))
             if self.search.consensus:
-                return self._consensus(encoded, ids, batch)
-            words = self.runs[0].vocabulary.decode
-            return [
-                [(tuple(words(h.words)), h.score) for h in found]
-                for found in beam_search(encoded, len(batch), self.search)
-            ]
+                return self._rank_by_consensus(ensemble, batch)
+            beams = beam_search(ensemble, len(batch), self.search)
+        vocabulary = self.runs[0].vocabulary
+        return [[(tuple(vocabulary.decode(words)), score) for words, score in beam] for beam in beams]
 
-    def _consensus(
-        self, encoded: Encoded, ids: list[str | None], batch: list[Inputs]
-    ) -> list[list[tuple[Tokens, float]]]:
-        """Each run samples by itself. Its samples and the captions that it retrieves are both voters and candidates."""
-        search, likely, candidates = self.search, [[] for _ in batch], [[] for _ in batch]  # type: ignore[var-annotated]
-        count = max(1, search.consensus // len(self.runs))
-        for index, (run, own) in enumerate(zip(self.runs, encoded)):
-            # Every clip gets the same random numbers, so that its caption depends on nothing but itself.
-            chance = torch.rand(count, search.max_words + 1, generator=torch.Generator().manual_seed(index))
-            samples = sample([own], chance.expand(len(batch), -1, -1), search)
-            retrieved_share = search.retrieved_share if run.retriever else 0
-            for clip, (drawn, beams) in enumerate(zip(samples, beam_search([own], len(batch), search))):
-                sentences = [tuple(run.vocabulary.decode(words)) for words in (*drawn, *(h.words for h in beams))]
-                likely[clip] += [(sentence, (1 - retrieved_share) / count) for sentence in sentences[:count]]
-                candidates[clip] += sentences
-                if run.retriever and retrieved_share:
-                    numbers, shares = run.retriever.nearest(ids[clip], batch[clip][index], RETRIEVED_CAPTIONS)
-                    retrieved = [tuple(tokenize(run.retriever.texts[number])) for number in numbers]
-                    likely[clip] += zip(retrieved, retrieved_share * shares)
-                    candidates[clip] += [sentence for sentence in retrieved if allowed(sentence, search)]
-        return [rank_by_consensus(votes, own, self.runs[0].utility) for votes, own in zip(likely, candidates)]
+    def _rank_by_consensus(self, ensemble: Ensemble, batch: list[_Request]) -> list[Ranking]:
+        """Each run samples and retrieves by itself."""
+        consensuses = [Consensus() for _ in batch]
+        samples_per_run = max(1, self.search.consensus // len(self.runs))
+        for index, (run, member) in enumerate(zip(self.runs, ensemble)):
+            add_samples(consensuses, run, [member], samples_per_run, seed=index, search=self.search)
+            for consensus, request in zip(consensuses, batch):
+                consensus.add_retrieved(run, request.stored_id, request.inputs[index], self.search)
+        return [consensus.ranking(self.runs[0].pairwise_cider) for consensus in consensuses]
 
 
 def load(
-    *runs: PathLike, device: str = "auto", weights: Mapping[str, PathLike] | None = None, **search: Any
+    *runs: PathLike | Iterable[PathLike],
+    device: str = "auto",
+    weights: Mapping[str, PathLike] | None = None,
+    **search: Any,
 ) -> Describer:
-    """Load one run, or several as an ensemble. Keywords such as `beam` override the first run's search settings.
+    """Return a Describer for a run's folder, or for several as an ensemble.
 
-    `weights` says where a feature's network weights are, if they have moved since extraction.
+    Keywords such as `beam` override the first run's search settings. `weights` says by feature where a network's
+    weights are, if they have moved since extraction.
+
+    Raises InputError for a folder that is no trained run, a wrong setting, or runs that do not fit together, and
+    DamagedError for weights that fail their checksum or are not finite.
     """
-    if not runs:
+    folders = _flattened(runs)
+    if not folders:
         raise InputError("Name at least one run.")
-    loaded = [load_run(folder, resolve_device(device)) for folder in runs]
-    beam_alone = {"consensus": 0} if "beam" in search else {}  # asking for a beam means beam search
-    settings = check(SearchSettings, loaded[0].settings.search.model_dump() | beam_alone | search, "Search settings")
-    return Describer(loaded, settings, weights or {})
+    if not isinstance(weights, Mapping | None):
+        raise InputError('`weights` gives a path for each feature, as in weights={"vgg16": "vgg16.pth"}.')
+    loaded = [load_run(folder, resolve_device(device)) for folder in folders]
+    settings = loaded[0].settings.search.model_dump()
+    if "beam" in search:  # asking for a beam means beam search
+        settings["consensus"] = 0
+    return Describer(loaded, check(SearchSettings, settings | search, "Search settings"), weights or {})

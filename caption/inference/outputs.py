@@ -1,51 +1,126 @@
-"""Write captions as COCO results JSON, or as subtitles."""
+"""Write captions as COCO results JSON, as CSV, or as subtitles."""
 
 import html
+import itertools
 import json
+import unicodedata
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from pathlib import PurePosixPath
+from typing import Any
 
-from featurize.errors import InputError, some, unknown
+from caption.inference.captions import Caption
+from caption.text import spreadsheet
+from featurize import InputError
+from featurize.for_caption import some, unknown
 
-if TYPE_CHECKING:
-    from caption.inference.describer import Caption
+SUBTITLE_FORMATS = ("srt", "vtt")
+# SRT has no escapes, and players take <...> and {...} for markup.
+SRT_REPLACEMENTS = str.maketrans("<>{}", "\u2039\u203a()")
 
 
-def to_json(captions: "Iterable[Caption]", n_best: int = 0) -> str:
-    """COCO results JSON. With `n_best`, each entry also lists that many sentences with their scores."""
+def _entries(captions: Iterable[Caption], n_best: int) -> list[dict[str, Any]]:
     entries = []
-    for caption in (caption for caption in captions if not caption.error):
+    for caption in captions:
+        if caption.error:
+            continue
         entry: dict[str, Any] = {"image_id": caption.id, "caption": caption.text}
         if caption.end is not None:
-            entry |= {"start": round(caption.start or 0, 3), "end": round(caption.end, 3)}
+            entry["start"] = round(caption.start or 0, 3)
+            entry["end"] = round(caption.end, 3)
         if n_best:
             entry["n_best"] = [{"caption": text, "score": score} for text, score in caption.alternatives[:n_best]]
-        entries.append(json.dumps(entry))
-    return "[\n" + ",\n".join(entries) + "\n]\n"
+        entries.append(entry)
+    return entries
 
 
-def _stamp(seconds: float | None, point: str) -> str:
-    whole, milliseconds = divmod(round((seconds or 0) * 1000), 1000)
-    return f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}{point}{milliseconds:03d}"
+def _json_line(entry: dict[str, Any]) -> str:
+    """Every script stays legible. A line with a character that cannot be shown is escaped."""
+    line = json.dumps(entry, ensure_ascii=False)
+    return line if line.isprintable() else json.dumps(entry)
 
 
-def to_subtitles(captions: "Iterable[Caption]", format: str = "srt") -> str:
-    """One video's timed captions as "srt" or "vtt"."""
-    if format not in ("srt", "vtt"):
-        raise unknown("subtitle format", format, ("srt", "vtt"))
-    cues = [caption for caption in captions if not caption.error]
+def to_json(captions: Iterable[Caption], n_best: int = 0) -> str:
+    """Return COCO results JSON for the captions that have no `error`.
+
+    With `n_best`, each entry also lists that many sentences with their scores.
+    """
+    lines = [_json_line(entry) for entry in _entries(captions, n_best)]
+    return "[\n" + ",\n".join(lines) + "\n]\n"
+
+
+def to_csv(captions: Iterable[Caption], n_best: int = 0) -> str:
+    """The entries of `to_json` as a table. With `n_best`, each row also has that many sentences and scores."""
+    entries = _entries(captions, n_best)
+    time_keys = ["start", "end"] if any("end" in entry for entry in entries) else []
+    header = ["id", "caption", *time_keys]
+    for rank in range(1, n_best + 1):
+        header += [f"caption_{rank}", f"score_{rank}"]
+    rows = [header]
+    for entry in entries:
+        row = [entry["image_id"], entry["caption"], *(entry.get(key) for key in time_keys)]
+        for alternative in entry.get("n_best", ()):
+            row += [alternative["caption"], alternative["score"]]
+        rows.append(row)
+    return spreadsheet.to_csv(rows)
+
+
+def _timestamp(seconds: float | None, format: str) -> str:
+    whole_seconds, milliseconds = divmod(round((seconds or 0) * 1000), 1000)
+    minutes, second = divmod(whole_seconds, 60)
+    hour, minute = divmod(minutes, 60)
+    decimal_sign = "." if format == "vtt" else ","
+    return f"{hour:02d}:{minute:02d}:{second:02d}{decimal_sign}{milliseconds:03d}"
+
+
+def _cue_text(text: str, format: str) -> str:
+    line = " ".join(text.split())
+    return html.escape(line, quote=False) if format == "vtt" else line.translate(SRT_REPLACEMENTS)
+
+
+def _check_one_timed_video(cues: list[Caption]) -> None:
     if any(cue.end is None for cue in cues):
         raise InputError("Subtitles need timed captions. Ask `videos` for them with `every`.")
-    if len(ids := dict.fromkeys(cue.id for cue in cues)) > 1:
+    ids = dict.fromkeys(cue.id for cue in cues)
+    if len(ids) > 1:
         raise InputError(f"Subtitles are of one video, and these captions are of {some(ids)}. Give each by itself.")
-    blocks, point = (["WEBVTT\n"], ".") if format == "vtt" else ([], ",")
-    for number, caption in enumerate(cues, 1):
-        text = " ".join(caption.text.split())
-        # SRT has no escapes, and players take <...> and {...} for markup.
-        text = (
-            html.escape(text, quote=False)
-            if format == "vtt"
-            else text.translate(str.maketrans("<>{}", "\u2039\u203a()"))
+    if sum(not cue.start for cue in cues) > 1:
+        raise InputError(
+            f"Subtitles are of one video, and several of these captions start at 0 s: are they of two videos"
+            f" called {some(ids)}? Give each by itself."
         )
-        blocks.append(f"{number}\n{_stamp(caption.start, point)} --> {_stamp(caption.end, point)}\n{text}\n")
+
+
+def to_subtitles(captions: Iterable[Caption], format: str = "srt") -> str:
+    """Return one video's timed captions as "srt" or "vtt".
+
+    Raises InputError for another format, for captions without times, and for captions of several videos.
+    """
+    if format not in SUBTITLE_FORMATS:
+        raise unknown("subtitle format", format, SUBTITLE_FORMATS)
+    cues = [caption for caption in captions if not caption.error]
+    _check_one_timed_video(cues)
+    blocks = ["WEBVTT\n"] if format == "vtt" else []
+    for number, cue in enumerate(cues, 1):
+        times = f"{_timestamp(cue.start, format)} --> {_timestamp(cue.end, format)}"
+        blocks.append(f"{number}\n{times}\n{_cue_text(cue.text, format)}\n")
     return "\n".join(blocks) + "\n"
+
+
+def subtitle_files(captions: Iterable[Caption], format: str) -> dict[str, str]:
+    """Each video's subtitles by a relative path, which stays inside its folder and is its own on any file system."""
+    by_video: dict[str, list[Caption]] = {}
+    for caption in captions:
+        if not caption.error:
+            by_video.setdefault(caption.id, []).append(caption)
+    files = {}
+    taken = set()
+    for video_id, cues in by_video.items():
+        stem = "/".join(part for part in PurePosixPath(video_id).parts if part.strip("/.")) or "video"
+        for number in itertools.count(1):
+            path = f"{stem}.{format}" if number == 1 else f"{stem}-{number}.{format}"
+            folded = unicodedata.normalize("NFC", path).casefold()
+            if folded not in taken:
+                break
+        taken.add(folded)
+        files[path] = to_subtitles(cues, format)
+    return files

@@ -1,72 +1,86 @@
-"""The one place where `caption` calls the extraction code: for raw video, frames to show, and text embeddings."""
+"""Compute a run's features from raw video, as they were computed for its training store."""
 
 import dataclasses
 import itertools
 import math
+import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 import featurize
-from featurize import Clip, ClipError, Features, Recipe
-from featurize.files.documents import PathLike
+from featurize import Clip, ClipError, Features, Recipe, for_caption
+from featurize.for_caption import PathLike
 
 SHORTEST_CUE = 0.25  # as a share of --every; a shorter rest joins the cue before it
 
 
-def featurizer(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike], device: str) -> "featurize.Featurizer":
-    from featurize.pipeline import pipeline_of
-
-    all_fast = all(recipe.notes.get("precision") == "fast" for recipe in recipes.values())
-    return featurize.Featurizer(pipeline_of(recipes, weights), device=device, precision="fast" if all_fast else "exact")
-
-
 def list_videos(paths: Sequence[PathLike]) -> list[Clip]:
-    from featurize.inputs.folders import list_files
+    """The videos in these files and folders. Two of one name get different ids."""
+    return [Clip(clip_id, location) for location, clip_id in for_caption.list_files(paths).items()]
 
-    return [Clip(clip_id, location) for location, clip_id in list_files(paths).items()]
 
-
-def cues(clip: Clip, every: float) -> list[Clip]:
-    """The video as consecutive spans."""
-    from featurize.media.decode import duration
-
+def cut_into_cues(clip: Clip, every: float) -> list[Clip]:
+    """The video as consecutive spans of `every` seconds. Raises ClipError if it cannot be read."""
     try:
-        seconds = duration(clip.span())
+        seconds = for_caption.duration(clip.span())
     except (ClipError, OSError) as error:
         raise ClipError(f"{clip.video}: {error}") from error
-    edges = [every * index for index in range(max(1, math.ceil(seconds / every - SHORTEST_CUE)))] + [seconds]
+    count = max(1, math.ceil(seconds / every - SHORTEST_CUE))
+    edges = [*(every * index for index in range(count)), seconds]
     return [dataclasses.replace(clip, start=start, end=end) for start, end in itertools.pairwise(edges)]
 
 
-def as_stored(
-    results: Iterable[tuple[Clip, dict[str, Features] | ClipError]], recipes: Mapping[str, Recipe]
-) -> Iterator[tuple[Clip, dict[str, Features] | ClipError]]:
-    """Rounded as the training store's values were, so that a video and its stored features get one caption."""
-    for clip, result in results:
-        if isinstance(result, dict):
-            dtypes = {name: recipes[name].notes.get("dtype", "float32") for name in result}
-            result = {name: Features(found.values.astype(dtypes[name]), found.times) for name, found in result.items()}
-        yield clip, result
+def group_by_precision(recipes: Mapping[str, Recipe]) -> dict[str, dict[str, Recipe]]:
+    """The recipes to compute at each precision. Without weights either gives the same, so those join the others."""
+    fast = {name: recipe for name, recipe in recipes.items() if recipe.notes.get("precision") == "fast"}
+    exact = {name: recipe for name, recipe in recipes.items() if name not in fast}
+    if not fast:
+        return {"exact": exact}
+    if not any(recipe.weights for recipe in exact.values()):
+        return {"fast": dict(recipes)}
+    return {"fast": fast, "exact": exact}
 
 
-def filmstrip(clip: Clip, frames: int) -> list[str]:
-    from featurize.diagnostics.filmstrip import filmstrip
+class VideoFeatures:
+    """Loads the recipes' networks when the first video comes, and once however many threads ask."""
 
-    return filmstrip(clip, frames)
+    def __init__(self, recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike], device: str) -> None:
+        self.recipes = recipes
+        self.weights = weights
+        self.device = device
+        self._featurizers: list[featurize.Featurizer] = []
+        self._locks: dict[int, threading.Lock] = {}  # by process, because a fork may copy a lock that is held
 
+    def each(self, clips: Sequence[Clip]) -> Iterator[tuple[Clip, dict[str, Features] | ClipError]]:
+        """Each clip in order, with its features or the reason that it has none."""
+        streams = [featurizer.each(clips) for featurizer in self._loaded_featurizers()]
+        for clip, outcomes in zip(clips, zip(*streams)):
+            yield clip, self._merged(result for _, result in outcomes)
 
-def embed_captions(texts: Sequence[str], feature: str, recipe: Recipe, named: str | None, device: str) -> np.ndarray:
-    """In the space of this feature. `named` gives the model of an imported one."""
-    from featurize.retrieval.text_embedding import embed_texts
+    def _loaded_featurizers(self) -> "list[featurize.Featurizer]":
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            if not self._featurizers:
+                pipeline = for_caption.pipeline_of(self.recipes, self.weights)
+                self._featurizers = [
+                    featurize.Featurizer(
+                        {name: pipeline[name] for name in names}, device=self.device, precision=precision
+                    )
+                    for precision, names in group_by_precision(self.recipes).items()
+                ]
+            return self._featurizers
 
-    if named:
-        return embed_texts(named, None, texts, device)
-    if recipe.extractor not in ("hf-image", "xclip"):
-        raise featurize.InputError(
-            f"Retrieval needs the model behind the feature {feature}. If it came from SigLIP, CLIP or X-CLIP, name"
-            f" that, as in --set text_models.{feature}=google/siglip-base-patch16-224."
-        )
-    return embed_texts(
-        recipe.notes.get("weights") or recipe.settings["model"], recipe.notes.get("revision"), texts, device
-    )
+    def _merged(self, results: Iterable[dict[str, Features] | ClipError]) -> dict[str, Features] | ClipError:
+        merged = {}
+        for result in results:
+            if isinstance(result, ClipError):
+                return result
+            merged |= {name: self._as_stored(name, features) for name, features in result.items()}
+        return merged
+
+    def _as_stored(self, name: str, features: Features) -> Features:
+        """Rounded as the training store's values were, so that a video and its stored features get one caption."""
+        if features.values.dtype != np.float32:
+            return features
+        return Features(features.values.astype(self.recipes[name].notes.get("dtype", "float32")), features.times)

@@ -1,25 +1,28 @@
-"""The caption models by name."""
+"""The caption models by name. A new model is a file in this folder and a line in `MODELS`."""
 
-from caption.models.base import Captioner
-from caption.models.hori import AttentionalFusion, NaiveFusion, TemporalAttention
-from caption.models.kim import FtaFwa
-from caption.models.s2vt import S2vt
-from caption.models.seq2seq import Seq2Seq
-from caption.models.transformer import Transformer
-from featurize.errors import unknown
+import pkgutil
+from typing import TYPE_CHECKING
 
-MODELS: dict[str, type[Captioner]] = {
-    "attentional-fusion": AttentionalFusion,
-    "fta-fwa": FtaFwa,
-    "naive-fusion": NaiveFusion,
-    "s2vt": S2vt,
-    "seq2seq": Seq2Seq,
-    "temporal-attention": TemporalAttention,
-    "transformer": Transformer,
+from featurize.for_caption import unknown
+
+if TYPE_CHECKING:
+    from caption.models.base import Captioner
+
+DEFAULT_MODEL = "attentional-fusion"
+# The classes are named, not imported, so that `--help` can list the models without loading PyTorch.
+MODELS = {
+    "attentional-fusion": "caption.models.hori:AttentionalFusion",
+    "fta-fwa": "caption.models.kim:FtaFwa",
+    "naive-fusion": "caption.models.hori:NaiveFusion",
+    "s2vt": "caption.models.s2vt:S2vt",
+    "seq2seq": "caption.models.seq2seq:Seq2Seq",
+    "temporal-attention": "caption.models.hori:TemporalAttention",
+    "transformer": "caption.models.transformer:Transformer",
 }
 
 
-def model_class(name: str) -> type[Captioner]:
+def model_class(name: str) -> "type[Captioner]":
+    """Raises InputError for a name that is not in `MODELS`."""
     if name not in MODELS:
         raise unknown("model", name, MODELS)
-    return MODELS[name]
+    return pkgutil.resolve_name(MODELS[name])

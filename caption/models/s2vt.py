@@ -3,36 +3,53 @@
 import torch
 from torch import Tensor, nn
 
-from caption.models.base import Captioner, State, Step, run_lstm, step_lstm
+from caption.models.base import Captioner, Step
 from caption.models.layers.inputs import Modality, Prepared, on_common_steps
-from caption.runs.settings import TrainSettings
+from caption.models.layers.lstm import State, run_lstm, select_state, step_lstm
+from caption.models.settings import ModelSettings, Size
+
+# The memory and the state hold the hidden and cell state of the lower LSTM, then those of the upper one.
+LOWER = slice(0, 2)
+UPPER = slice(2, 4)
+
+
+class S2vtSettings(ModelSettings):
+    projection: Size = 512
+    steps: Size = 8
 
 
 class S2vt(Captioner):
     """While frames are read the word input is zero, and while words are written the frame input is."""
 
-    def __init__(self, modalities: list[Modality], words: int, settings: TrainSettings) -> None:
-        super().__init__(modalities, words, settings)
+    settings_class = S2vtSettings
+    settings: S2vtSettings
+
+    def __init__(self, modalities: list[Modality], vocabulary_size: int, settings: S2vtSettings) -> None:
+        super().__init__(modalities, vocabulary_size, settings)
         self.projection = nn.Linear(sum(modality.width for modality in modalities), settings.projection)
         self.frames = nn.LSTM(settings.projection, settings.hidden, batch_first=True)
         self.language = nn.LSTM(settings.hidden + settings.embedding, settings.hidden, batch_first=True)
 
-    def remember(self, prepared: Prepared) -> State:
-        seen, lower = self.frames(self.projection(self.dropout(on_common_steps(prepared, self.settings.steps))))
-        _, upper = self.language(nn.functional.pad(seen, (0, self.settings.embedding)))
-        return tuple(part[0] for part in (*lower, *upper))
+    def encode_memory(self, prepared: Prepared) -> State:
+        features = self.projection(self.dropout(on_common_steps(prepared, self.settings.steps)))
+        lower_outputs, lower_state = self.frames(features)
+        _, upper_state = self.language(nn.functional.pad(lower_outputs, (0, self.settings.embedding)))
+        return tuple(part[0] for part in (*lower_state, *upper_state))
 
-    def start(self, memory: State, owner: Tensor) -> State:
-        return tuple(part.index_select(0, owner) for part in memory)
+    def initial_state(self, memory: State, clip_index: Tensor) -> State:
+        return select_state(memory, clip_index)
 
-    def step(self, memory: State, owner: Tensor, state: State, words: Tensor) -> Step:
-        lower = step_lstm(self.frames, state[0].new_zeros(len(words), self.settings.projection), state[:2])
-        upper = step_lstm(self.language, torch.cat([lower[0], self.embed(words)], 1), state[2:])
-        return Step(upper[0], (*lower, *upper))
+    def step(self, memory: State, clip_index: Tensor, state: State, words: Tensor) -> Step:
+        no_frame = state[0].new_zeros(len(words), self.settings.projection)
+        lower_state = step_lstm(self.frames, no_frame, state[LOWER])
+        upper_state = step_lstm(self.language, torch.cat([lower_state[0], self.embed(words)], 1), state[UPPER])
+        return Step(upper_state[0], (*lower_state, *upper_state))
 
-    def teach(self, memory: State, owner: Tensor, words: Tensor, mask: Tensor) -> Tensor:
+    def teacher_force(self, memory: State, clip_index: Tensor, words: Tensor, mask: Tensor) -> Tensor:
         # The lower LSTM never sees a word, so it runs once for each clip.
-        blank = memory[0].new_zeros(len(memory[0]), words.shape[1], self.settings.projection)
-        lower = self.frames(blank, (memory[0][None], memory[1][None]))[0].index_select(0, owner)
-        joined = torch.cat([lower, self.embed(words)], 2)
-        return run_lstm(self.language, joined, mask, self.start(memory[2:], owner))[0][mask]
+        hidden, cell = memory[LOWER]
+        no_frames = hidden.new_zeros(len(hidden), words.shape[1], self.settings.projection)
+        lower_outputs, _ = self.frames(no_frames, (hidden[None], cell[None]))
+        upper_inputs = torch.cat([lower_outputs.index_select(0, clip_index), self.embed(words)], 2)
+        upper_outputs, _ = run_lstm(self.language, upper_inputs, mask, select_state(memory[UPPER], clip_index))
+        return upper_outputs[mask]

@@ -5,103 +5,135 @@ import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import torch
 
 from caption.models import model_class
 from caption.models.base import Captioner
 from caption.models.layers.inputs import Modality
-from caption.runs.data import ClipFeatures
+from caption.runs.batching import ClipFeatures
 from caption.runs.retrieval import RETRIEVED, Retriever
-from caption.runs.settings import TrainSettings
+from caption.runs.settings import RunSettings
 from caption.runs.tensors import load_tensors
-from caption.text.metrics.pairwise_cider import Utility
-from caption.text.tokens import tokenize
+from caption.text.metrics.pairwise_cider import PairwiseCider
+from caption.text.tokens import Tokenizer
 from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
-from featurize.files.documents import PathLike, check, read_json, read_text, write_file
+from featurize.for_caption import PathLike, read_json, write_file
 
-FORMAT = 1
-DESCRIPTION, WEIGHTS = "run.json", "weights.safetensors"
-CAPTIONS, RETRIEVAL = "captions.json", "retrieval.safetensors"
-LOG, STATE = "log.jsonl", "state.safetensors"
+FORMAT = 2  # which names its tokenizer; a reader of format 1 would take the English rules for every script
+DESCRIPTION = "run.json"
+WEIGHTS = "weights.safetensors"
+CAPTIONS = "captions.json"
+RETRIEVAL = "retrieval.safetensors"
+STATE = "state.safetensors"
+MAX_FEATURE_VALUE = 1e18  # float32 can still hold its square
+
+
+class NotFiniteError(InputError):
+    """A clip's features, or a model's arithmetic on them, hold NaN or overflow."""
 
 
 @dataclass
 class Run:
+    """The fields are those of `run.json`. The properties load the folder's other files when they are first used."""
+
     folder: Path
-    settings: TrainSettings
+    settings: RunSettings
+    tokenizer: Tokenizer
     vocabulary: Vocabulary
     modalities: list[Modality]
     recipes: dict[str, Recipe]
-    data: str  # a digest of the training and validation clips, which resuming must not change
+    # Of the training and validation clips, which must not change while a run goes on:
+    captions_digest: str
+    feature_digests: dict[str, str]  # absent from a run that an early release began
     held_out: list[str]  # the validation clips, where they are not the store's own
 
     @cached_property
     def model(self) -> Captioner:
-        return model_class(self.settings.model)(self.modalities, len(self.vocabulary), self.settings)
+        """With random weights, until `load_run` or training gives it others."""
+        return model_class(self.settings.model_name)(self.modalities, len(self.vocabulary), self.settings.model)
 
     @cached_property
-    def captions(self) -> dict[str, list[str]]:
-        """The training set's."""
+    def training_captions(self) -> dict[str, list[str]]:
         return dict(read_json(self.folder / CAPTIONS))
 
     @cached_property
-    def utility(self) -> Utility:
-        return Utility([list(map(tokenize, texts)) for texts in self.captions.values()])
+    def pairwise_cider(self) -> PairwiseCider:
+        return PairwiseCider([self.tokenizer.split_each(texts) for texts in self.training_captions.values()])
 
     @cached_property
     def retriever(self) -> Retriever | None:
-        if not self.settings.retrieval:
+        if not self.settings.data.retrieval:
             return None
-        arrays = {key: value.numpy() for key, value in load_tensors(self.folder / RETRIEVAL)[0].items()}
-        return Retriever(self.captions, arrays, self.settings.retrieval)
+        tensors, _ = load_tensors(self.folder / RETRIEVAL)
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        return Retriever(self.training_captions, arrays, self.settings.data.retrieval)
 
     @property
     def device(self) -> torch.device:
-        return self.model.output.weight.device
+        return self.model.device
 
     @property
     def mixed_precision(self) -> bool:
-        return self.device.type == "cuda" and self.settings.mixed_precision
+        return self.device.type == "cuda" and self.settings.optimizer.mixed_precision
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.float16, enabled=self.mixed_precision)
 
-    def log(self) -> list[dict[str, Any]]:
-        return list(map(json.loads, read_text(self.folder / LOG).splitlines())) if (self.folder / LOG).exists() else []
+    def inputs(self, features: ClipFeatures, where: str, clip_id: str | None = None) -> ClipFeatures:
+        """What the model is given for a clip: its thinned features, and the captions that they retrieve.
 
-    def inputs(self, clip_id: str | None, features: ClipFeatures) -> ClipFeatures:
-        """What the model is given for a clip: its thinned features, and the captions that they retrieve."""
-        thinned = {name: features[name].thinned(self.settings.max_rows) for name in self.recipes}
-        if self.retriever and self.settings.retrieved_rows:
-            thinned[RETRIEVED] = self.retriever.modality(clip_id, thinned, self.settings.retrieved_rows)
-        return thinned
+        Raises NotFiniteError, which starts with `where`.
+        """
+        data = self.settings.data
+        inputs = {name: features[name].thinned(data.max_rows) for name in self.recipes}
+        for name, feature in inputs.items():
+            check_values(feature.values, name, where)
+        if self.retriever and data.retrieved_rows:
+            inputs[RETRIEVED] = self.retriever.as_modality(clip_id, inputs, data.retrieved_rows)
+        return inputs
 
-    def read(self, store: Store, clip_id: str) -> ClipFeatures:
-        return self.inputs(clip_id, {name: store.read(name, clip_id, self.settings.max_rows) for name in self.recipes})
+    def read_inputs(self, store: Store, clip_id: str) -> ClipFeatures:
+        """`inputs` for a clip of a store."""
+        features = {name: store.read(name, clip_id, self.settings.data.max_rows) for name in self.recipes}
+        return self.inputs(features, f"{store.location}, clip {clip_id!r}", clip_id)
 
     def check_store(self, store: Store) -> None:
+        """Raises InputError unless the store's features were made as those that the run was trained on."""
         for name, recipe in self.recipes.items():
-            if (theirs := store.recipe(name)) != recipe:
+            stored = store.recipe(name)
+            if stored != recipe:
                 raise InputError(
                     f"{name} in {store.location} was made by another recipe than {self.folder} was trained on"
-                    f" ({theirs.difference(recipe)})."
-                    f" Extract with the same pipeline, or caption the videos with --video."
+                    f" ({stored.difference(recipe)})."
+                    " Extract with the same pipeline, or caption the videos with --video."
                 )
 
     def save_description(self) -> None:
         description = {
             "format": FORMAT,
-            "settings": self.settings.model_dump(mode="json"),
-            "modalities": list(map(dataclasses.asdict, self.modalities)),
+            "settings": self.settings.flat(),
+            "tokenizer": self.tokenizer.value,
+            "modalities": [dataclasses.asdict(modality) for modality in self.modalities],
             "recipes": {name: dataclasses.asdict(recipe) for name, recipe in self.recipes.items()},
-            "data": self.data,
+            "data": self.captions_digest,
+            "feature_digests": self.feature_digests,
             "held_out": self.held_out,
             "vocabulary": self.vocabulary.words,
         }
         write_file(self.folder / DESCRIPTION, json.dumps(description, indent=1))
+
+
+def check_values(values: np.ndarray, feature: str, where: str) -> None:
+    """Raises NotFiniteError for values that a float32 model cannot compute with."""
+    largest = float(np.abs(values).max(initial=0))
+    if not largest <= MAX_FEATURE_VALUE:
+        raise NotFiniteError(
+            f"{where}: {feature} holds {largest:g}, which is not finite or too large for a model (the limit is"
+            f" {MAX_FEATURE_VALUE:g}). Extract or import that clip again, or leave it out."
+        )
 
 
 def read_run(folder: PathLike) -> Run:
@@ -111,32 +143,38 @@ def read_run(folder: PathLike) -> Run:
         raise InputError(
             f"{folder} is not a run: it has no {DESCRIPTION}. Name the folder that `caption train --out` made."
         )
-    found = read_json(path)
+    description = read_json(path)
     try:
-        if found["format"] > FORMAT:
-            raise InputError(f"{path} has run format {found['format']}, from a newer release. Upgrade to read it.")
+        version = description["format"]
+        if version > FORMAT:
+            raise InputError(f"{path} has run format {version}, from a newer release. Upgrade to read it.")
         return Run(
-            Path(folder),
-            check(TrainSettings, found["settings"], path),
-            Vocabulary(found["vocabulary"]),
-            [Modality(**modality) for modality in found["modalities"]],
-            {name: Recipe(**recipe) for name, recipe in found["recipes"].items()},
-            found["data"],
-            found["held_out"],
+            folder=Path(folder),
+            settings=RunSettings.from_flat(description["settings"], path),
+            tokenizer=Tokenizer.TREEBANK if version == 1 else Tokenizer(description["tokenizer"]),
+            vocabulary=Vocabulary(description["vocabulary"]),
+            modalities=[Modality(**modality) for modality in description["modalities"]],
+            recipes={name: Recipe(**recipe) for name, recipe in description["recipes"].items()},
+            captions_digest=description["data"],
+            feature_digests=description.get("feature_digests", {}),
+            held_out=description["held_out"],
         )
-    except (KeyError, TypeError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is damaged ({error!r}). Restore it from a copy, or train again.") from error
 
 
 def load_run(folder: PathLike, device: str) -> Run:
+    """The run with its best weights, ready to write captions."""
     run = read_run(folder)
-    if not (run.folder / WEIGHTS).is_file():
+    path = run.folder / WEIGHTS
+    if not path.is_file():
         raise InputError(
             f"{folder} has no {WEIGHTS}: it has not finished an epoch. Run `caption train` again to go on."
         )
+    weights, _ = load_tensors(path)
     try:
-        run.model.load_state_dict(load_tensors(run.folder / WEIGHTS)[0])
+        run.model.load_state_dict(weights)
     except RuntimeError as error:
-        raise DamagedError(f"{run.folder / WEIGHTS} does not fit the model that {DESCRIPTION} describes.") from error
+        raise DamagedError(f"{path} does not fit the model that {DESCRIPTION} describes.") from error
     run.model.to(device).eval()
     return run

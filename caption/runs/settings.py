@@ -1,87 +1,86 @@
-"""The settings of training and of search, and the presets that name sets of them."""
+"""A run's settings, in four groups: data, model, optimiser and search. `docs/models.md` describes each key.
 
+Users, presets and `run.json` write the keys of the first three groups flat, and those of the search under `search`.
+"""
+
+import functools
+import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
+from caption.models import DEFAULT_MODEL, MODELS, model_class
+from caption.models.settings import MAX_WORDS, ModelSettings, Share
+from featurize.for_caption import PathLike, Settings, built_in_or_file, check, read_yaml
 
 PRESETS = Path(__file__).with_name("presets")
-Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
-Size = Annotated[int, pydantic.Field(gt=0, le=8192)]
-Words = Annotated[int, pydantic.Field(gt=0, le=256)]
-Encoder = Literal["tanh", "blstm", "identity"]
+FlatSettings = Mapping[str, Any]
+Group = TypeVar("Group", bound=Settings)
 
 
-def _comma_list(value: Any) -> Any:
-    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+def _split_at_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return value
 
 
-Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(_comma_list)]
-
-
-def _shares(value: Any) -> Any:
+def _as_weights(value: Any) -> Any:
     """Names alone weigh the same, and a weight of 0 takes a name out of a preset."""
-    names = _comma_list(value)
+    names = _split_at_commas(value)
     if isinstance(names, Mapping):
         return {name: weight for name, weight in names.items() if weight != 0}
-    return dict.fromkeys(map(str, names), 1) if isinstance(names, list | tuple) else names or {}
+    if isinstance(names, list | tuple):
+        return {str(name): 1 for name in names}
+    return names or {}
 
 
-Shares = Annotated[dict[str, PositiveFloat], pydantic.BeforeValidator(_shares)]
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-class SearchSettings(Settings):
-    """`docs/models.md` describes each key."""
-
-    beam: Annotated[int, pydantic.Field(gt=0, le=1024)] = 3
-    length_penalty: NonNegativeFloat = 0.7
-    min_words: Words = 1
-    max_words: Words = 30
-    no_repeat: NonNegativeInt = 0
-    consensus: Annotated[int, pydantic.Field(ge=0, le=4096)] = 0
-    temperature: PositiveFloat = 0.9
-    retrieved_share: Annotated[float, pydantic.Field(ge=0, le=1)] = 0.7
-
-    @pydantic.model_validator(mode="after")
-    def _lengths(self) -> "SearchSettings":
-        if self.min_words > self.max_words:
-            raise ValueError("min_words is above max_words")
-        return self
+Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(_split_at_commas)]
+Weights = Annotated[dict[str, PositiveFloat], pydantic.BeforeValidator(_as_weights)]
+Location = Annotated[str, pydantic.BeforeValidator(_path_as_text)]
+WordCount = Annotated[int, pydantic.Field(gt=0, le=MAX_WORDS)]
 
 
-class TrainSettings(Settings):
-    """`docs/models.md` describes each key."""
+class DataSettings(Settings):
+    """Which clips, features and words a model is given."""
 
-    model: str = "attentional-fusion"
     features: Names = ()
-    seed: Annotated[int, pydantic.Field(ge=0, lt=2**32)] = 0
-
     max_rows: PositiveInt | None = 32
     normalize: Literal["all", "sound", "none"] = "all"
-    absent: Literal["zeros", "mask"] = "zeros"
+    segmented: bool = False
     min_count: PositiveInt | None = None
-    max_words: Words = 30
-    glove: str | None = None
+    max_words: WordCount = 30
+    glove: Location | None = None
     fold: tuple[NonNegativeInt, Annotated[int, pydantic.Field(ge=2)]] | None = None
-
-    encoder: Encoder | dict[str, Encoder] = {}
-    projection: Size = 512
-    hidden: Size = 512
-    attention: Size = 512
-    embedding: Size = 256
-    steps: Size = 8
-    fta: bool = True
-    fwa: bool = True
-    layers: Annotated[int, pydantic.Field(gt=0, le=48)] = 2
-    heads: Size = 4
-    retrieval: Shares = {}
-    text_models: dict[str, str] = {}
+    retrieval: Weights = {}
+    text_models: dict[str, Location] = {}
     retrieved_rows: NonNegativeInt = 16
 
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(set(self.features)) < len(self.features):
+            raise ValueError("a feature is named twice")
+        if self.fold and self.fold[0] >= self.fold[1]:
+            raise ValueError("fold is [I, N], with I counted from 0")
+        return self
+
+    @property
+    def stored_features(self) -> list[str]:
+        """All that is read from the store: the model's inputs, and the features that retrieve captions."""
+        return list(dict.fromkeys([*self.features, *self.retrieval]))
+
+
+class OptimizerSettings(Settings):
+    """What is minimised, how, for how long, and which weights are kept."""
+
+    seed: Annotated[int, pydantic.Field(ge=0, lt=2**32)] = 0
     epochs: PositiveInt = 20
     patience: PositiveInt | None = 3
     select: Literal["auto", "loss", "cider", "last"] = "auto"
@@ -90,54 +89,133 @@ class TrainSettings(Settings):
     optimizer: Literal["adam", "rmsprop", "adadelta"] = "adam"
     learning_rate: PositiveFloat | None = None
     final_learning_rate: PositiveFloat | None = None
-    gradient_clip: PositiveFloat = 5
+    gradient_clip: PositiveFloat = 5.0
     l2: NonNegativeFloat = 0
     norm_weight: NonNegativeFloat = 0
     variance_weight: NonNegativeFloat = 0
-    dropout: Share = 0.4
-    frame_dropout: Share = 0
-    modality_dropout: Share = 0
     label_smoothing: Share = 0
     averaging: Share = 0
     self_critical_epochs: NonNegativeInt = 0
     self_critical_rate: PositiveFloat = 5e-5
     mixed_precision: bool = True
 
-    search: SearchSettings = SearchSettings()
-
     @pydantic.model_validator(mode="after")
-    def _fit_together(self) -> "TrainSettings":
-        if len(set(self.features)) < len(self.features):
-            raise ValueError("a feature is named twice")
-        if self.fold and self.fold[0] >= self.fold[1]:
-            raise ValueError("fold is [I, N], with I counted from 0")
+    def _check(self) -> Self:
         if self.select == "loss" and self.self_critical_epochs:
             raise ValueError("self-critical epochs make the loss worse by design, so `select: loss` would keep none")
-        if self.model == "transformer" and self.hidden % self.heads:
-            raise ValueError("heads must divide hidden")
         return self
 
 
-def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Later layers win. `search` is merged key by key, and `search.beam` names one of its keys."""
+class SearchSettings(Settings):
+    """How a trained model's word probabilities become a caption."""
+
+    beam: Annotated[int, pydantic.Field(gt=0, le=1024)] = 3
+    length_penalty: Annotated[float, pydantic.Field(ge=0, le=100)] = 0.7
+    min_words: WordCount = 1
+    max_words: WordCount = 30
+    no_repeat: NonNegativeInt = 0
+    consensus: Annotated[int, pydantic.Field(ge=0, le=4096)] = 0
+    temperature: PositiveFloat = 0.9
+    retrieved_share: Annotated[float, pydantic.Field(ge=0, le=1)] = 0.7
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min_words > self.max_words:
+            raise ValueError("min_words is above max_words")
+        return self
+
+
+@functools.cache
+def flat_schema(model_name: str = DEFAULT_MODEL) -> type[Settings]:
+    """Every flat key with its type. Where models give one key different types or defaults, this model's count."""
+    model_groups = [model_class(name).settings_class for name in (*MODELS, model_name)]
+    fields: dict[str, Any] = {"model": (str, DEFAULT_MODEL)}
+    for group in (DataSettings, *model_groups, OptimizerSettings):
+        fields |= {key: (field.annotation, field) for key, field in group.model_fields.items()}
+    fields["search"] = (SearchSettings, SearchSettings())
+    return pydantic.create_model("FlatSettings", __base__=Settings, **fields)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """All settings of a run. `other_models` holds keys of other models, so that one file can serve several."""
+
+    model_name: str
+    data: DataSettings
+    model: ModelSettings
+    optimizer: OptimizerSettings
+    search: SearchSettings
+    other_models: dict[str, Any]
+
+    @classmethod
+    def from_flat(cls, flat: FlatSettings, where: object = "Settings") -> "RunSettings":
+        """Check flat keys, and sort them into their groups. Raises InputError, which starts with `where`."""
+        model_name = str(flat.get("model", DEFAULT_MODEL))
+        checked = check(flat_schema(model_name), flat, where)
+        left = checked.model_dump(mode="json", exclude_unset=True, exclude={"model", "search"})
+
+        def take(group: type[Group]) -> Group:
+            return check(group, {key: left.pop(key) for key in group.model_fields if key in left}, where)
+
+        data = take(DataSettings)
+        model = take(model_class(model_name).settings_class)
+        optimizer = take(OptimizerSettings)
+        search = check(SearchSettings, flat.get("search", {}), where)
+        return cls(model_name, data, model, optimizer, search, other_models=left)
+
+    def flat(self) -> dict[str, Any]:
+        """The inverse of `from_flat`, with every default written out."""
+        flat = {"model": self.model_name}
+        for group in (self.data, self.model, self.optimizer):
+            flat |= group.model_dump(mode="json")
+        return {**flat, **self.other_models, "search": self.search.model_dump(mode="json")}
+
+    def without_defaults(self) -> dict[str, Any]:
+        """The flat keys whose values are not their defaults."""
+        checked = flat_schema(self.model_name).model_validate(self.flat())
+        return checked.model_dump(mode="json", exclude_defaults=True)
+
+    def changed(self, changes: FlatSettings) -> "RunSettings":
+        return RunSettings.from_flat(merge_layers(self.flat(), changes))
+
+
+def merge_layers(*layers: FlatSettings) -> dict[str, Any]:
+    """Later layers win. A mapping such as `search` is merged key by key, and `search.beam` names one of its keys."""
     merged: dict[str, Any] = {}
     for layer in layers:
-        for key, value in layer.items():
-            outer, dot, inner = str(key).partition(".")
-            value = {inner: value} if dot else value
-            both = isinstance(value, Mapping) and isinstance(merged.get(outer), Mapping)
-            merged[outer] = {**merged[outer], **value} if both else value
+        for dotted_key, value in layer.items():
+            key, dot, inner_key = str(dotted_key).partition(".")
+            if dot:
+                value = {inner_key: value}
+            if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+                value = {**merged[key], **value}
+            merged[key] = value
     return merged
 
 
-def train_settings(preset: PathLike | None, config: PathLike | None, changes: Mapping[str, Any]) -> TrainSettings:
-    """The defaults, then a preset, then a file, then single changes."""
-    layers: list[Mapping[str, Any]] = []
-    for path in (preset and built_in_or_file("preset", preset, PRESETS), config and Path(config)):
-        if path:
-            layer = read_yaml(path)
-            if isinstance(layer.get("glove"), str):
-                layer["glove"] = str(Path(path).parent / Path(layer["glove"]).expanduser())
-            layers.append(layer)
-            check(TrainSettings, layered(*layers), path)
-    return check(TrainSettings, layered(*layers, changes), "Settings")
+def _read_layer(path: Path) -> dict[str, Any]:
+    layer = read_yaml(path)
+    if isinstance(layer.get("glove"), str):
+        layer["glove"] = str(path.parent / Path(layer["glove"]).expanduser())
+    return layer
+
+
+def resolve_settings(
+    preset: PathLike | None,
+    config: PathLike | FlatSettings | None,
+    changes: FlatSettings,
+    base: FlatSettings | None = None,
+) -> RunSettings:
+    """The defaults, then `base`, a preset, a file or mapping, and single changes. An error names the file at fault."""
+    merged = dict(base or {})
+    files = []
+    if preset:
+        files.append(built_in_or_file("preset", preset, PRESETS))
+    if isinstance(config, Mapping):
+        changes = merge_layers(config, changes)
+    elif config:
+        files.append(Path(config))
+    for path in files:
+        merged = merge_layers(merged, _read_layer(path))
+        check(flat_schema(str(merged.get("model", DEFAULT_MODEL))), merged, path)
+    return RunSettings.from_flat(merge_layers(merged, changes))

@@ -2,38 +2,80 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from caption.scoring.evaluation import human_scores, interval, single_reference_rounds, tallies, use_meteor
-from caption.scoring.predictions import Ids, Predictions, choose_clips, read_predictions, read_truth, tokenized
-from caption.scoring.tables import render
-from caption.text.tokens import tokenize
-from featurize.errors import unknown
-from featurize.files.documents import PathLike
+from caption.scoring.predictions import Predictions, is_entry, is_run, predictions_of
+from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth
+from caption.scoring.scorer import Metrics, Scorer, confidence_interval
+from caption.scoring.tables import Cell, Comparison
+from featurize import InputError
+from featurize.for_caption import PathLike, unknown
 
 METRICS = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
+MIN_BASELINE_SCORE = 1e-4  # a gain relative to less says nothing
+ROUNDING_ERROR = 1e-12
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """`systems[name][metric]` has "score" and "interval"; beside the baseline also "P", "R" and "p"."""
+class _Estimate(NamedTuple):
+    """One metric of one system: the mean over its runs and rounds."""
 
-    clips: int
-    baseline: str
-    systems: dict[str, dict[str, dict[str, Any]]]
-    human: dict[str, float] | None
+    score: float
+    std: float
+    resampled: np.ndarray
 
-    def table(self, format: str = "terminal") -> str:
-        """As "terminal", "markdown", "latex" or "csv"."""
-        return render(self, format)
+
+def _one_for_each_seed(given: Any) -> list[Predictions]:
+    if isinstance(given, str | os.PathLike | Mapping):
+        return [given]
+    items = list(given)
+    return [items] if all(map(is_entry, items)) else items
+
+
+def _labelled(predicted: dict[str, list[dict[str, str]]]) -> dict[str, dict[str, str]]:
+    """Each run of each system under a name for messages."""
+    labelled = {}
+    for name, runs in predicted.items():
+        for number, run in enumerate(runs, 1):
+            labelled[name if number == 1 else f"{name} (run {number})"] = run
+    return labelled
+
+
+def _estimates(
+    scorer: Scorer, runs: list[dict[str, str]], single_reference: bool, bootstrap: int
+) -> dict[str, _Estimate]:
+    rounds: list[Metrics] = []
+    for predicted in runs:
+        candidates = scorer.candidates(predicted)
+        if single_reference:
+            rounds += scorer.single_reference_rounds(candidates)
+        else:
+            rounds.append(scorer.metrics(candidates))
+    estimates = {}
+    for metric in METRICS:
+        if metric in rounds[0]:
+            scores = [metrics[metric].score() for metrics in rounds]
+            resampled = np.mean([metrics[metric].bootstrap(bootstrap) for metrics in rounds], axis=0)
+            estimates[metric] = _Estimate(float(np.mean(scores)), float(np.std(scores)), resampled)
+    return estimates
+
+
+def _add_gains(cell: Cell, own: _Estimate, baseline: _Estimate, human_score: float | None) -> None:
+    gain = own.score - baseline.score
+    resampled_gains = own.resampled - baseline.resampled
+    gap_to_human = 0 if human_score is None else human_score - baseline.score
+    # Two-sided: how often a resampled gain lies as far from the real one as the real one lies from zero.
+    as_extreme = np.abs(resampled_gains - gain) >= abs(gain) - ROUNDING_ERROR
+    cell["gain_interval"] = confidence_interval(resampled_gains)
+    cell["P"] = gain / baseline.score if baseline.score > MIN_BASELINE_SCORE else None
+    cell["R"] = gain / gap_to_human if gap_to_human > 0 else None
+    cell["p"] = float((1 + as_extreme.sum()) / (1 + len(as_extreme)))
 
 
 def compare(
-    systems: Mapping[str, Predictions | Sequence[Predictions]],
-    references: PathLike | Mapping[str, Sequence[str]] | None = None,
+    systems: Mapping[str, Predictions | Sequence[Predictions]] | Sequence[PathLike],
+    references: ReferenceSource | None = None,
     *,
     store: PathLike | None = None,
     split: str | None = None,
@@ -44,55 +86,47 @@ def compare(
     human: bool = True,
     single_reference: bool = False,
     bootstrap: int = 1000,
+    segmented: bool = False,
+    language: str | None = None,
+    columns: Columns | None = None,
+    device: str = "auto",
 ) -> Comparison:
-    """A system with a list of predictions, one for each seed, scores their mean. The baseline is the first by default.
+    """Return a Comparison of several systems on the same clips, against `baseline`, which is the first by default.
 
-    P is (score - baseline) / baseline, and R is (score - baseline) / (human - baseline), as in Hori et al.
+    `systems` is a list of files and runs, or a dict from names to whatever `evaluate` takes as predictions. A system
+    with a list of those, one for each seed, scores their mean. The other arguments are those of `evaluate`.
+
+    Raises InputError as `evaluate` does, and for a baseline that is none of the systems.
     """
-    baseline = baseline or next(iter(systems))
+    if not isinstance(systems, Mapping):
+        systems = {os.fspath(path): path for path in systems}
+    if not systems or bootstrap < 1:
+        raise InputError("A comparison needs at least one system and one bootstrap resample.")
+    baseline = os.fspath(baseline or next(iter(systems)))
     if baseline not in systems:
         raise unknown("baseline", baseline, systems)
-    seeds = {
-        name: list(map(read_predictions, [given] if isinstance(given, str | os.PathLike | Mapping) else given))
-        for name, given in systems.items()
-    }
-    truth = read_truth(references, store, split, seeds[baseline][0])
-    every = {
-        f"{name} (run {n + 1})" if n else name: predicted for name in seeds for n, predicted in enumerate(seeds[name])
-    }
-    clips = choose_clips(every, truth, ids, overlap)
-    tokens, meteor = tokenized(truth, clips), use_meteor(meteor)
-    ceiling = None
-    if human and not single_reference and any(len(group) > 1 for group in tokens):
-        ceiling = human_scores(tokens, meteor)
-    cells: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in systems}
-    draws = {}
-    for name, runs in seeds.items():
-        rounds = []
-        for predicted in runs:
-            candidates = [tokenize(predicted[clip]) for clip in clips]
-            rounds += (
-                single_reference_rounds(candidates, tokens, meteor)
-                if single_reference
-                else [tallies(candidates, tokens, meteor)]
-            )
-        for metric in (metric for metric in METRICS if metric in rounds[0]):
-            scores = [found[metric].score() for found in rounds]
-            draws[name, metric] = np.mean([found[metric].resampled(bootstrap) for found in rounds], axis=0)
-            cells[name][metric] = {
-                "score": float(np.mean(scores)),
-                "interval": interval(draws[name, metric]),
-                "runs": len(runs),
-            }
+
+    predicted = {}
+    has_runs = False
+    for name, given in systems.items():
+        sources = _one_for_each_seed(given)
+        predicted[name] = [predictions_of(source, store, split, device) for source in sources]
+        has_runs |= any(map(is_run, sources))
+    truth = read_ground_truth(
+        references, store, split, predicted[baseline][0], store_was_decoded=has_runs, language=language, columns=columns
+    )
+    clips = choose_clips(_labelled(predicted), truth, ids, overlap)
+    scorer = Scorer(truth, clips, segmented, meteor)
+    human_scores = scorer.human_scores() if human and not single_reference and scorer.has_human_score else None
+
+    estimates = {name: _estimates(scorer, runs, single_reference, bootstrap) for name, runs in predicted.items()}
+    cells: dict[str, dict[str, Cell]] = {name: {} for name in systems}
+    for name, runs in predicted.items():
+        for metric, estimate in estimates[name].items():
+            cell = Cell(score=estimate.score, interval=confidence_interval(estimate.resampled), runs=len(runs))
             if single_reference:
-                cells[name][metric]["std"] = float(np.std(scores))
-    for (name, metric), resampled in draws.items():
-        if name != baseline:
-            cell, base = cells[name][metric], cells[baseline][metric]["score"]
-            gain, gains = cell["score"] - base, resampled - draws[baseline, metric]
-            cell["gain_interval"] = interval(gains)
-            cell["P"] = gain / base if base > 1e-4 else None
-            cell["R"] = gain / (ceiling[metric] - base) if ceiling and ceiling[metric] > base else None
-            # Two-sided: how often a resampled gain lies as far from the real one as the real one lies from zero.
-            cell["p"] = float((1 + (np.abs(gains - gain) >= abs(gain) - 1e-12).sum()) / (1 + bootstrap))
-    return Comparison(len(clips), baseline, cells, ceiling)
+                cell["std"] = estimate.std
+            if name != baseline:
+                _add_gains(cell, estimate, estimates[baseline][metric], (human_scores or {}).get(metric))
+            cells[name][metric] = cell
+    return Comparison(len(clips), baseline, cells, human_scores)

@@ -1,70 +1,55 @@
-"""Score predictions against references."""
+"""Score one system's predictions against references."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
 
-from caption.scoring.predictions import Ids, Predictions, choose_clips, read_predictions, read_truth, tokenized
-from caption.text.metrics import meteor as meteor_jar
-from caption.text.metrics.bleu import bleu
-from caption.text.metrics.cider import cider
-from caption.text.metrics.ngrams import Corpus
-from caption.text.metrics.rouge import rouge_l
-from caption.text.metrics.statistics import Candidates, References, Tally
-from caption.text.tokens import tokenize
-from featurize.errors import InputError
-from featurize.files.documents import PathLike
-
-log = logging.getLogger(__name__)
+from caption.scoring.predictions import Predictions, is_run, name_of, predictions_of
+from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth
+from caption.scoring.scorer import Metrics, Scorer, confidence_interval, scores_by_metric
+from featurize.for_caption import PathLike
 
 
-def use_meteor(wanted: bool | None) -> bool:
-    """None means: where it is installed."""
-    if wanted is False or meteor_jar.available():
-        return wanted is not False
-    if wanted:
-        raise InputError(meteor_jar.ADVICE)
-    log.info(meteor_jar.ADVICE)
-    return False
+class Spread(TypedDict):
+    mean: float
+    std: float
 
 
-def tallies(candidates: Candidates, references: References, meteor: bool = False) -> dict[str, Tally]:
-    corpus = Corpus(candidates, references)
-    with_meteor = {"METEOR": meteor_jar.meteor(candidates, references)} if meteor else {}
-    return bleu(corpus) | with_meteor | {"ROUGE-L": rouge_l(candidates, references), "CIDEr": cider(corpus)}
+# Each extra maps a metric's name to its result. `per_clip` does so for each clip id.
+Scores = TypedDict(
+    "Scores",
+    {
+        "clips": int,
+        "BLEU-1": float,
+        "BLEU-2": float,
+        "BLEU-3": float,
+        "BLEU-4": float,
+        "METEOR": NotRequired[float],
+        "ROUGE-L": float,
+        "CIDEr": float,
+        "intervals": NotRequired[dict[str, list[float]]],
+        "human": NotRequired[dict[str, float]],
+        "single_reference": NotRequired[dict[str, Spread]],
+        "per_clip": NotRequired[dict[str, dict[str, float]]],
+    },
+)
 
 
-def _rounds(rounds: list[dict[str, Tally]]) -> dict[str, list[float]]:
-    return {metric: [found[metric].score() for found in rounds] for metric in rounds[0]}
+def _spreads(rounds: list[Metrics]) -> dict[str, Spread]:
+    return {
+        name: Spread(mean=float(np.mean(scores)), std=float(np.std(scores)))
+        for name, scores in scores_by_metric(rounds).items()
+    }
 
 
-def human_scores(references: References, meteor: bool) -> dict[str, float]:
-    """In round k each clip's k-th reference is scored against its others. A clip with fewer starts again."""
-    groups = [list(group) for group in references if len(group) > 1]
-    if not groups:
-        raise InputError("The human score needs clips with at least two references.")
-    rounds = []
-    for k in range(max(map(len, groups))):
-        rest = [group[: k % len(group)] + group[k % len(group) + 1 :] for group in groups]
-        rounds.append(tallies([group[k % len(group)] for group in groups], rest, meteor))
-    return {metric: float(np.mean(scores)) for metric, scores in _rounds(rounds).items()}
-
-
-def single_reference_rounds(candidates: Candidates, references: References, meteor: bool) -> list[dict[str, Tally]]:
-    """In round k each clip has its k-th reference alone."""
-    rounds = range(max(map(len, references)))
-    return [tallies(candidates, [[group[k % len(group)]] for group in references], meteor) for k in rounds]
-
-
-def interval(resampled: np.ndarray) -> list[float]:
-    return np.percentile(resampled, [2.5, 97.5]).tolist()
+def _per_clip(metrics: Metrics, clips: list[str]) -> dict[str, dict[str, float]]:
+    columns = [statistics.by_clip().tolist() for statistics in metrics.values()]
+    return {clip: dict(zip(metrics, row)) for clip, row in zip(clips, zip(*columns))}
 
 
 def evaluate(
     predictions: Predictions,
-    references: PathLike | Mapping[str, Sequence[str]] | None = None,
+    references: ReferenceSource | None = None,
     *,
     store: PathLike | None = None,
     split: str | None = None,
@@ -75,35 +60,42 @@ def evaluate(
     human: bool = False,
     single_reference: bool = False,
     bootstrap: int = 0,
-) -> dict[str, Any]:
-    """`{"clips": n, "BLEU-4": x, ...}` on COCO's scale, and a key for each extra that is asked for.
+    segmented: bool = False,
+    language: str | None = None,
+    columns: Columns | None = None,
+    device: str = "auto",
+) -> Scores:
+    """Return `{"clips": n, "BLEU-4": x, ...}` on COCO's scale, with a key for each extra that is asked for.
 
-    Predictions and references are files, or mappings from clip ids. `bootstrap` resamples give 95% "intervals".
+    `predictions` is a JSON or CSV file, a dict of captions by clip id, a list of Captions or of COCO results, or a
+    run's folder. A run first captions the split of `store`, on `device`. The references are a file or a dict, or else
+    the captions of `store`, whose `split` is "test" by default and may be "all". `language` and `columns` are those
+    of `featurize.read_references`; the language is the predictions' by default.
+
+    `ids`, a file or a list, narrows the clips. `meteor=None` includes METEOR where it is installed. `bootstrap`
+    resamples give 95% "intervals". `segmented` keeps the captions' own words in scripts that have no spaces.
+
+    Raises InputError for a file that cannot be read, and if predictions and references are not of the same clips,
+    unless `overlap` asks for the clips in both. Clips that lack features are left out with a warning.
     """
-    predicted = read_predictions(predictions)
-    truth = read_truth(references, store, split, predicted)
-    clips = choose_clips(
-        {"Predictions" if isinstance(predictions, Mapping) else str(predictions): predicted},
-        truth,
-        ids,
-        overlap,
+    predicted = predictions_of(predictions, store, split, device)
+    truth = read_ground_truth(
+        references, store, split, predicted, store_was_decoded=is_run(predictions), language=language, columns=columns
     )
-    candidates = [tokenize(predicted[clip]) for clip in clips]
-    tokens, meteor = tokenized(truth, clips), use_meteor(meteor)
-    found = tallies(candidates, tokens, meteor)
-    result: dict[str, Any] = {"clips": len(clips)} | {metric: tally.score() for metric, tally in found.items()}
+    clips = choose_clips({name_of(predictions): predicted}, truth, ids, overlap)
+    scorer = Scorer(truth, clips, segmented, meteor)
+    candidates = scorer.candidates(predicted)
+    metrics = scorer.metrics(candidates)
+
+    result: dict[str, Any] = {"clips": len(clips)}
+    for name, statistics in metrics.items():
+        result[name] = statistics.score()
     if bootstrap:
-        result["intervals"] = {metric: interval(tally.resampled(bootstrap)) for metric, tally in found.items()}
+        result["intervals"] = {name: confidence_interval(own.bootstrap(bootstrap)) for name, own in metrics.items()}
     if human:
-        result["human"] = human_scores(tokens, meteor)
+        result["human"] = scorer.human_scores()
     if single_reference:
-        rounds = _rounds(single_reference_rounds(candidates, tokens, meteor))
-        result["single_reference"] = {
-            m: {"mean": float(np.mean(s)), "std": float(np.std(s))} for m, s in rounds.items()
-        }
+        result["single_reference"] = _spreads(scorer.single_reference_rounds(candidates))
     if per_clip:
-        columns = {metric: tally.by_clip().tolist() for metric, tally in found.items()}
-        result["per_clip"] = {
-            clip: {metric: columns[metric][row] for metric in found} for row, clip in enumerate(clips)
-        }
-    return result
+        result["per_clip"] = _per_clip(metrics, clips)
+    return cast(Scores, result)

@@ -1,129 +1,118 @@
-"""Read predictions, references and lists of ids, and line them up."""
+"""Read predictions from a file or from Python values, or make them with a run."""
 
-import logging
+import csv
+import io
+import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pydantic
 
-import featurize
-from caption.text.tokens import tokenize
-from featurize.clip import MAX_CAPTION_CHARACTERS
-from featurize.errors import InputError, some
-from featurize.files.documents import PathLike, check, parse_json, read_lines, read_text
+from caption.inference.captions import Caption
+from caption.text import spreadsheet
+from featurize import InputError
+from featurize.for_caption import MAX_CAPTION_CHARACTERS, PathLike, check, counted, parse_json, read_text, some
 
-log = logging.getLogger(__name__)
-Predictions = PathLike | Mapping[str, str]
-Ids = PathLike | Sequence[str]
+# A file, a run's folder, captions by clip id, or a list of Captions or of COCO results.
+Predictions = PathLike | Mapping[str, str] | Sequence[Caption] | Sequence[Mapping[str, Any]]
+ID_KEYS = ("image_id", "video_id", "id")
+TABLE_ENDINGS = (".csv", ".tsv")
+SEPARATORS = ",;\t"
 
 
 class _Prediction(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
 
-    image_id: str = pydantic.Field(validation_alias=pydantic.AliasChoices("image_id", "video_id"))
+    image_id: str = pydantic.Field(validation_alias=pydantic.AliasChoices(*ID_KEYS))
     caption: str = pydantic.Field(max_length=MAX_CAPTION_CHARACTERS)
 
 
-def read_predictions(source: Predictions) -> dict[str, str]:
-    """COCO results JSON, as captions by clip id."""
-    if isinstance(source, Mapping):
-        entries = [
-            check(_Prediction, {"image_id": key, "caption": text}, f"Clip {key}") for key, text in source.items()
-        ]
+def is_run(source: object) -> bool:
+    """Whether these predictions are yet to be made, by the run in a folder."""
+    return isinstance(source, str | os.PathLike) and Path(source).is_dir()
+
+
+def is_entry(item: object) -> bool:
+    """Whether this is one clip's prediction."""
+    return isinstance(item, Caption) or (isinstance(item, Mapping) and "caption" in item)
+
+
+def name_of(source: Predictions) -> str:
+    """What a message calls these predictions."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "The predictions"
+
+
+def _column_names(cells: list[str]) -> list[str]:
+    return [cell.strip().lower() for cell in cells]
+
+
+def _table_entries(path: PathLike) -> Iterator[tuple[str, Any]]:
+    """The rows under the header of a table such as `caption decode` writes."""
+    text = read_text(path)
+    for separator in SEPARATORS:
+        rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+        headers = (names for names in map(_column_names, rows) if "caption" in names and set(names) & set(ID_KEYS))
+        if header := next(headers, None):
+            break
     else:
-        data = parse_json(read_text(source), source)
-        if not isinstance(data, list):
+        raise InputError(f"{path} has no header with the columns id and caption.")
+    for cells in rows:
+        where = f"{path}, line {rows.line_num}"
+        if "".join(cells[len(header) :]).strip():
+            raise InputError(f"{where} has more cells than the header. Put a caption with {separator!r} in quotes.")
+        if "".join(cells).strip():
+            yield where, {name: spreadsheet.unmarked(cell.strip()) for name, cell in zip(header, cells)}
+
+
+def _entries(source: Predictions) -> Iterator[tuple[str, Any]]:
+    """Each prediction as COCO writes it, after the words that say where it is."""
+    if isinstance(source, Mapping):
+        for clip_id, text in source.items():
+            yield f"Clip {clip_id}", {"image_id": clip_id, "caption": text}
+        return
+    items: Any = source
+    if isinstance(source, str | os.PathLike):
+        if Path(source).suffix.lower() in TABLE_ENDINGS:
+            yield from _table_entries(source)
+            return
+        items = parse_json(read_text(source), source)
+        if not isinstance(items, list):
             raise InputError(f'{source} must be a list of predictions: [{{"image_id": "video1", "caption": "..."}}].')
-        entries = [check(_Prediction, entry, f"{source}, entry {number}") for number, entry in enumerate(data, 1)]
-    name = "The predictions" if isinstance(source, Mapping) else source
+    for number, item in enumerate(items, 1):
+        if isinstance(item, Caption):
+            if item.error:
+                continue
+            item = {"image_id": item.id, "caption": item.text}
+        yield f"{name_of(source)}, entry {number}", item
+
+
+def read_predictions(source: Predictions) -> dict[str, str]:
+    """Captions by clip id. Raises InputError if there is none, or if a clip has several."""
+    name = name_of(source)
+    try:
+        entries = [check(_Prediction, entry, where) for where, entry in _entries(source)]
+    except csv.Error as error:
+        raise InputError(f"{name} is not a valid table: {error}.") from error
     if not entries:
         raise InputError(f"{name}: there are 0 predictions to score.")
-    if twice := [key for key, count in Counter(entry.image_id for entry in entries).items() if count > 1]:
+    repeated = [clip_id for clip_id, count in Counter(entry.image_id for entry in entries).items() if count > 1]
+    if repeated:
         raise InputError(
-            f"{name}: {len(twice)} clips have more than one prediction ({some(twice)}). Keep one for each."
+            f"{name}: more than one prediction for {counted(len(repeated), 'clip')} ({some(repeated)})."
+            " Keep one for each."
         )
     return {entry.image_id: entry.caption for entry in entries}
 
 
-def read_ids(ids: Ids) -> list[str]:
-    """A file with an id on each line, or the ids themselves."""
-    if isinstance(ids, str | Path):
-        return list(dict.fromkeys(line for _, line in read_lines(ids)))
-    return list(dict.fromkeys(ids))  # type: ignore[arg-type]
+def predictions_of(source: Predictions, store: PathLike | None, split: str | None, device: str) -> dict[str, str]:
+    """As `read_predictions`, but a run captions the store's split first."""
+    if not is_run(source):
+        return read_predictions(source)
+    folder = name_of(source)
+    if store is None:
+        raise InputError(f"{folder} is a folder. If it is a run, name the --store whose clips it should caption.")
+    from caption.inference.describer import load  # only a run needs PyTorch
 
-
-@dataclass(frozen=True)
-class Truth:
-    """The reference captions by clip. Of these, `optional` lack a feature, and so need no prediction."""
-
-    captions: Mapping[str, Sequence[str]]
-    optional: frozenset[str] = frozenset()
-
-
-def read_truth(
-    references: PathLike | Mapping[str, Sequence[str]] | None,
-    store: PathLike | None,
-    split: str | None,
-    like: Iterable[str],
-) -> Truth:
-    if (references is None) == (store is None):
-        raise InputError("Say where the references are: --store STORE with --split NAME, or --references FILE.")
-    if isinstance(references, Mapping):
-        return Truth({str(key): [texts] if isinstance(texts, str) else texts for key, texts in references.items()})
-    if references is not None:
-        return Truth(featurize.read_references(references, split, set(like)))
-    opened = featurize.open_store(store or "")
-    clips, predicted = opened.clips(split or "test"), set(like)
-    if not clips:
-        raise InputError(f"{opened.location} has no clips in the {split or 'test'} split.")
-    # The predictions come from features that every predicted clip has. A clip without one of those is excused.
-    stored = [set(opened.ids(feature)) for feature in opened.features]
-    used = [ids for ids in stored if all(clip.id in ids for clip in clips if clip.id in predicted)]
-    lacking = frozenset(clip.id for clip in clips if not all(clip.id in ids for ids in used))
-    log.info(
-        "%d of the %d clips of the %s split have features.",
-        len(clips) - len(lacking),
-        len(clips),
-        split or "test",
-    )
-    return Truth({clip.id: clip.captions for clip in clips}, lacking)
-
-
-def choose_clips(systems: Mapping[str, Mapping[str, str]], truth: Truth, ids: Ids | None, overlap: bool) -> list[str]:
-    """The clips to score. Without `overlap`, every system must have predicted just the clips that it should."""
-    wanted = [clip for clip, captions in truth.captions.items() if captions and clip not in truth.optional]
-    if not wanted:
-        raise InputError("There are no references for these clips: the annotations list videos but no captions.")
-    if ids is not None:
-        subset = read_ids(ids)
-        if (strange := [clip for clip in subset if clip not in truth.captions]) and not overlap:
-            raise InputError(
-                f"{len(strange)} of the {len(subset)} listed ids are not among the references: {some(strange)}."
-            )
-        listed = set(subset)
-        wanted = [clip for clip in wanted if clip in listed]
-    chosen = wanted
-    for name, predicted in systems.items():
-        absent = [clip for clip in wanted if clip not in predicted]
-        strange = [clip for clip in predicted if clip not in truth.captions]
-        if bare := [clip for clip in predicted if clip in truth.captions and not truth.captions[clip]]:
-            log.warning("%d predicted clips have no reference, and are not scored: %s", len(bare), some(bare))
-        if absent or strange:
-            counts = f"{name}: {len(predicted)} predictions for {len(wanted)} clips with references"
-            counts += f"; {len(absent)} clips have no prediction ({some(absent, 3)})" * bool(absent)
-            counts += f"; {len(strange)} ids are unknown ({some(strange, 3)})" * bool(strange)
-            if not overlap:
-                raise InputError(f"{counts}. Use --overlap to score the clips in both.")
-            log.warning("%s. Scores of a subset do not compare with those of the whole.", counts)
-        chosen = [clip for clip in chosen if clip in predicted]
-    if not chosen:
-        raise InputError("No clip has both a prediction and a reference.")
-    if len(chosen) == 1:
-        log.warning("CIDEr needs a corpus: its weights come from the references of many clips, so one clip scores 0.")
-    return chosen
-
-
-def tokenized(truth: Truth, clips: list[str]) -> list[list[list[str]]]:
-    return [[tokenize(caption) for caption in truth.captions[clip]] for clip in clips]
+    return read_predictions(load(folder, device=device).decode(store, split or "test"))

@@ -1,97 +1,106 @@
-"""Penn Treebank tokens as the COCO scorer makes them: lower case, without punctuation. Used to train and to score."""
+"""Split sentences of any script into tokens, and join tokens into sentences. Training and scoring share this."""
 
+import enum
 import functools
-import re
+from collections.abc import Iterable, Sequence
 
-DROPPED = frozenset(["''", "'", "``", "`", ".", "?", "!", ",", ":", "-", "--", "...", ";", '"', ""])
-RENAMED = {
-    **dict(zip("()[]{}", ["-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-"])),
-    **{
-        "&amp;": "&",
-        "&quot;": "",
-        "&lt;": "<",
-        "&gt;": ">",
-        "&nbsp;": "",
-        "\xa2": "cents",
-        "\xa3": "#",
-        "\u20ac": "$",
-    },
-    **{"\xbc": "1/4", "\xbd": "1/2", "\xbe": "3/4"},
-    **dict.fromkeys("\u2013\u2014\u2015\u2026\u2018\u201c\u201d\xab\xbb\u2039\u203a", ""),
-}
-FUSED = {"cannot": 3, "gonna": 3, "wanna": 3, "gotta": 3, "lemme": 3, "gimme": 3, "'tis": 2, "'twas": 2}
-ABBREVIATIONS = """
-    jan feb mar apr jun jul aug sep sept oct nov dec mon tue tues wed thu thurs fri ala ariz calif colo conn ct
-    dak fla ga ind kan kans ky md mich minn mo mont neb nev okla penn tenn va vt wis wisc wyo inc co cos corp
-    pty ltd plc rt bancorp dept bhd assn univ intl sys tel est ext sq jr sr bros ph.d ed.d blvd rd esq etc al
-    seq bldg mr mrs ms dr drs prof profs sen sens rep reps atty lt col gen messrs gov govs adm rev maj sgt cpl
-    pvt mt capt st ste ave pres lieut hon brig cmdr comdr pfc spc supt det mme mlle vs alex wm jos cie cf treas
-    ft
-""".split()
-LETTER = r"(?:[^\W\d_\xb2\xb3\xb9\xbc-\xbe]|[\u0300-\u036f])"
-ALNUM = rf"(?:{LETTER}|\d)"
-WORD = rf"{LETTER}{ALNUM}*(?:[.!?]{LETTER}{ALNUM}*)*"
-CLITIC = r"'(?i:[msd]|re|ve|ll)"
-PART = rf"(?:[dDoOlL]'{ALNUM})?{ALNUM}+"
-# Group 1 is the token. As in a lexer, the rule whose whole match is longest wins, and then the earlier rule.
-RULES = [
-    re.compile(pattern)
-    for pattern in (
-        rf"({WORD}){CLITIC}",
-        r"([A-Za-z]*[A-MO-Za-mo-z])[nN]'[tT]",
-        rf"({WORD})",
-        r"((?i:'n'|'n$|[ldj]'|somethin'|ol'|'em|'[2-9]0s|'till?|'cause|c'mon|e'er|s'mores|li'l|'tis|'twas))",
-        rf"([A-HJ-XZn]'{LETTER}{{2,}}|{LETTER}+[aeiouyAEIOUY]'[aeiouA-Z]{LETTER}*)",
-        rf"([yY]'){LETTER}",
-        r"""(https?://[^\s"<>|()]+[^\s"<>|.!?(){},-]|(?:www\.)?(?:[a-z]+\.)+(?:com|net|org|edu)/[^\s"<>|()]+[^\s"<>|.!?(){},-])""",
-        r"""([A-Za-z0-9][^\s"<>|(){}@]*@(?:[^\s"<>|(){}.]+\.)*[^\s"<>|(){}.]+)""",
-        rf"(@[A-Za-z_]\w*|#{LETTER}+|</?[A-Za-z][\w:.-]*/?>|&(?:amp|quot|lt|gt|nbsp|#\d+);)",
-        rf"({CLITIC}|[nN]'[tT])(?:[^A-Za-z]|$)",
-        r"([-+]?(?:\d*(?:[.:,]\d+)+|\d+))",
-        rf"((?i:{'|'.join(map(re.escape, ABBREVIATIONS))})\.)(?:.|$)",
-        r"([A-Za-z](?:\.[A-Za-z])*\.)",
-        rf"((?:{WORD}|\d+)\.)[,;:]",
-        r"([A-Za-z0-9][A-Za-z0-9.,]*(?:-[A-Za-z0-9]+)+)",
-        rf"({PART}(?:[-_\u2010\u2011]{PART})*)",
-        r"([A-Za-z0-9]+(?:-[A-Za-z]+){0,2}(?:/[A-Za-z0-9]+(?:-[A-Za-z]+){0,2}){1,2})",
-        r"([A-Z]+(?:(?:&amp;|[+&])[A-Z]+)+|[A-Z]*\$|(?i:c\+\+|[cf]#))",
-        r"([<>]?[:;=][-o*']?[()DPdpO\\{@|\[\]])(?:[^A-Za-z0-9]|$)",
-        r"([?!]+|\*+|_+|#+|@+|-+|\.{3,}|<<|>>|.)",
-    )
-]
+import regex
+
+from caption.text import treebank
+
+Tokens = tuple[str, ...]
+
+# A letter of a script that is written without spaces: one where a line may break between any two letters (Chinese,
+# Japanese), or only a dictionary knows where (Thai, Lao, Khmer, Burmese). Korean and wide Latin letters have spaces.
+_UNSPACED_LETTER = (
+    r"[[\p{L}\p{Nl}]&&[\p{lb=ID}\p{lb=CJ}\p{lb=NS}\p{lb=SA}\p{Javanese}\p{Balinese}]--[\p{Latin}\p{Hangul}]]"
+)
+_MARK = r"[\p{M}\p{Join_Control}]"
+_WORD_PART = rf"[\p{{L}}\p{{N}}][\p{{L}}\p{{N}}{_MARK}]*"
+# Hyphens, apostrophes and their kin, such as Hebrew's gershayim, between two parts of a word.
+_INSIDE_WORD = r"[[\-'\u2010\u2011\u2019\u05be\p{Word_Break=MidLetter}\p{Word_Break=ALetter}]&&\p{P}--[:\uff1a]]"
 
 
-def _spelling(token: str) -> list[str]:
-    token = token.lower().replace("&amp;", "&")
-    if token in FUSED:
-        return [token[: FUSED[token]], token[FUSED[token] :]]
-    if re.fullmatch(r"\.+|-{2,4}", token) or not token.isprintable() or (len(token) == 1 and token > "\uffff"):
-        return []
-    token = RENAMED.get(token, token.replace("(", "-lrb-").replace(")", "-rrb-"))
-    return [] if token in DROPPED else [token]
+def _compile(pattern: str) -> "regex.Pattern[str]":
+    return regex.compile(pattern, regex.VERSION1)  # which has the set operations && and --
+
+
+NOT_ENGLISH = _compile(r"[[\p{L}\p{M}\xa1\xbf]--\p{ASCII}]")
+INVISIBLE = _compile(r"[\p{Default_Ignorable_Code_Point}--[\p{Join_Control}\N{ZERO WIDTH SPACE}]]")
+UNSPACED_CHARACTER = _compile(rf"{_UNSPACED_LETTER}{_MARK}*")
+NEEDLESS_SPACE = _compile(rf"(?<={_UNSPACED_LETTER}{_MARK}*) | (?={_UNSPACED_LETTER})")
+WORD = _compile(rf"{_WORD_PART}(?:{_INSIDE_WORD}{_WORD_PART})*")
+NON_LATIN_LETTER = _compile(r"[\p{L}--[\p{Latin}\p{Common}]]")
+# What the Treebank rules would cut a word at, or drop.
+BEYOND_TREEBANK = _compile(rf"{NON_LATIN_LETTER.pattern}|{_UNSPACED_LETTER}|[{_MARK}--[\u0300-\u036f]]")
+# Punctuation that the Treebank rules do not know, and would keep as words. They read U+2019 as an apostrophe.
+OTHER_PUNCTUATION = _compile(
+    r"[\p{P}&&[\p{Terminal_Punctuation}\p{Quotation_Mark}\p{Ps}\p{Pe}\p{Pd}\P{Common}"
+    r"\p{ea=W}\p{ea=F}\p{ea=H}\xa1\xb7\xbf]--[\p{ASCII}\u2010\u2011\u2019]]|[\uff5e\p{Join_Control}]"
+)
+
+
+def _treebank_tokens(text: str) -> list[str]:
+    return treebank.split(OTHER_PUNCTUATION.sub(" ", text))
 
 
 @functools.lru_cache(maxsize=1 << 18)
-def _split(chunk: str) -> tuple[str, ...]:
-    if chunk.isascii() and chunk.isalpha():
-        return tuple(_spelling(chunk))
-    chunk, tokens, at = chunk.replace("\u2019", "'").replace("\xad", ""), [], 0
-    while at < len(chunk):
-        # No token is longer than this, which keeps a long run of symbols from taking quadratic time.
-        matches = [match for rule in RULES if (match := rule.match(chunk, at, at + 200))]
-        best = max(matches, key=re.Match.end)
-        tokens += _spelling(best[1])
-        at = best.end(1)
-    return tuple(tokens)
+def _split_chunk(chunk: str) -> Tokens:
+    """Words of other scripts stay whole. What lies between them follows the Treebank rules."""
+    tokens = []
+    position = 0
+    for word in WORD.finditer(chunk):
+        if BEYOND_TREEBANK.search(word[0]):
+            tokens += _treebank_tokens(chunk[position : word.start()])
+            tokens.append(word[0].lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
+            position = word.end()
+    return (*tokens, *_treebank_tokens(chunk[position:]))
 
 
-def tokenize(text: str) -> list[str]:
-    return [token for chunk in text.split() for token in _split(chunk)]
+class Tokenizer(enum.Enum):
+    """A way to split sentences. All give COCO's tokens for English. A run records the value of its own."""
+
+    UNICODE = "unicode"  # scripts without spaces are split into characters, each with its marks
+    SEGMENTED = "segmented"  # the user has put spaces between the words of such scripts
+    TREEBANK = "treebank"  # the English rules for every script, which runs of format 1 were trained with
+
+    @classmethod
+    def choose(cls, segmented: bool) -> "Tokenizer":
+        """The tokenizer for a new run or a score."""
+        return cls.SEGMENTED if segmented else cls.UNICODE
+
+    def split(self, text: str) -> list[str]:
+        """The tokens of a sentence: lower case, without punctuation."""
+        if self is Tokenizer.TREEBANK or text.isascii() or not NOT_ENGLISH.search(text):
+            return treebank.split(text)
+        text = INVISIBLE.sub("", text)
+        if self is Tokenizer.UNICODE:
+            text = UNSPACED_CHARACTER.sub(r" \g<0> ", text)
+        return [token for chunk in text.split() for token in _split_chunk(chunk)]
+
+    def split_each(self, texts: Iterable[str]) -> list[list[str]]:
+        """The tokens of each sentence."""
+        return [self.split(text) for text in texts]
+
+    def join(self, tokens: Sequence[str]) -> str:
+        """Text that reads naturally, and that gives the same tokens back."""
+        spaced = " ".join(tokens)
+        natural = treebank.attach_clitics(spaced)
+        if self is Tokenizer.UNICODE:
+            natural = NEEDLESS_SPACE.sub("", natural)
+        return natural if self.split(natural) == list(tokens) else spaced
 
 
-def detokenize(tokens: list[str]) -> str:
-    """Text that reads naturally, and that gives the same tokens back."""
-    text = " ".join(tokens)
-    joined = re.sub(r"(?<=\w) (?='(?:[msd]|re|ve|ll)\b|n't\b)", "", text)
-    joined = joined.replace("-lrb- ", "(").replace(" -rrb-", ")")
-    return joined if tokenize(joined) == tokens else text
+def tokenize(text: str, *, segmented: bool = False) -> list[str]:
+    """Return the tokens that a sentence is trained on and scored by: lower case, without punctuation.
+
+    English gets the COCO scorer's tokens. Scripts that are written without spaces are split into characters with their
+    marks, unless `segmented` says that `text` has spaces between its words already.
+    """
+    return Tokenizer.choose(segmented).split(text)
+
+
+def mostly_match(pattern: "regex.Pattern[str]", texts: Iterable[str]) -> bool:
+    """Whether the pattern is found in more than half of the texts."""
+    found = [pattern.search(text) is not None for text in texts]
+    return 2 * sum(found) > len(found)

@@ -1,29 +1,36 @@
-"""Words and their numbers."""
+"""Words and their indices."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-PAD, START, END, UNKNOWN = range(4)
-UNWRITTEN = [PAD, START, UNKNOWN]  # no caption holds these
-SPECIAL = ["<PAD>", "<START>", "<END>", "<UNKNOWN>"]  # tokens are lower case, so no word is spelt so
+PAD = 0
+START = 1
+END = 2
+UNKNOWN = 3
+NEVER_WRITTEN = [PAD, START, UNKNOWN]
+SPECIAL_TOKENS = ["<PAD>", "<START>", "<END>", "<UNKNOWN>"]  # tokens are lower case, so no word is spelt so
 
 
 class Vocabulary:
+    """`words` starts with the special tokens."""
+
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)
-        self.numbers = {word: number for number, word in enumerate(words)}
+        self.indices = {word: index for index, word in enumerate(words)}
 
     @classmethod
-    def count(cls, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+    def from_sentences(cls, sentences: Iterable[Sequence[str]], min_count: int) -> "Vocabulary":
+        """The words that occur at least `min_count` times, the most frequent first."""
         counts = Counter(word for sentence in sentences for word in sentence)
-        kept = sorted((word for word, count in counts.items() if count >= min_count), key=lambda w: (-counts[w], w))
-        return cls([*SPECIAL, *kept])
+        frequent = [word for word, count in counts.items() if count >= min_count]
+        frequent.sort(key=lambda word: (-counts[word], word))
+        return cls([*SPECIAL_TOKENS, *frequent])
 
     def __len__(self) -> int:
         return len(self.words)
 
     def encode(self, tokens: Sequence[str]) -> list[int]:
-        return [self.numbers.get(token, UNKNOWN) for token in tokens]
+        return [self.indices.get(token, UNKNOWN) for token in tokens]
 
-    def decode(self, numbers: Iterable[int]) -> list[str]:
-        return [self.words[number] for number in numbers]
+    def decode(self, indices: Iterable[int]) -> list[str]:
+        return [self.words[index] for index in indices]

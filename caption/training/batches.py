@@ -8,69 +8,92 @@ import torch
 from torch import Tensor
 
 from caption.models.layers.inputs import Rows
-from caption.runs.data import Reader, pad, prefetched
+from caption.runs.batching import CachedReader, pad, prefetched
 from caption.runs.run import Run
-from caption.text.tokens import tokenize
 from caption.text.vocabulary import END, PAD, START
 from featurize import Clip
 
 
 class Sentences(NamedTuple):
-    owner: Tensor  # (sentences,)
+    """Padded sentences for teacher forcing."""
+
+    clip_index: Tensor  # (sentences,): each sentence's clip in the batch
     previous: Tensor  # (sentences, length): the start mark, then the words
-    mask: Tensor
+    mask: Tensor  # (sentences, length)
     targets: Tensor  # (mask.sum(),): the words, then the end mark
 
 
 class Batch(NamedTuple):
-    clips: list[int]
+    clips: list[int]  # indices into the dataset's clips
     inputs: list[Rows]
     sentences: Sentences
 
 
-def as_sentences(groups: Sequence[Sequence[list[int]]], device: torch.device) -> Sentences:
-    """From each clip's sentences."""
-    rows = [[START, *words, END] for group in groups for words in group]
+class _Group(NamedTuple):
+    """Captions of one clip that go into one batch."""
+
+    clip: int
+    captions: list[list[int]]
+
+
+def as_sentences(captions_by_clip: Sequence[Sequence[list[int]]], device: torch.device) -> Sentences:
+    rows = []
+    clip_indices = []
+    for clip, captions in enumerate(captions_by_clip):
+        for words in captions:
+            rows.append([START, *words, END])
+            clip_indices.append(clip)
     longest = max(map(len, rows))
     padded = torch.tensor([row + [PAD] * (longest - len(row)) for row in rows], device=device)
-    owner = torch.tensor([clip for clip, group in enumerate(groups) for _ in group], device=device)
-    mask = padded[:, 1:] != PAD
-    return Sentences(owner, padded[:, :-1], mask, padded[:, 1:][mask])
+    following = padded[:, 1:]
+    mask = following != PAD
+    return Sentences(torch.tensor(clip_indices, device=device), padded[:, :-1], mask, following[mask])
 
 
-class Split:
-    def __init__(self, run: Run, read: Reader, clips: list[Clip]) -> None:
-        self.run, self.read, self.clips = run, read, clips
-        self.tokens = [list(map(tokenize, clip.captions)) for clip in clips]
-        self.words = [[run.vocabulary.encode(t[: run.settings.max_words]) for t in group] for group in self.tokens]
+class CaptionDataset:
+    """The training or the validation clips. `tokens` has each clip's captions whole, and `encoded` cut and numbered."""
 
-    def _batches(self, groups: list[tuple[int, list[list[int]]]]) -> Iterator[Batch]:
-        chunks: list[list[tuple[int, list[list[int]]]]] = []
-        size = self.run.settings.batch_size
-        for group in groups:
-            if size >= self.run.settings.batch_size:
-                chunks.append([])
-                size = 0
-            chunks[-1].append(group)
-            size += len(group[1])
-
-        def make(chunk: list[tuple[int, list[list[int]]]]) -> Batch:
-            inputs = pad([self.read(self.clips[clip].id) for clip, _ in chunk], self.run.modalities, self.run.device)
-            return Batch(
-                [clip for clip, _ in chunk],
-                inputs,
-                as_sentences([words for _, words in chunk], self.run.device),
-            )
-
-        return prefetched(make, chunks)
+    def __init__(self, run: Run, read: CachedReader, clips: list[Clip]) -> None:
+        self.run = run
+        self.read = read
+        self.clips = clips
+        self.tokens = [run.tokenizer.split_each(clip.captions) for clip in clips]
+        self.encoded = [[self._encode(tokens) for tokens in captions] for captions in self.tokens]
 
     def in_order(self) -> Iterator[Batch]:
-        return self._batches(list(enumerate(self.words)))
+        return self._batches([_Group(clip, captions) for clip, captions in enumerate(self.encoded)])
 
-    def shuffled(self, random: np.random.Generator, once_each: bool = False) -> Iterator[Batch]:
-        """Every caption once; or with `once_each`, every clip once."""
-        size, groups = self.run.settings.captions_per_clip, []
-        for clip, words in enumerate(self.words):
-            mixed = [words[index] for index in random.permutation(len(words))]
-            groups += [(clip, mixed[at : at + size]) for at in range(0, 1 if once_each else len(mixed), size)]
+    def shuffled(self, random: np.random.Generator, each_clip_once: bool = False) -> Iterator[Batch]:
+        """Every caption once; or with `each_clip_once`, one group of captions for each clip."""
+        group_size = self.run.settings.optimizer.captions_per_clip
+        groups = []
+        for clip, captions in enumerate(self.encoded):
+            shuffled = [captions[index] for index in random.permutation(len(captions))]
+            starts = [0] if each_clip_once else range(0, len(shuffled), group_size)
+            groups += [_Group(clip, shuffled[start : start + group_size]) for start in starts]
         return self._batches([groups[index] for index in random.permutation(len(groups))])
+
+    def alone(self, clip: int) -> Batch:
+        """A batch of this clip only."""
+        return self._collate([_Group(clip, self.encoded[clip])])
+
+    def _encode(self, tokens: list[str]) -> list[int]:
+        return self.run.vocabulary.encode(tokens[: self.run.settings.data.max_words])
+
+    def _batches(self, groups: list[_Group]) -> Iterator[Batch]:
+        """A batch takes groups until it has `batch_size` captions."""
+        batches: list[list[_Group]] = []
+        free_places = 0
+        for group in groups:
+            if free_places <= 0:
+                batches.append([])
+                free_places = self.run.settings.optimizer.batch_size
+            batches[-1].append(group)
+            free_places -= len(group.captions)
+        return prefetched(self._collate, batches)
+
+    def _collate(self, groups: list[_Group]) -> Batch:
+        clips = [group.clip for group in groups]
+        features = [self.read(self.clips[clip].id) for clip in clips]
+        inputs = pad(features, self.run.modalities, self.run.device)
+        return Batch(clips, inputs, as_sentences([group.captions for group in groups], self.run.device))

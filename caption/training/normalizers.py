@@ -3,28 +3,51 @@
 import numpy as np
 import torch
 
-from caption.runs.data import Reader, prefetched
+from caption.models.layers.inputs import Modality
+from caption.runs.batching import CachedReader, prefetched
 from caption.runs.run import Run
 from featurize import Clip
 
+MIN_SHARE_OF_MEAN_STD = 0.1
+MIN_STD = 1e-5
 
-def fit_normalizers(run: Run, read: Reader, train: list[Clip]) -> None:
-    """The mean and variance of each value over the training set's rows."""
-    chosen = run.settings.normalize
-    wanted = {
-        m.name: index for index, m in enumerate(run.modalities) if chosen == "all" or (chosen == "sound" and m.sound)
-    }
-    moments = {name: np.zeros((3, run.modalities[index].width)) for name, index in wanted.items()}
-    for features in prefetched(read, [clip.id for clip in train] if wanted else []):
-        for name, sums in moments.items():
-            values = features[name].values.astype(np.float64)
-            sums += [np.full(values.shape[1], len(values)), values.sum(0), np.square(values).sum(0)]
-    for name, (count, total, squares) in moments.items():
-        mean = total / np.maximum(count, 1)
-        std = np.sqrt(np.maximum(squares / np.maximum(count, 1) - mean**2, 0))
-        # A unit that is nearly dead in the training set would be blown up wherever it does fire.
-        std = np.maximum(std, 0.1 * std.mean()) if not run.modalities[wanted[name]].sound else std
-        normalizer = run.model.prepare.normalizers[wanted[name]]
-        normalizer.load_state_dict(
-            {"mean": torch.from_numpy(mean), "std": torch.from_numpy(np.where(std > 1e-5, std, 1))}
-        )
+
+class _Moments:
+    """Running sums over one modality's rows."""
+
+    def __init__(self, modality: Modality) -> None:
+        self.modality = modality
+        self.rows = 0
+        self.sums = np.zeros(modality.width)
+        self.squares = np.zeros(modality.width)
+
+    def add(self, values: np.ndarray) -> None:
+        values = values.astype(np.float64)
+        self.rows += len(values)
+        self.sums += values.sum(0)
+        self.squares += np.square(values).sum(0)
+
+    def normalizer_state(self) -> dict[str, torch.Tensor]:
+        rows = max(self.rows, 1)
+        mean = self.sums / rows
+        std = np.sqrt(np.maximum(self.squares / rows - mean**2, 0))
+        if not self.modality.sound:
+            # A unit that is nearly dead in the training set would be blown up wherever it does fire.
+            std = np.maximum(std, MIN_SHARE_OF_MEAN_STD * std.mean())
+        return {"mean": torch.from_numpy(mean), "std": torch.from_numpy(np.where(std > MIN_STD, std, 1))}
+
+
+def fit_normalizers(run: Run, read: CachedReader, clips: list[Clip]) -> None:
+    """Give the modalities that the setting `normalize` names the mean and deviation of these clips' rows."""
+    normalize = run.settings.data.normalize
+    moments = {}
+    for index, modality in enumerate(run.modalities):
+        if normalize == "all" or (normalize == "sound" and modality.sound):
+            moments[index] = _Moments(modality)
+    if not moments:
+        return
+    for features in prefetched(read, [clip.id for clip in clips]):
+        for own in moments.values():
+            own.add(features[own.modality.name].values)
+    for index, own in moments.items():
+        run.model.prepare.normalizers[index].load_state_dict(own.normalizer_state())

@@ -13,17 +13,17 @@ from caption.inference.search import sample
 from caption.models.base import Captioner
 from caption.runs.run import Run
 from caption.runs.settings import SearchSettings
-from caption.text.vocabulary import END, UNWRITTEN
-from caption.training.batches import Batch, Split, as_sentences
+from caption.text.vocabulary import END, NEVER_WRITTEN
+from caption.training.batches import Batch, CaptionDataset, as_sentences
 from caption.training.losses import word_logits
 
-SAMPLES = 5
+SAMPLES_PER_CLIP = 5
 
 
-class Drawn(NamedTuple):
-    samples: list[list[list[int]]]  # for each clip
-    sentence: Tensor  # (words,): the sample that each word or end mark is in, counted over all clips
-    surprise: Tensor  # (words,): minus the log of the probability that it was drawn with
+class Samples(NamedTuple):
+    sentences: list[list[list[int]]]  # for each clip
+    sentence_of_word: Tensor  # (words,): the sample that each word or end mark is in, counted over all clips
+    negative_log_likelihood: Tensor  # (words,): of the distribution that it was drawn from
 
 
 @contextlib.contextmanager
@@ -37,7 +37,7 @@ def _without_dropout(model: Captioner) -> Iterator[None]:
         layers.train(model.training)
 
 
-def draw(model: Captioner, memory: Any, clips: int, count: int, search: SearchSettings) -> Drawn:
+def draw_samples(model: Captioner, memory: Any, clips: int, count: int, search: SearchSettings) -> Samples:
     """REINFORCE needs the gradient of the very distribution that it samples from.
 
     So the pass that scores the samples bars the words that the sampler barred, and neither pass has dropout, which
@@ -45,24 +45,27 @@ def draw(model: Captioner, memory: Any, clips: int, count: int, search: SearchSe
     """
     plain = SearchSettings(min_words=search.min_words, max_words=search.max_words, temperature=1)
     with _without_dropout(model):
-        samples = sample([(model, memory)], torch.rand(clips, count, plain.max_words + 1), plain)
-        sentences = as_sentences(samples, model.output.weight.device)
+        uniform_noise = torch.rand(clips, count, plain.max_words + 1)
+        drawn = sample([(model, memory)], uniform_noise, plain)
+        sentences = as_sentences(drawn, model.device)
         logits = word_logits(model, memory, sentences)
-    sentence, position = sentences.mask.nonzero(as_tuple=True)
+    sentence_of_word, position = sentences.mask.nonzero(as_tuple=True)
     barred = torch.zeros_like(logits, dtype=torch.bool)
-    barred[:, UNWRITTEN], barred[:, END] = True, position < plain.min_words
-    surprise = cross_entropy(logits.masked_fill(barred, -torch.inf), sentences.targets, reduction="none")
-    return Drawn(samples, sentence, surprise * (position < plain.max_words))  # an end at the limit is no choice
+    barred[:, NEVER_WRITTEN] = True
+    barred[:, END] = position < plain.min_words
+    negative_log_likelihood = cross_entropy(logits.masked_fill(barred, -torch.inf), sentences.targets, reduction="none")
+    was_a_choice = position < plain.max_words  # an end at the limit is forced
+    return Samples(drawn, sentence_of_word, negative_log_likelihood * was_a_choice)
 
 
-def self_critical_loss(run: Run, split: Split, batch: Batch) -> Tensor:
-    """A sample's baseline is the mean reward of its clip's others."""
-    drawn = draw(run.model, run.model.encode(batch.inputs), len(batch.clips), SAMPLES, run.settings.search)
-    rewards = np.stack(
-        [
-            run.utility(list(map(run.vocabulary.decode, own)), split.tokens[clip]).mean(1)
-            for clip, own in zip(batch.clips, drawn.samples)
-        ]
-    )
-    advantage = (rewards - rewards.mean(1, keepdims=True)) * SAMPLES / (SAMPLES - 1)
-    return (drawn.surprise * drawn.surprise.new_tensor(advantage.ravel())[drawn.sentence]).mean()
+def self_critical_loss(run: Run, dataset: CaptionDataset, batch: Batch) -> Tensor:
+    """A sample's baseline is the mean reward of its clip's other samples."""
+    memory = run.model.encode(batch.inputs)
+    samples = draw_samples(run.model, memory, len(batch.clips), SAMPLES_PER_CLIP, run.settings.search)
+    rewards = np.empty((len(batch.clips), SAMPLES_PER_CLIP))
+    for row, (clip, sentences) in enumerate(zip(batch.clips, samples.sentences)):
+        candidates = [run.vocabulary.decode(words) for words in sentences]
+        rewards[row] = run.pairwise_cider(candidates, dataset.tokens[clip]).mean(1)
+    advantages = (rewards - rewards.mean(1, keepdims=True)) * SAMPLES_PER_CLIP / (SAMPLES_PER_CLIP - 1)
+    advantage_of_word = samples.negative_log_likelihood.new_tensor(advantages.ravel())[samples.sentence_of_word]
+    return (samples.negative_log_likelihood * advantage_of_word).mean()

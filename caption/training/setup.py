@@ -1,138 +1,175 @@
 """Create a run's folder, or take up the one that is there."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from caption.inference import video
-from caption.models import model_class
 from caption.models.layers.inputs import Modality
-from caption.runs.retrieval import RETRIEVED, Retriever, clip_vector
+from caption.runs.batching import CachedReader
+from caption.runs.clips import values_digest, vector_width
+from caption.runs.retrieval import RETRIEVED
 from caption.runs.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, Run, read_run
-from caption.runs.settings import TrainSettings
-from caption.runs.tensors import save_tensors
-from caption.text.tokens import tokenize
-from caption.text.vocabulary import SPECIAL, Vocabulary
-from caption.training.splits import split_clips
-from featurize import Clip, InputError, Store
-from featurize.errors import some, unknown
-from featurize.files.documents import write_file
+from caption.runs.settings import DataSettings, RunSettings
+from caption.text.tokens import Tokenizer
+from caption.text.vocabulary import SPECIAL_TOKENS, Vocabulary
+from caption.training.batches import CaptionDataset
+from caption.training.defaults import without_empty_features
+from caption.training.glove import load_glove
+from caption.training.normalizers import fit_normalizers
+from caption.training.retrieval_index import save_retrieval_index
+from caption.training.splits import Splits, split_clips
+from caption.training.trainer import Trainer
+from featurize import InputError, Recipe, Store
+from featurize.for_caption import write_file
 
 log = logging.getLogger(__name__)
-SOUND_EXTRACTORS = ("mfcc", "vggish", "whisper")
+SOUND_NAMES = ("mfcc", "vggish", "whisper")
 MAY_CHANGE = {"epochs", "patience", "self_critical_epochs", "search"}  # between a run and its resumption
-SMALL_SET = 2000  # captions; in fewer, a word that is seen once is still worth knowing
+SMALL_CORPUS = 2000  # captions; in fewer, a word that is seen once is still worth knowing
+DEFAULT_MIN_COUNT = 3
+NOTABLE_SHARE_CUT = 0.1
 
 
-def complete(settings: TrainSettings, store: Store) -> TrainSettings:
-    """Check the settings against the store, and name its features where none is named."""
-    model_class(settings.model)
-    features = settings.features or tuple(store.features)
-    for name in features:
-        store.recipe(name)
-    for name in settings.retrieval:
-        if name not in store.features:
-            raise InputError(
-                f"`retrieval` needs the feature {name!r}, and {store.location} has {some(store.features)}."
-                f" The `modern` pipeline makes siglip and xclip. To go without it, add --set retrieval.{name}=0."
-            )
-    for name in settings.encoder if isinstance(settings.encoder, dict) else ():
-        if name not in features:
-            raise unknown("feature in `encoder`", name, features)
-    return settings.model_copy(update={"features": features})
+def is_sound(feature: str, recipe: Recipe) -> bool:
+    """Imported features and early recipes do not say what they were computed from, so there the names decide."""
+    if "input" in recipe.notes:
+        return bool(recipe.notes["input"] == "sound")
+    return recipe.extractor in SOUND_NAMES or feature in SOUND_NAMES
 
 
-def _without_empty_features(settings: TrainSettings, store: Store, train: list[Clip]) -> TrainSettings:
-    """The weights for a feature that no training clip has would stay random, and spoil a later clip that has it."""
-    kept = tuple(name for name in settings.features if any(len(store.read(name, clip.id, 1)) for clip in train))
-    lack = (
-        f"No training clip in {store.location} has a row of {', '.join(n for n in settings.features if n not in kept)}"
-    )
-    if not kept:
-        raise InputError(f"{lack}. The videos lack a picture or sound; see `featurize inspect`.")
-    if kept != settings.features:
-        log.warning("%s, so the model leaves it out.", lack)
-    return settings.model_copy(update={"features": kept})
-
-
-def _describe(
-    folder: Path, store: Store, settings: TrainSettings, train: list[Clip], val: list[Clip], resplit: bool
-) -> Run:
-    sentences = [tokenize(text) for clip in train for text in clip.captions]
-    min_count = settings.min_count or (1 if len(sentences) < SMALL_SET else 3)
-    vocabulary = Vocabulary.count(sentences, min_count)
-    if len(vocabulary) == len(SPECIAL):
-        raise InputError(f"No word is in the training captions {min_count} times. Lower it with --set min_count=1.")
-    recipes = {name: store.recipe(name) for name in (*settings.features, *settings.retrieval)}
-    widths = {name: store.read(name, train[0].id, 1).values.shape[1] for name in recipes}
-    modalities = [
-        Modality(name, widths[name], recipes[name].extractor in SOUND_EXTRACTORS or name in SOUND_EXTRACTORS)
-        for name in settings.features
-    ]
+def _modalities(store: Store, settings: DataSettings) -> list[Modality]:
+    widths = {name: vector_width(store, name) for name in settings.stored_features}
+    modalities = [Modality(name, widths[name], is_sound(name, store.recipe(name))) for name in settings.features]
     if settings.retrieval and settings.retrieved_rows:
         modalities.append(Modality(RETRIEVED, sum(widths[name] for name in settings.retrieval)))
-    data = hashlib.sha256(json.dumps([[(clip.id, clip.captions) for clip in part] for part in (train, val)]).encode())
+    return modalities
+
+
+def _vocabulary(sentences: list[list[str]], settings: DataSettings) -> Vocabulary:
+    min_count = settings.min_count or (1 if len(sentences) < SMALL_CORPUS else DEFAULT_MIN_COUNT)
+    vocabulary = Vocabulary.from_sentences(sentences, min_count)
+    if len(vocabulary) == len(SPECIAL_TOKENS):
+        raise InputError(f"No word is in the training captions {min_count} times. Lower it with --set min_count=1.")
+    return vocabulary
+
+
+def _warn_of_cut_captions(sentences: list[list[str]], max_words: int) -> None:
+    share = sum(len(sentence) > max_words for sentence in sentences) / len(sentences)
+    if share > NOTABLE_SHARE_CUT:
+        log.warning(
+            "%.0f%% of the training captions have over %d tokens, and are cut there. To keep them whole, raise the"
+            " settings max_words and search.max_words.",
+            100 * share,
+            max_words,
+        )
+
+
+def _captions_digest(splits: Splits) -> str:
+    parts = [[(clip.id, clip.captions) for clip in clips] for clips in (splits.train, splits.val)]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _feature_digests(store: Store, settings: DataSettings, splits: Splits) -> dict[str, str]:
+    clip_ids = [clip.id for clip in splits.train + splits.val]
+    return {name: values_digest(store, name, clip_ids) for name in settings.stored_features}
+
+
+def _new_run(folder: Path, store: Store, settings: RunSettings, splits: Splits) -> Run:
+    tokenizer = Tokenizer.choose(settings.data.segmented)
+    sentences = tokenizer.split_each(text for clip in splits.train for text in clip.captions)
+    _warn_of_cut_captions(sentences, settings.data.max_words)
     return Run(
-        folder,
-        settings,
-        vocabulary,
-        modalities,
-        recipes,
-        data.hexdigest(),
-        [clip.id for clip in val if resplit],
+        folder=folder,
+        settings=settings,
+        tokenizer=tokenizer,
+        vocabulary=_vocabulary(sentences, settings.data),
+        modalities=_modalities(store, settings.data),
+        recipes={name: store.recipe(name) for name in settings.data.stored_features},
+        captions_digest=_captions_digest(splits),
+        feature_digests=_feature_digests(store, settings.data, splits),
+        held_out=splits.held_out,
     )
 
 
-def _check_same(old: Run, new: Run, store: Store) -> None:
-    before, now = (run.settings.model_dump(exclude=MAY_CHANGE) for run in (old, new))
-    changes = [f"{key}: {before[key]} against {now[key]}" for key in now if before[key] != now[key]]
-    if not changes and old.data != new.data:
+def _changed_settings(old: RunSettings, new: RunSettings) -> list[str]:
+    if old.model_name != new.model_name:
+        return [f"model: {old.model_name} against {new.model_name}"]
+    before = old.flat()
+    now = new.flat()
+    fixed_keys = [key for key in now if key not in MAY_CHANGE and key not in new.other_models]
+    return [f"{key}: {before[key]} against {now[key]}" for key in fixed_keys if before[key] != now[key]]
+
+
+def _continued_run(old: Run, store: Store, settings: RunSettings, splits: Splits) -> Run:
+    """Raises InputError unless training would go on as if it had never stopped."""
+    changes = _changed_settings(old.settings, settings)
+    if not changes and old.captions_digest != _captions_digest(splits):
         changes = ["its clips or captions differ"]
     if changes:
         raise InputError(
             f"{old.folder} holds another run ({'; '.join(changes)}). Name another --out, or delete that folder."
         )
     old.check_store(store)
+    digests = _feature_digests(store, settings.data, splits)
+    replaced = [name for name, digest in old.feature_digests.items() if digests.get(name) != digest]
+    if replaced:
+        raise InputError(
+            f"The values of {', '.join(replaced)} in {store.location} have changed since {old.folder} was trained on"
+            " them, so it cannot go on. Name another --out, or delete that folder."
+        )
+    return dataclasses.replace(old, settings=settings, feature_digests=digests)
 
 
 def check_folder(folder: Path) -> None:
     """A run's description is written first, so other files without it are someone else's."""
     if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / DESCRIPTION).exists()):
         raise InputError(f"{folder} exists and is not a run. Name a new or empty folder with --out.")
+    if (folder / WEIGHTS).exists() and not (folder / STATE).exists():
+        raise InputError(f"{folder} holds a trained run without its {STATE}, so it cannot go on. Name another --out.")
 
 
-def open_run(folder: Path, store: Store, settings: TrainSettings, device: str) -> tuple[Run, list[Clip], list[Clip]]:
-    train, val, resplit = split_clips(store, settings)
-    settings = _without_empty_features(settings, store, train)
-    run = _describe(folder, store, settings, train, val, resplit)
-    if (folder / WEIGHTS).exists() or (folder / STATE).exists():
-        old = read_run(folder)
-        _check_same(old, run, store)
-        run = dataclasses.replace(old, settings=settings)
-        run.save_description()
-        return run, train, val
+def _trainer(run: Run, read: CachedReader, splits: Splits, device: str) -> Trainer:
+    run.model.to(device)
+    return Trainer(run, CaptionDataset(run, read, splits.train), CaptionDataset(run, read, splits.val))
+
+
+def _begin(run: Run, store: Store, splits: Splits, device: str) -> Trainer:
     run.save_description()
-    write_file(folder / CAPTIONS, json.dumps({clip.id: clip.captions for clip in train}))
-    if settings.retrieval:
-        _save_retrieval(run, store, train, device)
-    return run, train, val
+    write_file(run.folder / CAPTIONS, json.dumps({clip.id: clip.captions for clip in splits.train}))
+    if run.settings.data.retrieval:
+        save_retrieval_index(run, store, splits.train, device)
+    torch.manual_seed(run.settings.optimizer.seed)
+    model = run.model  # its first use draws its random weights
+    if run.settings.data.glove:
+        load_glove(run.settings.data.glove, run.vocabulary, model.embedding)
+    read = CachedReader(functools.partial(run.read_inputs, store))
+    fit_normalizers(run, read, splits.train)
+    return _trainer(run, read, splits, device)
 
 
-def _save_retrieval(run: Run, store: Store, train: list[Clip], device: str) -> None:
-    texts = [text for clip in train for text in clip.captions]
-    arrays: dict[str, np.ndarray] = {}
-    for name in run.settings.retrieval:
-        clips = np.stack([clip_vector(store.read(name, clip.id, run.settings.max_rows)) for clip in train])
-        captions = video.embed_captions(texts, name, run.recipes[name], run.settings.text_models.get(name), device)
-        if captions.shape[1] != clips.shape[1]:
-            raise InputError(
-                f"{name} has {clips.shape[1]} values and its text model {captions.shape[1]}: they share no space."
-            )
-        arrays |= {f"clips/{name}": clips, f"captions/{name}": captions}
-    arrays["hubness"] = Retriever({clip.id: clip.captions for clip in train}, arrays, run.settings.retrieval).hubness
-    save_tensors(run.folder / RETRIEVAL, {key: torch.from_numpy(array) for key, array in arrays.items()})
+def _resume(run: Run, store: Store, splits: Splits, device: str) -> Trainer:
+    trainer = _trainer(run, CachedReader(functools.partial(run.read_inputs, store)), splits, device)
+    trainer.load_state()
+    run.save_description()
+    return trainer
+
+
+def open_trainer(folder: Path, store: Store, settings: RunSettings, device: str) -> Trainer:
+    """A trainer before its first epoch, or after the last one that the folder holds."""
+    old = read_run(folder) if (folder / STATE).exists() else None
+    splits = split_clips(store, settings.data, old.held_out if old else ())
+    settings = without_empty_features(settings, store, splits.train)
+    if old:
+        return _resume(_continued_run(old, store, settings, splits), store, splits, device)
+    try:
+        return _begin(_new_run(folder, store, settings, splits), store, splits, device)
+    except InputError:
+        # Nothing has been trained, and the next command must not go on with the settings that were refused.
+        for name in (RETRIEVAL, CAPTIONS, DESCRIPTION):
+            (folder / name).unlink(missing_ok=True)
+        raise

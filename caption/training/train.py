@@ -1,8 +1,6 @@
 """Train a run to its end: keep the best weights, stop early, and go on after a kill."""
 
 import contextlib
-import functools
-import json
 import logging
 import os
 import time
@@ -10,110 +8,119 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 import torch
 
-from caption.runs.data import Reader
-from caption.runs.run import LOG, STATE, WEIGHTS, Run
-from caption.runs.settings import TrainSettings, train_settings
+from caption.runs.log import SELF_CRITICAL, TEACHER, Epoch, Stage, write_log
+from caption.runs.run import DESCRIPTION, STATE, WEIGHTS, read_run
+from caption.runs.settings import FlatSettings, merge_layers, resolve_settings
 from caption.runs.tensors import load_tensors, save_tensors
-from caption.training import setup
-from caption.training.batches import Split
-from caption.training.glove import load_glove
-from caption.training.normalizers import fit_normalizers
+from caption.training.defaults import fit_to_store
+from caption.training.schedule import is_best, next_stage
+from caption.training.setup import MAY_CHANGE, check_folder, open_trainer
 from caption.training.trainer import Trainer
 from featurize import InputError, open_store
-from featurize.engines.runtime import resolve_device
-from featurize.errors import import_extra
-from featurize.files.documents import PathLike, write_file
+from featurize.for_caption import LockTimeout, PathLike, counted, import_extra, locked, resolve_device
 
 log = logging.getLogger(__name__)
-STEADY_CIDER_CLIPS = 200  # with fewer validation clips, CIDEr is too noisy to choose an epoch by
-TEACHER, SELF_CRITICAL = "teacher", "self-critical"
 EPOCH_LINE = (
     "Epoch {epoch}: loss {train_loss:.3f}, validation loss {val_loss:.3f} and CIDEr {val_cider:.3f}, {seconds:.0f} s"
 )
-History = list[dict[str, Any]]
 
 
-def _next_stage(history: History, settings: TrainSettings) -> str | None:
-    stages = [entry["stage"] for entry in history]
-    since_best = next((age for age, entry in enumerate(reversed(history)) if entry["best"]), 0)
-    patient = settings.patience is None or since_best < settings.patience
-    if SELF_CRITICAL not in stages and len(stages) < settings.epochs and patient:
-        return TEACHER
-    return SELF_CRITICAL if stages.count(SELF_CRITICAL) < settings.self_critical_epochs else None
-
-
-def _is_best(entry: dict[str, Any], history: History, settings: TrainSettings, val_clips: int) -> bool:
-    by = settings.select
-    if by == "auto":
-        # Self-critical training makes the loss worse by design, so on a small set its last epoch is taken.
-        by = "cider" if val_clips >= STEADY_CIDER_CLIPS else "loss" if entry["stage"] == TEACHER else "last"
-    if by == "loss":
-        return all(entry["val_loss"] < earlier["val_loss"] for earlier in history)
-    merit = [(each["val_cider"], -each["val_loss"]) for each in (*history, entry)]
-    return by == "last" or merit[-1] == max(merit)
+def _stored_settings(folder: Path, describes_a_run: bool) -> FlatSettings:
+    """The settings that the run in this folder goes on with. Before its first epoch, another may take its place."""
+    if (folder / STATE).exists() or ((folder / DESCRIPTION).exists() and not describes_a_run):
+        return read_run(folder).settings.flat()
+    return {}
 
 
 @contextlib.contextmanager
-def _exclusive_and_repeatable(folder: Path, device: str) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    was_deterministic = torch.are_deterministic_algorithms_enabled()
+def _exclusive(folder: Path) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
-            with contextlib.suppress(NotImplementedError):  # some cluster file systems have no locks
-                stack.enter_context(filelock.FileLock(folder / ".lock", timeout=0))
-        except filelock.Timeout as error:
+            stack.enter_context(locked(folder / ".lock", timeout=0))
+        except LockTimeout as error:
             raise InputError(f"Another process is training in {folder}.") from error
-        for partial in folder.glob(".*.partial"):
-            partial.unlink()
-        if device == "cuda":
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True, warn_only=True)
-            stack.callback(torch.use_deterministic_algorithms, was_deterministic)
+        for left_by_a_kill in folder.glob(".*.partial"):
+            left_by_a_kill.unlink()
         yield
 
 
-def _write_log(run: Run, history: History) -> None:
-    write_file(run.folder / LOG, "".join(json.dumps(entry) + "\n" for entry in history))
+@contextlib.contextmanager
+def _deterministic(device: str) -> Iterator[None]:
+    if device != "cuda":
+        yield
+        return
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_deterministic)
 
 
-def _on_board(entries: Iterator[dict[str, Any]], folder: Path) -> Iterator[dict[str, Any]]:
+def _log_to_tensorboard(epochs: Iterator[Epoch], folder: Path) -> Iterator[Epoch]:
     from torch.utils.tensorboard import SummaryWriter
 
-    with SummaryWriter(str(folder)) as board:
-        for entry in entries:
-            # A self-critical epoch's training loss is a different quantity.
-            for key in ["val_loss", "val_cider", "learning_rate"] + ["train_loss"] * (entry["stage"] == TEACHER):
-                board.add_scalar(key, entry[key], entry["epoch"])
-            board.flush()  # or a kill would lose epochs that the resumed run does not repeat
-            yield entry
-
-
-def _epochs(trainer: Trainer) -> Iterator[dict[str, Any]]:
-    run, history = trainer.run, trainer.history
-    while stage := _next_stage(history, run.settings):
-        if stage == SELF_CRITICAL and history[-1]["stage"] == TEACHER:
-            trainer.restart_from(load_tensors(run.folder / WEIGHTS)[0])
-        start, number = time.perf_counter(), len(history) + 1
-        entry: dict[str, Any] = {"epoch": number, "stage": stage}
-        entry |= trainer.epoch(number, stage == SELF_CRITICAL) | trainer.validate()
-        entry |= {
-            "best": _is_best(entry, history, run.settings, len(trainer.val.clips)),
-            "seconds": time.perf_counter() - start,
-        }
-        history.append(entry)
-        # The state goes first, and holds these weights too: a kill before they are written loses nothing.
-        trainer.save()
-        _publish(trainer)
-        yield entry
+    with SummaryWriter(str(folder)) as writer:
+        for epoch in epochs:
+            number = epoch["epoch"]
+            writer.add_scalar("val_loss", epoch["val_loss"], number)
+            writer.add_scalar("val_cider", epoch["val_cider"], number)
+            writer.add_scalar("learning_rate", epoch["learning_rate"], number)
+            if epoch["stage"] == TEACHER:  # a self-critical epoch's training loss is a different quantity
+                writer.add_scalar("train_loss", epoch["train_loss"], number)
+            writer.flush()  # or a kill would lose epochs that the resumed run does not repeat
+            yield epoch
 
 
 def _publish(trainer: Trainer) -> None:
+    """Write the files that follow from the state: the best weights, and the log."""
     if trainer.history[-1]["best"]:
-        save_tensors(trainer.run.folder / WEIGHTS, trainer.kept.state_dict())
-    _write_log(trainer.run, trainer.history)
+        save_tensors(trainer.run.folder / WEIGHTS, trainer.kept_model.state_dict())
+    write_log(trainer.run.folder, trainer.history)
+
+
+def _run_epoch(trainer: Trainer, stage: Stage) -> Epoch:
+    start = time.perf_counter()
+    number = len(trainer.history) + 1
+    train_loss = trainer.train_epoch(number, stage)
+    validation = trainer.validate()
+    epoch = Epoch(
+        epoch=number,
+        stage=stage,
+        train_loss=train_loss,
+        learning_rate=trainer.learning_rate(number, stage),
+        val_loss=validation.loss,
+        val_cider=validation.cider,
+        best=False,
+        seconds=time.perf_counter() - start,
+    )
+    epoch["best"] = is_best(epoch, trainer.history, trainer.settings, len(trainer.val.clips))
+    return epoch
+
+
+def _remaining_epochs(trainer: Trainer) -> Iterator[Epoch]:
+    while stage := next_stage(trainer.history, trainer.settings):
+        if stage == SELF_CRITICAL and trainer.history[-1]["stage"] == TEACHER:
+            best_weights, _ = load_tensors(trainer.run.folder / WEIGHTS)
+            trainer.restart_from(best_weights)
+        epoch = _run_epoch(trainer, stage)
+        trainer.history.append(epoch)
+        # The state goes first, and holds these weights too: a kill before they are written loses nothing.
+        trainer.save_state()
+        _publish(trainer)
+        yield epoch
+
+
+def _announce(trainer: Trainer) -> None:
+    run = trainer.run
+    weights = sum(parameter.numel() for parameter in run.model.parameters())
+    size = f"{len(run.vocabulary):,} words, {weights / 1e6:.1f} million weights"
+    log.info("%s on %s: %s, %s", run.settings.model_name, ", ".join(run.settings.data.features), size, run.device.type)
+    if trainer.history:
+        log.info("%s has done %s already.", run.folder, counted(len(trainer.history), "epoch"))
 
 
 def train(
@@ -121,50 +128,36 @@ def train(
     out: PathLike,
     *,
     preset: PathLike | None = None,
-    config: PathLike | None = None,
+    config: PathLike | FlatSettings | None = None,
     device: str = "auto",
     tensorboard: bool = False,
     **settings: Any,
-) -> list[dict[str, Any]]:
-    """Train in the folder `out`, or go on with the run that is there. Gives the log, an entry for each epoch.
+) -> list[Epoch]:
+    """Train on a store in the folder `out`, or go on with the run that is there. Return its log, a dict for each epoch.
 
-    Keywords such as `model`, `features`, `epochs` and `seed` override the file `config`, which overrides `preset`.
+    Keywords such as `model`, `features`, `epochs` and `seed` override `config`, a YAML file or a dict, which overrides
+    `preset`. A run that goes on keeps every setting that is not given. `docs/models.md` lists the settings.
+
+    Raises InputError for a wrong setting, for a store that cannot be trained on, and if `out` holds a run of other
+    settings, captions or feature values. Raises Error if training diverges.
     """
-    chosen = train_settings(preset, config, settings)
-    device, opened, folder = resolve_device(device), open_store(store), Path(out)
-    chosen = setup.complete(chosen, opened)
-    setup.check_folder(folder)
+    folder = Path(out)
+    check_folder(folder)
+    describes_a_run = bool(preset or config or merge_layers(settings).keys() - MAY_CHANGE)
+    chosen = resolve_settings(preset, config, settings, base=_stored_settings(folder, describes_a_run))
+    device = resolve_device(device)
+    opened = open_store(store)
+    chosen = fit_to_store(chosen, opened)
     if tensorboard:
         import_extra("tensorboard", "tensorboard")
-    with _exclusive_and_repeatable(folder, device):
-        resuming = (folder / STATE).exists()
-        if (folder / WEIGHTS).exists() and not resuming:
-            raise InputError(
-                f"{folder} holds a trained run without its {STATE}, so it cannot go on. Name another --out."
-            )
-        run, train_clips, val_clips = setup.open_run(folder, opened, chosen, device)
-        torch.manual_seed(chosen.seed)
-        model, read = run.model, Reader(functools.partial(run.read, opened))
-        if not resuming:
-            if chosen.glove:
-                load_glove(chosen.glove, run.vocabulary, model.embedding)
-            fit_normalizers(run, read, train_clips)
-        model.to(device)
-        trainer = Trainer(run, Split(run, read, train_clips), Split(run, read, val_clips))
-        weights = sum(parameter.numel() for parameter in model.parameters())
-        log.info(
-            "%s on %s: %s words, %.1f million weights, %s",
-            chosen.model,
-            ", ".join(run.settings.features),
-            f"{len(run.vocabulary):,}",
-            weights / 1e6,
-            device,
-        )
-        if resuming:
-            trainer.resume()
+    with _exclusive(folder), _deterministic(device):
+        trainer = open_trainer(folder, opened, chosen, device)
+        _announce(trainer)
+        if trainer.history:
             _publish(trainer)
-            log.info("%s has done %d epochs already.", folder, len(trainer.history))
-        entries = _epochs(trainer)
-        for entry in _on_board(entries, folder / "tensorboard") if tensorboard else entries:
-            log.info("%s", EPOCH_LINE.format(**entry) + ", kept" * entry["best"])
+        epochs = _remaining_epochs(trainer)
+        if tensorboard:
+            epochs = _log_to_tensorboard(epochs, folder / "tensorboard")
+        for epoch in epochs:
+            log.info("%s%s", EPOCH_LINE.format(**epoch), ", kept" if epoch["best"] else "")
         return trainer.history

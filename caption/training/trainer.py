@@ -1,141 +1,208 @@
 """One epoch, one validation, and the state that lets a killed run go on."""
 
 import copy
-from typing import Any
+import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.nn.functional import cross_entropy
 from tqdm import tqdm
 
 from caption.inference.search import beam_search
-from caption.runs.run import STATE, Run
-from caption.runs.tensors import Tensors, load_tensors, save_tensors
+from caption.runs.log import SELF_CRITICAL, Epoch, Stage
+from caption.runs.run import STATE, NotFiniteError, Run
+from caption.runs.tensors import Tensors, first_not_finite, load_tensors, save_tensors
 from caption.text.metrics.cider import cider
 from caption.text.metrics.ngrams import Corpus
-from caption.training.batches import Split
-from caption.training.losses import teacher_loss, word_logits
+from caption.training.batches import Batch, CaptionDataset
+from caption.training.losses import teacher_forcing_loss, word_logits
 from caption.training.self_critical import self_critical_loss
 from featurize import Error
+from featurize.for_caption import some
 
-RATES = {"adam": 1e-3, "rmsprop": 2e-4, "adadelta": 1.0}
+DEFAULT_LEARNING_RATES = {"adam": 1e-3, "rmsprop": 2e-4, "adadelta": 1.0}
+AVERAGING_WARMUP_STEPS = 9
+
+
+class Validation(NamedTuple):
+    loss: float  # cross-entropy for each word
+    cider: float  # of greedy captions
+
+
+def _prefixed(prefix: str, tensors: Tensors) -> Tensors:
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
+
+
+def _under(prefix: str, tensors: Tensors) -> Tensors:
+    start = f"{prefix}/"
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}
 
 
 class Trainer:
-    def __init__(self, run: Run, train: Split, val: Split) -> None:
-        self.run, self.settings, self.model, self.train, self.val = run, run.settings, run.model, train, val
-        # What is validated and kept: the model itself, or the moving average of its weights.
-        self.kept = copy.deepcopy(self.model).requires_grad_(False) if self.settings.averaging else self.model
+    """`kept_model` is what is validated and kept: the model itself, or the moving average of its weights."""
+
+    def __init__(self, run: Run, train: CaptionDataset, val: CaptionDataset) -> None:
+        self.run = run
+        self.train = train
+        self.val = val
+        self.settings = run.settings.optimizer
+        self.model = run.model
+        self.kept_model = copy.deepcopy(self.model).requires_grad_(False) if self.settings.averaging else self.model
         self.scaler = torch.amp.GradScaler(enabled=run.mixed_precision)
-        self.optimizer, self.steps = self._optimizer(), 0
-        self.history: list[dict[str, Any]] = []
+        self.optimizer = self._new_optimizer()
+        self.steps = 0
+        self.history: list[Epoch] = []
 
-    def _optimizer(self) -> torch.optim.Optimizer:
-        kind, parameters, decay = self.settings.optimizer, self.model.parameters(), self.settings.l2
-        if kind == "adam":
-            return torch.optim.Adam(parameters, weight_decay=decay, fused=True)
-        return (torch.optim.RMSprop if kind == "rmsprop" else torch.optim.Adadelta)(parameters, weight_decay=decay)
-
-    def rate(self, epoch: int) -> float:
-        """Falls geometrically to the final rate, where there is one. Epochs count from 1."""
-        first = self.settings.learning_rate or RATES[self.settings.optimizer]
-        return first * ((self.settings.final_learning_rate or first) / first) ** (
-            (epoch - 1) / max(1, self.settings.epochs - 1)
-        )
+    def learning_rate(self, epoch: int, stage: Stage) -> float:
+        """Decays exponentially to the final rate, where there is one. Epochs count from 1."""
+        if stage == SELF_CRITICAL:
+            return self.settings.self_critical_rate
+        first = self.settings.learning_rate or DEFAULT_LEARNING_RATES[self.settings.optimizer]
+        final = self.settings.final_learning_rate or first
+        progress = (epoch - 1) / max(1, self.settings.epochs - 1)
+        return first * (final / first) ** progress
 
     def restart_from(self, weights: Tensors) -> None:
         self.model.load_state_dict(weights)
-        self.kept.load_state_dict(weights)
-        self.optimizer = self._optimizer()
+        self.kept_model.load_state_dict(weights)
+        self.optimizer = self._new_optimizer()
 
-    def epoch(self, number: int, self_critical: bool) -> dict[str, float]:
-        """All of an epoch's chance comes from the seed and its number, so a resumed run repeats an unbroken one."""
-        random = np.random.default_rng([self.settings.seed, number])
+    def train_epoch(self, epoch: int, stage: Stage) -> float:
+        """Returns the mean loss. Raises Error if the loss or a weight is no longer finite.
+
+        The epoch's random numbers come from the seed and its number, so a resumed run repeats an unbroken one.
+        """
+        random = np.random.default_rng([self.settings.seed, epoch])
         torch.manual_seed(random.integers(2**62))
-        rate = self.settings.self_critical_rate if self_critical else self.rate(number)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = self.learning_rate(epoch, stage)
         self.model.train()
+        batches = self.train.shuffled(random, each_clip_once=stage == SELF_CRITICAL)
         losses = []
-        for batch in tqdm(
-            self.train.shuffled(random, self_critical),
-            f"Epoch {number}",
-            leave=False,
-            disable=None,
-            unit=" batches",
-        ):
-            with self.run.autocast():
-                loss = (
-                    self_critical_loss(self.run, self.train, batch)
-                    if self_critical
-                    else teacher_loss(self.model, batch)
-                )
-            self.optimizer.zero_grad()
-            self.scaler.scale(loss).backward()
-            self.scaler.unscale_(self.optimizer)
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.gradient_clip)
-            self.scaler.step(self.optimizer)
-            self.scaler.update()
-            self._average()
-            losses.append(loss.detach())
-        mean = float(torch.stack(losses).mean())
-        if not np.isfinite(mean):
-            raise Error(
-                f"The loss became {mean} in epoch {number}. The best weights so far are kept. Train again in another"
-                f" folder with a lower {'self_critical_rate' if self_critical else 'learning_rate'}."
-            )
-        return {"train_loss": mean, "learning_rate": rate}
+        clips_by_batch = []
+        for batch in tqdm(batches, f"Epoch {epoch}", leave=False, disable=None, unit=" batches"):
+            try:
+                losses.append(self._step(batch, stage))
+            except NotFiniteError as error:
+                raise self._diverged(epoch, stage, f"{error} {self._at_batch(batch.clips)}") from error
+            clips_by_batch.append(batch.clips)
+        # The losses are looked at only now, because each look makes the GPU wait.
+        all_losses = torch.stack(losses)
+        for loss, clips in zip(all_losses.tolist(), clips_by_batch):
+            if not math.isfinite(loss):
+                raise self._diverged(epoch, stage, f"the loss is not finite {self._at_batch(clips)}")
+        if name := first_not_finite(self._state_tensors()):
+            raise self._diverged(epoch, stage, f"{name} is not finite")
+        return float(all_losses.mean())
 
     @torch.no_grad()
-    def _average(self) -> None:
-        self.steps += 1
-        if self.kept is not self.model:
-            decay = min(self.settings.averaging, self.steps / (self.steps + 9))  # forget the random start quickly
-            for average, weight in zip(self.kept.parameters(), self.model.parameters()):
-                average.lerp_(weight, 1 - decay)
-
-    @torch.no_grad()
-    def validate(self) -> dict[str, float]:
-        """Cross-entropy for each word, and the CIDEr of greedy captions."""
-        model, greedy = self.kept.eval(), self.settings.search.model_copy(update={"beam": 1})
-        total, words, captions = 0.0, 0, []
+    def validate(self) -> Validation:
+        """Raises NotFiniteError, which names a clip on which the model overflows."""
+        self.kept_model.eval()
+        total_loss = 0.0
+        words = 0
+        captions = []
         for batch in self.val.in_order():
-            with self.run.autocast():
-                memory = model.encode(batch.inputs)
-                total += float(
-                    cross_entropy(word_logits(model, memory, batch.sentences), batch.sentences.targets, reduction="sum")
-                )
-                found = beam_search([(model, memory)], len(batch.clips), greedy)
+            try:
+                loss, batch_captions = self._validate_batch(batch)
+            except NotFiniteError as error:
+                raise NotFiniteError(
+                    f"Validation clip {some(self._overflowing_clips(batch))}: {error}. Check that clip's features, or"
+                    " train again in another folder with a lower learning_rate."
+                ) from error
+            total_loss += loss
             words += len(batch.sentences.targets)
-            captions += [self.run.vocabulary.decode(best[0].words) if best else [] for best in found]
-        return {"val_loss": total / words, "val_cider": cider(Corpus(captions, self.val.tokens)).score()}
+            captions += batch_captions
+        return Validation(total_loss / words, cider(Corpus(captions, self.val.tokens)).score())
 
-    def save(self) -> None:
-        tensors = {f"model/{key}": value for key, value in self.model.state_dict().items()}
-        if self.kept is not self.model:
-            tensors |= {f"kept/{key}": value for key, value in self.kept.state_dict().items()}
-        for index, state in self.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{index}/{key}": value for key, value in state.items()}
-        save_tensors(
-            self.run.folder / STATE,
-            tensors,
-            history=self.history,
-            steps=self.steps,
-            scaler=self.scaler.state_dict(),
-        )
+    def save_state(self) -> None:
+        notes = {"history": self.history, "steps": self.steps, "scaler": self.scaler.state_dict()}
+        save_tensors(self.run.folder / STATE, self._state_tensors(), **notes)
 
-    def resume(self) -> None:
+    def load_state(self) -> None:
         tensors, notes = load_tensors(self.run.folder / STATE)
-
-        def under(prefix: str) -> Tensors:
-            return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
-
-        self.model.load_state_dict(under("model/"))
-        self.kept.load_state_dict(under("kept/") or under("model/"))
-        indices = {int(key.partition("/")[0]) for key in under("optimizer/")}
-        self.optimizer.load_state_dict(
-            self.optimizer.state_dict() | {"state": {i: under(f"optimizer/{i}/") for i in indices}}
-        )
+        self.model.load_state_dict(_under("model", tensors))
+        if self.kept_model is not self.model:
+            self.kept_model.load_state_dict(_under("kept", tensors))
+        optimizer_tensors = _under("optimizer", tensors)
+        indices = {name.partition("/")[0] for name in optimizer_tensors}
+        state = {int(index): _under(index, optimizer_tensors) for index in indices}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
         if notes["scaler"]:
             self.scaler.load_state_dict(notes["scaler"])
-        self.history, self.steps = notes["history"], notes["steps"]
+        self.history = notes["history"]
+        self.steps = notes["steps"]
+
+    def _new_optimizer(self) -> torch.optim.Optimizer:
+        parameters = self.model.parameters()
+        if self.settings.optimizer == "rmsprop":
+            return torch.optim.RMSprop(parameters, weight_decay=self.settings.l2)
+        if self.settings.optimizer == "adadelta":
+            return torch.optim.Adadelta(parameters, weight_decay=self.settings.l2)
+        return torch.optim.Adam(parameters, weight_decay=self.settings.l2, fused=True)
+
+    def _step(self, batch: Batch, stage: Stage) -> Tensor:
+        with self.run.autocast():
+            if stage == SELF_CRITICAL:
+                loss = self_critical_loss(self.run, self.train, batch)
+            else:
+                loss = teacher_forcing_loss(self.model, batch, self.settings)
+        self.optimizer.zero_grad()
+        self.scaler.scale(loss).backward()
+        self.scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.gradient_clip)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.steps += 1
+        if self.kept_model is not self.model:
+            self._update_average()
+        return loss.detach()
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        warmup_decay = self.steps / (self.steps + AVERAGING_WARMUP_STEPS)  # forgets the random start quickly
+        decay = min(self.settings.averaging, warmup_decay)
+        for average, weight in zip(self.kept_model.parameters(), self.model.parameters()):
+            average.lerp_(weight, 1 - decay)
+
+    def _validate_batch(self, batch: Batch) -> tuple[float, list[list[str]]]:
+        """The summed cross-entropy, and each clip's greedy caption."""
+        greedy = self.run.settings.search.model_copy(update={"beam": 1})
+        with self.run.autocast():
+            memory = self.kept_model.encode(batch.inputs)
+            logits = word_logits(self.kept_model, memory, batch.sentences)
+            loss = float(cross_entropy(logits, batch.sentences.targets, reduction="sum"))
+            if not math.isfinite(loss):
+                raise NotFiniteError("the loss is NaN or overflows")
+            beams = beam_search([(self.kept_model, memory)], len(batch.clips), greedy)
+        return loss, [self.run.vocabulary.decode(beam[0].words) if beam else [] for beam in beams]
+
+    def _overflowing_clips(self, batch: Batch) -> list[str]:
+        """One clip's NaN spreads to its whole batch, so each is tried alone."""
+        overflowing = []
+        for clip in batch.clips:
+            try:
+                self._validate_batch(self.val.alone(clip))
+            except NotFiniteError:
+                overflowing.append(clip)
+        return [self.val.clips[clip].id for clip in overflowing or batch.clips]
+
+    def _at_batch(self, clips: list[int]) -> str:
+        return f"at the batch of {some(self.train.clips[clip].id for clip in clips)}"
+
+    def _diverged(self, epoch: int, stage: Stage, cause: str) -> Error:
+        rate = "self_critical_rate" if stage == SELF_CRITICAL else "learning_rate"
+        return Error(
+            f"Training diverged in epoch {epoch}: {cause}. The best weights so far are kept."
+            f" Train again in another folder with a lower {rate}."
+        )
+
+    def _state_tensors(self) -> Tensors:
+        tensors = _prefixed("model", self.model.state_dict())
+        if self.kept_model is not self.model:
+            tensors |= _prefixed("kept", self.kept_model.state_dict())
+        for index, state in self.optimizer.state_dict()["state"].items():
+            tensors |= _prefixed(f"optimizer/{index}", state)
+        return tensors

@@ -1,21 +1,33 @@
 """Hori et al.'s attention over time (equations 10, 15, 16) and over modalities (18 to 22).
 
-A query is one word of one sentence; `owner`, (queries,), gives its clip.
+A query is the decoder's state s at one word of one sentence. `clip_index`, (queries,), gives its clip.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from caption.models.base import Attention
 from caption.models.layers.inputs import Prepared, Rows
 
 
-class Keyed(NamedTuple):
+class AttentionWeights(NamedTuple):
+    """What a model looked at to choose a word. Each part is None where the model has no such mechanism."""
+
+    time: list[Tensor] | None = None  # for each modality, (sentences, rows)
+    modality: Tensor | None = None  # (sentences, modalities)
+    fta: Tensor | None = None  # (sentences, steps)
+
+
+class TimeMemory(NamedTuple):
     keys: Tensor  # V_A h_t + b_A: (clips, rows, attention)
     values: Tensor  # h_t: (clips, rows, width)
     mask: Tensor
+
+
+class FusionMemory(NamedTuple):
+    modalities: list[TimeMemory]
+    present: Tensor  # (clips, modalities)
 
 
 class OverTime(nn.Module):
@@ -25,17 +37,19 @@ class OverTime(nn.Module):
         self.key = nn.Linear(width, size)  # V_A, b_A
         self.score = nn.Linear(size, 1, bias=False)  # w_A
 
-    def remember(self, rows: Rows) -> Keyed:
-        return Keyed(self.key(rows.values), *rows)
+    def encode_memory(self, rows: Rows) -> TimeMemory:
+        return TimeMemory(self.key(rows.values), rows.values, rows.mask)
 
-    def forward(self, memory: Keyed, owner: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
-        """The content vector (queries, width), and the weights (queries, rows)."""
-        e = self.score(memory.keys.index_select(0, owner).add_(self.query(s)[:, None]).tanh_())[..., 0]  # (16)
-        alpha = e.masked_fill(~memory.mask[owner], -torch.inf).softmax(1)  # (15)
+    def forward(self, memory: TimeMemory, clip_index: Tensor, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """The content vector c, (queries, width), and the weights alpha, (queries, rows)."""
+        keys = memory.keys.index_select(0, clip_index)
+        energies = self.score(keys.add_(self.query(queries)[:, None]).tanh_())[..., 0]  # (16)
+        alpha = energies.masked_fill(~memory.mask[clip_index], -torch.inf).softmax(1)  # (15)
         # (10), as one product in which a query's weights for other clips' rows are zero: cheaper than copying rows.
         clips, rows, width = memory.values.shape
-        spread = alpha.new_zeros(len(s), clips, rows).index_put((torch.arange(len(s), device=s.device), owner), alpha)
-        return spread.flatten(1) @ memory.values.reshape(-1, width), alpha
+        query_index = torch.arange(len(queries), device=queries.device)
+        over_all_clips = alpha.new_zeros(len(queries), clips, rows).index_put((query_index, clip_index), alpha)
+        return over_all_clips.flatten(1) @ memory.values.reshape(-1, width), alpha
 
 
 class OverModalities(nn.Module):
@@ -45,13 +59,13 @@ class OverModalities(nn.Module):
         self.keys = nn.ModuleList(nn.Linear(width, size) for width in widths)  # V_Bk, b_Bk
         self.score = nn.Linear(size, 1, bias=False)  # w_B
 
-    def forward(self, contents: list[Tensor], present: Tensor, s: Tensor) -> Tensor:
-        """The weights (queries, modalities)."""
+    def forward(self, contents: list[Tensor], present: Tensor, queries: Tensor) -> Tensor:
+        """The weights beta, (queries, modalities)."""
         if len(contents) == 1:
-            return s.new_ones(len(s), 1)
-        query = self.query(s)
-        v = torch.cat([self.score((query + key(c)).tanh()) for key, c in zip(self.keys, contents)], 1)  # (22)
-        return v.masked_fill(~present, -torch.inf).softmax(1)  # (21)
+            return queries.new_ones(len(queries), 1)
+        projected = self.query(queries)
+        energies = [self.score((projected + key(content)).tanh()) for key, content in zip(self.keys, contents)]  # (22)
+        return torch.cat(energies, 1).masked_fill(~present, -torch.inf).softmax(1)  # (21)
 
 
 class Fusion(nn.Module):
@@ -59,16 +73,24 @@ class Fusion(nn.Module):
 
     def __init__(self, widths: list[int], hidden: int, size: int, weighted: bool = True) -> None:
         super().__init__()
-        self.over_time = nn.ModuleList(OverTime(width, hidden, size) for width in widths)
+        self.over_time: Any = nn.ModuleList(OverTime(width, hidden, size) for width in widths)
         self.contents = nn.ModuleList(nn.Linear(width, hidden, bias=weighted) for width in widths)  # W_ck, b_ck
         self.over_modalities = OverModalities(widths, hidden, size) if weighted else None
 
-    def remember(self, encoded: Prepared) -> tuple[list[Keyed], Tensor]:
-        return [OverTime.remember(attend, rows) for attend, rows in zip(self.over_time, encoded.rows)], encoded.present  # type: ignore[arg-type]
+    def encode_memory(self, encoded: Prepared) -> FusionMemory:
+        memories = [attention.encode_memory(rows) for attention, rows in zip(self.over_time, encoded.rows)]
+        return FusionMemory(memories, encoded.present)
 
-    def forward(self, memory: tuple[list[Keyed], Tensor], owner: Tensor, s: Tensor) -> tuple[Tensor, Attention]:
-        keyed, present = memory[0], memory[1][owner]
-        contents, alphas = map(list, zip(*(attend(rows, owner, s) for attend, rows in zip(self.over_time, keyed))))
-        beta = None if self.over_modalities is None else self.over_modalities(contents, present, s)
-        d = torch.stack([project(c) for project, c in zip(self.contents, contents)], 1)
-        return ((present if beta is None else beta)[..., None] * d).sum(1), Attention(alphas, beta)
+    def forward(self, memory: FusionMemory, clip_index: Tensor, queries: Tensor) -> tuple[Tensor, AttentionWeights]:
+        """The fused content, (queries, hidden), and the weights behind it."""
+        contents = []
+        alphas = []
+        for attention, own_memory in zip(self.over_time, memory.modalities):
+            content, alpha = attention(own_memory, clip_index, queries)
+            contents.append(content)
+            alphas.append(alpha)
+        present = memory.present[clip_index]
+        beta = None if self.over_modalities is None else self.over_modalities(contents, present, queries)
+        projected = torch.stack([project(content) for project, content in zip(self.contents, contents)], 1)  # d_k
+        weights = present if beta is None else beta
+        return (weights[..., None] * projected).sum(1), AttentionWeights(alphas, beta)

@@ -1,17 +1,33 @@
 """Hori et al., equations 6 to 9: a sequence of features becomes a sequence of states h_t."""
 
+from typing import Literal
+
 from torch import Tensor, nn
 
-from caption.models.base import run_lstm
 from caption.models.layers.inputs import Modality, Prepared, Rows
-from caption.runs.settings import TrainSettings
+from caption.models.layers.lstm import run_lstm
+from caption.models.settings import ModelSettings, Size
+
+EncoderKind = Literal["tanh", "blstm", "identity"]
+
+
+class AttentionSettings(ModelSettings):
+    """The settings of a model that encodes each modality, and attends to the states."""
+
+    encoder: EncoderKind | dict[str, EncoderKind] = {}
+    projection: Size = 512
+    attention: Size = 512
+
+    def encoder_of(self, modality: Modality) -> EncoderKind:
+        if isinstance(self.encoder, str):
+            return self.encoder
+        return self.encoder.get(modality.name, "blstm" if modality.sound else "tanh")
 
 
 class Encoder(nn.Module):
-    def __init__(self, modality: Modality, settings: TrainSettings) -> None:
+    def __init__(self, modality: Modality, settings: AttentionSettings) -> None:
         super().__init__()
-        chosen = settings.encoder if isinstance(settings.encoder, str) else settings.encoder.get(modality.name)
-        kind = chosen or ("blstm" if modality.sound else "tanh")
+        kind = settings.encoder_of(modality)
         self.dropout = nn.Dropout(settings.dropout)
         self.projection = None if kind == "identity" else nn.Linear(modality.width, settings.projection)
         self.blstm = nn.LSTM(settings.projection, settings.hidden, bidirectional=True) if kind == "blstm" else None
@@ -21,14 +37,19 @@ class Encoder(nn.Module):
         states = self.dropout(values)
         if self.projection is not None:
             states = self.projection(states).tanh()  # (9)
-        return states if self.blstm is None else run_lstm(self.blstm, states, mask)[0]  # (6) to (8)
+        if self.blstm is not None:
+            states, _ = run_lstm(self.blstm, states, mask)  # (6) to (8)
+        return states
 
 
 class Encoders(nn.ModuleList):
-    def __init__(self, modalities: list[Modality], settings: TrainSettings) -> None:
+    """An encoder for each modality. `widths` are those of their states."""
+
+    def __init__(self, modalities: list[Modality], settings: AttentionSettings) -> None:
         encoders = [Encoder(modality, settings) for modality in modalities]
         super().__init__(encoders)
         self.widths = [encoder.width for encoder in encoders]
 
     def forward(self, prepared: Prepared) -> Prepared:
-        return prepared._replace(rows=[Rows(encode(*rows), rows.mask) for encode, rows in zip(self, prepared.rows)])
+        encoded = [Rows(encoder(values, mask), mask) for encoder, (values, mask) in zip(self, prepared.rows)]
+        return Prepared(encoded, prepared.present)

@@ -6,18 +6,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from caption.runs.settings import TrainSettings
+from caption.models.settings import ModelSettings
 
 
 @dataclass(frozen=True)
 class Modality:
+    """One of a model's inputs: a feature whose rows have `width` values."""
+
     name: str
     width: int
     sound: bool = False
 
 
 class Rows(NamedTuple):
-    """Padded to at least one row. The real rows come first."""
+    """One modality of a batch, padded to at least one row. The real rows come first."""
 
     values: Tensor  # (clips, rows, width)
     mask: Tensor  # (clips, rows)
@@ -44,7 +46,7 @@ class Normalizer(nn.Module):
 
 
 class Preparation(nn.Module):
-    def __init__(self, modalities: list[Modality], settings: TrainSettings) -> None:
+    def __init__(self, modalities: list[Modality], settings: ModelSettings) -> None:
         super().__init__()
         self.settings = settings
         self.normalizers = nn.ModuleList(Normalizer(modality.width) for modality in modalities)
@@ -54,30 +56,40 @@ class Preparation(nn.Module):
         if self.training and self.settings.modality_dropout:
             present = _drop(present, self.settings.modality_dropout)
         prepared = []
-        for (values, mask), normalize, kept in zip(inputs, self.normalizers, present.T):
-            mask = mask & kept[:, None]
+        for (values, mask), normalize, has_modality in zip(inputs, self.normalizers, present.T):
+            mask = mask & has_modality[:, None]
             if self.training and self.settings.frame_dropout:
-                mask, order = _drop(mask, self.settings.frame_dropout).sort(dim=1, descending=True, stable=True)
-                values = values.take_along_dim(order[..., None], 1)
+                values, mask = _drop_rows(Rows(values, mask), self.settings.frame_dropout)
             values = normalize(values) * mask[..., None]
-            prepared.append(Rows(values, mask | (torch.arange(mask.shape[1], device=mask.device) == 0)))
-        return Prepared(prepared, present | ~present.any(1, keepdim=True) | (self.settings.absent == "zeros"))
+            is_first_row = torch.arange(mask.shape[1], device=mask.device) == 0
+            prepared.append(Rows(values, mask | is_first_row))
+        if self.settings.absent == "zeros":
+            return Prepared(prepared, torch.ones_like(present))
+        has_nothing = ~present.any(1, keepdim=True)  # such a clip gets zeros, because attention needs something
+        return Prepared(prepared, present | has_nothing)
 
 
 def _drop(mask: Tensor, share: float) -> Tensor:
-    """Clear a share of each row's true values, but never all of them."""
+    """Clear a share of each clip's true values, but never all of them."""
     kept = mask & (torch.rand(mask.shape, device=mask.device) >= share)
     return torch.where(kept.any(1, keepdim=True), kept, mask)
 
 
-def step_rows(lengths: Tensor, steps: int) -> Tensor:
+def _drop_rows(rows: Rows, share: float) -> Rows:
+    """The rows that are left move to the front."""
+    mask, order = _drop(rows.mask, share).sort(dim=1, descending=True, stable=True)
+    return Rows(rows.values.take_along_dim(order[..., None], 1), mask)
+
+
+def rows_at_steps(lengths: Tensor, steps: int) -> Tensor:
     """(clips, steps): the row at the middle of each of `steps` equal parts of a clip."""
     return (2 * torch.arange(steps, device=lengths.device) + 1) * lengths[:, None] // (2 * steps)
 
 
 def on_common_steps(prepared: Prepared, steps: int) -> Tensor:
     """All modalities side by side, (clips, steps, total width), for the models that take one sequence."""
-    return torch.cat(
-        [values.take_along_dim(step_rows(mask.sum(1), steps)[..., None], 1) for values, mask in prepared.rows],
-        2,
-    )
+    resampled = []
+    for values, mask in prepared.rows:
+        chosen = rows_at_steps(mask.sum(1), steps)
+        resampled.append(values.take_along_dim(chosen[..., None], 1))
+    return torch.cat(resampled, 2)

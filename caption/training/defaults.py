@@ -1,0 +1,80 @@
+"""Check a run's settings against its store, and fill in those whose defaults depend on the data."""
+
+import logging
+from typing import Any
+
+from caption.models.layers.encoders import AttentionSettings
+from caption.runs.clips import has_vector_rows, vector_width
+from caption.runs.settings import RunSettings
+from caption.text.tokens import UNSPACED_CHARACTER, mostly_match
+from featurize import Clip, InputError, Store
+from featurize.for_caption import some, unknown
+
+log = logging.getLogger(__name__)
+MAX_CHARACTERS = 100  # in place of the default of `max_words`, where each character is a token
+
+
+def _vector_features(store: Store) -> list[str]:
+    features = store.features
+    vectors = [name for name in features if has_vector_rows(store, name)]
+    if not vectors:
+        raise InputError(
+            f"{store.location} has no feature whose rows are vectors, which a caption model needs."
+            " Extract or import one; `featurize inspect` shows what the store holds."
+        )
+    if others := [name for name in features if name not in vectors]:
+        log.info("Training takes features whose rows are vectors, and leaves out: %s", ", ".join(others))
+    return vectors
+
+
+def _check_named_features(settings: RunSettings, store: Store) -> None:
+    features = store.features
+    for name in settings.data.retrieval:
+        if name not in features:
+            raise InputError(
+                f"`retrieval` needs the feature {name!r}, and {store.location} has {some(features)}."
+                f" The `modern` pipeline makes siglip and xclip. To go without it, add --set retrieval.{name}=0."
+            )
+    for name in settings.data.stored_features:
+        vector_width(store, name)  # which refuses an unknown feature, maps and text
+    if isinstance(settings.model, AttentionSettings) and isinstance(settings.model.encoder, dict):
+        for name in settings.model.encoder:
+            if name not in features:
+                raise unknown("feature in `encoder`", name, features)
+
+
+def _has_character_tokens(settings: RunSettings, store: Store) -> bool:
+    first_captions = (clip.captions[0] for clip in store.clips("train") if clip.captions)
+    return not settings.data.segmented and mostly_match(UNSPACED_CHARACTER, first_captions)
+
+
+def fit_to_store(settings: RunSettings, store: Store) -> RunSettings:
+    """Raises InputError if the settings name a feature that the store lacks, or that is no vector."""
+    _check_named_features(settings, store)
+    changes: dict[str, Any] = {}
+    if not settings.data.features:
+        changes["features"] = _vector_features(store)
+    if _has_character_tokens(settings, store):
+        if "max_words" not in settings.data.model_fields_set:
+            changes["max_words"] = MAX_CHARACTERS
+        if "max_words" not in settings.search.model_fields_set:
+            changes["search.max_words"] = MAX_CHARACTERS
+    return settings.changed(changes)
+
+
+def without_empty_features(settings: RunSettings, store: Store, clips: list[Clip]) -> RunSettings:
+    """The weights for a feature that no training clip has would stay random, and spoil a later clip that has it."""
+    kept = []
+    empty = []
+    for name in settings.data.features:
+        if any(len(store.read(name, clip.id, 1)) for clip in clips):
+            kept.append(name)
+        else:
+            empty.append(name)
+    if not empty:
+        return settings
+    problem = f"No training clip in {store.location} has a row of {', '.join(empty)}"
+    if not kept:
+        raise InputError(f"{problem}. The videos lack a picture or sound; see `featurize inspect`.")
+    log.warning("%s, so the model leaves it out.", problem)
+    return settings.changed({"features": kept})

@@ -1,0 +1,64 @@
+"""Flat keys, their groups, and presets."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from caption.models import MODELS
+from caption.runs.settings import PRESETS, RunSettings, SearchSettings, flat_schema, resolve_settings
+from featurize import InputError
+
+ROOT = Path(__file__).parents[3]
+
+
+def test_flat_keys_go_to_their_groups_and_back():
+    flat = {"model": "s2vt", "features": "a, b", "steps": 5, "epochs": 2, "heads": 3, "search.beam": 7}
+    settings = resolve_settings(None, None, flat)
+    assert settings.data.features == ("a", "b")
+    assert settings.model.steps == 5
+    assert settings.optimizer.epochs == 2
+    assert settings.search.beam == 7
+    assert settings.other_models == {"heads": 3}
+    assert RunSettings.from_flat(json.loads(json.dumps(settings.flat()))) == settings
+
+
+def test_later_layers_win(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("epochs: 7\nhidden: 9\nglove: vectors.txt\n")
+    settings = resolve_settings(
+        "hori2017", config, {"hidden": 11, "search.no_repeat": 2}, base={"epochs": 1, "seed": 4}
+    )
+    assert (settings.optimizer.seed, settings.optimizer.epochs, settings.model.hidden) == (4, 7, 11)
+    assert (settings.search.beam, settings.search.no_repeat) == (5, 2)
+    assert settings.data.glove == str(tmp_path / "vectors.txt")
+    assert resolve_settings(None, {"epochs": 7, "glove": config}, {}).data.glove == str(config)
+
+
+@pytest.mark.parametrize(
+    ("flat", "message"),
+    [
+        ({"dropuot": 0}, "Did you mean 'dropout'"),
+        ({"model": "seq2sek"}, "Did you mean 'seq2seq'"),
+        ({"model": "seq2seq", "heads": 0}, "heads"),
+        ({"model": "transformer", "heads": 3}, "heads must divide hidden"),
+        ({"select": "loss", "self_critical_epochs": 1}, "would keep none"),
+        ({"features": "a,a"}, "named twice"),
+        ({"search": {"beam": 0}}, r"search\.beam"),
+    ],
+)
+def test_mistakes(flat, message):
+    with pytest.raises(InputError, match=message):
+        RunSettings.from_flat(flat)
+
+
+@pytest.mark.parametrize("preset", sorted(path.stem for path in PRESETS.glob("*.yaml")))
+@pytest.mark.parametrize("model", MODELS)
+def test_every_preset_serves_every_model(preset, model):
+    assert resolve_settings(preset, None, {"model": model}).model_name == model
+
+
+def test_every_key_is_documented():
+    page = (ROOT / "docs/models.md").read_text()
+    keys = [*flat_schema().model_fields, *SearchSettings.model_fields]
+    assert [key for key in keys if f"`{key}`" not in page] == []

@@ -1,0 +1,79 @@
+"""The features and clips that a run takes."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from making import run
+
+import caption
+from caption.runs.run import read_run
+from caption.training.setup import is_sound
+from caption.training.splits import fold_ids
+from featurize import Clip, InputError, Recipe
+from test_caption.stores import QUICK, import_store, make_clips, make_rows
+
+TINY_OPTIONS = ["--epochs=1", "--set=hidden=8", "--set=projection=8", "--set=attention=8", "--set=embedding=8"]
+
+
+@pytest.fixture(scope="module")
+def silent_store(tmp_path_factory):
+    """Two of Hori et al.'s three features, for videos without sound."""
+    store = import_store(tmp_path_factory.mktemp("silent") / "store", feature="vgg16")
+    return import_store(store, dict.fromkeys(make_rows(), np.empty((0, 5), "f4")), feature="mfcc")
+
+
+@pytest.mark.parametrize("features", [["--features=vgg16"], ["--features=vgg16,mfcc"], []], ids=str)
+@pytest.mark.parametrize("model", ["attentional-fusion", "temporal-attention"])
+def test_horis_preset_takes_whichever_features_there_are(silent_store, tmp_path, features, model):
+    options = ["--preset=hori2017", "--model", model, *features, *TINY_OPTIONS]
+    command = ["caption", "train", "--store", silent_store, "--out", tmp_path / "run", *options]
+    warned = "row of mfcc, so the model leaves it out" in run(*command).stderr
+    assert warned == (features != ["--features=vgg16"])
+    assert list(read_run(tmp_path / "run").recipes) == ["vgg16"]
+    assert "Epoch 2" in run(*command, "--epochs=2").stderr
+    assert len(caption.load(tmp_path / "run").decode(silent_store)) == 6
+
+
+def test_an_empty_feature_alone_is_refused(silent_store, tmp_path):
+    with pytest.raises(InputError, match="lack a picture or sound"):
+        caption.train(silent_store, tmp_path / "run", features="mfcc", **QUICK)
+
+
+@pytest.mark.parametrize(
+    ("feature", "extractor", "notes", "expected"),
+    [
+        ("loudness", "my_own", {"input": "sound"}, True),
+        ("whisper", "lip_reader", {"input": "frames"}, False),
+        ("audio", "vggish", {}, True),
+        ("mfcc", "imported", {}, True),
+        ("resnet", "timm", {}, False),
+    ],
+)
+def test_which_features_are_sound(feature, extractor, notes, expected):
+    assert is_sound(feature, Recipe(extractor, 1, {}, notes=notes)) is expected
+
+
+def test_without_a_validation_split(tmp_path):
+    store = import_store(tmp_path / "store", clips=[dataclasses.replace(clip, split="train") for clip in make_clips()])
+    assert "held out" in run("caption", "train", "--store", store, "--out", tmp_path / "run", *TINY_OPTIONS).stderr
+    assert len(read_run(tmp_path / "run").held_out) == 3
+
+
+def test_many_cut_captions_get_a_warning(small, tmp_path):
+    result = run("caption", "train", "--store", small.store, "--out", tmp_path, "--set=max_words=3", *TINY_OPTIONS)
+    assert "100% of the training captions have over 3 tokens" in result.stderr
+
+
+def test_folds_keep_a_video_together_and_tell_namesakes_apart():
+    def folds(root):
+        clips = []
+        for day in range(6):
+            video = f"{root}/day{day}/clip.mp4"
+            clips += [Clip(f"{day}-whole", video), Clip(f"{day}-a", video, end=1), Clip(f"{day}-b", video, start=1)]
+        return [fold_ids(clips, index, 3) for index in range(3)]
+
+    for fold in folds("/data"):
+        assert len(fold) == 6
+        assert len({clip_id[0] for clip_id in fold}) == 2
+    assert folds("/moved/elsewhere") == folds("/data")
