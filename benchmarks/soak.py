@@ -1,79 +1,191 @@
-"""Kill an extraction at random moments, again and again, and compare its store with a clean run's.
+"""Kill the commands that write, at random moments, again and again, and compare each store with a clean run's.
 
-Usage: soak.py [KILLS]
+Of the kills, 60% hit an extraction with cheap extractors. A tenth each hit an extraction with a real ResNet-18,
+`--recompute`, `remove` and `copy`.
 """
 
+import argparse
 import contextlib
 import os
 import random
+import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
-from cheap import contents, pipeline, write_videos
-from measure import FEATURIZE
+from cheap import contents, write_videos
+from measure import FEATURIZE, machine
 
 import featurize
 
-kills, chance, made = int(sys.argv[1]) if sys.argv[1:] else 100, random.Random(0), Counter()
-with tempfile.TemporaryDirectory() as name:
-    folder = Path(name)
-    videos, store, loads = (
-        write_videos(folder / "videos", 10 * kills, frames=16),
-        folder / "killed.zarr",
-        folder / "loads",
-    )
-    command = [
-        *FEATURIZE,
-        "extract",
-        videos,
-        "--pipeline",
-        pipeline(folder, "copies: 80"),
-        "--workers",
-        "2",
-        "--out",
-    ]
-    subprocess.run([*command, folder / "clean.zarr"], check=True, capture_output=True)
-    clean, before, process = contents(folder / "clean.zarr"), {}, None
+CLIPS = 200
+CHEAP = "features: {cells: {extractor: cells, copies: 80}, loudness: {extractor: loudness}}"
+CHANGED = "features: {cells: {extractor: cells, copies: 40}, loudness: {extractor: loudness}}"
+OTHER_ROWS = "features: {maps: {extractor: maps}, words: {extractor: brightness-words}, changes: {extractor: changes}}"
+NETWORK = "features: {resnet18: {extractor: timm, model: resnet18.a1_in1k, fps: 1}}"
+EARLY_SHARE = 0.2  # of the kills fall anywhere, start-up included. The rest fall just after a commit.
 
-    def stored() -> int:
-        return sum(1 for _ in os.scandir(store / "cells")) if (store / "cells").exists() else 0
 
-    while made.total() < kills:
-        if process is None:
-            loads.write_text("")
-            quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-            process = psutil.Popen(
-                [*command, store], env=os.environ | {"PROBE_LOG": str(loads)}, start_new_session=True, **quiet
-            )
-        # Most kills fall just after a commit, when others are under way. The rest fall anywhere, start-up included.
-        count, early = stored(), chance.random() < 0.2
-        while not early and stored() == count and process.poll() is None:
-            time.sleep(0.002)
-        time.sleep(chance.uniform(0, 1.5 if early else 0.02))
-        if process.poll() is not None:
-            raise SystemExit(f"The run ended, with status {process.returncode}, after {made.total()} kills.")
-        family = process.children(recursive=True)
-        workers = [member for member in family if str(member.pid) in loads.read_text().split()]
-        victim = chance.choice(["client", "group", *["worker"] * bool(workers)])
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if victim == "worker":
-                chance.choice(workers).kill()
-            else:
-                os.killpg(process.pid, signal.SIGKILL) if victim == "group" else process.kill()
+class Soak:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.videos = write_videos(folder / "videos", CLIPS, frames=16)
+        self.store = folder / "killed.zarr"
+        self.random = random.Random(0)
+        self.kills: Counter[str] = Counter()
+
+    def extraction(self, pipeline: str, store: Path, *options: str) -> list[object]:
+        return ["extract", self.videos, "--pipeline", self.pipeline_file(pipeline), "--out", store, *options]
+
+    def pipeline_file(self, pipeline: str) -> Path:
+        path = self.folder / f"{abs(hash(pipeline))}.yaml"
+        path.write_text(pipeline)
+        return path
+
+    def clean_store(self, pipeline: str) -> Path:
+        store = self.pipeline_file(pipeline).with_suffix(".zarr")
+        if not store.exists():
+            featurize.extract(self.videos, store, self.pipeline_file(pipeline), workers=0)
+        return store
+
+    def begin(self, like: Path | None = None) -> None:
+        shutil.rmtree(self.store, ignore_errors=True)
+        if like:
+            shutil.copytree(like, self.store)
+
+    def state(self) -> dict:
+        """The store's arrays, once it has passed `verify`."""
+        if not (self.store / "zarr.json").exists():
+            return {}
+        assert featurize.verify(self.store) == []
+        return contents(self.store)
+
+    def array_count(self) -> int:
+        count = 0
+        for feature in self.store.glob("[a-z]*/"):
+            with contextlib.suppress(FileNotFoundError):
+                count += len(list(feature.iterdir()))
+        return count
+
+    def wait_for_a_moment(self, process: psutil.Popen) -> None:
+        if self.random.random() < EARLY_SHARE:
+            time.sleep(self.random.uniform(0, 1.5))
+            return
+        count = self.array_count()
+        while self.array_count() == count and process.poll() is None:
+            time.sleep(0.005)
+        time.sleep(self.random.uniform(0, 0.01))
+
+    def run_until_killed(self, arguments: list[object]) -> bool:
+        """Kills workers on the way, and at last the command. False where the command finished first."""
+        log = self.folder / "log"
+        with log.open("w") as output:
+            command = list(map(str, [*FEATURIZE, *arguments]))
+            process = psutil.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        while True:
+            self.wait_for_a_moment(process)
+            if process.poll() is not None:
+                # A clip whose worker is killed three times over is blamed for it, and the next run does it.
+                assert process.returncode == 0 or "crashed its worker" in log.read_text(), log.read_text()
+                return False
+            workers = workers_of(process)
+            victim = self.random.choice(["client", "group", "worker"] if workers else ["client", "group"])
+            self.kills[victim] += 1
+            with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+                if victim == "worker":
+                    self.random.choice(workers).kill()
+                elif victim == "group":
+                    os.killpg(process.pid, signal.SIGKILL)
+                else:
+                    process.kill()
+            if victim != "worker":
                 process.wait()
-                process = None
-                now = contents(store) if (store / "zarr.json").exists() else {}
-                assert before.items() <= now.items() <= clean.items(), "a finished clip was lost, or is wrong"
-                before = now
-            made[victim] += 1
-    if process is not None:
-        process.wait()
-    subprocess.run([*command, store], check=True, capture_output=True)
-    assert contents(store) == clean and featurize.verify(store) == []
-    print(f"{made.total()} kills ({dict(made)}): all {len(clean)} arrays equal a clean run's, bit for bit")
+                psutil.wait_procs(workers, timeout=30)
+                return True
+
+    def grow(self, arguments: list[object], expected: dict, kill_limit: int) -> None:
+        """A command that only adds arrays must lose none that it has finished, and must write no wrong one."""
+        before = self.state()
+        while self.kills.total() < kill_limit and self.run_until_killed(arguments):
+            now = self.state()
+            assert before.items() <= now.items() <= expected.items(), "a finished array was lost, or is wrong"
+            before = now
+        finish(arguments)
+        assert self.state() == expected
+
+    def extract(self, pipeline: str, kill_limit: int) -> None:
+        self.begin()
+        self.grow(
+            self.extraction(pipeline, self.store, "--workers=2"), contents(self.clean_store(pipeline)), kill_limit
+        )
+
+    def recompute(self, kill_limit: int) -> None:
+        old = contents(self.clean_store(CHEAP))
+        new = contents(self.clean_store(CHANGED))
+        self.begin(like=self.clean_store(CHEAP))
+        self.run_until_killed(self.extraction(CHANGED, self.store, "--workers=2", "--recompute=cells"))
+        now = self.state()
+        assert now == old or now.items() <= new.items(), "the feature mixes two recipes"
+        assert all(key in now for key in old if key[0] == "loudness"), "another feature lost an array"
+        if now != old and self.random.random() < 0.1:  # the run that follows a kill is covered by `extract`
+            self.grow(self.extraction(CHANGED, self.store, "--workers=2"), new, self.kills.total())
+
+    def remove(self, kill_limit: int) -> None:
+        whole = contents(self.clean_store(CHEAP))
+        kept = {key: rows for key, rows in whole.items() if key[1].endswith("0")}
+        featurize.write_manifest(map(featurize.Clip, sorted({key[1] for key in kept})), self.folder / "kept.jsonl")
+        self.begin(like=self.clean_store(CHEAP))
+        arguments = ["remove", self.store, "--not-in", self.folder / "kept.jsonl"]
+        while self.kills.total() < kill_limit and self.run_until_killed(arguments):
+            assert kept.items() <= self.state().items() <= whole.items(), "an array that should stay was lost"
+        finish(arguments)
+        assert self.state() == kept and len(featurize.open_store(self.store).clips()) == CLIPS // 10
+
+    def copy(self, kill_limit: int) -> None:
+        source = self.clean_store(OTHER_ROWS)
+        self.begin()
+        self.grow(["copy", source, "--out", self.store], contents(source), kill_limit)
+
+
+def workers_of(process: psutil.Popen) -> list[psutil.Process]:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return [child for child in process.children(recursive=True) if "spawn_main" in " ".join(child.cmdline())]
+    return []
+
+
+def finish(arguments: list[object]) -> None:
+    subprocess.run(list(map(str, [*FEATURIZE, *arguments])), check=True, capture_output=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kills", nargs="?", type=int, default=1000)
+    kills = parser.parse_args().kills
+    print(machine())
+    with tempfile.TemporaryDirectory() as folder:
+        soak = Soak(Path(folder))
+        parts: dict[str, tuple[float, Callable[[int], None]]] = {
+            "remove": (0.1, soak.remove),
+            "copy": (0.1, soak.copy),
+            "--recompute": (0.1, soak.recompute),
+            "extract, ResNet-18": (0.1, lambda limit: soak.extract(NETWORK, limit)),
+            "extract, maps, text and own times": (0.1, lambda limit: soak.extract(OTHER_ROWS, limit)),
+            "extract, vectors": (0.5, lambda limit: soak.extract(CHEAP, limit)),
+        }
+        for name, (share, one_round) in parts.items():
+            before = soak.kills.total()
+            limit = before + round(share * kills)
+            started = time.perf_counter()
+            while soak.kills.total() < limit:
+                one_round(limit)
+            print(f"{name}: {soak.kills.total() - before} kills, {time.perf_counter() - started:.0f} s", flush=True)
+        print(f"{soak.kills.total()} kills ({dict(soak.kills)}): every store equals a clean run's, bit for bit")
+
+
+if __name__ == "__main__":
+    main()
