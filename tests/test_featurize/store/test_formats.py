@@ -30,3 +30,35 @@ def test_format_1_opens_whole(tmp_path):
     settings = json.loads((folder / "run/run.json").read_text())["settings"]
     history = caption.train(folder / "store.zarr", folder / "run", **settings | {"epochs": settings["epochs"] + 1})
     assert len(history) == settings["epochs"] + 1
+
+
+def described(store):
+    """All that a store holds, as the fixtures' `expected.json` has it."""
+    features = {}
+    for name in store.features:
+        for clip_id in store.ids(name):
+            rows = store.read(name, clip_id)
+            features[f"{name} {clip_id}"] = [rows.values.tolist(), rows.times.tolist()]
+    return {"clips": {clip.id: [clip.split, *clip.captions] for clip in store.clips()}, "features": features}
+
+
+@pytest.mark.parametrize("name", ["store.zarr", "store.zip"])
+def test_store_format_2_opens_whole(name):
+    """It has vectors, maps of bytes and text, a partial clip, and a clip that was retired."""
+    folder = Path(__file__).parents[2] / "formats/2"
+    store = open_store(folder / name)
+    assert described(store) == json.loads((folder / "expected-store.json").read_text())
+    assert (
+        featurize.verify(folder / name) == [] and store.record("vectors", "video0").damage == "2 frames are concealed"
+    )
+
+
+def test_a_format_1_store_is_raised_to_format_2_only_when_it_changes(tmp_path):
+    location = shutil.copytree(Path(__file__).parents[2] / "formats/1/store.zarr", tmp_path / "s.zarr")
+    before = described(open_store(location))
+    open_store(location).flush()
+    assert featurize.inspect(location)["format"] == 1
+    featurize.remove(location, clips="video0")
+    assert featurize.inspect(location)["format"] == 2 and featurize.verify(location) == []
+    kept = {key: rows for key, rows in before["features"].items() if not key.endswith(" video0")}
+    assert described(open_store(location))["features"] == kept
