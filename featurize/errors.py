@@ -27,6 +27,7 @@ class StorageError(Error):
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is none of the known ones, with the nearest of them."""
     choices = sorted(known)
     close = difflib.get_close_matches(name.lower(), choices, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
@@ -48,6 +49,7 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
+    """Import a module that one of the project's extras brings. Raises InputError with the command to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -57,6 +59,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def describe(error: BaseException) -> str:
+    """Any error as one line for a user."""
     if isinstance(error, Error):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

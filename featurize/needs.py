@@ -10,7 +10,7 @@ class View:
     """An upright RGB picture of `size` (height, width), cut from the centre of the scaled frame.
 
     `scale` is the frame's (height, width) before the cut, or the length of its shorter side. Without it the
-    whole frame is squashed to `size`.
+    whole frame is squashed to `size`. `interpolation` is "bilinear" or "bicubic", and is antialiased.
     """
 
     size: tuple[int, int]
@@ -42,7 +42,8 @@ class Frames:
     deinterlace: bool = True
 
     def __post_init__(self) -> None:
-        if not (self.fps or self.count) or min(self.fps or 0, self.count or 0, self.window or 0) < 0:
+        numbers = (self.fps or 0, self.count or 0, self.window or 0)
+        if not (self.fps or self.count) or min(numbers) < 0:
             raise InputError(f"{self} needs an fps or a count, and no negative number.")
         if self.hop is not None and self.hop < 1:
             raise InputError(f"{self} needs a hop of at least 1.")
@@ -51,12 +52,17 @@ class Frames:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (*([self.window] if self.window else []), *self.view.size, 3)
+        """Of one input."""
+        picture = (*self.view.size, 3)
+        return (self.window, *picture) if self.window else picture
 
 
 @dataclass(frozen=True)
 class Sound:
-    """Windows of `window` mono float32 samples at `rate`, one every `hop`. The last is padded with zeros."""
+    """Windows of `window` mono float32 samples at `rate`, one every `hop`. The last is padded with zeros.
+
+    Raises InputError for a number below 1.
+    """
 
     rate: int
     window: int
@@ -68,4 +74,5 @@ class Sound:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Of one input."""
         return (self.window,)

@@ -1,7 +1,9 @@
 """Read text, JSON and YAML files, and check them into typed objects, with errors that name the file."""
 
+import io
 import json
 import os
+import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -26,6 +28,7 @@ class Settings(pydantic.BaseModel):
 
 
 def read_text(path: PathLike) -> str:
+    """A UTF-8 file, with or without a byte-order mark."""
     try:
         with open_location(os.fspath(path)) as file:
             text = file.read().decode("utf-8-sig")
@@ -40,12 +43,13 @@ def read_text(path: PathLike) -> str:
 
 def read_lines(path: PathLike) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, stripped, after the words that say where it is."""
-    for number, line in enumerate(read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+    for number, line in enumerate(io.StringIO(read_text(path), newline=None), 1):
         if line.strip():
             yield f"{path}, line {number}", line.strip()
 
 
 def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    """Both parsers would let the last of two equal keys win in silence."""
     found = dict(pairs)
     if len(found) < len(pairs):
         seen = set()
@@ -104,17 +108,19 @@ def built_in_or_file(kind: str, name: PathLike, folder: Path) -> Path:
 
 
 def check(model: type[Model], data: Any, where: object) -> Model:
+    """`data` as this model. Raises InputError that names `where`, and the first key that is wrong."""
     try:
         return model.model_validate(data)
     except pydantic.ValidationError as error:
         problems = error.errors()
         # A misspelt key also shows as a missing one; the spelling is the more useful thing to say.
-        problem = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+        problem = next((each for each in problems if each["type"] == "extra_forbidden"), problems[0])
         key = ".".join(map(str, problem["loc"]))
+        place = f"{where}: {key}" if key else where
         if problem["type"] == "extra_forbidden" and len(problem["loc"]) == 1:
             raise InputError(f"{where}: {unknown('key', key, model.model_fields)}") from error
         message = "expected keys and values" if problem["type"] == "model_type" else problem["msg"]
-        raise InputError(f"{where}: {key + ': ' if key else ''}{message.removeprefix('Value error, ')}.") from error
+        raise InputError(f"{place}: {message.removeprefix('Value error, ')}.") from error
 
 
 def write_file(path: PathLike, content: str | bytes) -> None:
@@ -128,7 +134,7 @@ def write_file(path: PathLike, content: str | bytes) -> None:
         raise InputError(f"{path} is a folder. Name a file to write.")
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")  # of its own, for each thread too
     try:
         with partial.open("wb") as file:
             file.write(data)
