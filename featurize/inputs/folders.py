@@ -12,7 +12,7 @@ from featurize.files.documents import PathLike
 from featurize.files.listing import folder_of, suffix
 from featurize.files.locations import absolute, is_url, pure_path
 from featurize.inputs.annotations.columns import ColumnMap
-from featurize.inputs.annotations.lines import read_lines
+from featurize.inputs.annotations.lines import METADATA_FILES, read_lines
 from featurize.inputs.annotations.record import NamesNoVideo
 from featurize.inputs.annotations.subtitles import SUBTITLES
 from featurize.inputs.captions import CaptionFile, FindVideo, Video, caption_locations, gather
@@ -23,7 +23,6 @@ from featurize.inputs.splits import split_in_name, with_made_up_split
 
 log = logging.getLogger(__name__)
 CAPTION_FILES = ("captions.csv", "captions.tsv", "captions.jsonl", "captions.json")
-METADATA_FILES = ("metadata.csv", "metadata.jsonl")  # of Hugging Face's VideoFolder
 
 
 def list_files(paths: Sequence[PathLike]) -> dict[str, str]:

@@ -54,6 +54,8 @@ class VideoNames:
         if exact := self._by_id.get(str(given)):
             return exact.location
         files = self._with_stem(given, bare) or self._with_number(name)
+        if not files and name != name.strip():
+            return self.find(name.strip())
         if len(files) > 1:
             files = _closest(files, bare)
         if len(files) > 1:

@@ -81,8 +81,11 @@ def _holds_files(top: str, given: PathLike) -> bool:
     if is_folder(top):
         return True
     is_remote = is_url(top) and suffix(top) not in MEDIA | ARCHIVES
-    if is_remote and filesystem(top).isdir(top):
-        return True
+    try:
+        if is_remote and filesystem(top).isdir(top):
+            return True
+    except OSError as error:
+        raise InputError(f"{given}: {error}.") from error
     if size_of(top) is None:
         raise InputError(f"There is no file or folder {given}.")
     if suffix(top) in TABLES:

@@ -18,7 +18,7 @@ from featurize.errors import InputError
 MISSING = frozenset(["", "nan", "NaN", "NaT", "NA", "<NA>", "N/A", "n/a", "#N/A", "None", "null", "NULL"])
 QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 # Python puts commas between a list's items. NumPy puts spaces.
-LIST_OF_QUOTED = re.compile(rf"\[\s*(?:(?:{QUOTED})[,\s]*)*\]|\(\s*(?:(?:{QUOTED})[,\s]*)+\)")
+LIST_OF_QUOTED = re.compile(rf"\[\s*(?:(?:{QUOTED}|nan|None|null)[,\s]*)*\]|\(\s*(?:(?:{QUOTED})[,\s]*)+\)")
 WHOLE_FLOAT = re.compile(r"(0|[1-9][0-9]*)\.0")
 SECONDS = re.compile(r"([-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*(?:s|secs?|seconds?)?")
 CLOCK = re.compile(r"(?:0 days )?(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-5][0-9](?:[.,][0-9]+)?)")

@@ -153,9 +153,9 @@ def _is_keyed_by_column(data: dict[str, Any], roles_of: RolesOf) -> bool:
     """pandas' orient="columns", `{"video": {"0": ...}, "caption": {"0": ...}}`, or the same with lists."""
     roles = roles_of(data)
     columns = list(data.values())
-    if not (roles.names_video or roles.captions):
-        return False
-    if all(isinstance(column, dict) for column in columns):
+    if columns and all(isinstance(column, dict) for column in columns):
+        if not (roles.names_video or roles.captions):
+            return all("0" in column for column in columns)  # pandas' row numbers
         rows_as_columns = roles_of(columns[0])
         holds_records = rows_as_columns.names_video or rows_as_columns.describes_video
         return not holds_records and not any(map(_holds_objects, columns))

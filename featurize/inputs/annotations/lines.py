@@ -25,6 +25,7 @@ Value = TypeVar("Value")
 SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 BINARY_TABLES = (".parquet", ".arrow", ".feather", ".pkl", ".pickle")
 JSON_LINES = (".jsonl", ".ndjson")
+METADATA_FILES = ("metadata.csv", "metadata.jsonl")  # of Hugging Face's VideoFolder; they may hold only labels
 FOOTERS = ("total", "totals", "sum", "```")  # under a spreadsheet, and under a table copied from Markdown
 MANIFEST_FORMAT = 1
 MANIFEST_KEYS = ("format", "made_up_id")  # of our own, beside those of a clip
@@ -66,6 +67,7 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     Raises InputError, with the place and the cause, for what cannot be read or could be meant in two ways.
     """
     extension = suffix(os.fspath(path))
+    is_metadata = pure_path(os.fspath(path)).name.lower() in METADATA_FILES
     if extension in SPREADSHEETS:
         raise InputError(f'{path} is a spreadsheet. Save it as "CSV UTF-8".')
     if extension in BINARY_TABLES:
@@ -86,7 +88,9 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     lines = [line for record in records for line in reader.read(record)]
     if not is_json and len(lines) > 1 and _is_footer(lines[-1]):
         log.info("%s is taken for the table's footer, and not for a video.", lines.pop().where)
-    reader.unread.check()
+    reader.unread.check(must_tell_something=not is_manifest and not is_metadata)
+    if columns.chosen.get("caption") and lines and not any(line.captions for line in lines):
+        log.warning("%s has no text under %s.", path, some(columns.chosen["caption"]))
     if not quiet:
         reader.unread.report(captions_expected=not is_manifest)
     return lines
@@ -112,6 +116,9 @@ class LineReader:
 
     def read(self, record: Record) -> list[Line]:
         """One line, or one for each span that the record holds. Raises InputError if it names no video."""
+        if record.key is None and record.fields and all(map(cells.is_missing, record.fields.values())):
+            return []
+        record = _flattened(record)
         roles = self._columns.roles(record.fields, self._kind)
         line = self._named(self._own_line(record, roles), record, roles)
         parts = self._parts(record, roles)
@@ -122,6 +129,7 @@ class LineReader:
 
     def captions(self, record: Record) -> tuple[str, ...]:
         """The captions of a record whose video is already known."""
+        record = _flattened(record)
         roles = self._columns.roles(record.fields, self._kind)
         self.unread.add(record.fields, roles)
         return _captions(record, roles)
@@ -172,12 +180,7 @@ class LineReader:
     def _parts(self, record: Record, roles: Roles) -> list[str]:
         """The keys that hold a list of records of their own, as YouCook2's `annotations` does."""
         may_nest = roles.captions or (roles.unread if self._kind == "json" else ())
-        return [
-            name
-            for name in may_nest
-            if _is_list_of_objects(record.fields[name])
-            and (roles.captions or self._columns.roles(record.fields[name][0], self._kind).describes_video)
-        ]
+        return [name for name in may_nest if _is_list_of_objects(record.fields[name])]
 
     def _inner_lines(self, record: Record, name: str) -> Iterator[Line]:
         for number, fields in enumerate(record.fields[name], 1):
@@ -185,6 +188,19 @@ class LineReader:
             roles = self._columns.roles(fields, self._kind)
             self.unread.add(fields, roles)
             yield from _cut_at_spans(self._own_line(inner, roles), inner, roles)
+
+
+def _flattened(record: Record) -> Record:
+    """`{"meta": {"text": ...}}` as `{"meta.text": ...}`, so that the user can name that column."""
+    if not any(isinstance(value, dict) for value in record.fields.values()):
+        return record
+    fields = {}
+    for name, value in record.fields.items():
+        if isinstance(value, dict):
+            fields |= {f"{name}.{key}": inner for key, inner in value.items()}
+        else:
+            fields[name] = value
+    return record._replace(fields=fields)
 
 
 def _is_list_of_objects(value: Any) -> bool:

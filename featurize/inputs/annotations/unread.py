@@ -5,10 +5,12 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from featurize.clip import SPLIT_NAMES
 from featurize.errors import InputError, some
-from featurize.inputs.annotations.columns import ColumnMap, Roles, plain
+from featurize.inputs.annotations.columns import TABLE_NAMES, ColumnMap, Roles, plain
 
 log = logging.getLogger(__name__)
+DESCRIBING_ROLES = ("caption", "split", "start", "end", "span")
 SAMPLED_VALUES = 50
 SHOWN_COLUMNS = 12
 WORDS_IN_A_SENTENCE = 3
@@ -49,14 +51,23 @@ class UnreadColumns:
         """The unread columns that look like captions: at least half of their values are sentences."""
         if "caption" in self._columns.chosen:
             return []
-        names = [name for name in self._samples if not NOT_CAPTIONS.fullmatch(plain(name))]
+        names = [name for name in self._samples if not NOT_CAPTIONS.fullmatch(plain(name.rpartition(".")[2]))]
         samples = self._samples
         return [name for name in names if 2 * sum(map(_holds_sentence, samples[name])) >= max(1, len(samples[name]))]
 
-    def check(self) -> None:
-        """Raise InputError if a column that the user named is not there, or a record's only sentences are unread."""
+    def _text_columns(self) -> list[str]:
+        return [name for name, values in self._samples.items() if any(map(_holds_text, values))]
+
+    def check(self, must_tell_something: bool = False) -> None:
+        """Raise InputError if a column that the user named is not there, or a record's only sentences are unread.
+
+        With `must_tell_something`, any unread text is refused in a file that gives no caption, split or span.
+        """
         self._check_chosen_columns()
         lost = [name for name in self._sentence_columns() if name not in self._beside_a_caption]
+        tells_nothing = self._roles.isdisjoint(DESCRIBING_ROLES) and not self._has_layout
+        if not lost and must_tell_something and tells_nothing and "caption" not in self._columns.chosen:
+            lost = self._text_columns()
         if lost:
             raise InputError(
                 f"{self._path} has text under {some(map(repr, lost))}, where no caption is looked for."
@@ -78,6 +89,7 @@ class UnreadColumns:
             )
         self._warn_of_no_captions(captions_expected)
         self._warn_of_times(unread)
+        self._warn_of_splits()
 
     def _check_chosen_columns(self) -> None:
         present = set(map(plain, self._names))
@@ -92,10 +104,17 @@ class UnreadColumns:
     def _warn_of_no_captions(self, captions_expected: bool) -> None:
         if "caption" in self._roles or "caption" in self._columns.chosen:
             return
-        texts = [name for name, values in self._samples.items() if any(map(_holds_text, values))]
-        if texts or (captions_expected and self._roles.isdisjoint(("start", "end", "span", "split"))):
+        texts = self._text_columns()
+        if texts or (captions_expected and self._roles.isdisjoint(DESCRIBING_ROLES)):
             hint = f" If the captions are under {some(texts)}, name it with --column caption=NAME." if texts else ""
             log.warning("%s has no `caption` column.%s", self._path, hint)
+
+    def _warn_of_splits(self) -> None:
+        if "split" in self._roles or "split" in self._columns.chosen:
+            return
+        for name, values in self._samples.items():
+            if values and all(isinstance(value, str) and value.lower() in SPLIT_NAMES for value in values):
+                log.warning("%s: no split is taken from %s. --column split=%s takes it.", self._path, name, name)
 
     def _warn_of_times(self, unread: list[str]) -> None:
         if "span" in self._roles or not self._columns.chosen.keys().isdisjoint(("start", "end", "duration")):
@@ -107,8 +126,14 @@ class UnreadColumns:
                 self._path,
                 some(times),
             )
+        elif pairs := [name for name in unread if _holds_spans(name, self._samples[name])]:
+            log.warning("%s: no span is taken from %s. --column span=NAME takes one.", self._path, some(pairs))
         elif "start" in self._roles and "end" not in self._roles and "duration" in map(plain, unread):
             log.warning("%s: each span runs to its video's end. --column duration=duration ends it sooner.", self._path)
+
+
+def _holds_spans(name: str, values: list[Any]) -> bool:
+    return plain(name) in TABLE_NAMES["span"] and any(isinstance(value, list) for value in values)
 
 
 def _texts(value: Any) -> list[str]:

@@ -43,7 +43,7 @@ def test_sentences_under_an_unknown_name_are_refused_until_the_user_chooses(vide
 @EVERY_READER
 @pytest.mark.parametrize(("key", "text"), [("captoin", "cat"), ("note", "filmed on a monday")])
 def test_other_text_gets_a_warning(videos, read, logged, key, text):
-    read(videos, [{"video": "cat.mp4", key: text}])
+    read(videos, [{"video": "cat.mp4", "split": "test", key: text}])
     assert f"no `caption` column. If the captions are under {key}" in logged.text
 
 
@@ -68,6 +68,29 @@ def test_a_choice_that_does_not_fit(videos, read):
         read(videos, rows, columns={"caption": "desc"})
     with pytest.raises(InputError, match="ROLE=NAME"):
         read(videos, rows, columns={"desc": "caption"})
+
+
+@pytest.mark.parametrize("read", [read_table, read_json])
+def test_a_file_of_captions_that_would_give_nothing_is_refused(videos, read):
+    with pytest.raises(InputError, match="--column caption=title"):
+        read(videos, [{"video": "cat.mp4", "title": "Cats"}])
+
+
+@EVERY_READER
+def test_splits_that_are_not_read_get_a_warning(videos, read, logged):
+    read(videos, [{"video": "cat.mp4", "caption": "a cat", "partition": "test"}])
+    assert "--column split=partition" in logged.text
+
+
+@pytest.mark.parametrize(
+    ("nested", "name"),
+    [({"meta": {"says": "a cat sleeps"}}, "meta.says"), ({"turns": [{"value": "a cat sleeps"}]}, "value")],
+)
+def test_the_advice_for_nested_text_works(videos, nested, name):
+    rows = [{"video": "cat.mp4", **nested}]
+    with pytest.raises(InputError, match=f"--column caption={name} "):
+        read_json(videos, rows)
+    assert read_json(videos, rows, columns={"caption": name})[0].captions == ("a cat sleeps",)
 
 
 def test_one_line_with_another_key_is_noticed(videos):

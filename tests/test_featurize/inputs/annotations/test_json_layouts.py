@@ -37,6 +37,7 @@ LAYOUTS = {
         "videos": [{"video_id": name, "id": 0} for name in CLEAN],
         "sentences": [{"video_id": name, "caption": texts[0]} for name, texts in CLEAN.items()],
     },
+    "an empty row": [*ROWS, {"video": None, "caption": None}],
     "gaps": [row | {"start": float("nan"), "split": None} for row in ROWS],
 }
 

@@ -95,8 +95,8 @@ def test_numbers_that_have_lost_their_form_find_their_videos(tmp_path):
 
 
 def test_text_in_brackets_is_no_list(videos):
-    write(videos / "captions.csv", "video,caption\ncat,[music]\ndog,[]\n")
-    assert captions_of(find_clips(videos)) == {"cat": ["[music]"], "dog": []}
+    write(videos / "captions.csv", "video,caption\ncat,[music]\ndog,[]\ndog,\"['a dog', nan]\"")
+    assert captions_of(find_clips(videos)) == {"cat": ["[music]"], "dog": ["a dog"]}
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
