@@ -194,7 +194,7 @@ def _flattened(record: Record) -> Record:
     """`{"meta": {"text": ...}}` as `{"meta.text": ...}`, so that the user can name that column."""
     if not any(isinstance(value, dict) for value in record.fields.values()):
         return record
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, value in record.fields.items():
         if isinstance(value, dict):
             fields |= {f"{name}.{key}": inner for key, inner in value.items()}
