@@ -1,5 +1,6 @@
 """`caption decode`."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from caption.inference.outputs import SUBTITLE_FORMATS
 from featurize import InputError, for_caption
 from featurize.for_caption import device_option, echo, pairs
 
+log = logging.getLogger(__name__)
 FORMATS = ("json", "csv", *SUBTITLE_FORMATS)
 NOT_SETTINGS = {"weights": "--weights FEATURE=PATH", "device": "--device NAME"}
 BYTE_ORDER_MARK = "\ufeff"  # by which a spreadsheet knows UTF-8
@@ -43,7 +45,10 @@ def _ending(out: str | None) -> str:
 def _default_format(out: str | None, timed: bool) -> str:
     if _ending(out) in FORMATS:
         return _ending(out)
-    return "srt" if timed else "json"
+    default = "srt" if timed else "json"
+    if _ending(out) and not Path(out or "").is_dir():
+        log.warning("%s gets %s, because its ending is none of %s.", out, default.upper(), ", ".join(FORMATS))
+    return default
 
 
 def _subtitle_folder(out: str | None, videos: list[str]) -> Path | None:

@@ -80,7 +80,6 @@ class Describer:
         self.search = search
         self.recipes = _shared_recipes(runs)
         self._video_features = VideoFeatures(self.recipes, weights, runs[0].device.type)
-        self._process_id = os.getpid()
         # A run loads these on first use. Using them now leaves nothing for threads to race over.
         for run in runs:
             _ = run.retriever
@@ -107,7 +106,6 @@ class Describer:
         """
         if every is not None and not every >= MIN_CUE_SECONDS:
             raise InputError(f"--every must be at least {MIN_CUE_SECONDS} seconds.")
-        self._prepare_process()
         clips = []
         failures = []
         for video in list_videos(_flattened(paths)):
@@ -132,7 +130,6 @@ class Describer:
         Raises InputError if there is no such clip, if the store's features were made by other recipes than the run's,
         or if a clip's values are not finite.
         """
-        self._prepare_process()
         opened = open_store(store)
 
         def read(clip: Clip) -> _Request:
@@ -159,11 +156,6 @@ class Describer:
                 " Name another --split, or `all`; `featurize inspect` shows what the store holds."
             )
         return clips
-
-    def _prepare_process(self) -> None:
-        # A forked child lacks its parent's OpenMP threads, and PyTorch would wait for them for ever.
-        if os.getpid() != self._process_id:
-            torch.set_num_threads(1)
 
     def _video_requests(self, clips: list[Clip], failures: list[Caption]) -> Iterator[_Request]:
         """Clips that have no usable features go to `failures`."""

@@ -55,7 +55,7 @@ def to_csv(captions: Iterable[Caption], n_best: int = 0) -> str:
     header = ["id", "caption", *time_keys]
     for rank in range(1, n_best + 1):
         header += [f"caption_{rank}", f"score_{rank}"]
-    rows = [header]
+    rows: list[list[Any]] = [header]
     for entry in entries:
         row = [entry["image_id"], entry["caption"], *(entry.get(key) for key in time_keys)]
         for alternative in entry.get("n_best", ()):

@@ -72,7 +72,7 @@ class VideoFeatures:
             return self._featurizers
 
     def _merged(self, results: Iterable[dict[str, Features] | ClipError]) -> dict[str, Features] | ClipError:
-        merged = {}
+        merged: dict[str, Features] = {}
         for result in results:
             if isinstance(result, ClipError):
                 return result

@@ -129,8 +129,9 @@ class SearchSettings(Settings):
 def flat_schema(model_name: str = DEFAULT_MODEL) -> type[Settings]:
     """Every flat key with its type. Where models give one key different types or defaults, this model's count."""
     model_groups = [model_class(name).settings_class for name in (*MODELS, model_name)]
+    groups: list[type[Settings]] = [DataSettings, *model_groups, OptimizerSettings]
     fields: dict[str, Any] = {"model": (str, DEFAULT_MODEL)}
-    for group in (DataSettings, *model_groups, OptimizerSettings):
+    for group in groups:
         fields |= {key: (field.annotation, field) for key, field in group.model_fields.items()}
     fields["search"] = (SearchSettings, SearchSettings())
     return pydantic.create_model("FlatSettings", __base__=Settings, **fields)

@@ -72,6 +72,11 @@ def test_weights_are_no_search_setting(small, change):
     assert "--weights FEATURE=PATH" in result.stderr
 
 
+def test_an_ending_that_names_no_format_gets_a_warning(small, tmp_path):
+    result = run("caption", "decode", small.run, "--store", small.store, "--out", tmp_path / "captions.xlsx")
+    assert "gets JSON" in result.stderr
+
+
 def test_the_split_to_decode(small, tmp_path):
     uncaptioned = import_store(tmp_path / "store", clips=make_clips(sentences=()))
     assert len(decoded_ids(small.run, "--store", uncaptioned)) == 21

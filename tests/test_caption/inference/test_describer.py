@@ -1,6 +1,7 @@
 """Captions from stores and from raw video."""
 
 import dataclasses
+import gc
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -85,9 +86,11 @@ def test_threads_share_a_model(filmed, search):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_goes_on_with_a_model_that_has_used_threads(filmed):
-    describer = caption.load(filmed.run, device="cpu", beam=256)  # wide enough for PyTorch to use its threads
+    describer = caption.load(filmed.run, device="cpu", max_words=3)
 
     def captions():
+        gc.collect()  # which frees what earlier decoding left behind
+        torch.ones(1 << 20).exp()  # large enough for PyTorch to use its threads
         return [own.text for own in describer.decode(filmed.store, "all") + describer.videos(filmed.videos)]
 
     threads = torch.get_num_threads()

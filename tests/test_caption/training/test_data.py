@@ -1,10 +1,11 @@
 """The features and clips that a run takes."""
 
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
-from making import run
+from making import extract, run
 
 import caption
 from caption.runs.run import read_run
@@ -77,3 +78,16 @@ def test_folds_keep_a_video_together_and_tell_namesakes_apart():
         assert len(fold) == 6
         assert len({clip_id[0] for clip_id in fold}) == 2
     assert folds("/moved/elsewhere") == folds("/data")
+
+
+def test_maps_and_text_are_left_out_or_refused(filmed, tmp_path):
+    store = shutil.copytree(filmed.store, tmp_path / "store")
+    pipeline = tmp_path / "more.yaml"
+    pipeline.write_text("features:\n  maps: {extractor: maps}\n  words: {extractor: brightness-words}\n")
+    extract(filmed.videos / "v000.mp4", "--pipeline", pipeline, "--out", store)
+    command = ["caption", "train", "--store", store, "--out", tmp_path / "run", *TINY_OPTIONS]
+    assert "are arrays of shape (3, 4, 4)" in run(*command, "--features=cells,maps", status=2).stderr
+    assert "are text" in run(*command, "--features=words", status=2).stderr
+    assert "leaves out: maps, words" in run(*command).stderr
+    modalities = read_run(tmp_path / "run").modalities
+    assert [(modality.name, modality.sound) for modality in modalities] == [("cells", False), ("loudness", True)]
