@@ -15,9 +15,9 @@ from featurize.errors import Error, InputError, counted, describe, import_extra,
 from featurize.extraction.executors import dask_settings
 from featurize.extraction.executors.base import Executor
 from featurize.extraction.executors.dispatch import Dispatcher
-from featurize.extraction.executors.keys import temporary_keys
 from featurize.extraction.executors.slurm_settings import SlurmSettings, read_slurm_settings
 from featurize.extraction.executors.squeue import FINAL_STATES, SqueueError, job_states
+from featurize.extraction.executors.tls import temporary_keys
 from featurize.extraction.job import Job, Work
 from featurize.extraction.plan import longest_first
 from featurize.extraction.progress import Progress
