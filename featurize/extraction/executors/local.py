@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Status
+from distributed import Client, Nanny, Scheduler, SpecCluster, Status
 from distributed.system import MEMORY_LIMIT
 
 from featurize.engines.runtime import cuda_devices
@@ -16,6 +16,7 @@ from featurize.errors import Error, counted
 from featurize.extraction.executors import dask_settings
 from featurize.extraction.executors.base import Executor
 from featurize.extraction.executors.dispatch import Dispatcher
+from featurize.extraction.executors.tls import temporary_credentials
 from featurize.extraction.feeding import default_decoders
 from featurize.extraction.job import Job, Work
 from featurize.extraction.plan import longest_first
@@ -70,7 +71,7 @@ def local_cluster(workers: int, device: str) -> Iterator[Client]:
     Other users of the machine can reach loopback too, so every connection must show TLS credentials that are made for
     this cluster alone.
     """
-    security = Security.temporary()
+    security = temporary_credentials()
     listening = {"host": dask_settings.LOOPBACK, "protocol": "tls", "security": security}
     scheduler = {"cls": Scheduler, "options": {"port": 0, **listening, **dask_settings.SCHEDULER_OPTIONS}}
     nanny_options = {

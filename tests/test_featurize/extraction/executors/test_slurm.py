@@ -1,5 +1,6 @@
 """`--cluster`, against stand-ins for SLURM's commands."""
 
+import logging
 import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +38,13 @@ def home(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
     return folder
+
+
+@pytest.fixture
+def logged(caplog, monkeypatch):
+    """caplog, even after a command has taken featurize's log for itself."""
+    monkeypatch.setattr(logging.getLogger("featurize"), "handlers", [caplog.handler])
+    return caplog
 
 
 @pytest.fixture
@@ -78,7 +86,7 @@ def test_other_users_can_neither_run_code_nor_read_the_keys(cluster_file, home, 
     assert key_folders(home) == []
 
 
-def test_a_job_that_runs_out_of_time_is_submitted_again(extract_on_slurm, fake, store, clean, monkeypatch, caplog):
+def test_a_job_that_runs_out_of_time_is_submitted_again(extract_on_slurm, fake, store, clean, monkeypatch, logged):
     def end_the_first_job():
         wait_for(lambda: stored_clips(store))
         monkeypatch.delenv("PROBE_DELAY")
@@ -90,7 +98,7 @@ def test_a_job_that_runs_out_of_time_is_submitted_again(extract_on_slurm, fake, 
         summary = extract_on_slurm("jobs: 1")
     assert (summary.done, summary.failed) == (CLIPS, 0)
     assert contents(store) == clean
-    assert "(1 TIMEOUT). Submitting again, 1 of 3" in caplog.text
+    assert "(1 TIMEOUT). Submitting again, 1 of 3" in logged.text
     assert set(fake.lines_of("cancelled")) == {"1", "2"}
 
 
@@ -158,6 +166,6 @@ def test_a_folder_that_cannot_take_the_keys_is_named(extract_on_slurm, fake):
 
 
 @pytest.mark.parametrize("more", ["security: false", "protocol: tcp"])
-def test_turning_tls_off_gets_a_warning(more, cluster_file, caplog):
+def test_turning_tls_off_gets_a_warning(more, cluster_file, logged):
     assert not read_slurm_settings(cluster_file(f"jobs: 1, {more}")).uses_temporary_keys
-    assert "can run code as you" in caplog.text
+    assert "can run code as you" in logged.text
