@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -40,11 +40,11 @@ class _Reading:
             else:
                 self.decoders[stream.index] = SoundDecoder(media, log)
         self.head: deque[Timed] = deque(maxlen=MAX_HEAD_FRAMES)
-        self.rest: Iterator[Timed] = iter(())
+        self._rest: Generator[Timed, None, None] | None = None
 
-    def begin(self, frames: Iterator[Timed]) -> None:
+    def begin(self, frames: Generator[Timed, None, None]) -> None:
         """Decodes the head: until each stream has given a frame, or the sound is clearly not about to."""
-        self.rest = frames
+        self._rest = frames
         pictures = 0
         for timed in frames:
             self.head.append(timed)
@@ -59,7 +59,13 @@ class _Reading:
     def __iter__(self) -> Iterator[Timed]:
         while self.head:
             yield self.head.popleft()
-        yield from self.rest
+        yield from self._rest or ()
+
+    def close(self) -> None:
+        """Frees the frames now. They are in a reference cycle, and large."""
+        self.head.clear()
+        if self._rest:
+            self._rest.close()
 
 
 class Timeline:
@@ -185,9 +191,10 @@ class Timeline:
         if skip_to is not None:
             packets = self._skip(packets, skip_to)
         self._reading = reading
+        self._files.callback(reading.close)
         reading.begin(self._decode(reading, packets))
 
-    def _decode(self, reading: _Reading, packets: Iterator[Any]) -> Iterator[Timed]:
+    def _decode(self, reading: _Reading, packets: Iterator[Any]) -> Generator[Timed, None, None]:
         """Decodes each stream until it is past the span."""
         active = dict(reading.decoders)
         # Only MP4's demuxer is sure to give packets in order of time. Elsewhere a stream may lag by any amount.
@@ -227,13 +234,14 @@ class Timeline:
                 self._media.container.seek(math.floor(place / float(leader.time_base)), stream=leader)
             except av.FFmpegError:
                 return False
+            self._reading.close()
             self._read(join=False, from_key_frame=True)
             if self._is_early_enough(first_sound):
                 return True
             margin = margin * 4 + 1
         return False
 
-    def _fast_forward(self, key_seconds: Any, first_sound: Timed | None) -> bool:
+    def _fast_forward(self, key_seconds: Sequence[float], first_sound: Timed | None) -> bool:
         """In joined recordings a timestamp may name several moments. So read all packets, and decode the last ones."""
         keys_before = bisect.bisect_right(key_seconds, self._start - PREROLL_SECONDS)
         if not keys_before:
