@@ -28,6 +28,7 @@ CHEAP = "features: {cells: {extractor: cells, copies: 80}, loudness: {extractor:
 CHANGED = "features: {cells: {extractor: cells, copies: 40}, loudness: {extractor: loudness}}"
 OTHER_ROWS = "features: {maps: {extractor: maps}, words: {extractor: brightness-words}, changes: {extractor: changes}}"
 NETWORK = "features: {resnet18: {extractor: timm, model: resnet18.a1_in1k, fps: 1}}"
+WORKER_COUNTS = (0, 0, 1, 2)  # for each start of an extraction
 EARLY_SHARE = 0.2  # of the kills fall anywhere, start-up included. The rest fall just after a commit.
 
 
@@ -83,6 +84,8 @@ class Soak:
 
     def run_until_killed(self, arguments: list[object]) -> bool:
         """Kills workers on the way, and at last the command. False where the command finished first."""
+        if arguments[0] == "extract":
+            arguments = [*arguments, "--workers", self.random.choice(WORKER_COUNTS)]
         log = self.folder / "log"
         with log.open("w") as output:
             command = list(map(str, [*FEATURIZE, *arguments]))
@@ -120,20 +123,18 @@ class Soak:
 
     def extract(self, pipeline: str, kill_limit: int) -> None:
         self.begin()
-        self.grow(
-            self.extraction(pipeline, self.store, "--workers=2"), contents(self.clean_store(pipeline)), kill_limit
-        )
+        self.grow(self.extraction(pipeline, self.store), contents(self.clean_store(pipeline)), kill_limit)
 
     def recompute(self, kill_limit: int) -> None:
         old = contents(self.clean_store(CHEAP))
         new = contents(self.clean_store(CHANGED))
         self.begin(like=self.clean_store(CHEAP))
-        self.run_until_killed(self.extraction(CHANGED, self.store, "--workers=2", "--recompute=cells"))
+        self.run_until_killed(self.extraction(CHANGED, self.store, "--recompute=cells"))
         now = self.state()
         assert now == old or now.items() <= new.items(), "the feature mixes two recipes"
         assert all(key in now for key in old if key[0] == "loudness"), "another feature lost an array"
         if now != old and self.random.random() < 0.1:  # the run that follows a kill is covered by `extract`
-            self.grow(self.extraction(CHANGED, self.store, "--workers=2"), new, self.kills.total())
+            self.grow(self.extraction(CHANGED, self.store), new, self.kills.total())
 
     def remove(self, kill_limit: int) -> None:
         whole = contents(self.clean_store(CHEAP))
@@ -159,6 +160,8 @@ def workers_of(process: psutil.Popen) -> list[psutil.Process]:
 
 
 def finish(arguments: list[object]) -> None:
+    if arguments[0] == "extract":
+        arguments = [*arguments, "--workers", 0]
     subprocess.run(list(map(str, [*FEATURIZE, *arguments])), check=True, capture_output=True)
 
 

@@ -44,7 +44,7 @@ def test_examples(tmp_path, monkeypatch):
         for kind, note, text in re.findall(r"^```(\w+) ?(.*?)\n(.*?)^```", page.read_text(), re.M | re.S):
             if note.startswith("file="):
                 Path(note.removeprefix("file=")).write_text(text)
-            elif kind == "python":
+            elif kind == "python" and note != "norun":
                 exec(text, {"__name__": "__main__"})
             for words in commands(text) if kind == "sh" else ():
                 ran += bool(parses(*words) if note == "norun" else run(*words))
