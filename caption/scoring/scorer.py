@@ -15,6 +15,7 @@ from caption.text.metrics.rouge import rouge_l
 from caption.text.metrics.statistics import Candidates, ClipStatistics, References
 from caption.text.tokens import NON_LATIN_LETTER, Tokenizer, mostly_match
 from featurize import InputError
+from featurize.for_caption import counted, some
 
 log = logging.getLogger(__name__)
 Metrics = dict[str, ClipStatistics]  # by name
@@ -76,7 +77,10 @@ class Scorer:
         texts = [predicted[clip] for clip in self.clips]
         if mostly_match(NON_LATIN_LETTER, texts) != self.non_latin:
             log.warning("The predictions and the references are in different scripts. Are they of one language?")
-        return [self._tokens(text) for text in texts]
+        candidates = [self._tokens(text) for text in texts]
+        if empty := [clip for clip, tokens in zip(self.clips, candidates) if not tokens]:
+            log.warning("The prediction has no word for %s (%s).", counted(len(empty), "clip"), some(empty, 3))
+        return candidates
 
     def metrics(self, candidates: Candidates) -> Metrics:
         return compute_metrics(candidates, self.references, self.with_meteor)

@@ -137,6 +137,12 @@ def test_overlap_and_one_clip(tmp_path):
     assert "CIDEr needs a corpus" in result.stderr
 
 
+def test_an_empty_prediction_is_scored_with_a_warning(tmp_path):
+    predictions = write_predictions(tmp_path, [("1", "a man"), ("2", " . ")])
+    result = run("caption", "evaluate", predictions, "--references", write_references(tmp_path), "--no-meteor")
+    assert "no word for 1 clip (2)" in result.stderr
+
+
 def test_a_list_of_ids(tmp_path):
     (tmp_path / "ids.txt").write_bytes(b"\xef\xbb\xbf2\r\n\r\n")
     assert list(evaluate(PREDICTED, REFERENCES, ids=tmp_path / "ids.txt", per_clip=True)["per_clip"]) == ["2"]
