@@ -185,7 +185,7 @@ class PacketReader:
         if self._error is not None:
             return f"it is damaged or truncated at {at:.1f} s ({self._error.strerror})"
         if self._declares_more():
-            if last_packet_failed and media.format in ("flv", "flac", "mxf"):
+            if last_packet_failed and media.format in ("flv", "flac"):
                 return truncated
             if structure.has_unread_packets(media, self._last_byte):
                 return f"it is damaged: nothing can be read after {at:.1f} s, which is before its declared end"

@@ -10,6 +10,8 @@ from featurize.media.item import Item
 from featurize.needs import Sound
 
 SLACK_SECONDS = 0.05  # timestamps wobble; a step smaller than this is no gap
+# With more, a filter graph starts threads, and a forked child that frees the graph waits for them for ever.
+RESAMPLER_THREADS = 1
 
 
 class Mixer:
@@ -23,7 +25,7 @@ class Mixer:
         form = (frame.format.name, frame.layout.name, frame.sample_rate)
         if form != self._form:
             self._form = form
-            self._converter = av.AudioResampler("flt")
+            self._converter = av.AudioResampler("flt", threads=RESAMPLER_THREADS)
         interleaved = np.concatenate([part.to_ndarray()[0] for part in self._converter.resample(frame)])
         channels = frame.layout.nb_channels
         return interleaved.reshape(-1, channels) @ np.full(channels, 1 / channels, np.float32)
@@ -106,7 +108,7 @@ class SoundSampler:
         self._source_rate = rate
         self._input_position = position - position % period
         self._output_position = self._input_position * self._rate // rate
-        self._resampler = av.AudioResampler("flt", "mono", self._rate)
+        self._resampler = av.AudioResampler("flt", "mono", self._rate, threads=RESAMPLER_THREADS)
 
     def _resample(self, samples: np.ndarray) -> Iterator[Item]:
         frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples)[None], "flt", "mono")

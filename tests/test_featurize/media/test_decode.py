@@ -1,5 +1,8 @@
 """Sound against that of the ffmpeg command."""
 
+import gc
+from pathlib import Path
+
 import numpy as np
 import pytest
 from making import A, V, ffmpeg
@@ -67,3 +70,15 @@ def test_a_bad_sound_file_costs_only_the_sound(tmp_path, content, cause):
     (fault,) = found["sound"]
     assert fault.extent == "unreadable"
     assert "s.wav" in fault.cause and cause in fault.cause
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").is_dir(), reason="threads are counted in /proc")
+def test_decoding_leaves_no_thread_for_a_forked_child_to_wait_for(tmp_path):
+    path = ffmpeg(f"{V} {A} -flags +ilme+ildct", tmp_path / "a.ts")
+    gc.disable()
+    try:
+        before = set(Path("/proc/self/task").iterdir())
+        assert all(events(path).values())
+        assert set(Path("/proc/self/task").iterdir()) <= before
+    finally:
+        gc.enable()
