@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
@@ -12,17 +12,18 @@ import numpy as np
 from featurize.clip import Clip
 from featurize.engines.cpu.target import Target
 from featurize.engines.devices import find_gpus, resolve_device
-from featurize.engines.runtime import EngineUse, Runtime
+from featurize.engines.runtime import Runtime
 from featurize.errors import ClipError, Error, counted, describe, some
-from featurize.extractors.base import Extractor, PictureExtractor, has_last_stage, treated_needs
+from featurize.extraction.network import Network
+from featurize.extraction.summary import EngineFacts
+from featurize.extractors.base import Extractor, PictureExtractor, treated_needs
 from featurize.features import Features, RowType, TextRow
 from featurize.files.cache import cache_folder
 from featurize.files.documents import PathLike
-from featurize.files.downloads import WeightsUnavailable
 from featurize.files.locations import absolute
 from featurize.media.decode import decode_items
 from featurize.needs import Frames, Sound
-from featurize.pipeline import DEFAULT, PipelineLike, load_pipeline
+from featurize.pipeline import DEFAULT, Pipeline, PipelineLike, advice_on_weights, load_pipeline
 
 LIBRARIES = ("featurize-caption", "torch", "av", "distributed")
 TOLERANCE = 1e-3
@@ -42,13 +43,19 @@ class Finding:
     detail: str
 
 
-def doctor(pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, device: str = "auto") -> list[Finding]:
+def doctor(
+    pipeline: PipelineLike = DEFAULT,
+    video: PathLike | None = None,
+    *,
+    device: str = "auto",
+    features: str | Sequence[str] | None = None,
+) -> list[Finding]:
     """Check the devices, then each feature's weights and network, and name its top classes on `video`.
 
-    Weights are downloaded if need be. A check that fails is returned as a finding that is not `ok`.
-    Raises InputError for a pipeline that cannot be read.
+    `pipeline` and `features` are as for `load_pipeline`. Weights are downloaded if need be. A check that fails is
+    returned as a finding that is not `ok`. Raises InputError for a pipeline that cannot be read.
     """
-    extractors = load_pipeline(pipeline)
+    extractors = load_pipeline(pipeline, features=features)
     devices = _check("devices", _describe_devices, device)
     findings = [Finding("libraries", True, _describe_libraries()), Finding("cache", True, str(cache_folder())), devices]
     device = resolve_device(device) if devices.ok else "cpu"
@@ -61,11 +68,11 @@ def doctor(pipeline: PipelineLike = DEFAULT, video: PathLike | None = None, *, d
             findings.append(Finding(some(rest), False, advice))
             break
         start = time.monotonic()
-        findings.append(_check(f"{name} weights", _describe_weights, name, extractor))
+        findings.append(_check(f"{name} weights", _describe_weights, name, extractors))
         if not findings[-1].ok:
             seconds_lost += time.monotonic() - start
             continue
-        findings.append(_check(f"{name} network", _describe_network, extractor, device))
+        findings.append(_check(f"{name} network", _describe_network, name, extractor, device))
         if findings[-1].ok and video and isinstance(extractor, PictureExtractor):
             findings.append(_check(f"{name} classes", _describe_classes, extractor, video, device))
     return findings
@@ -97,24 +104,23 @@ def _describe_devices(device: str) -> str:
     return f"{cores} ({kernels}); GPUs: {gpus}; using {resolve_device(device)}"
 
 
-def _describe_weights(name: str, extractor: Extractor) -> str:
-    try:
-        weights = extractor.checkpoint()
-    except WeightsUnavailable as error:
-        raise Error(f"{error} Name a copy with --weights {name}=PATH, or leave it out with --features.") from error
+def _describe_weights(name: str, pipeline: Pipeline) -> str:
+    with advice_on_weights(name, pipeline):
+        weights = pipeline[name].checkpoint()
     return f"{weights.path}, SHA-256 {weights.digest[:12]}" if weights else "it needs none"
 
 
-def _describe_network(extractor: Extractor, device: str) -> str:
-    """Run the extractor on noise, and hold its rows against its own declaration and against plain PyTorch."""
-    runtime = Runtime(device)
-    rows = _rows_of_noise(extractor, runtime)
-    description = _describe_rows(extractor.row_type())
-    if device == "cpu" and not runtime.used:
-        return description  # it has asked for no engine, so there is nothing to compare
-    plain_rows = _rows_of_noise(extractor, Runtime(engine="torch"))
+def _describe_network(name: str, extractor: Extractor, device: str) -> str:
+    """Run the extractor on noise as a worker would, and hold its rows against those of plain PyTorch."""
+    network = Network(name, extractor, Runtime(device))
+    rows = _rows_of_noise(network)
+    description = _describe_rows(network.row_type)
+    engines = [_describe_engine(facts) for facts in network.engines if facts["engine"] != "extractor"]
+    if device == "cpu" and not engines:
+        return description  # it computes by itself, so there is nothing to compare
+    plain_rows = _rows_of_noise(Network(name, extractor, Runtime(engine="torch")))
     advice = "Use --engine torch --device cpu."
-    if isinstance(extractor.row_type(), TextRow) or rows.shape != plain_rows.shape:
+    if isinstance(network.row_type, TextRow) or rows.shape != plain_rows.shape:
         if rows.tolist() != plain_rows.tolist():
             raise Error(f"its rows differ from those of plain PyTorch on the CPU. {advice}")
         agreement = "the same as"
@@ -123,7 +129,6 @@ def _describe_network(extractor: Extractor, device: str) -> str:
         if error > TOLERANCE:
             raise Error(f"its rows differ from those of plain PyTorch on the CPU by {error:.1e}. {advice}")
         agreement = f"within {error:.0e} of"
-    engines = [_describe_engine(use) for use in runtime.used]
     return "; ".join([f"{description}, {agreement} plain PyTorch on the CPU", *engines])
 
 
@@ -135,9 +140,9 @@ def _describe_rows(row_type: RowType) -> str:
     return f"rows of shape {row_type.shape}"
 
 
-def _describe_engine(use: EngineUse) -> str:
-    engine = "runs on our kernels" if use.engine == "kernels" else "runs in PyTorch"
-    return f"{engine} ({use.reason})" if use.reason else engine
+def _describe_engine(facts: EngineFacts) -> str:
+    engine = "runs on our kernels" if facts["engine"] == "kernels" else "runs in PyTorch"
+    return f"{engine} ({facts['reason']})" if facts["reason"] else engine
 
 
 def _relative_error(rows: np.ndarray, expected: np.ndarray) -> float:
@@ -152,39 +157,26 @@ def _noise(needs: Frames | Sound, count: int) -> np.ndarray:
     return random.uniform(-0.5, 0.5, (count, *needs.shape)).astype(np.float32)
 
 
-def _rows_of_noise(extractor: Extractor, runtime: Runtime) -> np.ndarray:
-    """Raises Error if they are not the kind of rows that the extractor declares."""
-    count = INPUTS_FOR_LAST_STAGE if has_last_stage(extractor) else 1
-    results = extractor.load(runtime)(_noise(extractor.needs(), count))
-    if len(results) != count:
-        raise Error(f"it gave {counted(len(results), 'result')} for {counted(count, 'input')}.")
-    if has_last_stage(extractor):
+def _rows_of_noise(network: Network) -> np.ndarray:
+    count = INPUTS_FOR_LAST_STAGE if network.has_last_stage else 1
+    rows = np.concatenate(network(list(_noise(network.needs, count))))
+    if network.has_last_stage:
         starts = np.arange(count, dtype=float)
-        rows = extractor.finish_clip(Features(_as_array(results), np.stack([starts, starts + 1], axis=1))).values
-    else:
-        rows = np.asarray(results)
-    _check_rows(rows, extractor.row_type(), may_be_grouped=not has_last_stage(extractor))
+        times = np.stack([starts, starts + 1], axis=1)
+        rows = network.extractor.finish_clip(Features(rows, times)).values
+    if len(rows):
+        _check_rows(rows, network.row_type)
     return rows
 
 
-def _as_array(results: list[object]) -> np.ndarray:
-    try:
-        return np.asarray(results)
-    except ValueError:  # they differ in shape
-        return np.fromiter(results, object, len(results))
-
-
-def _check_rows(rows: np.ndarray, row_type: RowType, may_be_grouped: bool) -> None:
-    if len(rows) == 0:
-        return
+def _check_rows(rows: np.ndarray, row_type: RowType) -> None:
+    """Raises Error for rows that a store would refuse."""
     if isinstance(row_type, TextRow):
         if not all(isinstance(text, str) for text in rows.tolist()):
             raise Error("it declares rows of text, and gave something else.")
-        return
-    is_grouped = may_be_grouped and rows.ndim > 1 and rows.shape[2:] == row_type.shape  # several rows for each input
-    if rows.shape[1:] != row_type.shape and not is_grouped:
+    elif rows.shape[1:] != row_type.shape:
         raise Error(f"it declares rows of shape {row_type.shape}, and gave the shape {rows.shape[1:]}.")
-    if not np.isfinite(rows).all():
+    elif not np.isfinite(rows).all():
         raise Error("it gave values that are not finite.")
 
 

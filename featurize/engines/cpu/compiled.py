@@ -5,6 +5,7 @@ A worker that finds its network there never has to import torch.
 
 import functools
 import gc
+import importlib.resources
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,7 +13,6 @@ from typing import TYPE_CHECKING
 import llvmlite
 import numpy as np
 
-import featurize.engines
 from featurize.engines.cpu.native import Native
 from featurize.engines.cpu.plan import Program, Sizes, Unsupported
 from featurize.engines.cpu.storage import Entry, prune
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import torch
 
 Build = Callable[[], "torch.nn.Module"]
+ENGINE_FOLDER = Path(str(importlib.resources.files("featurize.engines")))
 # The largest distance from PyTorch's row, as a share of that row's length.
 TOLERANCE = 2e-4
 ROUNDED_TOLERANCE = 5e-2
@@ -75,7 +76,7 @@ def source_key(folder: Path) -> str:
 
 def _load(build: Build, normalization: Normalization, shape: Sizes, key: str, rounded: bool) -> Native:
     target = Target.host()
-    engine = (llvmlite.__version__, source_key(Path(featurize.engines.__file__).parent))
+    engine = (llvmlite.__version__, source_key(ENGINE_FOLDER))
     entry = Entry.named(key_of(key, shape, rounded, repr(normalization), repr(target), engine))
     result = entry.read()
     if result is None:

@@ -57,7 +57,7 @@ class WrongShape(Maps):
 
 class NoText(Words):
     def load(self, runtime):
-        return lambda batch: batch
+        return lambda batch: [7] * len(batch)
 
 
 class NotFinite(Maps):
@@ -99,7 +99,7 @@ assert all(ok for ok, _ in describe_other_rows())
 @pytest.mark.parametrize(
     ("extractor", "cause"),
     [
-        (WrongShape, "gave the shape (2, 4, 3)"),
+        (WrongShape, "gave the shape (1, 2, 4, 3)"),
         (NoText, "declares rows of text"),
         (NotFinite, "not finite"),
         (Crashing, "KeyError"),

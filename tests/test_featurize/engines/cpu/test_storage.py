@@ -94,6 +94,7 @@ def test_the_key_follows_every_source_file_of_the_engine(tmp_path):
         (tmp_path / version / "cpu/kernels/direct.py").write_text(version)
         keys.add(compiled.source_key(tmp_path / version))
     assert len(keys) == 2
+    assert (compiled.ENGINE_FOLDER / "cpu/kernels/direct.py").is_file()
 
 
 def test_an_unused_network_is_pruned_and_a_worker_that_has_it_goes_on(load, own_cache):

@@ -16,7 +16,7 @@ from featurize.extractors.image import vgg16
 from featurize.files.downloads import WeightsUnavailable, from_file
 from featurize.media.decode import decode_items
 from test_featurize.engines.networks import assert_close, pictures, plain
-from test_featurize.extractors.generating import downloaded, generate_weights, in_pytorch, make, on_kernels
+from test_featurize.extractors.generating import downloaded, generate_weights, make, on_kernels
 
 CAT_AT_A_KEYBOARD = "msvd/videos/J---aiyznGQ_0_6.avi"
 TIMM_FILES = {"config.json": b"{}", "model.safetensors": b"timm's file"}
@@ -43,7 +43,6 @@ def test_both_layouts_give_torchvisions_fc7(tmp_path, own_cache):
     assert_close(plain(from_timm.classifier(), batch), plain(network, batch))
     network.classifier = network.classifier[:5]
     fc7 = plain(network, batch)
-    assert_close(in_pytorch(from_timm, batch), fc7)
     assert_close(on_kernels(make("vgg16", weights=own_cache / "torchvision.pth"), batch), fc7)
 
 

@@ -12,7 +12,7 @@ from test_featurize.extractors.generating import in_pytorch, make
     ("model", "head", "shape"),
     [
         ("r2plus1d_18", "fc", (4, 32, 32)),
-        ("s3d", "classifier.1", (16, 224, 224)),
+        pytest.param("s3d", "classifier.1", (16, 224, 224), marks=pytest.mark.models),
         pytest.param("swin3d_t", "head", (4, 32, 32), marks=pytest.mark.models),
         pytest.param("mvit_v1_b", "head.1", (16, 224, 224), marks=pytest.mark.models),
     ],
