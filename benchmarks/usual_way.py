@@ -17,28 +17,38 @@ import torchvision
 from PIL import Image
 from torch import nn
 
+FPS = 24
+C3D_WIDTHS = {"1a": 64, "2a": 128, "3a": 256, "3b": 256, "4a": 512, "4b": 512, "5a": 512, "5b": 512}
+C3D_WINDOW = 16
+MFCC_COEFFICIENTS = 13
+MFCC_STACK = 20
+
 
 def c3d() -> nn.Module:
-    layers: OrderedDict[str, nn.Module] = OrderedDict()
-    widths = [3, 64, 128, 256, 256, 512, 512, 512, 512]
     pools = {"1a": nn.MaxPool3d((1, 2, 2)), "5b": nn.MaxPool3d(2, padding=(0, 1, 1))}
     pools |= dict.fromkeys(["2a", "3b", "4b"], nn.MaxPool3d(2))
-    for index, name in enumerate(["1a", "2a", "3a", "3b", "4a", "4b", "5a", "5b"]):
-        convolution = nn.Conv3d(widths[index], widths[index + 1], 3, padding=1)
-        block = OrderedDict(conv=convolution, relu=nn.ReLU(True), pool=pools.get(name, nn.Identity()))
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    in_channels = 3
+    for name, width in C3D_WIDTHS.items():
+        convolution = nn.Conv3d(in_channels, width, 3, padding=1)
+        block = OrderedDict(conv=convolution, relu=nn.ReLU(inplace=True), pool=pools.get(name, nn.Identity()))
         layers[f"conv{name}"] = nn.Sequential(block)
-    layers.update(flatten=nn.Flatten(), fc6=nn.Linear(8192, 4096), relu=nn.ReLU(True), fc7=nn.Linear(4096, 4096))
+        in_channels = width
+    layers.update(
+        flatten=nn.Flatten(), fc6=nn.Linear(8192, 4096), relu=nn.ReLU(inplace=True), fc7=nn.Linear(4096, 4096)
+    )
     return nn.Sequential(layers)
 
 
 def write_weights(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
-    for name, network in {"vgg16": torchvision.models.vgg16(init_weights=False), "c3d": c3d()}.items():
-        state = {
-            key: torch.randn_like(value) * (math.sqrt(2 / value[0].numel()) if value.ndim > 1 else 0.05)
-            for key, value in network.state_dict().items()
-        }
+    networks = {"vgg16": torchvision.models.vgg16(init_weights=False), "c3d": c3d()}
+    for name, network in networks.items():
+        state = {}
+        for key, tensor in network.state_dict().items():
+            deviation = math.sqrt(2 / tensor[0].numel()) if tensor.ndim > 1 else 0.05
+            state[key] = torch.randn_like(tensor) * deviation
         torch.save(state, folder / f"{name}.pth")
 
 
@@ -58,40 +68,47 @@ def load_network(feature: str, weights: Path) -> nn.Module:
     return network.eval()
 
 
-def pictures(video: Path, size: tuple[int, int]) -> np.ndarray:
-    reader, taken, seen = cv2.VideoCapture(str(video)), [], 0
+def read_frames(video: Path, size: tuple[int, int]) -> np.ndarray:
+    """At 24 fps, resized to (width, height)."""
+    reader = cv2.VideoCapture(str(video))
+    frames = []
+    decoded = 0
     while (frame := reader.read()[1]) is not None:
-        seen += 1
-        while len(taken) < (seen / reader.get(cv2.CAP_PROP_FPS) - 0.001) * 24:
+        decoded += 1
+        shown_until = decoded / reader.get(cv2.CAP_PROP_FPS) - 0.001
+        while len(frames) < shown_until * FPS:
             rgb = Image.fromarray(cv2.cvtColor(frame, cv2.COLOR_BGR2RGB))
-            taken.append(np.asarray(rgb.resize(size, Image.Resampling.BILINEAR)))
-    return np.stack(taken)
+            frames.append(np.asarray(rgb.resize(size, Image.Resampling.BILINEAR)))
+    return np.stack(frames)
 
 
-def rows(feature: str, network: nn.Module | None, video: Path, batch: int) -> np.ndarray:
-    if network is None:
-        import librosa
+def mfcc_rows(video: Path) -> np.ndarray:
+    import librosa
 
-        pcm = subprocess.check_output(
-            ["ffmpeg", "-v", "error", "-i", video, *["-f", "f32le", "-ar", "16000", "-ac", "1", "-"]]
-        )
-        cepstra = librosa.feature.mfcc(
-            y=np.frombuffer(pcm, "<f4"), sr=16000, n_mfcc=13, n_mels=40, n_fft=800, hop_length=400
-        )
-        return cepstra[:, : cepstra.shape[1] - cepstra.shape[1] % 20].T.reshape(-1, 260)
+    command = ["ffmpeg", "-v", "error", "-i", video, "-f", "f32le", "-ar", "16000", "-ac", "1", "-"]
+    samples = np.frombuffer(subprocess.check_output(command), "<f4")
+    cepstra = librosa.feature.mfcc(y=samples, sr=16000, n_mfcc=MFCC_COEFFICIENTS, n_mels=40, n_fft=800, hop_length=400)
+    rows = cepstra.shape[1] // MFCC_STACK
+    return cepstra[:, : rows * MFCC_STACK].T.reshape(rows, MFCC_STACK * MFCC_COEFFICIENTS)
+
+
+def network_rows(feature: str, network: nn.Module, video: Path, batch_size: int) -> np.ndarray:
     if feature == "c3d":
-        frames = pictures(video, (171, 128))[:, 8:-8, 29:-30]
-        inputs = np.pad(frames, [(0, -len(frames) % 16), *[(0, 0)] * 3], "edge").reshape(-1, 16, 112, 112, 3)
-        mean, std = torch.tensor([104.0, 117.0, 128.0]), torch.ones(3)
+        frames = read_frames(video, (171, 128))[:, 8:-8, 29:-30]
+        padding = [(0, -len(frames) % C3D_WINDOW), (0, 0), (0, 0), (0, 0)]
+        inputs = np.pad(frames, padding, "edge").reshape(-1, C3D_WINDOW, 112, 112, 3)
+        mean = torch.tensor([104.0, 117.0, 128.0])
+        std = torch.ones(3)
     else:
-        inputs = pictures(video, (224, 224))
-        mean, std = 255 * torch.tensor([0.485, 0.456, 0.406]), 255 * torch.tensor([0.229, 0.224, 0.225])
+        inputs = read_frames(video, (224, 224))
+        mean = 255 * torch.tensor([0.485, 0.456, 0.406])
+        std = 255 * torch.tensor([0.229, 0.224, 0.225])
     with torch.inference_mode():
-        parts = torch.from_numpy(inputs).split(batch)
-        return torch.cat([network(((part - mean) / std).movedim(-1, 1).contiguous()) for part in parts]).numpy()
+        batches = torch.from_numpy(inputs).split(batch_size)
+        return torch.cat([network(((batch - mean) / std).movedim(-1, 1).contiguous()) for batch in batches]).numpy()
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["weights", "run"])
     parser.add_argument("paths", nargs="+", type=Path)
@@ -99,11 +116,18 @@ if __name__ == "__main__":
     parser.add_argument("--weights", type=Path)
     parser.add_argument("--out", type=Path, default=Path("usual-way"))
     parser.add_argument("--batch", type=int, default=1)
-    given = parser.parse_args()
-    if given.action == "weights":
-        write_weights(given.paths[0])
-    for name in given.features.split(",") if given.action == "run" else ():
-        loaded = None if name == "mfcc" else load_network(name, given.weights)
-        (given.out / name).mkdir(parents=True, exist_ok=True)
-        for path in given.paths:
-            np.save(given.out / name / path.stem, rows(name, loaded, path, given.batch))
+    arguments = parser.parse_args()
+    if arguments.action == "weights":
+        write_weights(arguments.paths[0])
+        return
+    for feature in arguments.features.split(","):
+        network = None if feature == "mfcc" else load_network(feature, arguments.weights)
+        folder = arguments.out / feature
+        folder.mkdir(parents=True, exist_ok=True)
+        for video in arguments.paths:
+            rows = mfcc_rows(video) if network is None else network_rows(feature, network, video, arguments.batch)
+            np.save(folder / video.stem, rows)
+
+
+if __name__ == "__main__":
+    main()
