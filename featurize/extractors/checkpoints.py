@@ -1,17 +1,32 @@
 """Read a checkpoint's tensors safely, and load them into a network."""
 
 import pickle
+import struct
 import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featurize.errors import InputError, some
+from featurize.extractors.old_format import as_zip_format, is_old_format
 
 if TYPE_CHECKING:
     import torch
 
 State = dict[str, "torch.Tensor"]
 WRAPPER_KEYS = ("state_dict", "model_state", "model")
+UNREADABLE = (pickle.UnpicklingError, struct.error, RuntimeError, EOFError, LookupError, ValueError)
+
+
+def load_weights_only(path: Path) -> Any:
+    """`torch.load` with `weights_only`, also for the old format that the newest torch refuses."""
+    import torch
+
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+    except pickle.UnpicklingError:
+        if not is_old_format(path):
+            raise
+    return torch.load(as_zip_format(path), map_location="cpu", weights_only=True)
 
 
 def read_state(path: Path) -> State:
@@ -22,13 +37,10 @@ def read_state(path: Path) -> State:
     import safetensors.torch
     import torch
 
-    state: Any
+    read = safetensors.torch.load_file if path.suffix == ".safetensors" else load_weights_only
     try:
-        if path.suffix == ".safetensors":
-            state = safetensors.torch.load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, safetensors.SafetensorError) as error:
+        state: Any = read(path)
+    except (*UNREADABLE, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is not a whole checkpoint of plain tensors ({type(error).__name__}).") from error
     for wrapper in WRAPPER_KEYS:
         if isinstance(state, dict) and isinstance(state.get(wrapper), dict):
