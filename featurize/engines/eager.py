@@ -41,9 +41,9 @@ class Eager:
         self,
         module: torch.nn.Module,
         normalization: Normalization | None,
-        device: str = "cpu",
-        precision: str = "exact",
-        use_kernels: bool = False,
+        device: str,
+        precision: str,
+        use_kernels: bool,
     ) -> None:
         self.device = torch.device(device)
         self.module = module.eval().requires_grad_(False).to(self.device)

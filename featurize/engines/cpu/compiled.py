@@ -53,19 +53,27 @@ def compile_network(
 ) -> Program:
     """Raises Unsupported for a network that our kernels cannot run, or on which they differ from PyTorch."""
     from featurize.engines.cpu.lowering import lower
-    from featurize.engines.eager import Eager
 
     program = lower(network, shape, target, rounded)
     if rounded and not any(step.rounded for step in program.steps):
         raise Unsupported("no layer of this network suits 16-bit arithmetic")
     noise = np.random.default_rng(0).integers(0, 256, (1, *shape), np.uint8)
     ours = Native(program, normalization, target)(noise)
-    plain = Eager(network, normalization)(noise)
+    plain = _rows_in_pytorch(network, normalization, noise)
     tolerance = ROUNDED_TOLERANCE if rounded else TOLERANCE
     if ours.shape != plain.shape or not np.linalg.norm(ours - plain) <= tolerance * np.linalg.norm(plain):
         kernels = "the 16-bit kernels" if rounded else "the CPU kernels"
         raise Unsupported(f"{kernels} differ from PyTorch by more than {tolerance:g} on this network")
     return program
+
+
+def _rows_in_pytorch(network: "torch.nn.Module", normalization: Normalization, pictures: np.ndarray) -> np.ndarray:
+    import torch
+
+    pixels = pictures[..., ::-1] if normalization.bgr else pictures
+    inputs = torch.tensor((pixels - normalization.mean) / normalization.std, dtype=torch.float32)
+    with torch.inference_mode():
+        return network(inputs.movedim(-1, 1)).numpy()
 
 
 @functools.cache
