@@ -6,7 +6,7 @@ from pathlib import Path
 
 TESTS = Path(__file__).absolute().parents[1] / "tests"
 sys.path += [str(TESTS), str(TESTS / "plugin")]
-os.environ["PYTHONPATH"] = str(TESTS / "plugin")
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS / "plugin"), os.environ.get("PYTHONPATH")]))
 
 from making import contents, write_video, write_videos  # noqa: E402
 
