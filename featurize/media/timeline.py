@@ -23,6 +23,7 @@ MP4_LAG_SECONDS = 10  # a stream that has no packet for this long after a span h
 PREROLL_SECONDS = 0.5  # for the sound's decoder and resampler to settle after a seek
 SOUND_MARGIN_SECONDS = 3 * PREROLL_SECONDS  # how long before a span the sound is read from
 SEEK_FROM_SECONDS = 2.0  # a span that starts earlier is read from the file's start
+SAME_PLACE_SECONDS = 1.0
 MAX_PICTURES_BEFORE_SOUND = 32
 MAX_HEAD_FRAMES = 4096  # sound that lies further before the first picture is no part of the clip
 
@@ -148,6 +149,8 @@ class Timeline:
             end = decoder.end
         if end >= self._stop:
             return None
+        if reader.joiner.reached - end < SAME_PLACE_SECONDS:  # so that both streams give one message
+            end = reader.joiner.reached
         last_packet_failed = any(decoder.last_packet_failed for decoder in self._reading.decoders.values())
         return reader.why_ended_early(stream, max(0, end - self._origin), last_packet_failed)
 

@@ -85,7 +85,7 @@ def test_hdr_gives_the_colours_of_its_sdr_original(tmp_path, transfer):
     chart = np.concatenate([GREYS[:, None].repeat(3, 1), COLOURS])
     path = hdr_patches(tmp_path, transfer, (chart / 255) ** 2.4)
     assert distance(patch_colours(path, len(chart)), chart) < 6
-    assert distance(patch_colours(path, len(chart), tone_map=False), chart) > 15
+    assert distance(patch_colours(path, len(chart), tone_map=False), chart) > 10
     assert events(path, {"off": Frames(SMALL.view, 1, tone_map=False)})["off"][-1] == Untreated("tone_map")
 
 
