@@ -1,37 +1,31 @@
-"""Read and write Features by feature and clip."""
+"""The store, and all that changes it. It inherits its reading from `reader.py`."""
 
 import hashlib
 import os
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from featurize.clip import Clip, check_distinct, split_name
-from featurize.errors import DamagedError, InputError, StorageError, unknown
-from featurize.features import Features, RowType, spread_rows
+from featurize.clip import Clip, check_distinct
+from featurize.errors import InputError
+from featurize.features import RowType
 from featurize.files.documents import PathLike
-from featurize.files.locations import absolute
 from featurize.recipe import Recipe
-from featurize.store import checksums, groups, layout, manifest, setups
-from featurize.store.backends import backend_for
+from featurize.store import groups, layout, manifest, setups
 from featurize.store.backends.base import Destination
 from featurize.store.inventory import Inventory
-from featurize.store.names import METADATA, PRIVATE, SHORTENED, array_key, escape, is_feature_name, unescape
+from featurize.store.names import METADATA, PRIVATE, escape
 from featurize.store.pieces import PieceLog
-from featurize.store.record import Origin, Record
+from featurize.store.reader import StoreReader
+from featurize.store.record import Origin
 from featurize.store.writer import ArrayWriter
 
 if TYPE_CHECKING:
     from featurize.store.dataset import StoreDataset
 
 RECIPE_COPIES = f"{PRIVATE}/recipes"
-NOT_USERS_FILES = {PRIVATE, "lost+found", ".DS_Store"}
-BLOCK_BYTES = 16 << 20
 
 
-class Store:
+class Store(StoreReader):
     """The features of many clips. Made by `open_store`, and safe to share between threads and forked processes.
 
     Its manifest and recipes are read once. Open it again to see those of a later run.
@@ -39,11 +33,7 @@ class Store:
     """
 
     def __init__(self, location: PathLike) -> None:
-        self.location = absolute(location)
-        self.backend = backend_for(self.location)
-        self._manifest: dict[str, Clip] | None = None
-        self._recipes: dict[str, Recipe] = {}
-        self._noted_recipes: dict[str, Recipe] = {}
+        super().__init__(location)
         self._is_upgraded = False
 
     def __repr__(self) -> str:
@@ -51,136 +41,6 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.location,)
-
-    # Reading
-
-    @property
-    def features(self) -> list[str]:
-        """The names of the features, sorted."""
-        names = filter(is_feature_name, self.backend.list(""))
-        return [name for name in names if self.backend.get(f"{name}/{METADATA}") is not None]
-
-    def recipe(self, feature: str) -> Recipe:
-        """How the feature was made. Its notes describe every run that has added to it.
-
-        Raises InputError for an unknown feature, and DamagedError for a damaged recipe.
-        """
-        if feature not in self._noted_recipes:
-            recipe = self.written_recipe(feature)
-            self._noted_recipes[feature] = setups.noted_in(recipe, setups.read(self.backend, feature, recipe))
-        return self._noted_recipes[feature]
-
-    def written_recipe(self, feature: str) -> Recipe:
-        """The recipe as the feature's first run wrote it, which takes fewer reads than `recipe`."""
-        if feature not in self._recipes:
-            recipe = self._read_recipe(feature)
-            if recipe is None:
-                raise InputError(f"{self.location}: {unknown('feature', feature, self.features)}")
-            self._recipes[feature] = recipe
-        return self._recipes[feature]
-
-    def _read_recipe(self, feature: str) -> Recipe | None:
-        data = self.backend.get(f"{feature}/{METADATA}") if is_feature_name(feature) else None
-        try:
-            return None if data is None else groups.parse_feature(data)
-        except ValueError as error:
-            raise self._damaged(f"the recipe of {feature}", error) from error
-
-    def row_type(self, feature: str) -> RowType | None:
-        """What the feature's rows are, or None while no clip has it. Raises InputError for an unknown feature."""
-        for clip_id in self.ids(feature):
-            if record := self.record(feature, clip_id):
-                return record.row_type
-        return None
-
-    @property
-    def manifest(self) -> dict[str, Clip]:
-        if self._manifest is None:
-            found = manifest.read(self.backend)
-            if found.damaged_pieces:
-                raise self._damaged(f"the manifest piece {found.damaged_pieces[0]}", "it does not match its digest")
-            self._manifest = found.clips
-        return self._manifest
-
-    def clips(self, split: str | None = None) -> list[Clip]:
-        """The clips of a split, or all, whether or not they have features. Raises InputError for an unknown split."""
-        if not split:
-            return list(self.manifest.values())
-        name = split_name(split)
-        return [clip for clip in self.manifest.values() if clip.split == name]
-
-    def ids(self, feature: str) -> list[str]:
-        """The ids of the clips that have this feature, sorted. Raises InputError for an unknown feature."""
-        self.written_recipe(feature)
-        return sorted(self._id_of(name) for name in self.backend.arrays(feature))
-
-    def _id_of(self, name: str) -> str:
-        if SHORTENED in name:
-            return next((clip_id for clip_id in self.manifest if escape(clip_id) == name), name)
-        return unescape(name)
-
-    def has(self, feature: str, clip_id: str) -> bool:
-        """Whether the clip has this feature, even with no rows. Raises DamagedError for a damaged record."""
-        return self.record(feature, clip_id) is not None
-
-    def record(self, feature: str, clip_id: str) -> Record | None:
-        record = self.record_named(feature, escape(clip_id)) if clip_id else None
-        if record and record.id != clip_id:
-            raise self._damaged(f"{feature} of clip {clip_id!r}", "its record belongs to another clip")
-        return record
-
-    def record_named(self, feature: str, name: str) -> Record | None:
-        """Like `record`, by the array's name."""
-        data = self.backend.get(f"{feature}/{name}/{METADATA}")
-        if data is None:
-            return None
-        try:
-            record = Record.parse(data)
-            if record.origin.recipe != self.written_recipe(feature).id:
-                self._check_unchanged(feature)
-                raise ValueError("its record belongs to another recipe")
-        except ValueError as error:
-            raise self._damaged(f"{feature} of clip {unescape(name)!r}", error) from error
-        return record
-
-    def read(self, feature: str, clip_id: str, max_rows: int | None = None) -> Features:
-        """The clip's rows, checked against their digest. With `max_rows`, at most that many, evenly spread.
-
-        Raises InputError where the clip lacks the feature, and DamagedError for values that fail their check.
-        """
-        record = self.record(feature, clip_id)
-        if record is None:
-            self.written_recipe(feature)
-            raise InputError(f"{self.location} has no {feature} for clip {clip_id!r}.")
-        rows = spread_rows(record.rows, max_rows)
-        try:
-            values = self._read_values(feature, record, rows)
-        except FileNotFoundError as error:
-            raise self._damaged(f"{feature} of clip {clip_id!r}", "its chunk is lost") from error
-        if values is None:
-            raise self._damaged(f"{feature} of clip {clip_id!r}", "its values do not match their checksum")
-        return Features(values, record.times[rows])
-
-    def _read_values(self, feature: str, record: Record, rows: np.ndarray) -> np.ndarray | None:
-        """None where they fail their check."""
-        key = _chunk_key(feature, record)
-        row_bytes = layout.row_bytes(record.row_type)
-        if row_bytes is not None and len(rows) < record.rows:
-            blocks = list(self.backend.ranges(key, (rows * row_bytes).tolist(), row_bytes))
-            if list(map(zlib.crc32, blocks)) != record.row_crc32[rows].tolist():
-                return None
-            return layout.decode(b"".join(blocks), record.row_type)
-        # One byte more than there should be shows a chunk that has grown.
-        (chunk,) = self.backend.ranges(key, [0], record.size + layout.CRC_BYTES + 1)
-        if not checksums.match([chunk], record.size, record.sha256):
-            return None
-        values = layout.decode(memoryview(chunk)[: record.size], record.row_type)
-        return values if len(rows) == record.rows else values[rows]
-
-    def chunk_blocks(self, feature: str, record: Record) -> Iterator[bytes]:
-        """An array's chunk as it is stored, unchecked. Raises FileNotFoundError where it is lost."""
-        starts = range(0, record.size + layout.CRC_BYTES, BLOCK_BYTES)
-        return self.backend.ranges(_chunk_key(feature, record), starts, BLOCK_BYTES)
 
     def dataset(
         self, features: Iterable[str] | None = None, split: str | None = None, max_rows: int | None = None
@@ -196,35 +56,7 @@ class Store:
             features = self.features
         return StoreDataset(self, [features] if isinstance(features, str) else list(features), split, max_rows)
 
-    def _damaged(self, what: str, why: object) -> DamagedError:
-        return DamagedError(
-            f"{self.location}: {what} is damaged: {why}. Run `featurize verify --repair`, then extract again."
-        )
-
-    # The store as a whole
-
-    def format(self) -> int | None:
-        """None where there is no store. Raises InputError for a group that this release cannot read."""
-        data = self.backend.get(METADATA)
-        if data is None:
-            return None
-        try:
-            version = groups.parse_root(data)
-        except ValueError as error:
-            raise InputError(f"{self.location} is not a featurize store: its {METADATA} gives no format.") from error
-        if version > groups.FORMAT:
-            raise InputError(f"{self.location} has store format {version}, from a newer release. Upgrade to read it.")
-        return version
-
-    def exists(self) -> bool:
-        """Raises InputError for a place that holds anything other than a store."""
-        if self.format():
-            return True
-        if not set(self.backend.list("")) - NOT_USERS_FILES:
-            return False
-        if self.format():  # another run has created it this moment
-            return True
-        raise InputError(f"{self.location} holds other files and is not a store. Name another folder.")
+    # Beginning and ending a command
 
     def create(self) -> None:
         if not self.exists():
@@ -308,17 +140,6 @@ class Store:
         for feature in recipes:
             self._check_unchanged(feature)
 
-    def _check_unchanged(self, feature: str) -> None:
-        now = self._read_recipe(feature)
-        if now is None or groups.conflict(self.written_recipe(feature), now):
-            raise self._changed(feature)
-
-    def _changed(self, feature: str) -> StorageError:
-        return StorageError(
-            f"Another command has removed {feature} from {self.location}, or begun it anew with another recipe,"
-            " since this one opened the store. Start again."
-        )
-
     # Writing clips
 
     def check_ids(self, clips: list[Clip]) -> None:
@@ -345,14 +166,6 @@ class Store:
             self._upgrade()
             manifest.retire(self.backend, clip_ids)
             self._manifest = None
-
-    def is_current(self, feature: str, clip_id: str, origin: Origin) -> bool:
-        """Whether the clip has rows of this origin."""
-        try:
-            record = self.record(feature, clip_id)
-        except DamagedError:
-            return False
-        return record is not None and record.origin.key == origin.key
 
     def writer(self, feature: str, clip_id: str, origin: Origin, row_type: RowType) -> ArrayWriter:
         """Raises StorageError, now or at the commit, where the feature's recipe is no longer that of `origin`."""
@@ -385,10 +198,6 @@ class Store:
             writer.discard()
             raise source._damaged(f"{source_feature} of clip {clip_id!r}", "its values are lost or changed")
         return True
-
-
-def _chunk_key(feature: str, record: Record) -> str:
-    return f"{array_key(feature, record.id)}/{layout.chunk_name(record.row_type)}"
 
 
 def open_store(location: PathLike) -> Store:
