@@ -9,7 +9,7 @@ from typing import Any
 import featurize_pipelines
 
 from featurize.errors import InputError, unknown
-from featurize.extractors import BUILT_IN, CLASS_NOTE, extractor_class, recorded_extractor_class
+from featurize.extractors import CLASS_NOTE, extractor_class, full_name, is_built_in, recorded_extractor_class
 from featurize.extractors.base import LOCATORS, Extractor, Fps
 from featurize.extractors.user_files import FILE_NOTE, file_note, named_class
 from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
@@ -155,8 +155,8 @@ def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
     notes = recipe.notes | {"input": "sound" if isinstance(extractor.needs(), Sound) else "frames"}
     if note := file_note(extractor):
         notes[FILE_NOTE] = note
-    elif extractor.name not in BUILT_IN:
-        notes[CLASS_NOTE] = f"{type(extractor).__module__}.{type(extractor).__qualname__}"
+    elif not is_built_in(type(extractor)):
+        notes[CLASS_NOTE] = full_name(type(extractor))
     return dataclasses.replace(recipe, notes=notes)
 
 

@@ -28,7 +28,15 @@ MANY_CLIPS = 10  # to remove more than this, a user at a terminal is asked first
 @click.option("--dry-run", is_flag=True, help="Say what would be removed.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before removing a whole feature, or many clips.")
 @json_option
-def remove(store: str, dry_run: bool, yes: bool, as_json: bool, **chosen: Any) -> None:
+def remove(
+    store: str,
+    clips: tuple[str, ...],
+    features: tuple[str, ...],
+    not_in: str | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
     """Delete clips or features from a store. No video is touched. Safe to kill, and to run again.
 
     \b
@@ -36,13 +44,14 @@ def remove(store: str, dry_run: bool, yes: bool, as_json: bool, **chosen: Any) -
       featurize remove videos.zarr --clip holiday
       featurize remove videos.zarr --not-in clips.jsonl --dry-run
     """
-    removal = featurize.remove(store, dry_run=True, **chosen)
+    names = ",".join(features) if features else None
+    removal = featurize.remove(store, clips=clips or None, features=names, not_in=not_in, dry_run=True)
     if not dry_run and (removal.clips or removal.features):
         is_large = len(removal.clips) > MANY_CLIPS or not removal.clips
         if is_large and not yes and _is_terminal():
             click.confirm(printable(f"Remove {_describe(removal)} from {removal.store}?"), abort=True, err=True)
         # By id, so that what is removed is what the user agreed to.
-        removal = featurize.remove(store, clips=removal.clips, features=removal.features)
+        removal = featurize.remove(store, clips=removal.clips or None, features=names)
     if as_json:
         echo_json(dataclasses.asdict(removal) | {"dry_run": dry_run})
     elif removal.clips or removal.features:

@@ -3,17 +3,21 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from featurize.clip import Clip, split_name
 from featurize.editing.selection import listed_in
 from featurize.errors import DamagedError, InputError, unknown
+from featurize.extraction.staleness import is_stale
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
 from featurize.pipeline import feature_names
 from featurize.recipe import IMPORTED
 from featurize.store import groups
-from featurize.store.names import check_feature_name
+from featurize.store.inventory import Inventory
+from featurize.store.manifest import FOLDER as MANIFEST_FOLDER
+from featurize.store.names import array_key, check_feature_name
+from featurize.store.pieces import PieceLog
 from featurize.store.record import Record
 from featurize.store.store import Store, open_store
 
@@ -25,6 +29,13 @@ class _Source:
     store: Store
     clips: dict[str, Clip]
     features: dict[str, str]  # by its name in the copy, each feature's name here
+    lines: dict[str, Clip] = field(default_factory=dict)  # of the user's manifest, whose labels replace stored ones
+    inventory: set[str] = field(default_factory=set)  # what the store should hold
+
+    def clips_with(self, feature: str) -> list[str]:
+        """Those that have this feature, by its name here, or that had it until their array was lost."""
+        keys = self.inventory | {f"{feature}/{name}" for name in self.store.backend.arrays(feature)}
+        return [clip_id for clip_id in self.clips if array_key(feature, clip_id) in keys]
 
     def records(self, clip_id: str) -> dict[str, Record]:
         """By the features' names in the copy. A damaged record is left for the copying to report."""
@@ -52,10 +63,11 @@ def copy(
 
     `features`, `split` and `manifest` choose what is copied. A split or captions that the manifest gives replace the
     stored ones in the copy. `rename` maps features' names to new ones. Values are checked, and kept bit for bit. A clip
-    with a damaged array is listed as failed. After a kill `out` is whole, and the same call finishes the work.
+    with a damaged or deleted array is listed as failed, and one with none of the features as missing. After a kill
+    `out` is whole, and the same call finishes the work.
 
     Raises InputError, before it writes anything, where two stores have one feature name for different recipes, or one
-    id for different videos or splits.
+    id for different videos or splits, and DamagedError for a store that has lost a recipe or part of its manifest.
     """
     locations = [stores] if isinstance(stores, str | os.PathLike) else stores
     if not locations:
@@ -64,13 +76,16 @@ def copy(
     opened = list(map(open_store, locations))
     if any(os.path.realpath(store.location) == os.path.realpath(target.location) for store in opened):
         raise InputError(f"{out} is one of the stores to copy. Name another --out.")
+    if features is None:
+        for store in opened:
+            store.check_no_recipe_is_lost()
     chosen = _chosen_features(opened, features, rename or {})
-    sources = [_Source(store, _chosen_clips(store, split, manifest), own) for store, own in zip(opened, chosen)]
+    sources = [_source(store, own, split, manifest) for store, own in zip(opened, chosen)]
     if not any(source.clips for source in sources):
         raise InputError("No clip of these stores is chosen. Check --split and --manifest.")
     target.exists()
     _check_recipes(sources, target)
-    clips = _merged_clips(sources, target, may_change_splits=manifest is not None)
+    clips = _merged_clips(sources, target)
     target.check_ids(clips)
 
     target.create()
@@ -107,14 +122,20 @@ def _chosen_features(
     return chosen
 
 
-def _chosen_clips(store: Store, split: str | None, manifest: PathLike | None) -> dict[str, Clip]:
+def _source(store: Store, features: dict[str, str], split: str | None, manifest: PathLike | None) -> _Source:
+    inventory = Inventory(store.backend).keys
+    pieces = {key for key in inventory if key.startswith(f"{MANIFEST_FOLDER}/")}
+    if pieces - set(PieceLog(store.backend, MANIFEST_FOLDER).keys()):
+        raise DamagedError(f"{store.location} has lost a piece of its manifest. Run `featurize verify --repair` first.")
     clips = store.manifest
+    lines = {}
     if manifest is not None:
-        clips = {clip_id: _relabelled(clips[clip_id], line) for clip_id, line in listed_in(manifest, store).items()}
+        lines = listed_in(manifest, store)
+        clips = {clip_id: _relabelled(clips[clip_id], line) for clip_id, line in lines.items()}
     if split:
         name = split_name(split)
         clips = {clip_id: clip for clip_id, clip in clips.items() if clip.split == name}
-    return clips
+    return _Source(store, clips, features, lines, inventory)
 
 
 def _relabelled(clip: Clip, line: Clip) -> Clip:
@@ -139,8 +160,8 @@ def _whole(store: Store) -> _Source:
     return _Source(store, store.manifest, {name: name for name in store.features})
 
 
-def _merged_clips(sources: list[_Source], target: Store, may_change_splits: bool) -> list[Clip]:
-    """A clip that is in several sources gets the captions of all. What they say replaces what the target says."""
+def _merged_clips(sources: list[_Source], target: Store) -> list[Clip]:
+    """A clip that is in several stores, the target included, gets the captions of all."""
     merged: dict[str, Clip] = {}
     existing = _whole(target)
     for index, source in enumerate(sources):
@@ -149,13 +170,38 @@ def _merged_clips(sources: list[_Source], target: Store, may_change_splits: bool
                 if clip_id in earlier.clips:
                     _check_same_video(clip_id, earlier, source)
                     _check_same_split(clip_id, earlier, source)
-            stored = existing.clips.get(clip_id)
-            if stored and not (clip.video and stored.video == clip.video):  # else the source is a later state of it
-                _check_same_video(clip_id, existing, source)
-            if stored and not may_change_splits:
-                _check_same_split(clip_id, existing, source)
-            merged[clip_id] = _joined(merged.get(clip_id), clip)
+            arriving = _fitted_to_target(clip, source, existing) if clip_id in existing.clips else clip
+            merged[clip_id] = _joined(merged.get(clip_id), arriving)
     return list(merged.values())
+
+
+def _fitted_to_target(clip: Clip, source: _Source, existing: _Source) -> Clip:
+    """For a clip that the target has already. Only the user's manifest replaces its split or its captions."""
+    if not (_is_same_video(clip.id, existing, source) or _is_renewal(clip, source, existing)):
+        raise InputError(
+            f"The id {clip.id!r} stands for different videos, spans or imported values in {existing.store.location}"
+            f" and {source.store.location}. Leave it out with --manifest, or to replace it, first take it out of"
+            f" {existing.store.location} with `featurize remove --clip`."
+        )
+    line = source.lines.get(clip.id)
+    if not (line and line.split):
+        _check_same_split(clip.id, existing, source)
+    if line and line.captions:
+        return clip
+    return dataclasses.replace(clip, captions=_joined(existing.clips[clip.id], clip).captions)
+
+
+def _is_renewal(clip: Clip, source: _Source, existing: _Source) -> bool:
+    """Whether the video has been replaced, and the copy brings all of the target's features of it up to date."""
+    if not clip.video or clip.span() != existing.clips[clip.id].span():
+        return False
+    stored = existing.records(clip.id)
+    arriving = source.records(clip.id)
+    stale = {name for name, record in stored.items() if is_stale(record, clip)}
+    replaced = {
+        name for name in stored.keys() & arriving.keys() if stored[name].origin.key != arriving[name].origin.key
+    }
+    return bool(stale) and stale == replaced and not any(is_stale(record, clip) for record in arriving.values())
 
 
 def _joined(first: Clip | None, second: Clip) -> Clip:
@@ -210,12 +256,14 @@ def _contents(records: dict[str, Record]) -> set[tuple[str, float, float | None]
 def _copy_arrays(sources: list[_Source], target: Store, clips: list[Clip]) -> Summary:
     summary = Summary(target.location)
     copied = set()
+    missing = {clip.id for clip in clips}
     for source in sources:
         for name, own_name in source.features.items():
             target.add_feature(name, source.store.written_recipe(own_name))
             for setup in source.store.recipe(own_name).notes.get("setups", ()):
                 target.add_setup(name, setup)
-            for clip_id in source.clips:
+            for clip_id in source.clips_with(own_name):
+                missing.discard(clip_id)
                 try:
                     if target.copy_array(name, source.store, own_name, clip_id):
                         copied.add(clip_id)
@@ -223,5 +271,7 @@ def _copy_arrays(sources: list[_Source], target: Store, clips: list[Clip]) -> Su
                     summary.failures[clip_id] = str(error)
     summary.failed = len(summary.failures)
     summary.done = len(copied - summary.failures.keys())
-    summary.skipped = len(clips) - summary.done - summary.failed
+    summary.missing_ids = sorted(missing)
+    summary.missing = len(missing)
+    summary.skipped = len(clips) - summary.done - summary.failed - summary.missing
     return summary

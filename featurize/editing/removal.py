@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from featurize.editing.selection import listed_in
 from featurize.errors import InputError, unknown
 from featurize.files.documents import PathLike
+from featurize.pipeline import feature_names
 from featurize.store import manifest
 from featurize.store.inspection import named_clips
 from featurize.store.names import escape
@@ -29,8 +30,8 @@ class Removal:
 def remove(
     store: PathLike,
     *,
-    clips: str | Sequence[str] = (),
-    features: str | Sequence[str] = (),
+    clips: str | Sequence[str] | None = None,
+    features: str | Sequence[str] | None = None,
     not_in: PathLike | None = None,
     dry_run: bool = False,
 ) -> Removal:
@@ -38,21 +39,23 @@ def remove(
 
     `clips` are ids, and `not_in` adds each clip that this manifest does not list. They leave the store with their
     captions and all their features. `features` are deleted for every clip, or if clips are named, for those alone.
+    An empty list of `clips` names none, and nothing is deleted.
     After a kill the store is whole, and the same call finishes the work.
 
-    Raises InputError, before it deletes anything, for an unknown clip or feature, and for a manifest that lists none
-    of the store's clips.
+    Raises InputError, before it deletes anything, for an unknown clip or feature, an empty list of features, and a
+    manifest that lists none of the store's clips.
     """
     opened = open_store(store)
-    clips = [clips] if isinstance(clips, str) else list(clips)
-    features = [features] if isinstance(features, str) else list(dict.fromkeys(features))
-    if not (clips or features or not_in):
+    is_for_all_clips = clips is None and not_in is None
+    clips = [clips] if isinstance(clips, str) else list(() if clips is None else clips)
+    features = [] if features is None else feature_names(features)
+    if is_for_all_clips and not features:
         raise InputError("Say what to remove: --clip ID, --feature NAME or --not-in MANIFEST.")
     stored_features = opened.features
     for name in features:
-        if name not in stored_features:
+        if name not in stored_features and not opened.is_recipe_lost(name):
             raise InputError(f"{opened.location}: {unknown('feature', name, stored_features)}")
-    if not (clips or not_in):
+    if is_for_all_clips:
         return _remove_features(opened, features, dry_run)
 
     clip_ids = _chosen_clips(opened, clips, not_in)

@@ -10,11 +10,12 @@ from datetime import UTC, datetime
 from featurize.clip import Clip, check_distinct
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import InputError, StorageError, counted, some, unknown
-from featurize.extraction.continuation import fit_to_store, warn_of_stale_features
+from featurize.extraction.continuation import fit_to_store
 from featurize.extraction.estimate import estimate
 from featurize.extraction.job import Job
 from featurize.extraction.options import ExtractOptions
 from featurize.extraction.plan import Plan, in_shard, make_plan
+from featurize.extraction.staleness import warn_of_failed_renewals, warn_of_other_features
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
 from featurize.inputs.collect import as_clips
@@ -87,7 +88,7 @@ def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOp
     own_clips = in_shard(clips, options.shard) if options.shard else clips
     plan = make_plan(own_clips, job, store, fitted.kept)
     _check_missing(plan, own_clips, options.max_missing, is_whole_set=len(own_clips) == len(clips))
-    warn_of_stale_features(store, pipeline, plan.changed)
+    warn_of_other_features(store, pipeline, [item.clip for item in plan.work])
     summary = Summary(store.location, skipped=len(plan.skipped), missing=len(plan.missing), missing_ids=plan.missing)
     summary.seconds["plan"] = time.perf_counter() - started
     if options.dry_run:
@@ -103,6 +104,7 @@ def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOp
 
             launch(_narrowed_to_work(job, plan), plan.work, summary)
             store.backend.sweep()
+    warn_of_failed_renewals(plan.changed, summary.failures)
     return summary
 
 

@@ -50,22 +50,41 @@ def recorded_extractor_class(recipe: Recipe) -> type[Extractor]:
     """The class behind a recipe: from a file that this user has named, a package, or what the program has imported."""
     if FILE_NOTE in recipe.notes:
         return recorded_class(recipe.notes[FILE_NOTE])
+    noted = str(recipe.notes.get(CLASS_NOTE, ""))
+    # A subclass inherits its parent's `name`, so the class's own name must fit too. Its module may have moved.
+    class_name = noted.rpartition(".")[2]
     if recipe.extractor in registered():
-        return extractor_class(recipe.extractor)
-    named = [kind for kind in _subclasses(Extractor) if vars(kind).get("name") == recipe.extractor]
+        installed = extractor_class(recipe.extractor)
+        if not noted or _fits(installed, recipe.extractor, class_name):
+            return installed
     # A notebook's cell that is run again defines its class again, and the last definition counts.
-    defined = {f"{kind.__module__}.{kind.__qualname__}": kind for kind in named}
-    noted = recipe.notes.get(CLASS_NOTE)
-    if isinstance(noted, str) and noted in defined:
+    defined = {full_name(kind): kind for kind in _subclasses(Extractor) if _fits(kind, recipe.extractor, class_name)}
+    if noted in defined:
         return defined[noted]
     if len(defined) > 1:
         raise InputError(f"its extractor {recipe.extractor!r} could be any of {', '.join(defined)}")
     if not defined:
         raise InputError(
-            f"its extractor {recipe.extractor!r} is not installed. In Python, import its class first."
+            f"its extractor {noted or recipe.extractor!r} is not installed. In Python, import its class first."
             " For the command line, extract with a pipeline file that names it as my_file.py:MyClass"
         )
-    return named[-1]
+    (only,) = defined.values()
+    return only
+
+
+def full_name(kind: type[Extractor]) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
+def is_built_in(kind: type[Extractor]) -> bool:
+    """Not so for a user's subclass of one."""
+    return kind.__module__.startswith(f"{__name__}.")
+
+
+def _fits(kind: type[Extractor], name: str, class_name: str) -> bool:
+    if not class_name:
+        return vars(kind).get("name") == name
+    return getattr(kind, "name", None) == name and kind.__name__ == class_name and not is_built_in(kind)
 
 
 def _subclasses(kind: type[Extractor]) -> Iterator[type[Extractor]]:

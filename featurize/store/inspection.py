@@ -60,6 +60,7 @@ def inspect(store: PathLike, *, clips: str | Sequence[str] = (), all_clips: bool
     Raises InputError where there is no store or no such clip, and DamagedError for a damaged record.
     """
     opened = open_store(store)
+    opened.check_no_recipe_is_lost()
     listed = opened.clips() if all_clips else named_clips(opened, clips)
     split_counts = Counter(_split_of(clip) for clip in opened.clips())
     splits = {split: split_counts[split] for split in (*SPLITS, NO_SPLIT) if split_counts[split]}

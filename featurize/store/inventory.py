@@ -5,6 +5,7 @@ therefore leaves the list short of the store, and never ahead of it.
 """
 
 import json
+import re
 from collections.abc import Iterable
 
 from featurize.store.backends.base import Backend
@@ -12,6 +13,9 @@ from featurize.store.names import PRIVATE
 from featurize.store.pieces import PieceLog
 
 FOLDER = f"{PRIVATE}/inventory"
+# A repair deletes by these keys, and a store may be someone else's. So none may lead out of the store.
+PLAIN_NAME = r"(?!\.\.?(/|$))[A-Za-z0-9_.%~-]+"
+KEY = re.compile(rf"({PRIVATE}/manifest|(?!{PRIVATE}/){PLAIN_NAME})/{PLAIN_NAME}")
 
 
 class Inventory:
@@ -22,7 +26,7 @@ class Inventory:
         self.keys: set[str] = set()
         lines, self.damaged_pieces = self.log.read()
         for line in map(json.loads, lines):
-            self.keys |= set(line.get("added", ()))
+            self.keys |= set(filter(KEY.fullmatch, line.get("added", ())))
             self._drop(set(line.get("removed", ())))
 
     def add(self, keys: Iterable[str]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from featurize.errors import DamagedError, InputError
 from featurize.files.documents import PathLike
+from featurize.files.locations import is_url
 from featurize.store import inventory, layout, manifest, runs, setups
 from featurize.store.names import METADATA
 from featurize.store.store import RECIPE_COPIES, Store, open_store
@@ -16,9 +17,11 @@ from featurize.store.verification import SET_ASIDE, verify
 def pack(store: PathLike, out: PathLike) -> None:
     """Copy a store into the new file `out`, which `open_store` and Zarr's ZipStore open as it is.
 
-    Raises InputError where `out` exists, and DamagedError for a store that `verify` finds fault with.
+    Raises InputError where `out` exists or is a URL, and DamagedError for a store that `verify` finds fault with.
     """
     opened = open_store(store)
+    if is_url(os.fspath(out)):
+        raise InputError(f"{out}: a packed store is a file on this machine. Name one, and upload it afterwards.")
     out = Path(out)
     if out.exists():
         raise InputError(f"{out} exists. Name a new file, or delete it first.")

@@ -32,6 +32,10 @@ class PieceLog:
                 damaged.append(key)
         return lines, damaged
 
+    def has_empty_piece(self) -> bool:
+        """Only a repair writes one, in place of a piece that was deleted."""
+        return any(key.endswith(f"-{_digest(b'')}.jsonl") for key in self.keys())
+
     def append(self, data: bytes) -> None:
         # A counter rather than a time, because the clocks of a cluster's machines differ.
         self.put(1 + max(map(number_of, self.keys()), default=0), data)

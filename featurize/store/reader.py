@@ -40,6 +40,7 @@ class StoreReader:
         try:
             version = groups.parse_root(data)
         except ValueError as error:
+            self.check_root()
             raise InputError(f"{self.location} is not a featurize store: its {METADATA} gives no format.") from error
         if version > groups.FORMAT:
             raise InputError(f"{self.location} has store format {version}, from a newer release. Upgrade to read it.")
@@ -53,7 +54,22 @@ class StoreReader:
             return False
         if self.format():  # another run has created it this moment
             return True
+        self.check_root()
         raise InputError(f"{self.location} holds other files and is not a store. Name another folder.")
+
+    def is_root_lost(self) -> bool:
+        """Whether this has been a store, whose own `zarr.json` is now deleted or torn."""
+        if not self.backend.list(manifest.FOLDER):  # looked at first, because it is written later
+            return False
+        try:
+            groups.parse_root(self.backend.get(METADATA) or b"")
+        except ValueError:
+            return True
+        return False
+
+    def check_root(self) -> None:
+        if self.is_root_lost():
+            raise self._damaged(f"the store's own {METADATA}", "it is deleted or torn")
 
     # Features and clips
 
@@ -78,6 +94,8 @@ class StoreReader:
         if feature not in self._recipes:
             recipe = self._read_recipe(feature)
             if recipe is None:
+                if self.is_recipe_lost(feature):
+                    raise self._damaged(f"the feature {feature}", "its recipe is lost")
                 raise InputError(f"{self.location}: {unknown('feature', feature, self.features)}")
             self._recipes[feature] = recipe
         return self._recipes[feature]
@@ -88,6 +106,19 @@ class StoreReader:
             return None if data is None else groups.parse_feature(data)
         except ValueError as error:
             raise self._damaged(f"the recipe of {feature}", error) from error
+
+    def check_no_recipe_is_lost(self) -> None:
+        """Raises DamagedError for a feature that `features` leaves out, because its recipe is gone."""
+        for name in sorted(set(self.backend.list("")) - set(self.features)):
+            if self.is_recipe_lost(name):
+                raise self._damaged(f"the feature {name}", "its recipe is lost")
+
+    def is_recipe_lost(self, feature: str) -> bool:
+        """Whether there are arrays under this name, and no recipe. A folder of the user's own has no arrays."""
+        if not is_feature_name(feature):
+            return False
+        has_arrays = any(self.backend.get(f"{feature}/{name}/{METADATA}") for name in self.backend.arrays(feature))
+        return has_arrays and self.backend.get(f"{feature}/{METADATA}") is None
 
     def row_type(self, feature: str) -> RowType | None:
         """What the feature's rows are, or None while no clip has it. Raises InputError for an unknown feature."""

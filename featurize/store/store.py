@@ -3,12 +3,14 @@
 import hashlib
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featurize.clip import Clip, check_distinct
 from featurize.errors import InputError
 from featurize.features import RowType
 from featurize.files.documents import PathLike
+from featurize.files.locations import is_url
 from featurize.recipe import Recipe
 from featurize.store import groups, layout, manifest, setups
 from featurize.store.backends.base import Destination
@@ -60,8 +62,17 @@ class Store(StoreReader):
 
     def create(self) -> None:
         if not self.exists():
+            self._check_not_within_a_store()
             self.backend.put(METADATA, groups.dump_root())
         self.backend.sweep()
+
+    def _check_not_within_a_store(self) -> None:
+        """The outer store would take this one for a damaged feature."""
+        if is_url(self.location):
+            return
+        outer = Path(self.location).parent
+        if (outer / METADATA).is_file() and (outer / PRIVATE).is_dir():
+            raise InputError(f"{self.location} lies within the store {outer}. Name a folder outside it.")
 
     def _upgrade(self) -> None:
         """Called before writing what an earlier release would misread, so that it refuses the store instead."""
@@ -122,6 +133,7 @@ class Store(StoreReader):
         self._check_case(feature)
         self._forget_feature(feature)
         self.backend.remove(feature)
+        self._forget_feature(feature)  # again: a run that ended meanwhile has listed what was still there
         self.backend.remove(setups.folder_of(feature))
         self.backend.remove(f"{RECIPE_COPIES}/{feature}.json")
 
@@ -162,6 +174,7 @@ class Store(StoreReader):
         for feature in features:
             for name in sorted(names & self.backend.arrays(feature)):
                 self.backend.remove(f"{feature}/{name}")
+        Inventory(self.backend).remove(keys)  # again: a run that ended meanwhile has listed what was still there
         if retire and clip_ids:
             self._upgrade()
             manifest.retire(self.backend, clip_ids)
@@ -185,9 +198,11 @@ class Store(StoreReader):
         return ArrayWriter(self.backend.draft(destination), clip_id, origin, row_type)
 
     def copy_array(self, feature: str, source: "Store", source_feature: str, clip_id: str) -> bool:
-        """Says whether there was anything to copy. Raises DamagedError for an array that fails its check."""
+        """False where it is here already. Raises DamagedError for an array that is absent or fails its check."""
         record = source.record(source_feature, clip_id)
-        if record is None or self.is_current(feature, clip_id, record.origin):
+        if record is None:
+            raise source._damaged(f"{source_feature} of clip {clip_id!r}", "it has been deleted")
+        if self.is_current(feature, clip_id, record.origin):
             return False
         writer = self.writer(feature, clip_id, record.origin, record.row_type)
         try:
@@ -203,9 +218,11 @@ class Store(StoreReader):
 def open_store(location: PathLike) -> Store:
     """Open a store's folder, a packed store, or an `s3://` URL, for reading.
 
-    Raises InputError where there is no store, or one from a newer release, and StorageError where it is out of reach.
+    Raises InputError where there is no store, or one from a newer release, DamagedError for one that has lost its
+    `zarr.json`, and StorageError where it is out of reach.
     """
     store = Store(location)
     if store.format() is None:
+        store.check_root()
         raise InputError(f"There is no store at {os.fspath(location)}. `featurize extract` or `import` makes one.")
     return store

@@ -46,10 +46,17 @@ def verify(store: PathLike, *, repair: bool = False) -> list[Damage]:
 
     Raises InputError where there is no store, and StorageError where it is out of reach.
     """
+    unopened = Store(store)
+    if unopened.is_root_lost():
+        lost_root = Damage(None, None, "the store's own description is deleted or torn", METADATA)
+        if not repair:
+            return [lost_root, *(finding.damage for finding in _Check(unopened).findings())]
+        unopened.backend.put(METADATA, groups.dump_root())
+        return [lost_root, *verify(store, repair=True)]
     found = _Check(open_store(store)).findings()
-    if not repair:
-        return [finding.damage for finding in found]
     damage = [finding.damage for finding in found]
+    if not repair:
+        return damage
     # A restored recipe brings its arrays into view, and a piece that is set aside leaves its clips unlisted.
     while repairs := [finding.repair for finding in found if finding.repair]:
         for make_repair in repairs:
@@ -72,18 +79,25 @@ class _Check:
         self.arrays = {feature: self.backend.arrays(feature) for feature in folders}
         self.manifest = manifest.read(self.backend)
         self.id_by_name = {escape(clip_id): clip_id for clip_id in (*self.manifest.clips, *self.manifest.retired)}
+        self.removed: set[str] = set()  # clips whose arrays have no place in the store
         self.unlisted: list[str] = []  # clips that have whole arrays, and no line in the manifest
         self.forgotten: list[str] = []  # keys that the repairs take off the inventory
 
     def findings(self) -> list[_Finding]:
         found = list(self._records())
         is_manifest_whole = not any(finding.damage.key.startswith(manifest.FOLDER) for finding in found)
+        # A lost piece may have brought a retired clip back, whose arrays must then be kept.
+        if is_manifest_whole and not self._was_manifest_repaired():
+            self.removed = self.manifest.retired
         expected = {key.partition("/")[0] for key in self.inventory.keys} - {PRIVATE}
         for feature in sorted(self.arrays.keys() | expected):
             found += self._feature(feature, is_expected=feature in expected)
         if self.unlisted and is_manifest_whole:  # otherwise the cause has been named
             found.append(self._unlisted_clips())
         return found
+
+    def _was_manifest_repaired(self) -> bool:
+        return bool(self.backend.list(SET_ASIDE)) or PieceLog(self.backend, manifest.FOLDER).has_empty_piece()
 
     def _forget(self) -> None:
         """All at once, so that a repair of many arrays adds one piece to the inventory."""
@@ -198,7 +212,7 @@ class _Check:
             return "its chunk is lost"
         except DamagedError as error:
             return str(error.__cause__)
-        if record.id in self.manifest.retired:
+        if record.id in self.removed:
             return "its clip has been removed from the store"
         if record.id not in self.manifest.clips:
             self.unlisted.append(record.id)

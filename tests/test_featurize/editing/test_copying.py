@@ -1,5 +1,7 @@
 """`featurize copy`."""
 
+import shutil
+
 import pytest
 from making import contents, counts, extract, run, write_video, write_videos
 from probes import Cells, Loudness
@@ -127,3 +129,56 @@ def test_a_stop_at_any_step_leaves_the_copy_whole(tmp_path, monkeypatch, steps):
     assert featurize.verify(tmp_path / "c") == []
     featurize.copy(store, tmp_path / "c")
     assert contents(tmp_path / "c") == contents(store)
+
+
+def test_an_older_store_does_not_overwrite_a_newer_one(tmp_path):
+    old = store_of(tmp_path / "old", write_video(tmp_path / "a.mp4"))
+    new = store_of(tmp_path / "new", write_video(tmp_path / "a.mp4", seed=1))
+    before = contents(new)
+    with pytest.raises(InputError, match="stands for different videos"):
+        featurize.copy(old, new)
+    assert contents(new) == before
+
+
+def test_a_copy_does_not_mix_the_features_of_a_replaced_video(tmp_path):
+    both = store_of(tmp_path / "both", write_video(tmp_path / "a.mp4"), cells=Cells(), loudness=Loudness())
+    new = store_of(tmp_path / "new", write_video(tmp_path / "a.mp4", seed=1))
+    with pytest.raises(InputError, match="featurize remove --clip"):
+        featurize.copy(new, both)
+
+
+def test_the_target_keeps_its_captions_unless_a_manifest_gives_others(tmp_path):
+    video = write_video(tmp_path / "a.mp4")
+    first = store_of(tmp_path / "first", [Clip("a", video, "train", ("one",))])
+    second = store_of(tmp_path / "second", [Clip("a", video, "train", ("two",))])
+    for _ in range(2):
+        featurize.copy(second, first)
+        assert open_store(first).manifest["a"].captions == ("one", "two")
+    featurize.write_manifest([Clip("a", captions=("three",))], tmp_path / "m.jsonl")
+    featurize.copy(second, first, manifest=tmp_path / "m.jsonl")
+    assert open_store(first).manifest["a"].captions == ("three",)
+
+
+def test_what_the_source_lacks_is_told(tmp_path):
+    store = store_of(tmp_path / "s", write_videos(tmp_path / "videos", 3))
+    featurize.remove(store, clips="v000", features="cells")
+    shutil.rmtree(store / "cells/v001")
+    summary = featurize.copy(store, tmp_path / "c")
+    assert (summary.done, summary.skipped, summary.missing_ids, list(summary.failures)) == (1, 0, ["v000"], ["v001"])
+
+
+@pytest.mark.parametrize("pattern", ["cells/zarr.json", "_featurize/manifest/00000002-*"])
+def test_a_store_that_has_lost_a_part_is_not_copied_as_if_whole(tmp_path, pattern):
+    for name in ("a.mp4", "b.mp4"):
+        store = store_of(tmp_path / "s", write_video(tmp_path / name))
+    (lost,) = store.glob(pattern)
+    lost.unlink()
+    with pytest.raises(featurize.DamagedError, match="verify --repair"):
+        featurize.copy(store, tmp_path / "c")
+
+
+def test_no_store_is_made_within_another(tmp_path):
+    store = store_of(tmp_path / "s", write_video(tmp_path / "a.mp4"))
+    with pytest.raises(InputError, match="lies within the store"):
+        featurize.copy(store, store / "subset")
+    assert featurize.verify(store) == []

@@ -105,3 +105,32 @@ def test_a_stop_at_any_step_leaves_the_store_whole(store, monkeypatch, steps):
     assert featurize.verify(store) == []
     featurize.remove(store, clips=["v000", "v001"])
     assert len(ids(store)) == 10 and len(contents(store)) == 20 and featurize.verify(store) == []
+
+
+def test_an_empty_choice_is_not_taken_for_everything(store):
+    before = contents(store)
+    assert featurize.remove(store, clips=[], features="cells").arrays == 0
+    with pytest.raises(featurize.InputError, match="names no feature"):
+        featurize.remove(store, clips="v000", features=[])
+    run("featurize", "remove", store, "--feature", "cells", "--not-in", "", status=2)
+    assert contents(store) == before
+
+
+def test_features_go_by_a_list_with_commas_and_without_their_recipes(store):
+    (store / "cells/zarr.json").unlink()
+    assert "its recipe is lost" in run("featurize", "inspect", store, status=2).stderr
+    run("featurize", "remove", store, "--feature", "cells,loudness")
+    assert open_store(store).features == [] and featurize.verify(store) == []
+
+
+@pytest.mark.parametrize("chosen", [{"clips": "v000"}, {"features": "cells"}])
+def test_a_run_that_ends_during_a_removal_leaves_no_false_damage(store, monkeypatch, chosen):
+    remove = Disk.remove
+
+    def end_a_run_and_remove(disk, prefix):
+        open_store(store).flush()
+        remove(disk, prefix)
+
+    monkeypatch.setattr(Disk, "remove", end_a_run_and_remove)
+    featurize.remove(store, **chosen)
+    assert featurize.verify(store) == []

@@ -4,10 +4,12 @@ import av
 import numpy as np
 import pytest
 from making import V, contents, counts, extract, ffmpeg, run, write_video, write_videos
+from probes import Cells
 
 import featurize
 from featurize import open_store
-from featurize.pipeline import pipeline_of
+from featurize.extractors.audio.mfcc import Mfcc
+from featurize.pipeline import pipeline_of, recipe_of
 
 
 def test_another_recipe_is_refused_until_recomputed(tmp_path, into, pipeline):
@@ -65,3 +67,32 @@ def test_a_feature_keeps_the_treatment_that_it_was_begun_with(tmp_path, into):
     assert pipeline_of({"cells": open_store(tmp_path / "s.zarr").recipe("cells")})["cells"].deinterlace is False
     assert extract(first, second, *into, "--recompute", "cells")["untreated"] == {}
     assert contents(tmp_path / "s.zarr")["cells", "first"] != untreated["cells", "first"]
+
+
+def test_a_new_feature_beside_one_of_the_old_video_is_told(tmp_path, into):
+    video = write_video(tmp_path / "a.mp4")
+    extract(video, *into, "--features", "loudness")
+    write_video(video, seed=1)
+    result = run("featurize", "extract", video, *into, "--workers", 0, "--features", "cells")
+    assert "loudness is still that of the old one" in result.stderr
+
+
+def test_a_changed_video_that_fails_is_said_to_keep_its_old_rows(tmp_path, into):
+    video = write_video(tmp_path / "a.mp4")
+    extract(video, *into)
+    video.write_text("no video")
+    result = run("featurize", "extract", video, *into, "--workers", 0, status=1)
+    assert "(a), so the store still has features of the old one" in result.stderr
+
+
+@pytest.mark.parametrize("parent", [Cells, Mfcc])
+def test_a_subclass_that_inherits_a_name_is_not_taken_for_its_parent(parent):
+    class Mine(parent):
+        pass
+
+    recipe = recipe_of("f", {"f": Mine()})
+    assert type(pipeline_of({"f": recipe})["f"]) is Mine
+    assert type(pipeline_of({"f": recipe_of("f", {"f": parent()})})["f"]) is parent
+    recipe.notes["extractor_class"] = "elsewhere.Theirs"
+    with pytest.raises(featurize.InputError, match=r"'elsewhere\.Theirs' is not installed"):
+        pipeline_of({"f": recipe})

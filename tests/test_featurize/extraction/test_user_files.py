@@ -129,3 +129,18 @@ def test_a_file_that_cannot_be_used(folder, code, message):
         (folder / "mine.py").write_text(code)
     with pytest.raises(featurize.InputError, match=message):
         featurize.load_pipeline(folder / "mine.yaml")
+
+
+def test_an_edit_that_changes_the_rows_shape_is_refused(folder):
+    featurize.extract(folder / "a.mp4", folder / "s", folder / "mine.yaml", workers=0)
+    (folder / "mine.py").write_text(CODE.format(mark=folder).replace("return 3", "return 4"))
+    with pytest.raises(featurize.InputError, match=r"shape \(3,\).*shape \(4,\).*--recompute mean"):
+        featurize.extract(folder / "a.mp4", folder / "s", folder / "mine.yaml", workers=0)
+
+
+def test_another_class_of_the_same_file_and_name_is_told(folder):
+    (folder / "mine.py").write_text(CODE.format(mark=folder) + "class Other(Mean): pass")
+    command = ["extract", folder / "a.mp4", "--pipeline", folder / "mine.yaml", "--out", folder / "s", "--workers", 0]
+    run("featurize", *command)
+    (folder / "mine.yaml").write_text("features: {mean: {extractor: 'mine.py:Other', scale: 2}}")
+    assert "begun with the class Mean, and goes on with Other" in run("featurize", *command).stderr

@@ -18,3 +18,9 @@ def test_pack(world, tmp_path):
         "read-only"
         in run("featurize", "import", world.parent / "mfcc.npz", "--feature", "x", "--out", packed, status=2).stderr
     )
+
+
+def test_a_url_is_not_taken_for_a_folder(world, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "on this machine" in run("featurize", "pack", world, "--out", "s3://bucket/a.zip", status=2).stderr
+    assert not (tmp_path / "s3:").exists()

@@ -1,5 +1,6 @@
 """Finding and repairing what is damaged or has been deleted."""
 
+import json
 import shutil
 
 import pytest
@@ -7,6 +8,8 @@ from making import contents, counts, extract, run, write_videos
 
 import featurize
 from featurize import open_store
+from featurize.store import inventory
+from featurize.store.pieces import PieceLog
 
 
 def test_verify_names_and_repair_mends(tmp_path, into):
@@ -84,3 +87,34 @@ def test_a_recipe_without_a_copy_is_left_to_the_user(two_runs, tmp_path, into):
 def test_a_users_own_folder_in_the_store_is_no_damage(two_runs):
     (two_runs / "notes" / "old").mkdir(parents=True)
     assert featurize.verify(two_runs) == []
+
+
+@pytest.mark.parametrize("is_torn", [False, True])
+def test_the_stores_own_description_is_restored(two_runs, tmp_path, into, is_torn):
+    whole = contents(two_runs)
+    delete(two_runs, "zarr.json")
+    if is_torn:
+        (two_runs / "zarr.json").write_text('{"zarr_f')
+    assert "verify --repair" in extract(tmp_path / "videos", *into, status=2)
+    assert [damage.key for damage in featurize.verify(two_runs)] == ["zarr.json"]
+    featurize.verify(two_runs, repair=True)
+    assert featurize.verify(two_runs) == [] and contents(two_runs) == whole
+
+
+def test_a_repair_deletes_nothing_that_an_inventory_names_outside_the_store(two_runs, tmp_path):
+    (tmp_path / "thesis.txt").write_text("mine")
+    line = json.dumps({"added": ["cells/../../thesis.txt", "cells/..", "cells/.", "cells/"]})
+    PieceLog(open_store(two_runs).backend, inventory.FOLDER).append(line.encode())
+    assert featurize.verify(two_runs, repair=True) == []
+    assert (tmp_path / "thesis.txt").exists()
+
+
+@pytest.mark.parametrize("is_torn", [False, True])
+def test_a_clip_that_came_back_in_a_lost_piece_keeps_its_features(two_runs, tmp_path, into, is_torn):
+    featurize.remove(two_runs, clips="v001")
+    extract(tmp_path / "videos", *into)
+    whole = contents(two_runs)
+    piece = max((two_runs / "_featurize/manifest").iterdir())
+    piece.write_text("{") if is_torn else piece.unlink()
+    featurize.verify(two_runs, repair=True)
+    assert featurize.verify(two_runs) == [] and contents(two_runs) == whole
