@@ -13,6 +13,8 @@ from pathlib import Path
 import psutil
 
 FEATURIZE = [sys.executable, "-m", "featurize"]
+BLAS_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # unset, so that OpenBLAS chooses for the CPU
+POLL_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -23,22 +25,26 @@ class Measured:
 
 
 def measure(*command: object, **environment: str) -> Measured:
-    kept = {key: value for key, value in os.environ.items() if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
+    """Run a command with these further environment variables. Exits with its output if it fails."""
+    kept = {key: value for key, value in os.environ.items() if key not in BLAS_OVERRIDES}
+    main_bytes = 0
+    worker_bytes = 0
     with tempfile.TemporaryFile() as log:
-        start, peaks = time.perf_counter(), [0, 0]
+        start = time.perf_counter()
         process = psutil.Popen(list(map(str, command)), env=kept | environment, stdout=log, stderr=log)
         while True:
             with contextlib.suppress(psutil.Error):
-                for member in (process, *process.children(recursive=True)):
-                    peaks[member is not process] = max(peaks[member is not process], member.memory_info().rss)
+                main_bytes = max(main_bytes, process.memory_info().rss)
+                for child in process.children(recursive=True):
+                    worker_bytes = max(worker_bytes, child.memory_info().rss)
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                status = process.wait(0.25)
+                status = process.wait(POLL_SECONDS)
                 break
         seconds = time.perf_counter() - start
         if status:
             log.seek(0)
             raise SystemExit(f"{command} failed:\n{log.read().decode()}")
-    return Measured(seconds, max(peaks), peaks[1])
+    return Measured(seconds, max(main_bytes, worker_bytes), worker_bytes)
 
 
 def ffmpeg(*arguments: object) -> None:
@@ -46,6 +52,7 @@ def ffmpeg(*arguments: object) -> None:
 
 
 def machine() -> str:
+    """The CPU's name, its number of cores, and the instruction sets that the kernels use."""
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     name = next(
         (line.partition(":")[2].strip() for line in info.splitlines() if "model name" in line),
