@@ -5,8 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from caption.models import MODELS
-from caption.runs.settings import PRESETS, RunSettings, SearchSettings, flat_schema, resolve_settings
+from caption.models import MODELS, model_class
+from caption.runs.settings import (
+    PRESETS,
+    DataSettings,
+    OptimizerSettings,
+    RunSettings,
+    SearchSettings,
+    flat_schema,
+    resolve_settings,
+)
 from featurize import InputError
 
 ROOT = Path(__file__).parents[3]
@@ -62,3 +70,12 @@ def test_every_key_is_documented():
     page = (ROOT / "docs/models.md").read_text()
     keys = [*flat_schema().model_fields, *SearchSettings.model_fields]
     assert [key for key in keys if f"`{key}`" not in page] == []
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_models_keys_are_its_own_and_have_defaults(model):
+    """Keys are flat, so another group would take the value of a key that it shares, and leave the model its default."""
+    fields = model_class(model).settings_class.model_fields
+    taken = {"model", "search", *DataSettings.model_fields, *OptimizerSettings.model_fields}
+    assert taken.isdisjoint(fields)
+    assert not any(field.is_required() for field in fields.values())
