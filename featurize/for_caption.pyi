@@ -34,4 +34,5 @@ from .files.locks import locked as locked
 from .inputs.folders import list_files as list_files
 from .media.decode import duration as duration
 from .pipeline import pipeline_of as pipeline_of
+from .recipe import IMPORTED as IMPORTED
 from .retrieval.text_embedding import embed_texts as embed_texts
