@@ -100,7 +100,7 @@ def words_by_modality(clips: list[ClipAttention], min_count: int, top: int) -> d
 def explain(
     run: PathLike,
     store: PathLike,
-    split: str = DEFAULT_SPLIT,
+    split: str | None = DEFAULT_SPLIT,
     *,
     ids: str | Sequence[str] | None = None,
     limit: int | None = None,

@@ -122,11 +122,11 @@ class Describer:
         return captions + failures
 
     def decode(
-        self, store: PathLike, split: str = DEFAULT_SPLIT, *, ids: str | Sequence[str] | None = None
+        self, store: PathLike, split: str | None = DEFAULT_SPLIT, *, ids: str | Sequence[str] | None = None
     ) -> list[Caption]:
         """Return a caption for each clip of the store's split that has features, or for the clips that `ids` names.
 
-        `split` may be "all". Left out, it is "test", or "all" for a store without captions.
+        `split` may be "all", or None for the same. Left out, it is "test", or "all" for a store without captions.
         Raises InputError if there is no such clip, if the store's features were made by other recipes than the run's,
         or if a clip's values are not finite.
         """
@@ -135,15 +135,18 @@ class Describer:
         def read(clip: Clip) -> _Request:
             return _Request(Clip(clip.id), clip.id, [run.read_inputs(opened, clip.id) for run in self.runs])
 
+        clips = self.clips(opened, split, ids)
+        for run in self.runs:
+            run.warn_of_replaced_imports(opened)
         captions = []
-        for caption in self._describe(prefetched(read, self.clips(opened, split, ids))):
+        for caption in self._describe(prefetched(read, clips)):
             if caption.error:
                 raise NotFiniteError(f"{opened.location}, {caption.error}")
             captions.append(caption)
         return captions
 
-    def clips(self, store: Store, split: str, ids: str | Sequence[str] | None) -> list[Clip]:
-        """The clips that `decode` captions."""
+    def clips(self, store: Store, split: str | None, ids: str | Sequence[str] | None) -> list[Clip]:
+        """Return the clips that `decode` captions. Raises InputError for another recipe or an empty split."""
         for run in self.runs:
             run.check_store(store)
         if ids is not None:

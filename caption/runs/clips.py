@@ -19,16 +19,21 @@ class _DefaultSplit(str):
 DEFAULT_SPLIT: str = _DefaultSplit("test")
 
 
+def means_all(split: str | None) -> bool:
+    """Whether this names every clip, as None does for `Store.clips`."""
+    return not split or split.strip().lower() == ALL_SPLITS
+
+
 def clips_of_split(store: Store, split: str) -> list[Clip]:
     """`Store.clips`, which also takes "all"."""
-    return store.clips(None if split.strip().lower() == ALL_SPLITS else split)
+    return store.clips(None if means_all(split) else split)
 
 
-def split_to_caption(store: Store, split: str) -> str:
+def split_to_caption(store: Store, split: str | None) -> str:
     """By default the test split. Where no clip has a caption there is nothing to test on, so all are wanted."""
     if split is DEFAULT_SPLIT and not any(clip.captions for clip in store.clips()):
         return ALL_SPLITS
-    return split
+    return split or ALL_SPLITS
 
 
 def usable_clips(store: Store, features: Iterable[str], split: str, captioned: bool = False) -> list[Clip]:
@@ -67,8 +72,13 @@ def vector_width(store: Store, feature: str) -> int:
     )
 
 
+def clip_digest(store: Store, feature: str, clip_id: str) -> str | None:
+    """Of one clip's stored values, or None if it has none. It reads the clip's record, and no values."""
+    record = store.record(feature, clip_id)
+    return record.sha256 if record else None
+
+
 def values_digest(store: Store, feature: str, clip_ids: Sequence[str]) -> str:
-    """Changes when a stored value of one of these clips does. It reads their records, and no values."""
-    records = [store.record(feature, clip_id) for clip_id in clip_ids]
-    digests = [record.sha256 if record else None for record in records]
+    """Changes when a stored value of one of these clips does."""
+    digests = [clip_digest(store, feature, clip_id) for clip_id in clip_ids]
     return hashlib.sha256(json.dumps(digests).encode()).hexdigest()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +14,7 @@ from caption.models import model_class
 from caption.models.base import Captioner
 from caption.models.layers.inputs import Modality
 from caption.runs.batching import ClipFeatures
+from caption.runs.clips import clip_digest
 from caption.runs.retrieval import RETRIEVED, Retriever
 from caption.runs.settings import RunSettings
 from caption.runs.tensors import load_tensors
@@ -22,6 +24,7 @@ from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
 from featurize.for_caption import PathLike, read_json, write_file
 
+log = logging.getLogger(__name__)
 FORMAT = 2  # which names its tokenizer; a reader of format 1 would take the English rules for every script
 DESCRIPTION = "run.json"
 WEIGHTS = "weights.safetensors"
@@ -33,6 +36,14 @@ MAX_FEATURE_VALUE = 1e18  # float32 can still hold its square
 
 class NotFiniteError(InputError):
     """A clip's features, or a model's arithmetic on them, hold NaN or overflow."""
+
+
+@dataclass(frozen=True)
+class ImportSample:
+    """The digest of one training clip's values, by which a run knows an imported feature again."""
+
+    clip: str
+    sha256: str
 
 
 @dataclass
@@ -49,6 +60,7 @@ class Run:
     captions_digest: str
     feature_digests: dict[str, str]  # absent from a run that an early release began
     held_out: list[str]  # the validation clips, where they are not the store's own
+    import_samples: dict[str, ImportSample]  # by feature; absent from a run that an early release began
 
     @cached_property
     def model(self) -> Captioner:
@@ -111,6 +123,22 @@ class Run:
                     " Extract with the same pipeline, or caption the videos with --video."
                 )
 
+    def warn_of_replaced_imports(self, store: Store) -> None:
+        """An imported feature's recipe does not say which network made it, so one training clip is compared.
+
+        It is no error, because another dataset may use the same ids.
+        """
+        for name, sample in self.import_samples.items():
+            if clip_digest(store, name, sample.clip) not in (None, sample.sha256):
+                log.warning(
+                    "%s of the clip %r in %s has other values than %s was trained on. If that feature was imported"
+                    " from another network, these captions are wrong: train again.",
+                    name,
+                    sample.clip,
+                    store.location,
+                    self.folder,
+                )
+
     def save_description(self) -> None:
         description = {
             "format": FORMAT,
@@ -121,6 +149,7 @@ class Run:
             "data": self.captions_digest,
             "feature_digests": self.feature_digests,
             "held_out": self.held_out,
+            "import_samples": {name: dataclasses.asdict(sample) for name, sample in self.import_samples.items()},
             "vocabulary": self.vocabulary.words,
         }
         write_file(self.folder / DESCRIPTION, json.dumps(description, indent=1))
@@ -158,6 +187,7 @@ def read_run(folder: PathLike) -> Run:
             captions_digest=description["data"],
             feature_digests=description.get("feature_digests", {}),
             held_out=description["held_out"],
+            import_samples={name: ImportSample(**own) for name, own in description.get("import_samples", {}).items()},
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise DamagedError(f"{path} is damaged ({error!r}). Restore it from a copy, or train again.") from error

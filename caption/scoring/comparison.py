@@ -112,10 +112,11 @@ def compare(
         sources = _one_for_each_seed(given)
         predicted[name] = [predictions_of(source, store, split, device) for source in sources]
         has_runs |= any(map(is_run, sources))
+    labelled = _labelled({baseline: predicted[baseline]} | predicted)  # the baseline first
     truth = read_ground_truth(
-        references, store, split, predicted[baseline][0], store_was_decoded=has_runs, language=language, columns=columns
+        references, store, split, labelled, store_was_decoded=has_runs, language=language, columns=columns
     )
-    clips = choose_clips(_labelled(predicted), truth, ids, overlap)
+    clips = choose_clips(labelled, truth, ids, overlap)
     scorer = Scorer(truth, clips, segmented, meteor)
     human_scores = scorer.human_scores() if human and not single_reference and scorer.has_human_score else None
 

@@ -79,10 +79,11 @@ def evaluate(
     unless `overlap` asks for the clips in both. Clips that lack features are left out with a warning.
     """
     predicted = predictions_of(predictions, store, split, device)
+    systems = {name_of(predictions): predicted}
     truth = read_ground_truth(
-        references, store, split, predicted, store_was_decoded=is_run(predictions), language=language, columns=columns
+        references, store, split, systems, store_was_decoded=is_run(predictions), language=language, columns=columns
     )
-    clips = choose_clips({name_of(predictions): predicted}, truth, ids, overlap)
+    clips = choose_clips(systems, truth, ids, overlap)
     scorer = Scorer(truth, clips, segmented, meteor)
     candidates = scorer.candidates(predicted)
     metrics = scorer.metrics(candidates)

@@ -11,6 +11,7 @@ from typing import Any
 import pydantic
 
 from caption.inference.captions import Caption
+from caption.runs.clips import DEFAULT_SPLIT
 from caption.text import spreadsheet
 from featurize import InputError
 from featurize.for_caption import MAX_CAPTION_CHARACTERS, PathLike, check, counted, parse_json, read_text, some
@@ -115,4 +116,4 @@ def predictions_of(source: Predictions, store: PathLike | None, split: str | Non
         raise InputError(f"{folder} is a folder. If it is a run, name the --store whose clips it should caption.")
     from caption.inference.describer import load  # only a run needs PyTorch
 
-    return read_predictions(load(folder, device=device).decode(store, split or "test"))
+    return read_predictions(load(folder, device=device).decode(store, split or DEFAULT_SPLIT))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import regex
 
 import featurize
-from caption.runs.clips import ALL_SPLITS, clips_of_split
+from caption.runs.clips import DEFAULT_SPLIT, clips_of_split, means_all, split_to_caption
 from caption.text.tokens import mostly_match
 from featurize import InputError
 from featurize.for_caption import PathLike, counted, read_lines, some
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 ReferenceSource = PathLike | Mapping[str, Sequence[str]]
 Columns = Mapping[str, str | Sequence[str] | None]
 Ids = PathLike | Sequence[str]
+Systems = Mapping[str, Mapping[str, str]]  # each system's captions by clip, under its name for messages
 CHINESE_CHARACTER = regex.compile(r"\p{Han}")
 SUBSET_CAVEAT = "Scores of a subset do not compare with those of the whole."
 
@@ -37,22 +38,23 @@ def read_ids(ids: Ids) -> list[str]:
     return list(dict.fromkeys(map(str, ids)))
 
 
-def _lacking_features(store: featurize.Store, clip_ids: set[str], predicted_ids: set[str]) -> frozenset[str]:
-    """The predictions came from features that every predicted clip has. These clips lack one of those."""
+def _lacking_features(store: featurize.Store, clip_ids: set[str], systems: Systems) -> frozenset[str]:
+    """A system's predictions came from features that all its clips have. These clips lack one of those."""
+    predicted_ids = [clip_ids & predicted.keys() for predicted in systems.values()]
     lacking: set[str] = set()
     for feature in store.features:
         stored = set(store.ids(feature))
-        if predicted_ids and predicted_ids <= stored:
+        if any(own and own <= stored for own in predicted_ids):
             lacking |= clip_ids - stored
     return frozenset(lacking)
 
 
-def _from_store(location: PathLike, split: str, predicted: Mapping[str, str]) -> GroundTruth:
+def _from_store(location: PathLike, split: str, systems: Systems) -> GroundTruth:
     store = featurize.open_store(location)
     captions = {clip.id: clip.captions for clip in clips_of_split(store, split)}
     if not captions:
         raise InputError(f"{store.location} has no clips in the {split} split.")
-    lacking = _lacking_features(store, set(captions), captions.keys() & predicted.keys())
+    lacking = _lacking_features(store, set(captions), systems)
     other_splits = {clip.id: clip.split for clip in store.clips() if clip.split and clip.id not in captions}
     return GroundTruth(captions, lacking, other_splits)
 
@@ -61,7 +63,7 @@ def read_ground_truth(
     references: ReferenceSource | None,
     store: PathLike | None,
     split: str | None,
-    predicted: Mapping[str, str],
+    systems: Systems,
     *,
     store_was_decoded: bool,
     language: str | None,
@@ -69,19 +71,22 @@ def read_ground_truth(
 ) -> GroundTruth:
     """From `references` or from `store`. Both may be named only where the store gave a run its features.
 
-    A file with captions in two languages, as VATEX's are, gives those in the predictions' language by default.
+    A file with captions in two languages, as VATEX's are, gives those in the first system's language by default.
     """
     if references is None and store is not None:
         if language or columns:
             raise InputError("--language and --column say how to read --references. A store has one set of captions.")
-        return _from_store(store, split or "test", predicted)
+        return _from_store(store, split or "test", systems)
     if references is None or (store is not None and not store_was_decoded):
         raise InputError("Say where the references are: --store STORE with --split NAME, or --references FILE.")
     if isinstance(references, Mapping):
         return GroundTruth({str(key): [own] if isinstance(own, str) else own for key, own in references.items()})
+    predicted = next(iter(systems.values()))
     if language is None and mostly_match(CHINESE_CHARACTER, predicted.values()):
         language = "zh"
-    if split == ALL_SPLITS:
+    if store is not None and not split:
+        split = split_to_caption(featurize.open_store(store), DEFAULT_SPLIT)  # as the runs have
+    if means_all(split):
         split = None
     return GroundTruth(featurize.read_references(references, split, set(predicted), language=language, columns=columns))
 
@@ -120,9 +125,7 @@ def _mismatch(predicted: Mapping[str, str], wanted: list[str], truth: GroundTrut
     return "; ".join([totals, *problems])
 
 
-def choose_clips(
-    systems: Mapping[str, Mapping[str, str]], truth: GroundTruth, ids: Ids | None, overlap: bool
-) -> list[str]:
+def choose_clips(systems: Systems, truth: GroundTruth, ids: Ids | None, overlap: bool) -> list[str]:
     """The clips to score. Without `overlap`, every system must have predicted just the clips that it could."""
     with_references = _wanted_clips(truth, ids, overlap)
     wanted = [clip for clip in with_references if clip not in truth.lacking_features]

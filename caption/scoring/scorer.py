@@ -13,7 +13,7 @@ from caption.text.metrics.cider import cider
 from caption.text.metrics.ngrams import Corpus
 from caption.text.metrics.rouge import rouge_l
 from caption.text.metrics.statistics import Candidates, ClipStatistics, References
-from caption.text.tokens import NON_LATIN_LETTER, Tokenizer, mostly_match
+from caption.text.tokens import NON_LATIN_LETTER, UNSEGMENTED_SENTENCE, Tokenizer, mostly_match
 from featurize import InputError
 from featurize.for_caption import counted, some
 
@@ -65,7 +65,9 @@ class Scorer:
         self.clips = clips
         self.tokenizer = Tokenizer.choose(segmented)
         self.references = [[self._tokens(text) for text in truth.captions[clip]] for clip in clips]
-        self.non_latin = mostly_match(NON_LATIN_LETTER, (truth.captions[clip][0] for clip in clips))
+        first_references = [truth.captions[clip][0] for clip in clips]
+        self._warn_if_unsegmented("references", first_references)
+        self.non_latin = mostly_match(NON_LATIN_LETTER, first_references)
         self.with_meteor = _use_meteor(meteor, self.non_latin)
 
     @property
@@ -77,6 +79,7 @@ class Scorer:
         texts = [predicted[clip] for clip in self.clips]
         if mostly_match(NON_LATIN_LETTER, texts) != self.non_latin:
             log.warning("The predictions and the references are in different scripts. Are they of one language?")
+        self._warn_if_unsegmented("predictions", texts)
         candidates = [self._tokens(text) for text in texts]
         if empty := [clip for clip, tokens in zip(self.clips, candidates) if not tokens]:
             log.warning("The prediction has no word for %s (%s).", counted(len(empty), "clip"), some(empty, 3))
@@ -104,6 +107,10 @@ class Scorer:
             left_out = [group.pop(index % len(group)) for group in others]
             rounds.append(compute_metrics(left_out, others, self.with_meteor))
         return {name: float(np.mean(scores)) for name, scores in scores_by_metric(rounds).items()}
+
+    def _warn_if_unsegmented(self, what: str, texts: list[str]) -> None:
+        if self.tokenizer is Tokenizer.SEGMENTED and mostly_match(UNSEGMENTED_SENTENCE, texts):
+            log.warning("Most %s have no spaces, so with --segmented each counts as one word. Score without it.", what)
 
     def _tokens(self, text: str) -> list[str]:
         # An accented letter may be saved as one code point or as two, and is the same letter.

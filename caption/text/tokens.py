@@ -28,6 +28,8 @@ def _compile(pattern: str) -> "regex.Pattern[str]":
 NOT_ENGLISH = _compile(r"[[\p{L}\p{M}\xa1\xbf]--\p{ASCII}]")
 INVISIBLE = _compile(r"[\p{Default_Ignorable_Code_Point}--[\p{Join_Control}\N{ZERO WIDTH SPACE}]]")
 UNSPACED_CHARACTER = _compile(rf"{_UNSPACED_LETTER}{_MARK}*")
+# A whole text without a space that is too long to be one word.
+UNSEGMENTED_SENTENCE = _compile(rf"^\s*+(?=\S*+\s*+$).*?(?:{UNSPACED_CHARACTER.pattern}){{4}}")
 NEEDLESS_SPACE = _compile(rf"(?<={_UNSPACED_LETTER}{_MARK}*) | (?={_UNSPACED_LETTER})")
 WORD = _compile(rf"{_WORD_PART}(?:{_INSIDE_WORD}{_WORD_PART})*")
 NON_LATIN_LETTER = _compile(r"[\p{L}--[\p{Latin}\p{Common}]]")

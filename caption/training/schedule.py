@@ -18,6 +18,12 @@ def next_stage(history: list[Epoch], settings: OptimizerSettings) -> Stage | Non
     return None
 
 
+def stopped_early(history: list[Epoch], settings: OptimizerSettings) -> bool:
+    """Whether only more patience would let the run go on."""
+    patient = settings.model_copy(update={"patience": None})
+    return next_stage(history, settings) is None and next_stage(history, patient) is not None
+
+
 def _criterion(settings: OptimizerSettings, stage: Stage, val_clips: int) -> str:
     if settings.select != "auto":
         return settings.select

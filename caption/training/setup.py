@@ -11,11 +11,11 @@ import torch
 
 from caption.models.layers.inputs import Modality
 from caption.runs.batching import CachedReader
-from caption.runs.clips import values_digest, vector_width
+from caption.runs.clips import clip_digest, values_digest, vector_width
 from caption.runs.retrieval import RETRIEVED
-from caption.runs.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, Run, read_run
+from caption.runs.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, ImportSample, Run, read_run
 from caption.runs.settings import DataSettings, RunSettings
-from caption.text.tokens import Tokenizer
+from caption.text.tokens import UNSEGMENTED_SENTENCE, Tokenizer, mostly_match
 from caption.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 from caption.training.batches import CaptionDataset
 from caption.training.defaults import without_empty_features
@@ -24,8 +24,8 @@ from caption.training.normalizers import fit_normalizers
 from caption.training.retrieval_index import save_retrieval_index
 from caption.training.splits import Splits, split_clips
 from caption.training.trainer import Trainer
-from featurize import InputError, Recipe, Store
-from featurize.for_caption import write_file
+from featurize import Clip, InputError, Recipe, Store
+from featurize.for_caption import IMPORTED, write_file
 
 log = logging.getLogger(__name__)
 SOUND_NAMES = ("mfcc", "vggish", "whisper")
@@ -79,9 +79,21 @@ def _feature_digests(store: Store, settings: DataSettings, splits: Splits) -> di
     return {name: values_digest(store, name, clip_ids) for name in settings.stored_features}
 
 
+def _import_samples(store: Store, settings: DataSettings, clip: Clip) -> dict[str, ImportSample]:
+    samples = {}
+    for name in settings.stored_features:
+        digest = clip_digest(store, name, clip.id)
+        if digest and store.recipe(name).extractor == IMPORTED:
+            samples[name] = ImportSample(clip.id, digest)
+    return samples
+
+
 def _new_run(folder: Path, store: Store, settings: RunSettings, splits: Splits) -> Run:
     tokenizer = Tokenizer.choose(settings.data.segmented)
-    sentences = tokenizer.split_each(text for clip in splits.train for text in clip.captions)
+    texts = [text for clip in splits.train for text in clip.captions]
+    if settings.data.segmented and mostly_match(UNSEGMENTED_SENTENCE, texts):
+        log.warning("Most captions have no spaces, so with --segmented each is learnt as one word. Train without it.")
+    sentences = tokenizer.split_each(texts)
     _warn_of_cut_captions(sentences, settings.data.max_words)
     return Run(
         folder=folder,
@@ -93,6 +105,7 @@ def _new_run(folder: Path, store: Store, settings: RunSettings, splits: Splits) 
         captions_digest=_captions_digest(splits),
         feature_digests=_feature_digests(store, settings.data, splits),
         held_out=splits.held_out,
+        import_samples=_import_samples(store, settings.data, splits.train[0]),
     )
 
 
@@ -159,11 +172,21 @@ def _resume(run: Run, store: Store, splits: Splits, device: str) -> Trainer:
     return trainer
 
 
+def _settings_and_splits(store: Store, asked: RunSettings, old: Run | None) -> tuple[RunSettings, Splits]:
+    """A feature that is left out for being empty does not decide which clips are used."""
+    held_out = old.held_out if old else ()
+    splits = split_clips(store, asked.data, held_out)
+    settings = without_empty_features(asked, store, splits.train)
+    began_on_these_clips = old is not None and old.captions_digest == _captions_digest(splits)
+    if settings.data.features != asked.data.features and not began_on_these_clips:
+        splits = split_clips(store, settings.data, held_out)
+    return settings, splits
+
+
 def open_trainer(folder: Path, store: Store, settings: RunSettings, device: str) -> Trainer:
     """A trainer before its first epoch, or after the last one that the folder holds."""
     old = read_run(folder) if (folder / STATE).exists() else None
-    splits = split_clips(store, settings.data, old.held_out if old else ())
-    settings = without_empty_features(settings, store, splits.train)
+    settings, splits = _settings_and_splits(store, settings, old)
     if old:
         return _resume(_continued_run(old, store, settings, splits), store, splits, device)
     try:

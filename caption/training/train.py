@@ -15,7 +15,7 @@ from caption.runs.run import DESCRIPTION, STATE, WEIGHTS, read_run
 from caption.runs.settings import FlatSettings, merge_layers, resolve_settings
 from caption.runs.tensors import load_tensors, save_tensors
 from caption.training.defaults import fit_to_store
-from caption.training.schedule import is_best, next_stage
+from caption.training.schedule import is_best, next_stage, stopped_early
 from caption.training.setup import MAY_CHANGE, check_folder, open_trainer
 from caption.training.trainer import Trainer
 from featurize import InputError, open_store
@@ -121,6 +121,8 @@ def _announce(trainer: Trainer) -> None:
     log.info("%s on %s: %s, %s", run.settings.model_name, ", ".join(run.settings.data.features), size, run.device.type)
     if trainer.history:
         log.info("%s has done %s already.", run.folder, counted(len(trainer.history), "epoch"))
+    if trainer.history and stopped_early(trainer.history, trainer.settings):
+        log.info("It has stopped early. To go on, raise the setting patience, or give --set patience=null.")
 
 
 def train(

@@ -6,6 +6,7 @@ import io
 import pytest
 
 import caption
+from test_caption.stores import import_store, make_rows
 
 REFERENCES = {str(n): [f"the thing w{n} is here now", f"thing w{n} is here", f"w{n} is here"] for n in range(40)}
 WEAK = dict.fromkeys(REFERENCES, "the thing")
@@ -48,3 +49,12 @@ def test_a_list_of_runs_and_files(small, tmp_path):
     path.write_text(caption.to_json(caption.load(small.run).decode(small.store)))
     result = caption.compare([small.run, path], store=small.store, baseline=path, meteor=False)
     assert result.systems[str(small.run)]["CIDEr"]["P"] == 0
+
+
+@pytest.mark.parametrize("baseline", ["all", "most"])
+def test_clips_that_lack_one_systems_feature_are_left_out_whichever_is_the_baseline(tmp_path, baseline):
+    store = import_store(tmp_path / "store")
+    import_store(store, {clip_id: rows for clip_id, rows in make_rows().items() if clip_id != "c20"}, feature="most")
+    most = {f"c{number}": "a ball" for number in range(15, 20)}
+    systems = {"all": most | {"c20": "a ball"}, "most": most}
+    assert caption.compare(systems, store=store, baseline=baseline, meteor=False).clips == 5

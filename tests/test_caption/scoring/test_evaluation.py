@@ -204,3 +204,22 @@ def test_the_user_names_the_column_of_references(tmp_path):
     options = ["--references", tmp_path / "references.csv", "--column", "caption=said", "--no-meteor", "--json"]
     result = run("caption", "evaluate", write_predictions(tmp_path, PREDICTED.items()), *options)
     assert json.loads(result.stdout)["ROUGE-L"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("captioned", "clips"), [(True, 6), (False, 21)])
+def test_a_run_and_a_file_of_references_take_the_same_split(small, tmp_path, captioned, clips):
+    store = small.store if captioned else import_store(tmp_path / "store", clips=make_clips(sentences=()))
+    rows = "".join(f"{clip.id},{clip.captions[0]},{clip.split}\n" for clip in make_clips())
+    (tmp_path / "references.csv").write_text("id,caption,split\n" + rows)
+    assert evaluate(small.run, tmp_path / "references.csv", store=store)["clips"] == clips
+
+
+@pytest.mark.parametrize("unsegmented", ["predictions", "references", None])
+def test_segmented_warns_of_text_without_spaces(tmp_path, unsegmented):
+    def text(side):
+        return "一只小狗在跑。" if side == unsegmented else "一只 小狗 在 跑。"
+
+    predictions = write_predictions(tmp_path, [("1", text("predictions"))])
+    (tmp_path / "references.csv").write_text(f"id,caption\n1,{text('references')}\n", encoding="utf-8")
+    result = run("caption", "evaluate", predictions, "--references", tmp_path / "references.csv", "--segmented")
+    assert re.findall(r"Most (\w+) have no spaces", result.stderr) == ([unsegmented] if unsegmented else [])

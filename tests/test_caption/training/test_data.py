@@ -91,3 +91,18 @@ def test_maps_and_text_are_left_out_or_refused(filmed, tmp_path):
     assert "leaves out: maps, words" in run(*command).stderr
     modalities = read_run(tmp_path / "run").modalities
     assert [(modality.name, modality.sound) for modality in modalities] == [("cells", False), ("loudness", True)]
+
+
+def test_a_feature_that_is_left_out_does_not_choose_the_clips(tmp_path):
+    store = import_store(tmp_path / "store")
+    import_store(store, dict.fromkeys(make_rows().keys() - {"c03"}, np.empty((0, 5), "f4")), feature="mfcc")
+    caption.train(store, tmp_path / "run", **QUICK)
+    assert "c03" in read_run(tmp_path / "run").training_captions
+    assert len(caption.train(store, tmp_path / "run", epochs=2)) == 2
+    assert len(caption.train(store, tmp_path / "run", epochs=3, features="picture,mfcc")) == 3
+
+
+def test_segmented_warns_of_captions_without_spaces(tmp_path):
+    store = import_store(tmp_path / "store", clips=make_clips(["红色的球", "绿色的球", "蓝色的球"]))
+    result = run("caption", "train", "--store", store, "--out", tmp_path / "run", "--segmented", *TINY_OPTIONS)
+    assert "Most captions have no spaces" in result.stderr

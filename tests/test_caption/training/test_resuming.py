@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+from making import run
 
 import caption
 from caption.runs.run import read_run
@@ -93,3 +94,12 @@ def test_changes_that_the_run_never_saw_do_not_stop_it(small, tmp_path):
 def test_one_process_trains_in_a_folder(small, tmp_path):
     with for_caption.locked(tmp_path / ".lock", timeout=0), pytest.raises(InputError, match="Another process"):
         caption.train(small.store, tmp_path, **QUICK)
+
+
+def test_a_run_that_stopped_early_says_how_to_go_on(small, tmp_path):
+    never_better = {"learning_rate": 1e-30, "patience": 1, "epochs": 5}
+    assert len(caption.train(small.store, tmp_path, **QUICK | never_better)) == 2
+    command = ["caption", "train", "--store", small.store, "--out", tmp_path, "--epochs=3"]
+    assert "raise the setting patience" in run(*command).stderr
+    assert "Epoch 3" in run(*command, "--set", "patience=null").stderr
+    assert "patience" not in run(*command).stderr
