@@ -14,14 +14,13 @@ import featurize
 
 
 def clips(folder: Path, count: int) -> None:
-    video, manifest = write_video(folder / "tiny.mp4", frames=2, sound=False), folder / "clips.jsonl"
+    video = write_video(folder / "tiny.mp4", frames=2, sound=False)
+    manifest = folder / "clips.jsonl"
     manifest.write_text("".join(json.dumps({"id": f"clip{n}", "video": str(video)}) + "\n" for n in range(count)))
-    store, features, tasks, done = (
-        folder / f"{count}.zarr",
-        pipeline(folder, sound=False),
-        [0],
-        threading.Event(),
-    )
+    store = folder / f"{count}.zarr"
+    features = pipeline(folder, sound=False)
+    tasks = [0]
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.1):
