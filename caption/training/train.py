@@ -139,6 +139,7 @@ def train(
 
     Keywords such as `model`, `features`, `epochs` and `seed` override `config`, a YAML file or a dict, which overrides
     `preset`. A run that goes on keeps every setting that is not given. `docs/models.md` lists the settings.
+    A seed repeats a run unless another thread draws from PyTorch's random numbers meanwhile, as a second training does.
 
     Raises InputError for a wrong setting, for a store that cannot be trained on, and if `out` holds a run of other
     settings, captions or feature values. Raises Error if training diverges.
