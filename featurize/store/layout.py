@@ -45,6 +45,7 @@ def chunk_name(row_type: RowType) -> str:
 def _metadata_for_one_row(row_type: RowType) -> dict[str, Any]:
     """Built by Zarr, once for each type of row. To have it build each array's would cost more than the write."""
     import zarr
+    from zarr.codecs import BytesCodec, Crc32cCodec, VLenUTF8Codec
 
     is_text = isinstance(row_type, TextRow)
     dtype = TEXT if isinstance(row_type, TextRow) else np.dtype(row_type.dtype)
@@ -54,8 +55,8 @@ def _metadata_for_one_row(row_type: RowType) -> dict[str, Any]:
         shape=shape,
         chunks=shape,
         dtype=dtype,
-        serializer=zarr.codecs.VLenUTF8Codec() if is_text else zarr.codecs.BytesCodec(endian="little"),
-        compressors=zarr.codecs.Crc32cCodec(),
+        serializer=VLenUTF8Codec() if is_text else BytesCodec(endian="little"),
+        compressors=Crc32cCodec(),
         fill_value=np.nan if dtype.kind == "f" else None,  # so that plain Zarr reads a lost chunk as NaN, not as zeros
         chunk_key_encoding={"name": "default", "separator": "."},
         zarr_format=3,

@@ -20,7 +20,7 @@ class ArrayWriter:
         self.row_type = row_type
         self.checksums = checksums.Checksums(layout.row_bytes(row_type))
         self.times = [np.empty((0, 2))]
-        self.texts = [np.empty(0, TEXT)]
+        self.texts: list[np.ndarray] = [np.empty(0, TEXT)]
 
     def append(self, values: np.ndarray, times: np.ndarray) -> None:
         """Raises ClipError for rows that are not of the writer's type, or are not finite."""

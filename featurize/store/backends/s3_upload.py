@@ -33,7 +33,7 @@ class Upload:
         while self._unsent_bytes() >= PART_BYTES:
             self._send_part()
 
-    def finish(self, condition: dict[str, str]) -> bool:
+    def finish(self, condition: dict[str, Any]) -> bool:
         """False where the condition failed, or another writer got in the way. It may then be called again."""
         if self.size < PART_BYTES:
             self.copy.seek(0)
