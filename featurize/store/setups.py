@@ -7,6 +7,7 @@ file that is named by its content, and the recipe's notes are put together from 
 import dataclasses
 import hashlib
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ from featurize.store.names import PRIVATE
 
 FOLDER = f"{PRIVATE}/setups"
 SUMMED_UP = ("device", "engine", "precision")
+FILE_NAME = re.compile(r"[0-9a-f]{16}\.json")
 Setup = dict[str, Any]
 
 
@@ -44,6 +46,17 @@ def read(backend: Backend, feature: str, recipe: Recipe) -> list[Setup]:
         if entry["recipe"] == recipe.id and entry["setup"] not in setups:
             setups.append(entry["setup"])
     return setups
+
+
+def damaged(backend: Backend, feature: str) -> list[str]:
+    """The keys of the files that do not match their digest, which `read` passes over."""
+    keys = []
+    for name in filter(FILE_NAME.fullmatch, backend.list(folder_of(feature))):
+        key = f"{folder_of(feature)}/{name}"
+        data = backend.get(key)
+        if data is not None and name != _name_of(data):
+            keys.append(key)
+    return keys
 
 
 def noted_in(recipe: Recipe, setups: list[Setup]) -> Recipe:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from featurize.clip import Clip
 from featurize.errors import DamagedError, some
 from featurize.files.documents import PathLike
-from featurize.store import checksums, groups, manifest, runs
+from featurize.store import checksums, groups, manifest, runs, setups
 from featurize.store.inventory import Inventory
 from featurize.store.names import METADATA, PRIVATE, escape, is_feature_name, unescape
 from featurize.store.pieces import PIECE_NAME, PieceLog, number_of
@@ -132,6 +132,9 @@ class _Check:
             yield self._removal(Damage(None, None, "this piece of the inventory does not match its digest", key))
         for key in runs.failures(self.backend)[1]:
             yield self._removal(Damage(None, None, "this record of a run cannot be read", key))
+        for feature in self.arrays:
+            for key in setups.damaged(self.backend, feature):
+                yield self._removal(Damage(None, None, "this note of a run's setup does not match its digest", key))
         yield from self._lost_pieces()
 
     def _lost_pieces(self) -> Iterator[_Finding]:

@@ -118,3 +118,12 @@ def test_a_clip_that_came_back_in_a_lost_piece_keeps_its_features(two_runs, tmp_
     piece.write_text("{") if is_torn else piece.unlink()
     featurize.verify(two_runs, repair=True)
     assert featurize.verify(two_runs) == [] and contents(two_runs) == whole
+
+
+def test_a_damaged_note_of_a_setup_is_found(two_runs):
+    (note,) = (two_runs / "_featurize/setups/cells").iterdir()
+    note.write_text(note.read_text().replace("exact", "fast"))
+    assert [damage.key for damage in featurize.verify(two_runs, repair=True)] == [
+        f"_featurize/setups/cells/{note.name}"
+    ]
+    assert featurize.verify(two_runs) == []
