@@ -68,6 +68,7 @@ class StoreReader:
         return False
 
     def check_root(self) -> None:
+        """Raises DamagedError where `is_root_lost`."""
         if self.is_root_lost():
             raise self._damaged(f"the store's own {METADATA}", "it is deleted or torn")
 
@@ -129,6 +130,7 @@ class StoreReader:
 
     @property
     def manifest(self) -> dict[str, Clip]:
+        """The clips by id. Raises DamagedError for a damaged piece."""
         if self._manifest is None:
             found = manifest.read(self.backend)
             if found.damaged_pieces:
@@ -158,6 +160,7 @@ class StoreReader:
         return self.record(feature, clip_id) is not None
 
     def record(self, feature: str, clip_id: str) -> Record | None:
+        """What is known of the clip's array, or None where there is none. Raises DamagedError for a damaged one."""
         record = self.record_named(feature, escape(clip_id)) if clip_id else None
         if record and record.id != clip_id:
             raise self._damaged(f"{feature} of clip {clip_id!r}", "its record belongs to another clip")

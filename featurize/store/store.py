@@ -61,6 +61,7 @@ class Store(StoreReader):
     # Beginning and ending a command
 
     def create(self) -> None:
+        """Make the store unless it exists, and clear dead writers' drafts. Raises InputError for an unfit place."""
         if not self.exists():
             self._check_not_within_a_store()
             self.backend.put(METADATA, groups.dump_root())
@@ -122,6 +123,7 @@ class Store(StoreReader):
             )
 
     def add_feature(self, feature: str, recipe: Recipe) -> None:
+        """Begin the feature unless it is there. Raises InputError where the name has another recipe."""
         self.check_recipe(feature, recipe)
         if feature not in self.features:
             self._upgrade()
@@ -130,6 +132,7 @@ class Store(StoreReader):
             self.check_recipe(feature, recipe)  # another run may have been first
 
     def remove_feature(self, feature: str) -> None:
+        """Delete the feature with all its arrays and notes. An absent one is no error."""
         self._check_case(feature)
         self._forget_feature(feature)
         self.backend.remove(feature)
@@ -143,6 +146,7 @@ class Store(StoreReader):
         self._noted_recipes.pop(feature, None)
 
     def add_setup(self, feature: str, setup: setups.Setup) -> None:
+        """Note a device, engine, precision and versions with which rows of the feature are computed."""
         setups.add(self.backend, feature, self.written_recipe(feature), setup)
         self._noted_recipes.pop(feature, None)
 
@@ -155,9 +159,11 @@ class Store(StoreReader):
     # Writing clips
 
     def check_ids(self, clips: list[Clip]) -> None:
+        """Raises InputError where two ids, among these and the stored ones, differ by letter case alone."""
         check_distinct((self.manifest | {clip.id: clip for clip in clips}).values(), self.location)
 
     def add_clips(self, clips: list[Clip]) -> None:
+        """List the clips in the manifest, or update their lines. Raises InputError as `check_ids` does."""
         self.check_ids(clips)
         known = self.manifest
         news = manifest.news(known, clips)
