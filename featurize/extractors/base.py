@@ -157,5 +157,10 @@ class PictureExtractor(Extractor):
     def load(self, runtime: Runtime) -> Compute:
         recipe = self.recipe()
         network_settings = {key: value for key, value in recipe.settings.items() if key not in SAMPLING_SETTINGS}
-        key = key_of(recipe.extractor, recipe.revision, network_settings, recipe.weights)
-        return runtime.convnet(self.network, self.normalization(), self.needs().shape, key)
+        identity = [recipe.extractor, recipe.revision, network_settings, recipe.weights]
+        kind = type(self)
+        if not kind.__module__.startswith("featurize."):
+            # Two users' classes may share a name and weights, and not a network. The module of a user's file is
+            # named by its digest, so an edit compiles the network again.
+            identity += [kind.__module__, kind.__qualname__]
+        return runtime.convnet(self.network, self.normalization(), self.needs().shape, key_of(*identity))
