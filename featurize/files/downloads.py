@@ -4,6 +4,7 @@ import contextlib
 import fnmatch
 import hashlib
 import logging
+import os
 import re
 import shutil
 import stat
@@ -79,7 +80,11 @@ def from_file(location: str, sha256: str | None = None) -> Weights:
     try:
         download(location, path, sha256)
     except InputError as error:
-        raise WeightsUnavailable(f"{error} Get it elsewhere and save it as {path}. {OFFLINE_ADVICE}") from error
+        advice = f"Get it elsewhere and save it as {path}."
+        record = _beside(path, "sha256")
+        if sha256 is None and record.exists():
+            advice += f" If that is to differ from the first copy there, delete {record}."
+        raise WeightsUnavailable(f"{error} {advice} {OFFLINE_ADVICE}") from error
     return Weights(path, location)
 
 
@@ -101,10 +106,18 @@ def _beside(path: Path, suffix: str) -> Path:
 
 
 def is_intact(path: Path, sha256: str | None = None) -> bool:
-    """Whether a cached file is there and has this SHA-256, or without one, the SHA-256 that it first had."""
-    if not path.is_file():
-        return False
-    digest = file_digest(path)
+    """Whether a cached file is there and has this SHA-256, or without one, the SHA-256 that it first had.
+
+    Raises WeightsUnavailable if it cannot be read.
+    """
+    try:
+        if not path.is_file():
+            return False
+        digest = file_digest(path)
+    except OSError as error:
+        raise WeightsUnavailable(
+            f"Cannot read {path} ({error.strerror}). Have its owner make it readable, or use another --cache."
+        ) from error
     first_digest = read_record(_beside(path, "sha256"))
     if not digest.startswith(sha256 or first_digest or ""):
         return False
@@ -133,7 +146,7 @@ def download(url: str, path: Path, sha256: str | None = None, headers: Mapping[s
     cause = "Its copy in the cache is damaged. " if path.exists() else ""
     try:
         with contextlib.ExitStack() as stack:
-            _wait_for_turn(stack, path, patience)
+            _wait_for_turn(stack, path, sha256, patience)
             if not is_intact(path, sha256):
                 _replace(url, path, sha256, headers or {}, patience)
     except TransferError as error:
@@ -142,8 +155,11 @@ def download(url: str, path: Path, sha256: str | None = None, headers: Mapping[s
         raise WeightsUnavailable(f"Cannot save {url} in {path.parent} ({error.strerror}). {cause}".strip()) from error
 
 
-def _wait_for_turn(stack: contextlib.ExitStack, path: Path, patience: "Patience") -> None:
-    """Take the file's lock until `stack` closes. Waits for as long as another process's download grows."""
+def _wait_for_turn(stack: contextlib.ExitStack, path: Path, sha256: str | None, patience: "Patience") -> None:
+    """Take the file's lock until `stack` closes, unless another process brings the file first.
+
+    Waits for as long as that process's download grows.
+    """
     from featurize.files.locks import LockTimeout, locked
     from featurize.files.transfer import TransferError
 
@@ -153,6 +169,8 @@ def _wait_for_turn(stack: contextlib.ExitStack, path: Path, patience: "Patience"
             stack.enter_context(locked(_beside(path, "lock"), patience.answer_seconds))
             return
         except LockTimeout:
+            if is_intact(path, sha256):  # the lock is passing along the others that waited, and each reads the file
+                return
             size_before = size
             size = _partial_size(path)
             if size > size_before:
@@ -163,8 +181,10 @@ def _wait_for_turn(stack: contextlib.ExitStack, path: Path, patience: "Patience"
 
 def _partial_size(path: Path) -> int:
     try:
-        return _beside(path, "partial").stat().st_size
-    except FileNotFoundError:
+        # NFS asks its server when a file is opened. A plain `stat` may repeat an answer that is a minute old.
+        with _beside(path, "partial").open("rb") as file:
+            return os.fstat(file.fileno()).st_size
+    except OSError:
         return 0
 
 

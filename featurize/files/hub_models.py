@@ -50,7 +50,8 @@ def from_hub(repository: str, revision: str | None = None, tokenizer: bool = Fal
         return download_model(repository, revision, tokenizer)
     except WeightsUnavailable as error:
         raise WeightsUnavailable(
-            f"{error} Check the name and try again, or get the model elsewhere and give its path as `weights`."
+            f"{error} Check the name, and $HF_TOKEN for a private or gated model, and try again."
+            " Or get the model elsewhere and give its path as `weights`."
             f" {OFFLINE_ADVICE} It belongs under {cache_folder() / 'huggingface'}."
         ) from error
 
@@ -172,7 +173,11 @@ def download_model(repository: str, revision: str | None = None, tokenizer: bool
     if lacking := _lacking(snapshot, tokenizer):
         raise WeightsUnavailable(f"{url} lacks {lacking}.")
     if revision != commit:
-        publish(_repository_folder(repository) / "refs" / revision, commit.encode())
+        reference = _repository_folder(repository) / "refs" / revision
+        try:
+            publish(reference, commit.encode())
+        except OSError as error:
+            raise WeightsUnavailable(f"Cannot write {reference} ({error.strerror}).") from error
     return Weights(snapshot, repository, commit)
 
 

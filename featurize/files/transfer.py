@@ -1,9 +1,11 @@
 """Copy one URL to one file, with retries and a progress bar, and give up soon if nothing arrives."""
 
 import contextlib
+import errno
 import functools
 import hashlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -26,6 +28,8 @@ PATIENCE_SECONDS = 20.0  # without a new byte, over all attempts
 ANSWER_SECONDS = 10.0  # for one attempt
 PAUSE_SECONDS = 0.5  # before the first retry; it doubles with each
 MAX_ATTEMPTS = 4  # in a row without a new byte
+SYNC_SECONDS = 3.0  # between two flushes of a download to its disk
+CANNOT_SYNC = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}  # some file systems always say so
 BLOCK_BYTES = 1 << 14
 PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
 
@@ -39,11 +43,13 @@ class Patience:
 
     def __init__(self) -> None:
         self.renew()
+        self.source_has_worked = False
 
     def renew(self) -> None:
         """Note that something has arrived."""
         self.deadline = time.monotonic() + PATIENCE_SECONDS
         self.failures = 0
+        self.source_has_worked = True
 
     @property
     def seconds_left(self) -> float:
@@ -66,7 +72,10 @@ class Patience:
                 pause = PAUSE_SECONDS * 2**self.failures
                 self.failures += 1
                 is_final = status is not None and status not in PASSING_STATUSES
-                if is_final or self.failures >= MAX_ATTEMPTS or pause >= self.seconds_left:
+                # While the network is down each attempt fails at once, so there only the time counts.
+                is_outage = self.source_has_worked and isinstance(error, requests.ConnectionError)
+                is_tried_enough = self.failures >= MAX_ATTEMPTS and not is_outage
+                if is_final or is_tried_enough or pause >= self.seconds_left:
                     raise TransferError(_cause(error, status)) from error
                 log.debug("Trying again after: %s", error)
                 time.sleep(pause)
@@ -121,6 +130,7 @@ class _Transfer:
         self.digest = hashlib.sha256()
         self.etag: str | None = None
         self.furthest = 0
+        self.synced_at = time.monotonic()
 
     def attempt(self) -> str:
         is_http = self.url.lower().startswith(("http://", "https://"))
@@ -140,6 +150,7 @@ class _Transfer:
     def _append(self, block: bytes) -> None:
         try:
             self.file.write(block)
+            self._sync_if_due()
         except OSError as error:  # a full disk, which no retry mends
             raise TransferError(error.strerror) from error
         self.digest.update(block)
@@ -147,6 +158,18 @@ class _Transfer:
         if self.file.tell() > self.furthest:
             self.furthest = self.file.tell()
             self.patience.renew()
+
+    def _sync_if_due(self) -> None:
+        """Other machines that share the cache wait only while the file grows, and NFS holds writes back."""
+        if time.monotonic() - self.synced_at < SYNC_SECONDS:
+            return
+        self.file.flush()
+        try:
+            os.fsync(self.file.fileno())
+        except OSError as error:
+            if error.errno not in CANNOT_SYNC:
+                raise
+        self.synced_at = time.monotonic()
 
     @contextlib.contextmanager
     def _open_http(self) -> Iterator[_Stream]:

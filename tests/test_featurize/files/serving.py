@@ -13,10 +13,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append((self.command, self.path, self.headers.get("Range")))
+        server.authorizations.add(self.headers.get("Authorization"))
         fault = server.faults.pop(0) if server.faults else server.lasting_fault
         content = server.content_at(self.path)
         if fault == "silent":
             server.closing.wait()
+        elif fault == "hang up":
+            self.close_connection = True
+        elif server.file_host and self.command == "GET" and "/resolve/" in self.path:
+            self.send_response(302)
+            self.send_header("Location", server.file_host + self.path)
+            self.end_headers()
         elif isinstance(fault, int):
             self.send_error(fault)
         elif content is None:
@@ -55,7 +62,9 @@ class Server(http.server.ThreadingHTTPServer):
         self.commit = COMMIT
         self.faults = []
         self.lasting_fault = None
+        self.file_host = None  # the URL of another server, to which downloads are redirected
         self.requests = []
+        self.authorizations = set()
         self.closing = threading.Event()
 
     def content_at(self, path):

@@ -1,5 +1,6 @@
 """Downloads from a server on loopback, which fails in the ways that real ones do."""
 
+import errno
 import hashlib
 import os
 import random
@@ -133,3 +134,64 @@ def test_a_cache_that_cannot_be_written_is_named(url, own_cache):
     own_cache.write_text("a file where the folder should be")
     with pytest.raises(WeightsUnavailable, match="Cannot save"):
         from_file(url)
+
+
+def test_a_file_that_has_come_meanwhile_is_used_without_its_lock(url, impatient):
+    path = from_file(url).path
+    with locked(path.with_name(".w.pth.lock"), 0):
+        downloads.download(url, path, SHA256)
+    assert path.read_bytes() == CONTENT
+
+
+def test_a_download_reaches_the_disk_while_it_grows(url, monkeypatch):
+    sizes = []
+    monkeypatch.setattr(transfer, "SYNC_SECONDS", 0)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: sizes.append(os.fstat(descriptor).st_size))
+    from_file(url)
+    assert 0 < sizes[0] < sizes[-1] == len(CONTENT)
+
+
+def test_a_file_system_that_cannot_sync_is_no_fault(url, monkeypatch):
+    def refuse(descriptor):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr(transfer, "SYNC_SECONDS", 0)
+    monkeypatch.setattr(os, "fsync", refuse)
+    assert from_file(url).digest == SHA256
+
+
+def test_a_download_outlasts_a_short_outage(server, url):
+    server.faults = ["cut", *["hang up"] * (transfer.MAX_ATTEMPTS + 1)]
+    assert from_file(url).digest == SHA256
+
+
+def test_a_source_that_has_never_worked_is_given_up_soon(server, url):
+    server.lasting_fault = "hang up"
+    with pytest.raises(WeightsUnavailable, match="ConnectionError"):
+        from_file(url)
+    assert len(server.requests) == transfer.MAX_ATTEMPTS
+
+
+def test_another_users_private_file_is_named(url, monkeypatch):
+    def refuse(path):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    from_file(url)
+    monkeypatch.setattr(downloads, "file_digest", refuse)  # a file's mode does not stop root
+    with pytest.raises(WeightsUnavailable, match=r"w\.pth \(Permission denied\).*--cache"):
+        from_file(url)
+
+
+def test_a_wrong_file_saved_by_hand_can_be_replaced(server, url):
+    server.lasting_fault = 404
+    path = downloads.place_in_cache(url)
+    path.parent.mkdir(parents=True)
+    path.write_bytes(b"half")
+    from_file(url)
+    path.write_bytes(CONTENT)
+    record = path.with_name(".w.pth.sha256")
+    with pytest.raises(WeightsUnavailable) as raised:
+        from_file(url)
+    assert f"delete {record}" in str(raised.value)
+    record.unlink()
+    assert from_file(url).digest == SHA256

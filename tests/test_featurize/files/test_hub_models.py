@@ -9,7 +9,7 @@ import pytest
 from featurize.files.downloads import WeightsUnavailable
 from featurize.files.hub_models import from_hub
 from test_featurize.files.fixtures import flip_bit
-from test_featurize.files.serving import COMMIT
+from test_featurize.files.serving import COMMIT, serving
 
 MODEL = {"config.json": b'{"size": 1}', "model.safetensors": b"tensors", "preprocessor_config.json": b'{"mean": 4}'}
 OTHERS = {"pytorch_model.bin": b"pickled", "modeling.py": b"code", "onnx/model.safetensors": b"other"}
@@ -125,3 +125,27 @@ def test_a_name_that_the_hub_cannot_have_is_refused(server, name, revision):
     with pytest.raises(WeightsUnavailable, match="no name on the Hugging Face Hub"):
         from_hub(name, revision)
     assert server.requests == []
+
+
+def test_the_token_goes_to_the_hub_and_not_to_the_host_of_its_files(server, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "made-up")
+    with serving() as file_host:
+        server.files = file_host.files = MODEL
+        server.file_host = file_host.url
+        assert contents(from_hub("some/model").path) == MODEL
+    assert server.authorizations == {"Bearer made-up"}
+    assert file_host.authorizations == {None}
+
+
+def test_a_refusal_names_the_token(server):
+    server.lasting_fault = 401
+    with pytest.raises(WeightsUnavailable, match=r"401.*HF_TOKEN"):
+        from_hub("some/model")
+
+
+def test_a_reference_that_cannot_be_written_is_named(server):
+    server.files = MODEL
+    repository = from_hub("some/model", COMMIT).path.parents[1]
+    (repository / "refs").write_text("a file where the folder should be")
+    with pytest.raises(WeightsUnavailable, match=r"Cannot write .*main"):
+        from_hub("some/model")
