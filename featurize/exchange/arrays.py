@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import glob
+import logging
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -10,15 +11,18 @@ from pathlib import Path
 
 import numpy as np
 
-from featurize.errors import ClipError, InputError, some
+from featurize.errors import ClipError, InputError, counted, some
 from featurize.exchange.formats import OPENERS, READ_ERRORS, Arrays, Loader, open_file
 from featurize.files.listing import suffix, walk
 
+log = logging.getLogger(__name__)
 # What extraction scripts save beside a clip's features, and what they call the features themselves.
 SIDE_ARRAY = re.compile(
-    r"(.*_)?(fps|times?|timestamps?(_ms)?|duration|length|mask|indices|labels?|ids?)", re.IGNORECASE
+    r"(.*_)?(fps|times?|timestamps?(_ms)?|duration|length|mask|indices|index|idxs?|labels?|ids?|shape|meta(data)?)",
+    re.IGNORECASE,
 )
 FEATURES_ARRAY = re.compile(r"(.*_)?(features?|feats?|embeddings?|c3d|i3d|rgb|flow|data)", re.IGNORECASE)
+I3D_STREAMS = frozenset(["rgb", "flow"])
 
 
 def is_pattern(source: Path) -> bool:
@@ -69,6 +73,10 @@ def _files_of_folder(folder: Path) -> dict[str, Path]:
             raise InputError(
                 f"{files[name]} and {path} are for one clip. Name one kind, as in '{folder}/*{path.suffix}'."
             )
+    others = [path.name for path in paths if path.relative_to(folder).with_suffix("").as_posix() not in files]
+    if others:
+        left_out = counted(len(others), "other file")
+        log.warning("%s: only its .npy files are read, and not %s (%s).", folder, left_out, some(others, 3))
     return files
 
 
@@ -89,16 +97,14 @@ def _all_in(file: Path, key: str | None, stack: contextlib.ExitStack) -> Arrays:
         ) from error
     if key is None:
         return {name or file.stem: load for name, load in arrays.items()}
-    picked = {_without_part(name, key) or file.stem: load for name, load in arrays.items() if key in name.split("/")}
+    picked = {_without_part(name, key) or file.stem: load for name, load in arrays.items() if f"/{key}/" in f"/{name}/"}
     if not picked:
         raise InputError(f"{file} has no array or group {key!r}. It has: {some(arrays)}.")
     return picked
 
 
 def _without_part(name: str, part: str) -> str:
-    parts = name.split("/")
-    parts.remove(part)
-    return "/".join(parts)
+    return f"/{name}/".replace(f"/{part}/", "/", 1).strip("/")
 
 
 def _the_one(arrays: Arrays, key: str | None) -> np.ndarray:
@@ -127,7 +133,17 @@ def by_group(arrays: Arrays) -> Arrays:
         group, _, member = name.rpartition("/")
         if group:
             groups[group][member] = load
-    return {group: functools.partial(_the_one, members, None) for group, members in groups.items()}
+    names = _without_shared_ending(list(groups))
+    return {name: functools.partial(_the_one, members, None) for name, members in zip(names, groups.values())}
+
+
+def _without_shared_ending(groups: list[str]) -> list[str]:
+    """`dog` and `cat` for `dog/resnet` and `cat/resnet`."""
+    while len(groups) > 1 and all("/" in group for group in groups):
+        if len({group.rpartition("/")[2] for group in groups}) > 1:
+            break
+        groups = [group.rpartition("/")[0] for group in groups]
+    return groups
 
 
 def has_group_for_each_clip(arrays: Arrays) -> bool:
@@ -145,7 +161,7 @@ def has_group_for_each_clip(arrays: Arrays) -> bool:
 def streams(arrays: Arrays) -> dict[str, Arrays]:
     """By ending, arrays named like `dog_rgb` and `dog_flow`, under the names of their clips.
 
-    Times and frame rates are left out. The result is empty unless every ending comes with every clip.
+    Times and frame rates are left out. Endings other than I3D's two count only if each comes with every clip.
     """
     by_ending: dict[str, Arrays] = defaultdict(dict)
     for name, load in arrays.items():
@@ -153,4 +169,5 @@ def streams(arrays: Arrays) -> dict[str, Arrays]:
             clip, _, ending = name.rpartition("_")
             by_ending[ending][clip] = load
     clip_names = {frozenset(stream) for stream in by_ending.values()}
-    return dict(by_ending) if len(clip_names) == 1 and "" not in clip_names.pop() else {}
+    are_streams = len(clip_names) == 1 or by_ending.keys() == I3D_STREAMS
+    return dict(by_ending) if are_streams and not any("" in names for names in clip_names) else {}

@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 
 from featurize.errors import ClipError, import_extra
+from featurize.extractors.checkpoints import UNREADABLE, load_weights_only
 from featurize.files.listing import suffix
 
 MAX_ARRAY_BYTES = 8 << 30
@@ -113,13 +114,11 @@ def _open_matlab(path: Path) -> Iterator[Arrays]:
 
 @contextlib.contextmanager
 def _open_torch(path: Path) -> Iterator[Arrays]:
-    import torch
-
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        content = load_weights_only(path)
     except pickle.UnpicklingError as error:
         raise ClipError("it is not a file of plain tensors, and pickled objects are never loaded") from error
-    except (RuntimeError, LookupError) as error:
+    except UNREADABLE as error:
         raise ClipError("it is damaged, or is not a file of torch.save") from error
     yield _tensors_in(content, "", MAX_NESTING)
 

@@ -18,13 +18,13 @@ import numpy as np
 from featurize.clip import Clip, MadeUp, check_distinct
 from featurize.errors import ClipError, InputError, counted, some
 from featurize.exchange import layout, rows
-from featurize.exchange.arrays import by_group, has_group_for_each_clip, is_pattern, open_arrays, streams
+from featurize.exchange.arrays import I3D_STREAMS, by_group, has_group_for_each_clip, is_pattern, open_arrays, streams
 from featurize.exchange.formats import READ_ERRORS, Arrays
-from featurize.exchange.matching import Match, match_arrays, own_id
+from featurize.exchange.matching import Match, Seconds, match_arrays, own_id
 from featurize.extraction.summary import Summary
 from featurize.features import ArrayRow, Features, RowType, TextRow
 from featurize.files.documents import PathLike
-from featurize.files.locations import absolute, size_of
+from featurize.files.locations import absolute, pure_path, size_of
 from featurize.inputs.collect import ClipsLike, as_clips
 from featurize.inputs.identity import StoredVideos, settle_against
 from featurize.inputs.manifest import read_manifest
@@ -157,7 +157,7 @@ def _matched(source: _Source, clips: list[Clip]) -> tuple[Arrays, dict[str, Matc
         if matches := match_arrays(arrays, clips, source.folder):
             return arrays, matches
     has_fps_files = any(name.endswith("_fps") for name in source.arrays)
-    if source.path.is_dir() and endings and (has_fps_files or endings.keys() == {"rgb", "flow"}):
+    if source.path.is_dir() and endings and (has_fps_files or endings.keys() == I3D_STREAMS):
         if len(endings) == 1:
             return next(iter(endings.values())), {}
         raise InputError(
@@ -227,6 +227,9 @@ class _Import:
         self._feature = feature
         self._recipe: Recipe | None = None
         self._overlong_spans: list[str] = []
+        self._clips = {
+            clip.id: clip for clip in [*(store.clips() if store.exists() else ()), *plan.clips] if clip.video
+        }
         # The spans of one video follow each other, and share its array.
         self._read = functools.lru_cache(maxsize=1)(lambda name: source.read(name, plan.arrays[name]))
 
@@ -253,16 +256,31 @@ class _Import:
 
     def _features(self, clip_id: str, match: Match) -> Features:
         whole = self._read(match.name)
-        if match.span is None:
+        span = match.span or self._span_within(whole, self._clips.get(clip_id))
+        if span is None:
             return whole
-        start, end = match.span
+        start, end = span
         part = rows.cut(whole, start, end)
         if len(whole) and (end or 0) > whole.times.max() + SPAN_SLACK_SECONDS:
             self._overlong_spans.append(clip_id)
         return part
 
+    def _span_within(self, features: Features, clip: Clip | None) -> Seconds | None:
+        """A span's id may be its video's name. Its array is then of the whole video if it is too long for the span."""
+        fps = self._source.fps
+        if not fps or self._source.description or clip is None or (clip.start is None and clip.end is None):
+            return None
+        if clip.id.rpartition("/")[2] != pure_path(clip.video or "").stem:
+            return None
+        start = clip.start or 0
+        longest_if_cut = 0 if clip.end is None else clip.end - start + 1 / fps
+        is_whole_video = len(features) / fps > max(start, longest_if_cut) + rows.TOLERANCE
+        return (clip.start, clip.end) if is_whole_video else None
+
     def _start(self, first: Features, recompute: bool) -> Recipe:
         recipe = Recipe(IMPORTED, 1, _settings(first), notes={"source": str(self._source.path)})
+        if len(first) > 1 and recipe.settings == {"width": 1} and not self._source.description:
+            log.warning("The first array is %s rows of one value. If it is one vector, transpose it.", len(first))
         if not recompute and self._store.exists():
             self._store.check_recipe(self._feature, recipe)
         self._store.create()

@@ -1,9 +1,10 @@
 """Decide which array is for which clip: by the clip's id, or by the path of its video."""
 
+import functools
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -61,7 +62,7 @@ def match_arrays(names: Iterable[str], clips: Sequence[Clip], folder: Path) -> d
     for name in names:
         path = PurePosixPath(plain_name(own_id(name)))
         named = by_id.get(name) or by_escaped_id.get(name) or by_id.get(str(path))
-        owner, shared = _owner(name, PurePosixPath(folder / path), claims.get(path.name, {}), named)
+        owner, shared = _owner(name, PurePosixPath(folder / path), claims.get(path.name), named)
         if named and not (shared and _is_of_another_video(named, owner)):
             has_extension = name not in (named.id, escape(named.id))
             offers[named.id].append(_Offer(EXACT_ID, int(has_extension), Match(name)))
@@ -84,13 +85,38 @@ def own_id(name: str) -> str:
         return name
 
 
-def _claims_by_file_name(clips: Iterable[Clip]) -> dict[str, dict[str, list[_Claim]]]:
-    """For each file name, the clips that it may mean, grouped by their video."""
-    claims: dict[str, dict[str, list[_Claim]]] = defaultdict(lambda: defaultdict(list))
+class _Namesakes:
+    """The videos of one file name, each with the claims of its clips. Clips without a video are under ""."""
+
+    def __init__(self) -> None:
+        self.claims: dict[str, list[_Claim]] = defaultdict(list)
+
+    @functools.cached_property
+    def _by_folders(self) -> dict[tuple[str, ...], list[str]]:
+        """The videos whose paths end with these folders."""
+        found = defaultdict(list)
+        for video in filter(None, self.claims):
+            folders = pure_path(video).parent.parts
+            for depth in range(1, len(folders) + 1):
+                found[folders[-depth:]].append(video)
+        return dict(found)
+
+    def closest(self, array: PurePosixPath) -> tuple[Collection[str], int]:
+        """The videos that have the most folders in common with the array, from the file upwards, and how many."""
+        folders = array.parent.parts
+        for depth in range(len(folders), 0, -1):
+            if videos := self._by_folders.get(folders[-depth:]):
+                return videos, depth
+        return self.claims.keys(), 0
+
+
+def _claims_by_file_name(clips: Iterable[Clip]) -> dict[str, _Namesakes]:
+    """For each file name, the clips that it may mean."""
+    by_file_name: dict[str, _Namesakes] = defaultdict(_Namesakes)
     for clip in clips:
         for file_name, claim in _claims_of(clip):
-            claims[file_name][clip.video or ""].append(claim)
-    return claims
+            by_file_name[file_name].claims[clip.video or ""].append(claim)
+    return by_file_name
 
 
 def _claims_of(clip: Clip) -> Iterator[tuple[str, _Claim]]:
@@ -109,28 +135,16 @@ def _claims_of(clip: Clip) -> Iterator[tuple[str, _Claim]]:
             yield uncut.location, _Claim(clip, VIDEO_NAME, (uncut.start, uncut.end))
 
 
-def _shared_folders(array: PurePosixPath, video: str) -> int:
-    """How many folders the two have in common, counted from the file upwards."""
-    if not video:
-        return 0
-    pairs = list(zip(array.parent.parts[::-1], pure_path(video).parent.parts[::-1]))
-    return next((depth for depth, (ours, theirs) in enumerate(pairs) if ours != theirs), len(pairs))
-
-
-def _owner(
-    name: str, array: PurePosixPath, videos: dict[str, list[_Claim]], named: Clip | None
-) -> tuple[list[_Claim], int]:
+def _owner(name: str, array: PurePosixPath, videos: _Namesakes | None, named: Clip | None) -> tuple[list[_Claim], int]:
     """The claims of the one video that the array is of, and how many folders the two share."""
-    if not videos:
+    if videos is None:
         return [], 0
-    shared = {video: _shared_folders(array, video) for video in videos}
-    most = max(shared.values())
-    closest = [video for video in videos if shared[video] == most]
+    closest, shared = videos.closest(array)
     if len(closest) == 1:
-        return videos[closest[0]], most
+        return videos.claims[next(iter(closest))], shared
     if named:
-        return videos.get(named.video or "", []), 0  # the id settles the tie
-    ids = some(videos[video][0].clip.id for video in closest)
+        return videos.claims.get(named.video or "", []), 0  # the id settles the tie
+    ids = some(videos.claims[video][0].clip.id for video in closest)
     raise InputError(f"The array {name!r} could be for any of the clips {ids}. Name it by its clip's id.")
 
 

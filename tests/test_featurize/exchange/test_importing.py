@@ -232,3 +232,30 @@ def test_an_array_of_an_unlisted_or_unclear_namesake_is_refused(tmp_path, store,
         imported(save_npy(tmp_path / "b", {"wed/clip": ROWS}), store, namesakes)
     with pytest.raises(InputError, match="both for clip"):
         imported(save_npy(tmp_path / "c", {"train/dog": ROWS, "test/dog": ROWS}), store, [Clip("dog")])
+
+
+@pytest.mark.parametrize("array", [ROWS, ROWS[2:6]], ids=["whole video", "already cut"])
+def test_a_span_whose_id_is_its_videos_name(tmp_path, store, array):
+    source = save_npy(tmp_path / "features", {"dog": array})
+    span = Clip("dog", str(tmp_path / "dog.mp4"), start=1, end=3)
+    assert imported(source, store, [span], fps=2) == {"dog": ROWS[2:6].tolist()}
+
+
+@pytest.mark.parametrize("key", [None, "resnet/pool5"])
+def test_groups_inside_each_clips_group(tmp_path, store, key):
+    source = save(tmp_path / "all.h5", {f"{name}/resnet/pool5": array for name, array in ARRAYS.items()})
+    assert imported(source, store, key=key) == EXPECTED
+
+
+def test_streams_are_no_clips_when_one_is_incomplete(tmp_path, store):
+    source = save_npy(tmp_path / "i3d", {"dog_rgb": ROWS, "dog_flow": ROWS, "cat_rgb": ROWS})
+    with pytest.raises(InputError, match="several arrays for each clip"):
+        imported(source, store)
+
+
+def test_files_that_are_left_out_and_columns_get_a_warning(tmp_path, store):
+    source = save_npy(tmp_path / "features", {"dog": ROWS[:, :1]})
+    save(source / "cat.npz", {"features": ROWS})
+    said = run("featurize", "import", source, "--feature", "f", "--out", store).stderr
+    assert "not 1 other file (cat.npz)" in said
+    assert "20 rows of one value" in said
