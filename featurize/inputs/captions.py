@@ -15,7 +15,7 @@ from featurize.inputs.annotations.cells import without_float_ending
 from featurize.inputs.annotations.columns import ColumnMap
 from featurize.inputs.annotations.lines import Line, read_lines
 from featurize.inputs.annotations.subtitles import SUBTITLES
-from featurize.inputs.names import plain_name
+from featurize.inputs.names import are_different_files, plain_name
 from featurize.inputs.splits import split_in_name, with_made_up_split
 
 
@@ -68,15 +68,42 @@ def gather(files: Sequence[CaptionFile]) -> list[Clip]:
     gathered = _Gathered()
     for file, file_split in zip(files, _splits_in_file_names(files)):
         shared_ids = _ids_of_several_spans(file.lines)
+        videos = _videos_by_name(file)
         for line in file.lines:
+            video = videos.get(line.name)
             try:
-                clip = _clip_of(line, file, line.id in shared_ids)
+                clip = _clip_of(line, file, video, line.id in shared_ids)
                 if file_split and not clip.split:
                     clip = with_made_up_split(clip, file_split)
-                gathered.add(clip)
+                gathered.add(clip, is_found=video is not None)
             except InputError as error:
                 raise InputError(f"{line.where}: {error}") from error
     return gathered.clips()
+
+
+def _videos_by_name(file: CaptionFile) -> dict[str, Video]:
+    """The video of each name that has one.
+
+    A name may fit a video that has been moved or converted. But a file that lists `mon/clip.mp4` and `tue/clip.mp4`
+    means two videos, so one video keeps only those of such names that agree with its own path.
+    """
+    if file.find is None:
+        return {}
+    names_of: dict[Video, dict[str, None]] = defaultdict(dict)
+    for line in file.lines:
+        try:
+            if video := file.find(line.name):
+                names_of[video][line.name] = None
+        except InputError as error:
+            raise InputError(f"{line.where}: {error}") from error
+    videos = {}
+    for video, names in names_of.items():
+        longest = max(names, key=len)
+        is_contested = any(are_different_files(longest, name) for name in names if name != longest)
+        for name in names:
+            if not (is_contested and are_different_files(name, str(pure_path(video.location)))):
+                videos[name] = video
+    return videos
 
 
 def _splits_in_file_names(files: Sequence[CaptionFile]) -> list[str | None]:
@@ -100,8 +127,7 @@ def _ids_of_several_spans(lines: list[Line]) -> set[str]:
     return {line_id for line_id in spans if len(spans[line_id]) > 1 and len(videos[line_id]) == 1}
 
 
-def _clip_of(line: Line, file: CaptionFile, id_is_shared: bool) -> Clip:
-    video = file.find(line.name) if file.find else None
+def _clip_of(line: Line, file: CaptionFile, video: Video | None, id_is_shared: bool) -> Clip:
     name = video.name if video else without_float_ending(plain_name(line.name))
     own_id = name + seconds_label(line.start, line.end)
     states_id = line.id and not id_is_shared and (line.video or not video)
@@ -133,10 +159,12 @@ class _Gathered:
         self._clips: dict[tuple[str, str | None], Clip] = {}
         self._captions: dict[tuple[str, str | None], list[str]] = defaultdict(list)
 
-    def add(self, new: Clip) -> None:
+    def add(self, new: Clip, is_found: bool) -> None:
         # Two folders can each lack a video of one name. Those are two clips, whose made-up ids get longer later.
-        folder = folder_of(new.video) if new.video and new.made_up.id else None
-        key = (new.id, folder)
+        place = None
+        if new.video and new.made_up.id:
+            place = new.video if is_found else folder_of(new.video)
+        key = (new.id, place)
         old = self._clips.setdefault(key, new)
         if old.split and new.split and old.split != new.split:
             raise InputError(f"clip {new.id!r} is in two splits, {old.split} and {new.split}.")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -22,6 +23,9 @@ from featurize.inputs.sidecars import sidecar_captions
 from featurize.inputs.splits import split_in_name, with_made_up_split
 
 log = logging.getLogger(__name__)
+MAX_SUBTITLE_TAGS = 2  # between a video's name and .srt: a language, and a word such as "forced"
+SPLIT_FOLDER = re.compile(r"(?:videos?[-_ ])?([a-z]+)(?:[-_ ](?:videos?|clips|set|data|split))?")
+FOLDER_SPLIT_NAMES = SPLIT_NAMES | {"eval": "test", "evaluation": "test"}  # as Hugging Face reads them
 CAPTION_FILES = ("captions.csv", "captions.tsv", "captions.jsonl", "captions.json")
 
 
@@ -48,8 +52,27 @@ def read_folders(
     clips += [Clip(name, video, made_up=MadeUp(id=name)) for video, name in found.names.items() if video not in listed]
     if not captions:
         clips = _with_sidecar_captions(clips, found, columns)
+        _mention_unread_tables(clips, found)
     clips = [dataclasses.replace(clip, fps=frame_rate) if clip.video in found.frame_folders else clip for clip in clips]
+    clips = [_with_sound_file(clip, found) for clip in clips]
     return _with_folder_splits(clips, found)
+
+
+def _with_sound_file(clip: Clip, found: Scan) -> Clip:
+    if clip.audio or clip.video not in found.sound_files:
+        return clip
+    return dataclasses.replace(clip, audio=found.sound_files[clip.video], audio_start=clip.start, audio_end=clip.end)
+
+
+def _mention_unread_tables(clips: list[Clip], found: Scan) -> None:
+    if any(clip.captions for clip in clips):
+        return
+    manifests = [file for file in found.others if suffix(file) == ".jsonl"]
+    tables = [file for file in found.others if suffix(file) in (".csv", ".tsv", ".json")]
+    if manifests:
+        log.info("%s is not read. If it lists these clips, name it with --manifest or --captions.", manifests[0])
+    elif tables:
+        log.info("No captions were found. If they are in a file such as %s, name it with --captions.", tables[0])
 
 
 def _finder(found: Scan, ids: dict[str, str]) -> FindVideo:
@@ -84,11 +107,15 @@ def _named_files(paths: Sequence[PathLike], found: Scan, columns: ColumnMap) -> 
     folder = Path(found.folders[0]) if found.folders else Path()
     finders_in = functools.cache(lambda top: _finder(found, _ids_under(top, found.names)))
     locations = caption_locations(paths)
+    subtitles_of: dict[Video, str] = {}
     files = []
     for location in locations:
         find = _nearest_on_a_tie(anywhere, functools.partial(finders_in, folder_of(location)))
         if suffix(location) in SUBTITLES:
-            find = _subtitles_finder(find, found, is_only_file=len(locations) == 1)
+            video = _video_of_subtitles(location, find, found, is_only_file=len(locations) == 1)
+            find = {pure_path(location).stem: video}.get
+            if video and subtitles_of.setdefault(video, location) != location:
+                log.warning("%s and %s both give captions to %s.", subtitles_of[video], location, video.location)
         files.append(CaptionFile(location, read_lines(location, columns), find, folder))
     return files
 
@@ -107,16 +134,20 @@ def _nearest_on_a_tie(anywhere: FindVideo, finder_beside_file: Callable[[], Find
     return find
 
 
-def _subtitles_finder(find: FindVideo, found: Scan, is_only_file: bool) -> FindVideo:
-    """`talk.srt` and `talk.en.srt` go with `talk.mp4`. One file and one video go together whatever their names."""
+def _video_of_subtitles(location: str, find: FindVideo, found: Scan, is_only_file: bool) -> Video | None:
+    """`talk.srt` and `talk.en.sdh.srt` go with `talk.mp4`; among several, with the one in a folder of the same name.
 
-    def find_video(stem: str) -> Video | None:
-        video = find(stem) or find(stem.rpartition(".")[0] or stem)
-        if video is None and is_only_file and len(found.names) == 1:
-            return Video(*next(iter(found.names.items())))
-        return video
-
-    return find_video
+    One file and one video go together whatever their names.
+    """
+    path = pure_path(location)
+    parts = path.stem.split(".")
+    for dropped in range(min(len(parts), MAX_SUBTITLE_TAGS + 1)):
+        stem = ".".join(parts[: len(parts) - dropped])
+        if video := find(f"{path.parent}/{stem}") or find(stem):
+            return video
+    if is_only_file and len(found.names) == 1:
+        return Video(*next(iter(found.names.items())))
+    return None
 
 
 def _ids_under(folder: str, videos: Iterable[str]) -> dict[str, str]:
@@ -241,7 +272,14 @@ def _split_of_folder(folder: str, top: str, with_top: bool) -> str | None:
     if not path.is_relative_to(base):
         return None
     for name in path.relative_to(base).parts:
-        split = split_in_name(name) if name.lower().endswith(".tar") else SPLIT_NAMES.get(name.lower())
-        if split:
+        if split := _split_of_name(name.lower()):
             return split
     return None
+
+
+def _split_of_name(name: str) -> str | None:
+    """The split of a shard such as `train-0000.tar`, or of a folder such as `train` or `train_videos`."""
+    if name.endswith(".tar"):
+        return split_in_name(name)
+    named = SPLIT_FOLDER.fullmatch(name)
+    return FOLDER_SPLIT_NAMES.get(named[1]) if named else None

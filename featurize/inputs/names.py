@@ -11,6 +11,8 @@ from featurize.files.listing import MEDIA
 from featurize.files.locations import pure_path
 from featurize.inputs.annotations.cells import without_float_ending
 
+Tail = tuple[str, ...]
+
 
 def _as_path(name: str) -> PurePosixPath:
     """A name from any system: Windows writes backslashes, and macOS takes accents apart."""
@@ -36,14 +38,19 @@ class VideoNames:
     """
 
     def __init__(self, ids: Mapping[str, str]) -> None:
-        self._by_stem: dict[str, list[_File]] = defaultdict(list)
+        # A tail is a file's stem and then its folders, upwards, as far as its id goes.
+        self._by_tail: dict[Tail, list[_File]] = defaultdict(list)
+        self._by_start_of_tail: dict[Tail, list[_File]] = defaultdict(list)
         self._by_number: dict[str, list[_File]] = defaultdict(list)
         self._by_id: dict[str, _File] = {}
         for location, clip_id in ids.items():
             file = _File(location, unicodedata.normalize("NFC", clip_id), _as_path(str(pure_path(location))))
             stem = plain_name(file.path.name) if file.path.name == _as_path(clip_id).name else file.path.stem
             self._by_id[file.id] = file
-            self._by_stem[stem.casefold()].append(file)
+            tail = (stem.casefold(), *_folders_upwards(file.path)[: file.id.count("/")])
+            self._by_tail[tail].append(file)
+            for length in range(1, len(tail) + 1):
+                self._by_start_of_tail[tail[:length]].append(file)
             if stem.isdecimal():
                 self._by_number[stem.lstrip("0")].append(file)
 
@@ -66,10 +73,17 @@ class VideoNames:
         exact = self._by_id.get(bare)
         if exact and exact.path.suffix == given.suffix:
             return [exact]
-        wanted = PurePosixPath(bare.casefold())
-        files = [file for file in self._by_stem.get(wanted.name, []) if _folders_agree(wanted, file)]
+        files = self._with_agreeing_folders(PurePosixPath(bare))
         same_extension = [file for file in files if file.path.suffix.lower() == given.suffix.lower()]
         return same_extension or files
+
+    def _with_agreeing_folders(self, wanted: PurePosixPath) -> list[_File]:
+        """Each folder in the name must agree with the file's, as far up as the file's id goes."""
+        tail = (wanted.name.casefold(), *_folders_upwards(wanted))
+        files = list(self._by_start_of_tail.get(tail, []))
+        for length in range(1, len(tail)):
+            files += self._by_tail.get(tail[:length], [])
+        return files
 
     def _with_number(self, name: str) -> list[_File]:
         """Spreadsheets and pandas turn `0012` into `12` or `12.0`."""
@@ -79,12 +93,16 @@ class VideoNames:
         return self._by_number.get(digits.lstrip("0"), [])
 
 
-def _folders_agree(wanted: PurePosixPath, file: _File) -> bool:
-    """Each folder in the name must agree with the file's, as far up as the file's id goes."""
-    depth = file.id.count("/")
-    wanted_folders = wanted.parent.parts[::-1][:depth]
-    own_folders = file.path.parent.parts[::-1]
-    return all(folder == own.casefold() for folder, own in zip(wanted_folders, own_folders))
+def _folders_upwards(path: PurePosixPath) -> Tail:
+    return tuple(folder.casefold() for folder in reversed(path.parent.parts))
+
+
+def are_different_files(first: str, second: str) -> bool:
+    """Whether two paths of one stem differ in their extension, or in a folder that both of them name."""
+    paths = [_as_path(first), _as_path(second)]
+    extensions = {path.suffix.lower() for path in paths} & MEDIA
+    folders = zip(*map(_folders_upwards, paths))
+    return len(extensions) > 1 or any(ours != theirs and ".." not in (ours, theirs) for ours, theirs in folders)
 
 
 def _closest(files: list[_File], bare: str) -> list[_File]:

@@ -58,11 +58,30 @@ def _read(location: str, language: str, columns: ColumnChoices | None) -> list[_
     if dataset:
         entries = read_annotations(dataset, [location], language=language)
         return [_Reference(entry.clip, entry.alias) for entry in entries]
-    if suffix(location) in JSON_LINES:
-        try:
-            return [_Reference(clip) for clip in read_manifest(location, columns=columns)]
-        except InputError:
-            pass  # it may have a line for each caption, which the reader below takes
+    listed = _manifest_clips(location, columns)
+    if any(clip.captions for clip in listed):
+        return [_Reference(clip) for clip in listed]
+    try:
+        references = _read_captions(location, language, columns)
+    except InputError:
+        if not listed:
+            raise
+        references = []
+    has_captions = any(reference.clip.captions for reference in references)
+    return [_Reference(clip) for clip in listed] if listed and not has_captions else references
+
+
+def _manifest_clips(location: str, columns: ColumnChoices | None) -> list[Clip]:
+    """No clips if the file is no manifest. JSON lines may have a line for each caption instead."""
+    if suffix(location) not in JSON_LINES:
+        return []
+    try:
+        return read_manifest(location, columns=columns)
+    except InputError:
+        return []
+
+
+def _read_captions(location: str, language: str, columns: ColumnChoices | None) -> list[_Reference]:
     # Without its location, the file's name gives its clips no split.
     clips = gather([CaptionFile("", read_lines(location, ColumnMap.of(columns, language)))])
     return [_Reference(clip, f"video{clip.id}" if clip.id.isdecimal() else plain_name(clip.id)) for clip in clips]

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from featurize.errors import InputError, counted, some
 from featurize.files.documents import PathLike
-from featurize.files.listing import ARCHIVES, MEDIA, VIDEO, folder_of, is_compressed_tar, suffix, walk
+from featurize.files.listing import ARCHIVES, MEDIA, SOUND, VIDEO, folder_of, is_compressed_tar, suffix, walk
 from featurize.files.locations import (
     absolute,
     archive_parts,
@@ -21,10 +21,11 @@ from featurize.files.locations import (
     size_of,
 )
 from featurize.inputs.identity import distinct_names
+from featurize.inputs.sidecars import TEXT_EXTENSIONS
 
 log = logging.getLogger(__name__)
 TABLES = (".jsonl", ".csv", ".tsv")
-CAPTION_EXTENSIONS = (".txt", ".json", *TABLES)
+CAPTION_EXTENSIONS = (*TEXT_EXTENSIONS, ".json", *TABLES)
 FRAME_RATE_HINT = "To read each folder of numbered pictures as a video, give --frame-rate."
 
 
@@ -33,7 +34,7 @@ class Scan:
     """What was found. All keys and values are locations, except for the names.
 
     `names` has a distinct name for each video, and `named_by` the path of the user's that led to it. `others` lists the
-    files that may hold captions.
+    files that may hold captions. `sound_files` has the sound that a shard keeps apart from a video.
     """
 
     names: dict[str, str] = field(default_factory=dict)
@@ -41,6 +42,7 @@ class Scan:
     frame_folders: set[str] = field(default_factory=set)
     folders: list[str] = field(default_factory=list)
     others: list[str] = field(default_factory=list)
+    sound_files: dict[str, str] = field(default_factory=dict)
 
 
 def scan(paths: Sequence[PathLike], with_frames: bool = False) -> Scan:
@@ -103,8 +105,10 @@ def _add(found: Scan, location: str, shortest_name: str, top: str) -> None:
 def _files_beside(video: str) -> list[str]:
     if is_url(video):
         return []
-    beside = str(pure_path(video).with_suffix(".txt"))
-    return [beside] if size_of(beside) else []
+    without_extension = str(pure_path(video).with_suffix(""))
+    endings = (".txt", ".TXT", ".json", ".JSON")
+    places = [stem + ending for stem in (without_extension, video) for ending in endings]
+    return [place for place in places if place != video and size_of(place)]
 
 
 def _scan_folder(top: str, with_frames: bool, found: Scan) -> bool:
@@ -113,6 +117,10 @@ def _scan_folder(top: str, with_frames: bool, found: Scan) -> bool:
     # Shards are opened only where nothing is unpacked: a tar file beside videos is what those came from.
     if not any(suffix(file) in MEDIA for file in files):
         files = [member for file in files for member in _members_or_self(file)]
+    sound_files = _sound_in_shards(files)
+    found.sound_files |= sound_files
+    paired = set(sound_files.values())
+    files = [file for file in files if file not in paired]
     picture_folders = frame_folders(files)
     frames = set(picture_folders) if with_frames else set()
     if is_folder(top):
@@ -134,6 +142,16 @@ def _scan_folder(top: str, with_frames: bool, found: Scan) -> bool:
         kinds = some(f"{count} {kind}" for kind, count in passed_over.most_common())
         log.info("%s: passed over %s not named as video or sound: %s", top, counted(passed_over.total(), "file"), kinds)
     return bool(picture_folders)
+
+
+def _sound_in_shards(files: list[str]) -> dict[str, str]:
+    """By video, the sound file of the same key: `0001.m4a` beside `0001.mp4` is that sample's sound, and no clip."""
+    members = [file for file in files if file.startswith("tar://")]
+    sounds = {pure_path(file).with_suffix(""): file for file in members if suffix(file) in SOUND}
+    if not sounds:
+        return {}
+    keys = {file: pure_path(file).with_suffix("") for file in members if suffix(file) in VIDEO}
+    return {video: sounds[key] for video, key in keys.items() if key in sounds}
 
 
 def _members_or_self(file: str) -> list[str]:

@@ -14,6 +14,11 @@ from featurize.inputs.annotations.lines import LineReader
 from featurize.inputs.annotations.record import Record
 
 log = logging.getLogger(__name__)
+TEXT_EXTENSIONS = (".txt", ".text", ".caption")
+# In a shard, a word may stand between the key and the extension: `0001.caption.txt`.
+FIELD_NAMES = ("caption", "captions", "text", "meta", "metadata", "info")
+
+FileKey = tuple[str, str, str]  # folder, stem and extension
 
 
 def sidecar_captions(videos: Iterable[str], files: Iterable[str], columns: ColumnMap) -> dict[str, tuple[str, ...]]:
@@ -25,29 +30,53 @@ def sidecar_captions(videos: Iterable[str], files: Iterable[str], columns: Colum
     by_name = {(folder_of(file), pure_path(file).stem, suffix(file)): file for file in files}
     if not by_name:
         return {}
-    extensions = (".json", ".txt") if columns.chosen.get("caption") else (".txt", ".json")
+    videos = list(videos)
+    by_loose_name = _in_any_spelling(by_name, videos)
+    extensions = (".json", *TEXT_EXTENSIONS) if columns.chosen.get("caption") else (*TEXT_EXTENSIONS, ".json")
     json_reader = LineReader("The JSON beside the videos", columns, "json")
     captions = {}
     for video in videos:
-        wanted = [(folder_of(video), stem, extension) for extension in extensions for stem in _stems(video)]
-        for file in (by_name[name] for name in wanted if name in by_name):
-            found = _text_caption(file) if suffix(file) == ".txt" else _json_captions(file, json_reader)
+        stems = _stems(video)
+        folder = folder_of(video)
+        wanted = [(folder, stem, extension) for extension in extensions for stem in stems]
+        exact = [by_name.get(name) for name in wanted]
+        loose = [by_loose_name.get((folder, _folded(stems[0]), extension)) for extension in extensions]
+        for file in dict.fromkeys(filter(None, exact + loose)):
+            found = _json_captions(file, json_reader) if suffix(file) == ".json" else _text_caption(file)
             if found:
                 captions[video] = found
                 break
     if any(map(is_in_archive, by_name.values())):  # in a folder, they may be any tool's notes, and get a warning
-        json_reader.unread.check()
+        json_reader.unread.check_chosen_columns()
+        json_reader.unread.check_lost_captions()
     json_reader.unread.report(captions_expected=False)
     if captions:
         log.info("Captions of %s from the files beside them", counted(len(captions), "video"))
     return captions
 
 
+def _folded(stem: str) -> str:
+    return composed(stem).casefold()
+
+
+def _in_any_spelling(by_name: dict[FileKey, str], videos: list[str]) -> dict[FileKey, str]:
+    """The files that bear no video's exact name, under names without letter case, and with accents composed."""
+    exact = {(folder_of(video), pure_path(video).stem) for video in videos}
+    return {
+        (folder, _folded(stem), extension): file
+        for (folder, stem, extension), file in by_name.items()
+        if (folder, stem) not in exact
+    }
+
+
 def _stems(video: str) -> list[str]:
     """`dog.txt` and `dog.mp4.txt` both go with `dog.mp4`. WebDataset's key ends at the first dot."""
     path = pure_path(video)
-    key = [path.name.partition(".")[0]] if is_in_archive(video) else []
-    return list(dict.fromkeys([path.stem, path.name, *key]))
+    stems = [path.stem, path.name]
+    if is_in_archive(video):
+        key = path.name.partition(".")[0]
+        stems += [key, *(f"{key}.{field}" for field in FIELD_NAMES)]
+    return list(dict.fromkeys(stems))
 
 
 def _text_caption(file: str) -> tuple[str, ...]:

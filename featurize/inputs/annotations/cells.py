@@ -18,7 +18,12 @@ from featurize.errors import InputError
 MISSING = frozenset(["", "nan", "NaN", "NaT", "NA", "<NA>", "N/A", "n/a", "#N/A", "None", "null", "NULL"])
 QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 # Python puts commas between a list's items. NumPy puts spaces.
-LIST_OF_QUOTED = re.compile(rf"\[\s*(?:(?:{QUOTED}|nan|None|null)[,\s]*)*\]|\(\s*(?:(?:{QUOTED})[,\s]*)+\)")
+LIST_OF_QUOTED = re.compile(
+    rf"\[\s*(?:(?:{QUOTED}|np\.str_\((?:{QUOTED})\)|nan|None|null)[,\s]*)*\]|[({{]\s*(?:(?:{QUOTED})[,\s]*)+[)}}]"
+)
+NUMPY_NUMBER = re.compile(r"np\.(?:float|int)[0-9]+\(([^()]*)\)")  # as NumPy 2 writes one in a list
+SPACE_BETWEEN_ITEMS = re.compile(r"(?<=[0-9.\]])\s+(?=[0-9\[])")
+CLOCK_RANGE = re.compile(r"([0-9]+:[0-9:.,]+)\s*(?:-->|[-\u2013]|to)\s*([0-9]+:[0-9:.,]+)")
 WHOLE_FLOAT = re.compile(r"(0|[1-9][0-9]*)\.0")
 SECONDS = re.compile(r"([-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*(?:s|secs?|seconds?)?")
 CLOCK = re.compile(r"(?:0 days )?(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-5][0-9](?:[.,][0-9]+)?)")
@@ -74,9 +79,11 @@ def as_seconds(value: Any) -> Seconds:
 
 
 def as_spans(value: Any) -> list[tuple[Seconds, Seconds]] | None:
-    """The spans of `[start, end]`, or of a list of such pairs. None for a value of any other shape."""
-    if isinstance(value, str) and value.startswith(("[", "(")):
-        value = _literal(value)
+    """The spans of `[start, end]`, of a list of such pairs, or of `0:05-0:09`. None for a value of any other shape."""
+    if isinstance(value, str) and (clocks := CLOCK_RANGE.fullmatch(value)):
+        value = clocks.groups()
+    elif isinstance(value, str) and value.startswith(("[", "(")):
+        value = _literal(SPACE_BETWEEN_ITEMS.sub(", ", NUMPY_NUMBER.sub(r"\1", value)))
     if not isinstance(value, list | tuple) or not value:
         return None
     pairs = value if isinstance(value[0], list | tuple) else [value]
@@ -100,6 +107,8 @@ def as_captions(value: Any) -> list[str]:
     """The captions that are not blank, from one text, a list, or a list that has been written as text."""
     if is_missing(value):
         return []
+    if isinstance(value, str) and value.startswith("[{") and isinstance(_literal(value), list):
+        raise InputError(f"{_shown(value)} is a list of objects, written as text. Save the table as JSON.")
     if isinstance(value, str):
         value = _written_list(value.strip()) if LIST_OF_QUOTED.fullmatch(value.strip()) else [value]
     elif not isinstance(value, list):

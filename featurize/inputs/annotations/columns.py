@@ -70,6 +70,11 @@ CLIP_ID_NAMES: dict[FileKind, tuple[str, ...]] = {
 }
 CAPTION_WORDS = ("caption", "text", "sentence", "description")
 SHORT_CAPTION_WORDS = ("cap", "desc", "txt", "prompt", "raw")
+# Taken for the caption where no usual name is there, and only one column has such a name.
+LIKELY_CAPTION_NAME = re.compile(
+    r"(en|english|video|clip|gt|short|long)?(caption|sentence|description|cap|desc)s?(en|english|text)?"
+    r"|summary|narrations?|sents?"
+)
 INDEX_NAME = re.compile(r"|index|level0|unnamed\d+")  # what pandas calls the column of row labels
 LANGUAGES = {"en": "en", "english": "en", "zh": "zh", "zhcn": "zh", "ch": "zh", "cn": "zh", "chinese": "zh"}
 
@@ -180,6 +185,8 @@ class ColumnMap:
         captions = found.pop("caption") if "caption" in found else _caption_columns(free, kind)
         column = {role: matches[0] for role, matches in found.items() if matches}
         used = {*column.values(), *captions}
+        if "video" in column and "id" not in fixed and plain(column.get("id", "")) == "name":
+            used.remove(column["id"])  # beside a video's path, a name may well be its caption
         unread = tuple(name for name in names if name not in used and not INDEX_NAME.fullmatch(plain(name)))
         indexes = [name for name in free if INDEX_NAME.fullmatch(plain(name))]
         if indexes and captions and not unread and column.keys().isdisjoint(("video", "id")):
@@ -214,4 +221,8 @@ def _caption_columns(names: tuple[str, ...], kind: FileKind) -> tuple[str, ...]:
     if kind == "table" and named(*CAPTION_WORDS):
         return named(*CAPTION_WORDS)
     # In JSON, a `description` beside a `caption` is usually the uploader's text, and no caption.
-    return next((named(word) for word in (*CAPTION_WORDS, *SHORT_CAPTION_WORDS) if named(word)), ())
+    for word in (*CAPTION_WORDS, *SHORT_CAPTION_WORDS):
+        if named(word):
+            return named(word)
+    likely = tuple(name for name in names if LIKELY_CAPTION_NAME.fullmatch(plain(name)))
+    return likely if len(likely) == 1 else ()

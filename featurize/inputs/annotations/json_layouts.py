@@ -1,6 +1,7 @@
 """Find the records of a JSON or JSONL file, however its writer has arranged them."""
 
 import io
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -12,12 +13,28 @@ from featurize.files.listing import VIDEO, suffix
 from featurize.inputs.annotations.columns import Roles
 from featurize.inputs.annotations.record import Record
 
+log = logging.getLogger(__name__)
 RolesOf = Callable[[Iterable[str]], Roles]
 # Keys that hold all of a file's records, beside others such as "version".
-WRAPPERS = ("database", "annotations", "data", "records", "items", "rows", "clips", "videos", "captions", "sentences")
+WRAPPERS = (
+    "database",
+    "annotations",
+    "data",
+    "records",
+    "items",
+    "rows",
+    "clips",
+    "videos",
+    "captions",
+    "sentences",
+    "images",
+    "splits",
+)
+# Keys beside the records that are about the dataset as a whole.
+HEADERS = ("info", "licenses", "categories", "schema", "taxonomy", "meta", "metadata")
 # COCO and MSR-VTT list the videos under one key, and the captions under another.
 VIDEO_LISTS = ("images", "videos")
-CAPTION_LISTS = ("annotations", "sentences")
+CAPTION_LISTS = ("annotations", "sentences", "captions")
 LINKS = ("image_id", "video_id")
 
 
@@ -51,10 +68,26 @@ def _record(where: str, value: Any, key: str | None = None) -> Record:
     return Record(where, value, key)
 
 
+def _listed_record(where: str, entry: Any) -> Record:
+    """An object, or a pair such as `["dog.mp4", "a dog runs"]`."""
+    if isinstance(entry, list) and len(entry) == 2 and isinstance(entry[1], str | list):
+        name, captions = entry
+        if _lists_sentences(captions if isinstance(captions, list) else [captions]):
+            return Record(where, {"video": name, "caption": captions})
+    return _record(where, entry)
+
+
+def _warn_of_other_keys(data: dict[str, Any], read: Iterable[str], where: str) -> None:
+    known = {*read, *HEADERS}
+    others = [key for key, value in data.items() if key not in known and isinstance(value, list | dict) and value]
+    if others:
+        log.warning("%s: what stands under %s is not read.", where, some(others))
+
+
 def records_of(data: Any, where: str, roles_of: RolesOf) -> Iterator[Record]:
     """The records of a parsed JSON document. Raises InputError if it has none of the known layouts."""
     if isinstance(data, list):
-        return (_record(f"{where}, entry {number}", entry) for number, entry in enumerate(data, 1))
+        return (_listed_record(f"{where}, entry {number}", entry) for number, entry in enumerate(data, 1))
     if not isinstance(data, dict):
         raise InputError(f"{where} must hold a list or an object, not {repr(data)[:60]}.")
     if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):
@@ -68,6 +101,7 @@ def records_of(data: Any, where: str, roles_of: RolesOf) -> Iterator[Record]:
     if _is_keyed_by_column(data, roles_of):
         return _from_columns(data, where)
     if wrapper := _wrapper(data, roles_of):
+        _warn_of_other_keys(data, [wrapper], where)
         return records_of(data[wrapper], where, roles_of)
     return _from_names(data, where)
 
@@ -137,16 +171,27 @@ def _lists_sentences(values: Iterable[Any]) -> bool:
 
 
 def _from_splits(data: dict[str, Any], where: str, roles_of: RolesOf) -> Iterator[Record]:
-    """Records under a key that is no split's name are passed on with it, so that the user hears of that name."""
-    for split, value in data.items():
-        if split.lower() not in SPLIT_NAMES and not (isinstance(value, list) and _holds_objects(value)):
-            continue
-        split_where = f"{where}, {split}"
-        if isinstance(value, list) and not any(isinstance(name, dict) for name in value):
-            records: Iterable[Record] = (Record(split_where, {"video": name}) for name in value)
+    """The splits may list only names, beside a key such as "captions" that has the rest.
+
+    Records under any other key are passed on with it as their split, so that the user hears of that name.
+    """
+    read = []
+    for key, value in data.items():
+        key_where = f"{where}, {key}"
+        if key in WRAPPERS and isinstance(value, list | dict):
+            yield from records_of(value, key_where, roles_of)
+        elif key.lower() in SPLIT_NAMES or (isinstance(value, list) and _holds_objects(value)):
+            yield from (record._replace(split=key) for record in _of_one_split(value, key_where, roles_of))
         else:
-            records = records_of(value, split_where, roles_of)
-        yield from (record._replace(split=split) for record in records)
+            continue
+        read.append(key)
+    _warn_of_other_keys(data, read, where)
+
+
+def _of_one_split(value: Any, where: str, roles_of: RolesOf) -> Iterator[Record]:
+    if isinstance(value, list) and not any(isinstance(name, dict | list) for name in value):
+        return (Record(where, {"video": name}) for name in value)
+    return records_of(value, where, roles_of)
 
 
 def _is_keyed_by_column(data: dict[str, Any], roles_of: RolesOf) -> bool:

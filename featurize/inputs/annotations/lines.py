@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,7 +15,7 @@ from featurize.files.documents import PathLike, read_text
 from featurize.files.listing import suffix
 from featurize.files.locations import pure_path
 from featurize.inputs.annotations import cells, table
-from featurize.inputs.annotations.columns import ColumnMap, FileKind, Roles
+from featurize.inputs.annotations.columns import ColumnMap, FileKind, Roles, plain
 from featurize.inputs.annotations.json_layouts import read_json_records
 from featurize.inputs.annotations.record import NamesNoVideo, Record
 from featurize.inputs.annotations.subtitles import SUBTITLES, read_cues
@@ -27,6 +28,7 @@ BINARY_TABLES = (".parquet", ".arrow", ".feather", ".pkl", ".pickle")
 JSON_LINES = (".jsonl", ".ndjson")
 METADATA_FILES = ("metadata.csv", "metadata.jsonl")  # of Hugging Face's VideoFolder; they may hold only labels
 FOOTERS = ("total", "totals", "sum", "```")  # under a spreadsheet, and under a table copied from Markdown
+FILE_NAME = re.compile(r"\S+\.[A-Za-z0-9]{2,5}")
 MANIFEST_FORMAT = 1
 MANIFEST_KEYS = ("format", "made_up_id")  # of our own, beside those of a clip
 WANTED_HEADER = "a `video` (or `id`) column and a `caption` column, or those that --column names"
@@ -88,7 +90,9 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     lines = [line for record in records for line in reader.read(record)]
     if not is_json and len(lines) > 1 and _is_footer(lines[-1]):
         log.info("%s is taken for the table's footer, and not for a video.", lines.pop().where)
-    reader.unread.check(must_tell_something=not is_manifest and not is_metadata)
+    reader.unread.check_chosen_columns()
+    if not is_manifest:  # a manifest may have keys of the user's own, so text under them gets only a warning
+        reader.unread.check_lost_captions(must_tell_something=not is_metadata)
     if columns.chosen.get("caption") and lines and not any(line.captions for line in lines):
         log.warning("%s has no text under %s.", path, some(columns.chosen["caption"]))
     if not quiet:
@@ -119,13 +123,14 @@ class LineReader:
         if record.key is None and record.fields and all(map(cells.is_missing, record.fields.values())):
             return []
         record = _flattened(record)
-        roles = self._columns.roles(record.fields, self._kind)
+        roles = self._roles(record)
         line = self._named(self._own_line(record, roles), record, roles)
         parts = self._parts(record, roles)
         skipped = MANIFEST_KEYS if self._kind == "manifest" else ()
         self.unread.add(record.fields, roles, (*skipped, *parts))
         inner_lines = [inner for name in parts for inner in self._inner_lines(record, name)]
-        return [cut for whole in _with_inner_lines(line, inner_lines) for cut in _cut_at_spans(whole, record, roles)]
+        wholes = _with_inner_lines(line, inner_lines)
+        return [cut for whole in wholes for cut in self._cut_at_spans(whole, record, roles)]
 
     def captions(self, record: Record) -> tuple[str, ...]:
         """The captions of a record whose video is already known."""
@@ -133,6 +138,17 @@ class LineReader:
         roles = self._columns.roles(record.fields, self._kind)
         self.unread.add(record.fields, roles)
         return _captions(record, roles)
+
+    def _roles(self, record: Record) -> Roles:
+        """In a manifest, a key such as `text` or `raw` is the user's own unless it holds words."""
+        roles = self._columns.roles(record.fields, self._kind)
+        if self._kind != "manifest" or "caption" in self._columns.chosen:
+            return roles
+        own_keys: list[str] = []
+        while found := [name for name in roles.captions if not _may_be_captions(name, record.fields[name])]:
+            own_keys += found
+            roles = self._columns.roles((name for name in record.fields if name not in own_keys), self._kind)
+        return dataclasses.replace(roles, unread=(*roles.unread, *own_keys)) if own_keys else roles
 
     def _own_line(self, record: Record, roles: Roles) -> Line:
         def value(role: str, convert: Callable[[Any], Value]) -> Value | None:
@@ -187,7 +203,35 @@ class LineReader:
             inner = Record(f"{record.where}, {name} entry {number}", fields)
             roles = self._columns.roles(fields, self._kind)
             self.unread.add(fields, roles)
-            yield from _cut_at_spans(self._own_line(inner, roles), inner, roles)
+            yield from self._cut_at_spans(self._own_line(inner, roles), inner, roles)
+
+    def _cut_at_spans(self, line: Line, record: Record, roles: Roles) -> list[Line]:
+        """Apply a column of `[start, end]`, or of one such pair for each caption."""
+        if "span" not in roles.column or line.has_span:
+            return [line]
+        column = roles.column["span"]
+        spans = _converted(record, column, cells.as_spans)
+        if spans is None:
+            self.unread.add_unread_span(column, record.fields[column])
+            return [line]
+        if len(spans) == 1:
+            captions = [line.captions]
+        elif len(line.captions) in (0, len(spans)):
+            captions = [line.captions[place : place + 1] for place in range(len(spans))]
+        else:
+            raise InputError(f"{record.where} has {len(spans)} spans and {len(line.captions)} captions.")
+        return [
+            dataclasses.replace(line, captions=texts, start=start, end=end)
+            for (start, end), texts in zip(spans, captions)
+        ]
+
+
+def _may_be_captions(name: str, value: Any) -> bool:
+    """Whether the key is named `caption`, or else holds text that is no file's name."""
+    if plain(name).startswith("caption"):
+        return True
+    items = value if isinstance(value, list) else [value]
+    return all(isinstance(item, str) and not FILE_NAME.fullmatch(item) for item in items)
 
 
 def _flattened(record: Record) -> Record:
@@ -255,21 +299,3 @@ def _with_inner_lines(line: Line, inner_lines: Iterable[Line]) -> list[Line]:
     if len(captions) > len(line.captions):
         line = dataclasses.replace(line, captions=tuple(captions))
     return [line, *spans] if captions or not spans else spans
-
-
-def _cut_at_spans(line: Line, record: Record, roles: Roles) -> list[Line]:
-    """Apply a column of `[start, end]`, or of one such pair for each caption."""
-    if "span" not in roles.column or line.has_span:
-        return [line]
-    spans = _converted(record, roles.column["span"], cells.as_spans)
-    if spans is None:
-        return [line]
-    if len(spans) == 1:
-        captions = [line.captions]
-    elif len(line.captions) in (0, len(spans)):
-        captions = [line.captions[place : place + 1] for place in range(len(spans))]
-    else:
-        raise InputError(f"{record.where} has {len(spans)} spans and {len(line.captions)} captions.")
-    return [
-        dataclasses.replace(line, captions=texts, start=start, end=end) for (start, end), texts in zip(spans, captions)
-    ]

@@ -49,9 +49,7 @@ def read_table(text: str, path: object, rate_header: Callable[[list[str]], int],
             raise InputError(
                 f"{where} has more cells than the header. Put quotes around a cell that holds {header.delimiter!r}."
             )
-        repeats_header = all(plain(cell) == name for cell, name in zip(cells, plain_header)) and len(cells) >= len(
-            names
-        )
+        repeats_header = [plain(cell) for cell in cells[: len(names)]] == plain_header
         if any(cells) and not repeats_header:
             yield Record(where, dict(itertools.zip_longest(names, cells[: len(names)], fillvalue="")))
 

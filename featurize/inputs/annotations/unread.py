@@ -7,6 +7,7 @@ from typing import Any
 
 from featurize.clip import SPLIT_NAMES
 from featurize.errors import InputError, some
+from featurize.inputs.annotations.cells import is_missing
 from featurize.inputs.annotations.columns import TABLE_NAMES, ColumnMap, Roles, plain
 
 log = logging.getLogger(__name__)
@@ -34,6 +35,7 @@ class UnreadColumns:
         self._samples: dict[str, list[Any]] = defaultdict(list)
         self._beside_a_caption: set[str] = set()
         self._has_layout = False
+        self._unread_spans: dict[str, Any] = {}
 
     def add(self, fields: dict[str, Any], roles: Roles, skipped: tuple[str, ...] = ()) -> None:
         """Note one record. `skipped` names columns without a role that are read in another way."""
@@ -47,6 +49,11 @@ class UnreadColumns:
             if name not in skipped and len(self._samples[name]) < SAMPLED_VALUES and fields[name] not in (None, ""):
                 self._samples[name].append(fields[name])
 
+    def add_unread_span(self, name: str, value: Any) -> None:
+        """Note a value in the column of spans that is no span."""
+        if not is_missing(value) and value != []:
+            self._unread_spans.setdefault(name, value)
+
     def _sentence_columns(self) -> list[str]:
         """The unread columns that look like captions: at least half of their values are sentences."""
         if "caption" in self._columns.chosen:
@@ -58,12 +65,11 @@ class UnreadColumns:
     def _text_columns(self) -> list[str]:
         return [name for name, values in self._samples.items() if any(map(_holds_text, values))]
 
-    def check(self, must_tell_something: bool = False) -> None:
-        """Raise InputError if a column that the user named is not there, or a record's only sentences are unread.
+    def check_lost_captions(self, must_tell_something: bool = False) -> None:
+        """Raise InputError if a record's only sentences are unread.
 
         With `must_tell_something`, any unread text is refused in a file that gives no caption, split or span.
         """
-        self._check_chosen_columns()
         lost = [name for name in self._sentence_columns() if name not in self._beside_a_caption]
         tells_nothing = self._roles.isdisjoint(DESCRIBING_ROLES) and not self._has_layout
         if not lost and must_tell_something and tells_nothing and "caption" not in self._columns.chosen:
@@ -81,17 +87,20 @@ class UnreadColumns:
         unread = list(self._samples)
         if unread:
             log.info("%s: these columns are not read: %s", self._path, some(unread, SHOWN_COLUMNS))
+        for name, value in self._unread_spans.items():
+            log.warning("%s: no span is taken from %.60r under %s. Write one as [start, end].", self._path, value, name)
         if self._has_layout and "caption" in self._roles:
             return
         if sentences := self._sentence_columns():
-            log.warning(
-                "%s: the text under %s is not read. --column caption=NAME reads it.", self._path, some(sentences)
-            )
-        self._warn_of_no_captions(captions_expected)
+            advice = f"--column caption={sentences[0]} reads it"
+            log.warning("%s: the text under %s is not read. %s.", self._path, some(sentences), advice)
+        else:
+            self._warn_of_no_captions(captions_expected)
         self._warn_of_times(unread)
         self._warn_of_splits()
 
-    def _check_chosen_columns(self) -> None:
+    def check_chosen_columns(self) -> None:
+        """Raise InputError if a column that the user named is not there."""
         present = set(map(plain, self._names))
         for role, names in self._columns.chosen.items():
             absent = [name for name in names if plain(name) not in present]

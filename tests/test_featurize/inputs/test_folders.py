@@ -139,3 +139,57 @@ def test_folders_of_frames_need_a_rate(tmp_path):
 def test_thumbnails_are_no_frames(videos):
     stand_ins(videos, "thumb1.jpg", "thumb2.jpg")
     assert [(clip.id, clip.fps) for clip in find_clips(videos, frame_rate=5)] == [("cat", None), ("dog", None)]
+
+
+@pytest.mark.parametrize("other", ["tue/clip.mp4", "mon/clip.webm"])
+def test_a_video_does_not_get_the_captions_of_a_listed_namesake(tmp_path, other):
+    stand_ins(tmp_path, "mon/clip.mp4")
+    table = write(tmp_path / "all.csv", f"video,caption\n{other},other\nmon/clip.mp4,own\n")
+    captions = {clip.video: clip.captions for clip in find_clips(tmp_path / "mon", annotations=table)}
+    assert captions.pop(str(tmp_path / "mon/clip.mp4")) == ("own",)
+    assert list(captions.values()) == [("other",)]
+
+
+def test_subtitles_go_with_the_video_in_a_folder_of_the_same_name(tmp_path, logged):
+    videos = stand_ins(tmp_path / "videos", "mon/clip.mp4", "tue/clip.mp4")
+    cue = "1\n00:00:01,000 --> 00:00:02,000\n"
+    write(tmp_path / "subtitles/mon/clip.srt", cue + "first")
+    write(tmp_path / "subtitles/tue/clip.en.forced.srt", cue + "second")
+    clips = find_clips(videos, annotations=tmp_path / "subtitles")
+    assert captions_of(clips) == {"mon/clip_1_2": ["first"], "tue/clip_1_2": ["second"]}
+    write(tmp_path / "subtitles/mon/clip.de.srt", cue + "erste")
+    find_clips(videos, annotations=tmp_path / "subtitles")
+    assert "both give captions to" in logged.text
+
+
+def test_a_caption_beside_a_video_in_another_spelling(tmp_path):
+    stand_ins(tmp_path, "CAT.MP4", "caf\u00e9.mp4", "dog.mp4", "fish.mp4")
+    write(tmp_path / "cat.txt", "a cat")
+    write(tmp_path / "cafe\u0301.caption", "a cup")
+    write(tmp_path / "dog.TXT", "a dog")
+    write(tmp_path / "fish.json", {"caption": "a fish"})
+    expected = {"CAT": ["a cat"], "caf\u00e9": ["a cup"], "dog": ["a dog"], "fish": ["a fish"]}
+    assert captions_of(find_clips(tmp_path)) == expected
+    named = find_clips(tmp_path / "dog.mp4", tmp_path / "fish.mp4")
+    assert captions_of(named) == {"dog": ["a dog"], "fish": ["a fish"]}
+
+
+def test_a_sample_of_a_shard_is_one_clip(tmp_path):
+    shard = write_tar(tmp_path / "0.tar", {"1.mp4": "picture", "1.m4a": "sound", "1.caption.txt": "a cat"})
+    (clip,) = find_clips(shard)
+    assert (clip.id, clip.captions, clip.audio) == ("1", ("a cat",), f"tar://1.m4a::{shard}")
+
+
+def test_other_names_for_the_folder_of_a_split(tmp_path):
+    stand_ins(tmp_path, "train_videos/a.mp4", "Videos-Val/b.mp4", "eval/c.mp4", "train_station/d.mp4")
+    expected = {"train_videos/a": "train", "Videos-Val/b": "val", "eval/c": "test", "train_station/d": None}
+    assert splits_of(find_clips(tmp_path)) == expected
+
+
+def test_a_table_that_was_not_read_is_mentioned(videos, logged):
+    write(videos / "labels.csv", "video,caption\ncat,a cat")
+    find_clips(videos)
+    assert "labels.csv, name it with --captions" in logged.text
+    write_lines(videos / "clips.jsonl", {"video": "cat.mp4"})
+    find_clips(videos)
+    assert "clips.jsonl is not read. If it lists these clips, name it with --manifest" in logged.text

@@ -25,12 +25,12 @@ EVERY_READER = pytest.mark.parametrize("read", [read_table, read_json, read_as_m
 
 
 @EVERY_READER
-@pytest.mark.parametrize("key", ["Caption", "sentence", "text", "cap", "desc", "prompt"])
+@pytest.mark.parametrize("key", ["Caption", "sentence", "text", "cap", "desc", "prompt", "caption_en", "summary"])
 def test_usual_names_for_a_caption(videos, read, key):
     assert read(videos, [{"File Name": "cat.mp4", key: "a cat sleeps"}])[0].captions == ("a cat sleeps",)
 
 
-@EVERY_READER
+@pytest.mark.parametrize("read", [read_table, read_json])
 @pytest.mark.parametrize("text", ["a cat sleeps", "\u4e00\u53ea\u732b\u5728\u7761\u89c9"])
 def test_sentences_under_an_unknown_name_are_refused_until_the_user_chooses(videos, read, text):
     rows = [{"video": "cat.mp4", "blurb": text}]
@@ -91,6 +91,62 @@ def test_the_advice_for_nested_text_works(videos, nested, name):
     with pytest.raises(InputError, match=f"--column caption={name} "):
         read_json(videos, rows)
     assert read_json(videos, rows, columns={"caption": name})[0].captions == ("a cat sleeps",)
+
+
+def test_a_manifest_may_have_sentences_under_keys_of_its_own(videos, logged):
+    rows = [{"video": "cat.mp4", "why": "filmed on a monday", "raw": True, "txt": "notes/cat.txt", "text": 3}]
+    assert read_as_manifest(videos, rows)[0].captions == ()
+    assert "--column caption=why" in logged.text
+    assert read_as_manifest(videos, rows, columns={"caption": "why"})[0].captions == ("filmed on a monday",)
+
+
+def test_sentences_under_name_beside_a_video_are_noticed(videos):
+    with pytest.raises(InputError, match="--column caption=name"):
+        read_table(videos, [{"video": "cat.mp4", "name": "a cat sleeps"}])
+
+
+@pytest.mark.parametrize("cell", ["[1. 2.5]", '"[np.float64(1.0), np.float64(2.5)]"', "0:01 - 0:02.5"])
+def test_spans_as_numpy_and_people_write_them(videos, cell):
+    clip = read_table(videos, [{"video": "cat.mp4", "caption": "a cat", "segment": cell}])[0]
+    assert (clip.start, clip.end) == (1, 2.5)
+
+
+def test_a_span_that_is_not_understood_gets_a_warning(videos, logged):
+    read_table(videos, [{"video": "cat.mp4", "caption": "a cat", "segment": "1 until 2"}])
+    assert "no span is taken from '1 until 2' under segment" in logged.text
+
+
+@pytest.mark.parametrize("cell", ["[np.str_('one'), np.str_('two')]", "{'one', 'two'}"])
+def test_numpy_strings_and_sets_in_a_cell(videos, cell):
+    assert read_table(videos, [{"video": "cat.mp4", "caption": f'"{cell}"'}])[0].captions == ("one", "two")
+
+
+def test_objects_in_a_cell_are_no_caption(videos):
+    with pytest.raises(InputError, match="list of objects"):
+        read_table(videos, [{"video": "cat.mp4", "caption": "[{'text': 'a cat'}]"}])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        {"train": ["dog"], "test": ["cat"], "captions": {"cat": ["a cat"], "dog": ["a dog"]}},
+        {"splits": {"train": {"dog": "a dog"}, "test": {"cat": "a cat"}}},
+        {"train": [["dog.mp4", "a dog"]], "test": [["cat.mp4", ["a cat"]]]},
+        {
+            "videos": [{"id": "cat", "split": "test"}, {"id": "dog", "split": "train"}],
+            "captions": [{"video_id": "cat", "text": "a cat"}, {"video_id": "dog", "text": "a dog"}],
+        },
+    ],
+)
+def test_captions_that_stand_apart_from_their_splits(videos, content):
+    clips = read_json(videos, content)
+    assert captions_of(clips) == {"cat": ["a cat"], "dog": ["a dog"]}
+    assert splits_of(clips) == {"cat": "test", "dog": "train"}
+
+
+def test_a_part_of_a_json_file_that_is_not_read_gets_a_warning(videos, logged):
+    read_json(videos, {"train": ["dog"], "test": ["cat"], "blurbs": {"cat": "a cat sleeps"}})
+    assert "under blurbs is not read" in logged.text
 
 
 def test_one_line_with_another_key_is_noticed(videos):
