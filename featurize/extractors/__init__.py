@@ -87,7 +87,7 @@ def _fits(kind: type[Extractor], name: str, class_name: str) -> bool:
     return getattr(kind, "name", None) == name and kind.__name__ == class_name and not is_built_in(kind)
 
 
-def _subclasses(kind: type[Extractor]) -> Iterator[type[Extractor]]:
+def _subclasses(kind: type) -> Iterator[type[Extractor]]:
     for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
