@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from importlib.metadata import EntryPoint, entry_points
+from typing import Any
 
 from featurize.errors import InputError, unknown
 from featurize.extractors.base import Extractor
@@ -87,7 +88,7 @@ def _fits(kind: type[Extractor], name: str, class_name: str) -> bool:
     return getattr(kind, "name", None) == name and kind.__name__ == class_name and not is_built_in(kind)
 
 
-def _subclasses(kind: type) -> Iterator[type[Extractor]]:
+def _subclasses(kind: Any) -> Iterator[type[Extractor]]:
     for subclass in kind.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
