@@ -15,7 +15,9 @@ from test_caption.stores import CHINESE, QUICK, import_store, make_clips, make_r
 
 @pytest.mark.parametrize("model", MODELS)
 def test_every_model_learns(world, tmp_path, model):
-    caption.train(world, tmp_path / "run", model=model, **SMALL)
+    # S2VT sees the clip only through its state. At the others' rate, one seed in three leaves it stuck.
+    gentler = {"learning_rate": 0.01, "epochs": 20} if model == "s2vt" else {}
+    caption.train(world, tmp_path / "run", model=model, **SMALL | gentler)
     assert share_right(world, tmp_path / "run") > 0.9
     assert caption.explain(tmp_path / "run", world, limit=2)["clips"][0]["words"][0]["word"] == "a"
 
