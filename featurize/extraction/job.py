@@ -2,14 +2,13 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
 from featurize.clip import Clip
 from featurize.extraction.options import ExtractOptions
-from featurize.files.locations import fingerprint
 from featurize.pipeline import Pipeline
 from featurize.recipe import Recipe
 from featurize.store.record import Origin
@@ -28,13 +27,15 @@ class Job:
     sound_features: frozenset[str]
     options: ExtractOptions
 
-    def origins(self, clip: Clip, features: Iterable[str]) -> dict[str, Origin]:
-        """What each feature of this clip would be computed from. Raises OSError for a file that cannot be read."""
-        fingerprint_once = functools.cache(fingerprint)
+    def origins(self, clip: Clip, features: Iterable[str], fingerprint_of: Callable[[str], str]) -> dict[str, Origin]:
+        """What each feature of this clip would be computed from. Raises OSError for a file that cannot be read.
+
+        `fingerprint_of` should remember its answers, because features and spans share a file.
+        """
         origins = {}
         for name in features:
             span = clip.span(sound=name in self.sound_features)
-            source = fingerprint_once(span.location)
+            source = fingerprint_of(span.location)
             origins[name] = Origin(self.recipes[name].id, source, span.start, span.end, span.fps)
         return origins
 

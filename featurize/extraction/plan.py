@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from featurize.clip import Clip
 from featurize.errors import InputError
 from featurize.extraction.job import Job, Work
-from featurize.files.locations import is_url, size_of
+from featurize.files.locations import fingerprint, is_url, size_of
 from featurize.media.probe import declared_seconds
 from featurize.store.names import escape
 from featurize.store.store import Store
@@ -82,6 +82,7 @@ class _Comparison:
         self.store = store
         self.arrays = {name: store.backend.arrays(name) if name in kept else set() for name in job.pipeline}
         self.size_of = functools.cache(size_of)  # a long video has many spans
+        self.fingerprint_of = functools.cache(fingerprint)
 
     def lack_of(self, clip: Clip) -> _Lack:
         array_name = escape(clip.id)
@@ -96,7 +97,7 @@ class _Comparison:
         if clip.audio and self.size_of(clip.audio) is None:  # and so does a sound file
             present = [name for name in present if name not in self.job.sound_features]
         try:
-            origins = self.job.origins(clip, present)
+            origins = self.job.origins(clip, present, self.fingerprint_of)
         except OSError:
             return present  # the worker meets the same error, and reports it for this clip
         return [name for name, origin in origins.items() if not self.store.is_current(name, clip.id, origin)]

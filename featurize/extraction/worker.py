@@ -1,6 +1,7 @@
 """What a worker does: check that it agrees with the client, load the networks, and extract groups of clips."""
 
 import dataclasses
+import functools
 import threading
 import time
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from featurize.extraction.network import Network
 from featurize.extraction.summary import EngineFacts, Outcome
 from featurize.extraction.watchdog import watchdog
 from featurize.features import stored_type
-from featurize.files.locations import size_of
+from featurize.files.locations import fingerprint, size_of
 from featurize.recipe import continues
 from featurize.store.record import Origin
 from featurize.store.store import Store, open_store
@@ -60,11 +61,12 @@ class Worker:
 
         With a `timeout`, a clip that hangs ends this process.
         """
+        fingerprint_of = functools.cache(fingerprint)
         with watchdog(timeout, on_beat=lambda: report(None)) as heartbeat:
             clips = []
             for work in group:
                 try:
-                    origins = self.job.origins(work.clip, work.features)
+                    origins = self.job.origins(work.clip, work.features, fingerprint_of)
                 except Exception as error:  # noqa: BLE001  (the boundary around one clip)
                     report(Outcome(work.clip.id, describe(error)))
                 else:

@@ -46,6 +46,8 @@ def absolute(location: str | os.PathLike[str], base: Path = Path()) -> str:
         return text
     if "\0" not in text:
         text = os.path.expanduser(text)  # noqa: PTH111 (pathlib raises for a file whose name starts with ~)
+    if os.path.isabs(text):  # noqa: PTH117 (pathlib is slow, and this is asked several times for each clip)
+        return os.path.normpath(text)
     return os.path.normpath((base / text).absolute())
 
 
@@ -134,9 +136,10 @@ def open_location(location: str) -> IO[bytes]:
             return _open_member(location)
         if is_url(location):
             return filesystem(location).open(location, "rb", block_size=REMOTE_BLOCK_BYTES)
-        if Path(location).is_fifo():
+        path = Path(location)
+        if path.is_fifo():
             raise OSError("it is a pipe, not a file")
-        return Path(location).open("rb")
+        return path.open("rb")
     except ValueError as error:
         raise OSError(f"no file can have this name ({error})") from error
 

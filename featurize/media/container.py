@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Any
 
 import av
@@ -43,6 +43,7 @@ class Media:
     format: str
     video: Any
     audio: Any
+    boxes: list[tuple[bytes, int]] = field(default_factory=list)  # of an MP4 file; `structure` fills it
 
     @property
     def streams(self) -> list[Any]:

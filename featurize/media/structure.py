@@ -82,18 +82,23 @@ def has_full_index(media: Media) -> bool:
     """Whether this is an ordinary MP4 or MOV file, whose index lists every packet. A fragmented one is not."""
     if media.format != "mov":
         return False
-    with _bytes_of(media) as data:
-        return all(kind != b"moof" for kind, _ in itertools.islice(_boxes(data), MAX_ELEMENTS))
+    return all(kind != b"moof" for kind, _ in _top_level_boxes(media))
+
+
+def _top_level_boxes(media: Media) -> list[tuple[bytes, int]]:
+    """The kind and the end of each box of an MP4 file. They are read once for each open file."""
+    if not media.boxes:
+        with _bytes_of(media) as data:
+            media.boxes.extend(itertools.islice(_boxes(data), MAX_ELEMENTS))
+    return media.boxes
 
 
 def is_index_cut(media: Media) -> bool:
     """Whether an MP4 file ends within its index, so that whole streams may be absent."""
     if media.format != "mov":
         return False
-    with _bytes_of(media) as data:
-        boxes = itertools.islice(_boxes(data), MAX_ELEMENTS)
-        index_end = next((end for kind, end in boxes if kind == b"moov"), 0)
-        return index_end > data.size
+    index_end = next((end for kind, end in _top_level_boxes(media) if kind == b"moov"), 0)
+    return index_end > file_size(media)
 
 
 def has_recording_after(media: Media, last_byte: int) -> bool:
@@ -103,7 +108,7 @@ def has_recording_after(media: Media, last_byte: int) -> bool:
             ends = itertools.islice(_matroska_ends(data), MAX_ELEMENTS)
             return any(end >= last_byte and data.read(end, 4) == MATROSKA_HEADER for end in ends)
         if has_full_index(media):
-            kinds = [kind for kind, _ in itertools.islice(_boxes(data), MAX_ELEMENTS)]
+            kinds = [kind for kind, _ in _top_level_boxes(media)]
             return kinds.count(b"ftyp") > 1 and kinds.count(b"moov") > 1
     return False
 

@@ -1,6 +1,7 @@
 """The `zarr.json` of the store's root, which gives its format, and of each feature, which gives its recipe."""
 
 import dataclasses
+import functools
 import hashlib
 import json
 from typing import Any
@@ -38,6 +39,12 @@ def dump_feature(recipe: Recipe) -> bytes:
     return _dump({"id": recipe.id, "key": values_key(recipe), "recipe": dataclasses.asdict(recipe)})
 
 
+@functools.lru_cache(maxsize=64)
+def holds_same_values(data: bytes, key: str) -> bool:
+    """Whether a feature's group has this `values_key`. Remembered, because each commit asks."""
+    return values_key(parse_feature(data)) == key
+
+
 def parse_feature(data: bytes) -> Recipe:
     """Raises ValueError unless the recipe matches its checksums."""
     try:
@@ -54,7 +61,12 @@ def parse_feature(data: bytes) -> Recipe:
 
 def values_key(recipe: Recipe) -> str:
     """Equal for two recipes only if their rows may stand together in one feature."""
-    return hashlib.sha256(json.dumps([recipe.id, treatments_of(recipe)]).encode()).hexdigest()[:16]
+    return _values_key(recipe.id, tuple(treatments_of(recipe).items()))
+
+
+@functools.lru_cache(maxsize=64)
+def _values_key(recipe_id: str, treatments: tuple[tuple[str, bool], ...]) -> str:
+    return hashlib.sha256(json.dumps([recipe_id, dict(treatments)]).encode()).hexdigest()[:16]
 
 
 def conflict(stored: Recipe, other: Recipe) -> str:

@@ -235,8 +235,13 @@ class StoreReader:
         )
 
     def _check_unchanged(self, feature: str) -> None:
-        now = self._read_recipe(feature)
-        if now is None or groups.conflict(self.written_recipe(feature), now):
+        key = groups.values_key(self.written_recipe(feature))
+        data = self.backend.get(f"{feature}/{METADATA}")
+        try:
+            is_unchanged = data is not None and groups.holds_same_values(data, key)
+        except ValueError as error:
+            raise self._damaged(f"the recipe of {feature}", error) from error
+        if not is_unchanged:
             raise self._changed(feature)
 
     def _changed(self, feature: str) -> StorageError:

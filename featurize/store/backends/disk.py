@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import hashlib
 import os
 import shutil
@@ -25,11 +26,14 @@ class Disk:
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.drafts = root / DRAFTS
 
     def get(self, key: str) -> bytes | None:
         with storage_errors(self.root):
             try:
-                return (self.root / key).read_bytes()
+                # Unbuffered and without pathlib, because a rerun spends much of its time here.
+                with open(f"{self.root}/{key}", "rb", buffering=0) as file:  # noqa: PTH123
+                    return file.read()
             except (FileNotFoundError, NotADirectoryError):
                 return None
 
@@ -55,9 +59,9 @@ class Disk:
                 return set()
 
     def new_draft_path(self, *marks: str) -> Path:
-        folder = self.root / DRAFTS
-        folder.mkdir(parents=True, exist_ok=True)
-        return folder / "@".join([_this_machine(), str(os.getpid()), uuid.uuid4().hex, *marks])
+        if not self.drafts.is_dir():
+            self.drafts.mkdir(parents=True, exist_ok=True)
+        return self.drafts / "@".join([_this_machine(), str(os.getpid()), uuid.uuid4().hex, *marks])
 
     def put(self, key: str, data: bytes) -> None:
         target = self.root / key
@@ -180,6 +184,7 @@ def _feature_mark(feature: str) -> str:
     return hashlib.sha256(feature.encode()).hexdigest()[:16]
 
 
+@functools.lru_cache(maxsize=1)
 def _this_machine() -> str:
     """Names the machine and the container, within which a process id means something."""
     namespace = Path("/proc/self/ns/pid")
