@@ -29,6 +29,8 @@ CHANGED = "features: {cells: {extractor: cells, copies: 40}, loudness: {extracto
 OTHER_ROWS = "features: {maps: {extractor: maps}, words: {extractor: brightness-words}, changes: {extractor: changes}}"
 NETWORK = "features: {resnet18: {extractor: timm, model: resnet18.a1_in1k, fps: 1}}"
 WORKER_COUNTS = (0, 0, 1, 2)  # for each start of an extraction
+# A run that has had its workers killed may end with one of these messages. The next run does the rest.
+CAUSED_BY_KILLS = ("crashed its worker", "The workers could not be started")
 EARLY_SHARE = 0.2  # of the kills fall anywhere, start-up included. The rest fall just after a commit.
 
 
@@ -93,8 +95,8 @@ class Soak:
         while True:
             self.wait_for_a_moment(process)
             if process.poll() is not None:
-                # A clip whose worker is killed three times over is blamed for it, and the next run does it.
-                assert process.returncode == 0 or "crashed its worker" in log.read_text(), log.read_text()
+                printed = log.read_text()
+                assert process.returncode == 0 or any(cause in printed for cause in CAUSED_BY_KILLS), printed
                 return False
             workers = workers_of(process)
             victim = self.random.choice(["client", "group", "worker"] if workers else ["client", "group"])

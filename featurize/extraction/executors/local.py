@@ -5,10 +5,11 @@ import dataclasses
 import logging
 import os
 from collections.abc import Iterator
+from typing import Any
 
 import psutil
 from dask.system import CPU_COUNT
-from distributed import Client, Nanny, Scheduler, SpecCluster, Status
+from distributed import Client, Nanny, Scheduler, Security, SpecCluster, Status
 from distributed.system import MEMORY_LIMIT
 
 from featurize.engines.runtime import cuda_devices
@@ -92,13 +93,23 @@ def local_cluster(workers: int, device: str) -> Iterator[Client]:
         dask_settings.lost_workers_awaited(),
         dask_settings.no_web_pages(),
         dask_settings.worker_environment(),
-        SpecCluster(nannies, scheduler, security=security) as cluster,
+        _start(nannies, scheduler, security) as cluster,
         Client(cluster, security=security, set_as_default=False) as client,
     ):
         try:
             yield client
         finally:
             _kill_workers(cluster)
+
+
+def _start(nannies: dict[int, Any], scheduler: dict[str, Any], security: Security) -> SpecCluster:
+    try:
+        return SpecCluster(nannies, scheduler, security=security)
+    except RuntimeError as error:
+        raise Error(
+            f"The workers could not be started ({error.__cause__ or error}). One may have been killed, or have lacked"
+            " memory. Finished clips are safe; run the command again."
+        ) from error
 
 
 class _NannyWithoutMain(Nanny):

@@ -6,11 +6,12 @@ import threading
 
 import dask
 import psutil
+import pytest
 from distributed import Status
 from making import contents, counts
 
 import featurize
-from featurize.extraction.executors import dask_settings
+from featurize.extraction.executors import dask_settings, local
 from featurize.extraction.executors.local import local_cluster, worker_environments
 
 from .processes import CLIPS, listening_addresses, summary_of, wait_for
@@ -69,3 +70,12 @@ def test_two_commands_write_one_store_at_once(start_extract, store, clean):
         assert (done + skipped, missing, failed) == (CLIPS, 0, 0)
     assert contents(store) == clean
     assert featurize.verify(store) == []
+
+
+def test_a_worker_that_dies_as_it_starts_is_a_clear_error(monkeypatch):
+    async def dies(nanny):
+        return Status.failed
+
+    monkeypatch.setattr(local._NannyWithoutMain, "instantiate", dies)
+    with pytest.raises(featurize.Error, match="workers could not be started"), local_cluster(1, "cpu"):
+        pass
