@@ -121,13 +121,13 @@ def evaluate(predictions: str, as_json: bool, **named: Any) -> None:
     type=click.IntRange(1, MAX_RESAMPLES),
     default=1000,
     metavar="N",
-    help="How often to resample the clips, for the intervals and the test.",
+    help="How often to resample the clips, for the intervals.",
 )
 @table_options
 def compare(systems: tuple[str, ...], table_format: str, as_json: bool, **named: Any) -> None:
     """Compare the scores of runs or files of predictions.
 
-    It gives each one's gain over a baseline, and the p-value of a paired bootstrap test.
+    It gives each one's gain over a baseline, and the p-value of a paired permutation test.
 
     \b
     Example:

@@ -1,11 +1,13 @@
 """Set systems side by side, with intervals and a paired test against a baseline."""
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from caption.scoring import permutation
 from caption.scoring.predictions import Predictions, is_entry, is_run, predictions_of
 from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth
 from caption.scoring.scorer import Metrics, Scorer, confidence_interval
@@ -15,7 +17,6 @@ from featurize.for_caption import PathLike, unknown
 
 METRICS = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
 MIN_BASELINE_SCORE = 1e-4  # a gain relative to less says nothing
-ROUNDING_ERROR = 1e-12
 
 
 class _Estimate(NamedTuple):
@@ -24,6 +25,7 @@ class _Estimate(NamedTuple):
     score: float
     std: float
     resampled: np.ndarray
+    runs: permutation.Runs
 
 
 def _one_for_each_seed(given: Any) -> list[Predictions]:
@@ -45,19 +47,21 @@ def _labelled(predicted: dict[str, list[dict[str, str]]]) -> dict[str, dict[str,
 def _estimates(
     scorer: Scorer, runs: list[dict[str, str]], single_reference: bool, bootstrap: int
 ) -> dict[str, _Estimate]:
-    rounds: list[Metrics] = []
+    rounds_by_run: list[list[Metrics]] = []
     for predicted in runs:
         candidates = scorer.candidates(predicted)
         if single_reference:
-            rounds += scorer.single_reference_rounds(candidates)
+            rounds_by_run.append(scorer.single_reference_rounds(candidates))
         else:
-            rounds.append(scorer.metrics(candidates))
+            rounds_by_run.append([scorer.metrics(candidates)])
+    rounds = list(itertools.chain(*rounds_by_run))
     estimates = {}
     for metric in METRICS:
         if metric in rounds[0]:
             scores = [metrics[metric].score() for metrics in rounds]
             resampled = np.mean([metrics[metric].bootstrap(bootstrap) for metrics in rounds], axis=0)
-            estimates[metric] = _Estimate(float(np.mean(scores)), float(np.std(scores)), resampled)
+            by_run = [[metrics[metric] for metrics in own] for own in rounds_by_run]
+            estimates[metric] = _Estimate(float(np.mean(scores)), float(np.std(scores)), resampled, by_run)
     return estimates
 
 
@@ -65,12 +69,10 @@ def _add_gains(cell: Cell, own: _Estimate, baseline: _Estimate, human_score: flo
     gain = own.score - baseline.score
     resampled_gains = own.resampled - baseline.resampled
     gap_to_human = 0 if human_score is None else human_score - baseline.score
-    # Two-sided: how often a resampled gain lies as far from the real one as the real one lies from zero.
-    as_extreme = np.abs(resampled_gains - gain) >= abs(gain) - ROUNDING_ERROR
     cell["gain_interval"] = confidence_interval(resampled_gains)
     cell["P"] = gain / baseline.score if baseline.score > MIN_BASELINE_SCORE else None
     cell["R"] = gain / gap_to_human if gap_to_human > 0 else None
-    cell["p"] = float((1 + as_extreme.sum()) / (1 + len(as_extreme)))
+    cell["p"] = permutation.p_value(own.runs, baseline.runs)
 
 
 def compare(
@@ -94,7 +96,8 @@ def compare(
     """Return a Comparison of several systems on the same clips, against `baseline`, which is the first by default.
 
     `systems` is a list of files and runs, or a dict from names to whatever `evaluate` takes as predictions. A system
-    with a list of those, one for each seed, scores their mean. The other arguments are those of `evaluate`.
+    with a list of those, one for each seed, scores their mean. The p-values are those of a paired permutation
+    test. The other arguments are those of `evaluate`.
 
     Raises InputError as `evaluate` does, and for a baseline that is none of the systems.
     """

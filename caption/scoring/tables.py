@@ -25,7 +25,7 @@ class Cell(TypedDict):
     gain_interval: NotRequired[list[float]]
     P: NotRequired[float | None]  # (score - baseline) / baseline
     R: NotRequired[float | None]  # (score - baseline) / (human - baseline)
-    p: NotRequired[float]  # of a two-sided paired bootstrap test
+    p: NotRequired[float]  # of a two-sided paired permutation test
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ def _percent(share: float | None) -> str:
 
 
 def _gain_text(cell: Cell) -> str:
-    return f"{_percent(cell['P'])} / {_percent(cell['R'])} / {cell['p']:.3f}"
+    p_value = "<0.001" if cell["p"] < 0.001 else f"{cell['p']:.3f}"
+    return f"{_percent(cell['P'])} / {_percent(cell['R'])} / {p_value}"
 
 
 def _scores_table(comparison: Comparison, format: str) -> str:
