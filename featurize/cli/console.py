@@ -22,6 +22,9 @@ BROKEN_PIPE_STATUS = 141
 JOINERS = "\u200c\u200d"  # invisible, and part of Persian and Indic words
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+overwrite_option = click.option(
+    "--overwrite", is_flag=True, help="Replace a file that is not an earlier output. An input is never replaced."
+)
 device_option = click.option(
     "--device",
     type=click.Choice(["auto", "cpu", "cuda"]),

@@ -8,10 +8,14 @@ from featurize.errors import counted
 from featurize.files.documents import PathLike, write_file
 
 
-def write_page(package: str, template: str, out: PathLike, **values: Any) -> None:
+def render_page(package: str, template: str, **values: Any) -> bytes:
     """`template` lies in the `templates` folder of `package`, and may extend our `page.html`."""
     loader = jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("featurize.diagnostics")])
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["counted"] = counted
     page = environment.get_template(template).render(values)
-    write_file(out, page.encode(errors="replace"))  # a file name may hold bytes that are not UTF-8
+    return page.encode(errors="replace")  # a file name may hold bytes that are not UTF-8
+
+
+def write_page(package: str, template: str, out: PathLike, **values: Any) -> None:
+    write_file(out, render_page(package, template, **values))

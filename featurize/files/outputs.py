@@ -1,0 +1,164 @@
+"""The one writer of the files that a user names with `--out` or `--html`.
+
+It checks its target before the work, writes a file whole or not at all, and replaces only an earlier output of its own.
+
+An output is known by a mark, which is a digest of its kind and its bytes. So a file that a person has edited since is
+theirs. The mark is an extended attribute of the file, or an entry in the cache where the file system has none.
+"""
+
+import contextlib
+import errno
+import hashlib
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from featurize.clip import Clip
+from featurize.errors import InputError, StorageError
+from featurize.files.cache import cache_folder, key_of, publish
+from featurize.files.documents import PathLike
+from featurize.files.locations import absolute, archive_parts, is_in_archive, is_url
+
+ATTRIBUTE = "user.featurize.output"
+
+Inputs = Iterable[PathLike | Clip | None]
+
+
+class Output:
+    """A file that a command will write. Make it before the work, and call `write` or `draft` after.
+
+    `kind` says what the file is, such as "manifest". It replaces an empty file, or an unchanged output of the same
+    kind. With `overwrite` it replaces any file but the `inputs`, which are described at `protect`.
+
+    Raises InputError for a target that may not be replaced, or cannot be written.
+    """
+
+    def __init__(self, path: PathLike, kind: str, *, inputs: Inputs = (), overwrite: bool = False) -> None:
+        self.name = os.fspath(path)
+        self.kind = kind
+        self.overwrite = overwrite
+        if is_url(self.name):
+            raise InputError(f"The {kind} cannot be written to a URL. Name a file on this machine, and upload it.")
+        try:
+            target = Path(absolute(path))
+            self._is_stream = target.is_char_device() or target.is_fifo()
+            self.path = target if self._is_stream else Path(os.path.realpath(target))
+            if self.name.endswith(os.sep) or self.path.is_dir():
+                raise InputError(f"{self.name} is a folder. Name a file to write.")
+            if not self._is_stream:
+                self.protect(inputs)
+                self._check_may_replace()
+                check_writable(self.path.parent)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot write {self.name}: {getattr(error, 'strerror', None) or error}.") from error
+
+    def protect(self, inputs: Inputs) -> None:
+        """Raise InputError if the target is one of these inputs, under any name.
+
+        A clip stands for its video and its sound. A folder, such as a store, stands for every file in it but an earlier
+        output. None is passed over.
+        """
+        if not self.path.is_file():
+            return
+        target = self.path.stat()
+        folders = [folder.stat() for folder in self.path.parents]
+        for location in _local_paths(inputs):
+            try:
+                status = Path(location).stat()
+            except (OSError, ValueError):
+                continue
+            is_within = any(os.path.samestat(status, folder) for folder in folders)
+            if os.path.samestat(status, target) or (is_within and not self.is_ours()):
+                raise InputError(f"{self.name} is one of the inputs. Name another file.")
+
+    def is_ours(self) -> bool:
+        """Whether the target is an earlier output of this kind, which nobody has changed."""
+        return self.path.is_file() and _has_mark(self.path, _mark_of(self.path, self.kind))
+
+    def _check_may_replace(self) -> None:
+        try:
+            is_empty = self.path.stat().st_size == 0
+        except FileNotFoundError:
+            return
+        if not (is_empty or self.overwrite or self.is_ours()):
+            raise InputError(
+                f"{self.name} exists, and is not an earlier output of this command, or was changed since."
+                " Name another file, or replace it with --overwrite."
+            )
+
+    def write(self, content: str | bytes) -> None:
+        """Write text as UTF-8, or bytes. Raises as `draft` does."""
+        with self.draft() as draft:
+            draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+    @contextlib.contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A path to write to. The file takes the target's place when the block ends, and is deleted if that raises.
+
+        Raises StorageError where the disk refuses, and InputError if another's file has taken the name meanwhile.
+        """
+        if self._is_stream:
+            yield self.path
+            return
+        draft = self.path.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            _add_mark(draft, _mark_of(draft, self.kind))
+            self._check_may_replace()
+            if self.path.exists():
+                shutil.copymode(self.path, draft)
+            draft.replace(self.path)
+        except OSError as error:
+            raise StorageError(f"Cannot write {self.name}: {error.strerror or error}.") from error
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def check_writable(folder: Path) -> None:
+    """Raise OSError unless files can be made in this folder. It need not exist, and is not made."""
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    if not existing.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, f"{existing} is a file, not a folder")
+    tempfile.TemporaryFile(dir=existing).close()
+
+
+def _local_paths(inputs: Inputs) -> set[str]:
+    """The files and folders on this machine that hold these inputs."""
+    paths = set()
+    for item in inputs:
+        locations = [item.video, item.audio] if isinstance(item, Clip) else [item]
+        for location in map(absolute, filter(None, locations)):
+            holder = archive_parts(location)[1] if is_in_archive(location) else location
+            if not is_url(holder):
+                paths.add(holder)
+    return paths
+
+
+def _mark_of(path: Path, kind: str) -> str:
+    with path.open("rb") as file:
+        return key_of(kind, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+def _cached_mark(mark: str) -> Path:
+    return cache_folder() / "outputs" / mark
+
+
+def _add_mark(path: Path, mark: str) -> None:
+    try:
+        os.setxattr(path, ATTRIBUTE, mark.encode())
+    except (OSError, AttributeError):  # Python has this call on Linux alone
+        with contextlib.suppress(OSError):  # an output without a mark is only safer
+            publish(_cached_mark(mark), b"")
+
+
+def _has_mark(path: Path, mark: str) -> bool:
+    try:
+        return os.getxattr(path, ATTRIBUTE) == mark.encode()
+    except (OSError, AttributeError):
+        return _cached_mark(mark).exists()
