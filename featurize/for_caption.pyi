@@ -43,6 +43,7 @@ from .files.hub_models import files_from_hub as files_from_hub
 from .files.hub_models import from_hub as from_hub
 from .files.locks import LockTimeout as LockTimeout
 from .files.locks import locked as locked
+from .inputs.annotations.cells import without_float_ending as without_float_ending
 from .inputs.collect import as_clips as as_clips
 from .inputs.folders import list_files as list_files
 from .media.decode import duration as duration

@@ -1,10 +1,9 @@
 """Tell what a name stands for: a run or a pretrained model, in a folder or on the Hugging Face Hub."""
 
-import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from caption.runs.hub_names import as_hub_name
 from featurize import InputError
 from featurize.for_caption import PathLike, files_from_hub
 
@@ -12,7 +11,6 @@ RUN_DESCRIPTION = "run.json"
 # All that writing captions needs. Nothing else is fetched, and none of these can hold code.
 RUN_FILES = ("weights.safetensors", "captions.json", "retrieval.safetensors")
 MODEL_CONFIG = "config.json"
-HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?:@(?P<revision>.+))?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -27,16 +25,14 @@ class PretrainedSource:
 def locate(name: PathLike) -> Path | PretrainedSource:
     """The folder of a run, which is downloaded if need be, or else the pretrained model of this name.
 
-    `OWNER/NAME`, with an optional `@REVISION`, is looked for on the Hub unless a folder `OWNER` is here. So a slip in
-    `runs/first` is never sent to the Hub, and never answered by a stranger's run. Raises InputError if the Hub fails.
+    `OWNER/NAME` is looked for on the Hub unless a folder `OWNER` is here. Raises InputError if the Hub fails.
     """
     path = Path(name)
-    on_hub = HUB_NAME.fullmatch(name) if isinstance(name, str) else None
-    if on_hub is None or os.path.lexists(path.parts[0]):
+    on_hub = as_hub_name(name) if isinstance(name, str) else None
+    if on_hub is None:
         is_model = (path / MODEL_CONFIG).is_file() and not (path / RUN_DESCRIPTION).exists()
         return PretrainedSource(weights=str(path.absolute())) if is_model else path
-    repository = on_hub["repository"]
-    revision = on_hub["revision"]
+    repository, revision = on_hub
     try:
         folder = files_from_hub(repository, revision, RUN_DESCRIPTION, RUN_FILES)
     except InputError as error:

@@ -15,6 +15,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from caption.models import DEFAULT_MODEL, FINE_TUNED_MODELS, model_class, model_classes
 from caption.models.settings import MAX_WORDS, Share
+from caption.runs.hub_names import as_hub_name
 from featurize.for_caption import PathLike, Settings, built_in_or_file, check, read_yaml
 
 PRESETS = Path(__file__).with_name("presets")
@@ -208,8 +209,9 @@ def merge_layers(*layers: FlatSettings) -> dict[str, Any]:
 def _read_layer(path: Path) -> dict[str, Any]:
     layer = read_yaml(path)
     for key in PATH_KEYS:
-        if isinstance(layer.get(key), str):
-            layer[key] = str(path.parent / Path(layer[key]).expanduser())
+        value = layer.get(key)
+        if isinstance(value, str) and not (key == "init" and as_hub_name(value, path.parent)):
+            layer[key] = str(path.parent / Path(value).expanduser())
     return layer
 
 

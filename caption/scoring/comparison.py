@@ -9,7 +9,7 @@ import numpy as np
 
 from caption.scoring import permutation
 from caption.scoring.predictions import Predictions, is_entry, is_run, predictions_of
-from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth
+from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth, with_ids_of
 from caption.scoring.scorer import Metrics, Scorer, confidence_interval
 from caption.scoring.tables import Cell, Comparison
 from featurize import InputError
@@ -115,11 +115,13 @@ def compare(
         sources = _one_for_each_seed(given)
         predicted[name] = [predictions_of(source, store, split, device) for source in sources]
         has_runs |= any(map(is_run, sources))
-    labelled = _labelled({baseline: predicted[baseline]} | predicted)  # the baseline first
+    predicted = {baseline: predicted[baseline]} | predicted  # the baseline first
     truth = read_ground_truth(
-        references, store, split, labelled, store_was_decoded=has_runs, language=language, columns=columns
+        references, store, split, _labelled(predicted), store_was_decoded=has_runs, language=language, columns=columns
     )
-    clips = choose_clips(labelled, truth, ids, overlap)
+    for name, runs in predicted.items():
+        predicted[name] = [with_ids_of(truth, run) for run in runs]
+    clips = choose_clips(_labelled(predicted), truth, ids, overlap)
     scorer = Scorer(truth, clips, segmented, meteor)
     human_scores = scorer.human_scores() if human and not single_reference and scorer.has_human_score else None
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from caption.scoring.originality import count_copies, count_distinct, training_captions
 from caption.scoring.predictions import Predictions, is_run, name_of, predictions_of
-from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth
+from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth, with_ids_of
 from caption.scoring.scorer import Metrics, Scorer, confidence_interval, scores_by_metric
 from featurize.for_caption import PathLike
 
@@ -85,11 +85,18 @@ def evaluate(
     unless `overlap` asks for the clips in both. Clips that lack features are left out with a warning.
     """
     predicted = predictions_of(predictions, store, split, device)
-    systems = {name_of(predictions): predicted}
+    system = name_of(predictions)
     truth = read_ground_truth(
-        references, store, split, systems, store_was_decoded=is_run(predictions), language=language, columns=columns
+        references,
+        store,
+        split,
+        {system: predicted},
+        store_was_decoded=is_run(predictions),
+        language=language,
+        columns=columns,
     )
-    clips = choose_clips(systems, truth, ids, overlap)
+    predicted = with_ids_of(truth, predicted)
+    clips = choose_clips({system: predicted}, truth, ids, overlap)
     scorer = Scorer(truth, clips, segmented, meteor)
     candidates = scorer.candidates(predicted)
     metrics = scorer.metrics(candidates)

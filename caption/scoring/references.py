@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import regex
@@ -11,7 +12,7 @@ import featurize
 from caption.runs.clips import DEFAULT_SPLIT, clips_of_split, means_all, split_to_caption
 from caption.text.tokens import mostly_match
 from featurize import InputError
-from featurize.for_caption import PathLike, counted, read_lines, some
+from featurize.for_caption import PathLike, counted, read_lines, some, without_float_ending
 
 log = logging.getLogger(__name__)
 ReferenceSource = PathLike | Mapping[str, Sequence[str]]
@@ -38,9 +39,31 @@ def read_ids(ids: Ids) -> list[str]:
     return list(dict.fromkeys(map(str, ids)))
 
 
+def _plain_id(clip_id: str) -> str:
+    """Without what a table does to an id: pandas writes `1` as `1.0`, and white space around a cell is lost."""
+    return without_float_ending(clip_id.strip())
+
+
+def _spelt_as(known: Collection[str], clip_ids: Collection[str]) -> list[str]:
+    """Each id as it is among `known`. One that is unknown, or that could be either of two clips, stays as it is."""
+    unnamed = defaultdict(list)
+    for clip_id in set(known).difference(clip_ids):
+        unnamed[_plain_id(clip_id)].append(clip_id)
+    spelt = []
+    for clip_id in clip_ids:
+        candidates = [] if clip_id in known else unnamed[_plain_id(clip_id)]
+        spelt.append(candidates.pop() if len(candidates) == 1 else clip_id)
+    return spelt
+
+
+def with_ids_of(truth: GroundTruth, predicted: Mapping[str, str]) -> dict[str, str]:
+    """The predictions, with their ids spelt as those of the references are."""
+    return dict(zip(_spelt_as(truth.captions, predicted), predicted.values()))
+
+
 def _lacking_features(store: featurize.Store, clip_ids: set[str], systems: Systems) -> frozenset[str]:
     """A system's predictions came from features that all its clips have. These clips lack one of those."""
-    predicted_ids = [clip_ids & predicted.keys() for predicted in systems.values()]
+    predicted_ids = [clip_ids.intersection(_spelt_as(clip_ids, predicted)) for predicted in systems.values()]
     lacking: set[str] = set()
     for feature in store.features:
         stored = set(store.ids(feature))
@@ -88,7 +111,8 @@ def read_ground_truth(
         split = split_to_caption(featurize.open_store(store), DEFAULT_SPLIT)  # as the runs have
     if means_all(split):
         split = None
-    return GroundTruth(featurize.read_references(references, split, set(predicted), language=language, columns=columns))
+    like = {*predicted, *map(_plain_id, predicted)}
+    return GroundTruth(featurize.read_references(references, split, like, language=language, columns=columns))
 
 
 def _wanted_clips(truth: GroundTruth, ids: Ids | None, overlap: bool) -> list[str]:
@@ -98,7 +122,7 @@ def _wanted_clips(truth: GroundTruth, ids: Ids | None, overlap: bool) -> list[st
         raise InputError("There are no references for these clips: the annotations list videos but no captions.")
     if ids is None:
         return wanted
-    listed = read_ids(ids)
+    listed = _spelt_as(truth.captions, read_ids(ids))
     if strangers := [clip for clip in listed if clip not in truth.captions]:
         problem = (
             f"The references lack {len(strangers):,} of the {counted(len(listed), 'listed id')}: {some(strangers)}."

@@ -24,10 +24,13 @@ def unmarked(cell: str) -> str:
     return cell.removeprefix(TEXT_MARK) if _looks_like_formula(cell) else cell
 
 
+def _line(row: Sequence[object]) -> str:
+    # The writer quotes a cell for the characters of its own line ending alone, so it must be given both.
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\r\n").writerow(map(_marked, row))
+    return text.getvalue().removesuffix("\r\n") + "\n"
+
+
 def to_csv(rows: Iterable[Sequence[object]]) -> str:
     """Text that starts like a formula gets an apostrophe before it. Numbers are written as they are."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in rows:
-        writer.writerow(map(_marked, row))
-    return text.getvalue()
+    return "".join(map(_line, rows))

@@ -61,3 +61,10 @@ def test_csv_has_times_and_alternatives():
         "id,caption,start,end,caption_1,score_1,caption_2,score_2",
         "a,a dog,0,1.5,a dog,-0.5,a cat,-1.0",
     ]
+
+
+@pytest.mark.parametrize("text", ["a\r=1+1", "a\r", "\r@b", "a\r\nb", "a\nb"])
+def test_a_line_break_stays_in_its_cell(text):
+    table = to_csv([Caption(text, text)])
+    _, row = csv.reader(io.StringIO(table, newline=""))
+    assert [cell.removeprefix("'") for cell in row] == [text, text]

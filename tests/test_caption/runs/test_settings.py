@@ -79,3 +79,12 @@ def test_a_models_keys_are_its_own_and_have_defaults(model):
     taken = {"model", "search", *DataSettings.model_fields, *OptimizerSettings.model_fields}
     assert taken.isdisjoint(fields)
     assert not any(field.is_required() for field in fields.values())
+
+
+def test_init_in_a_file_is_on_the_hub_unless_its_folder_is_beside_the_file(tmp_path):
+    config = tmp_path / "train.yaml"
+    config.write_text("init: someone/cooking@v2\nglove: vectors/glove.txt\n")
+    data = resolve_settings(None, config, {}).data
+    assert (data.init, data.glove) == ("someone/cooking@v2", str(tmp_path / "vectors/glove.txt"))
+    (tmp_path / "someone").mkdir()
+    assert resolve_settings(None, config, {}).data.init == str(tmp_path / "someone/cooking@v2")

@@ -223,3 +223,21 @@ def test_segmented_warns_of_text_without_spaces(tmp_path, unsegmented):
     (tmp_path / "references.csv").write_text(f"id,caption\n1,{text('references')}\n", encoding="utf-8")
     result = run("caption", "evaluate", predictions, "--references", tmp_path / "references.csv", "--segmented")
     assert re.findall(r"Most (\w+) have no spaces", result.stderr) == ([unsegmented] if unsegmented else [])
+
+
+@pytest.mark.parametrize("own_ids", [("1", "2"), ("1.0", "2.0"), ("1\r", "2\r")])
+def test_ids_that_a_table_has_changed_find_their_references(tmp_path, own_ids):
+    expected = caption.evaluate(PREDICTED, REFERENCES, meteor=False)
+    references = dict(zip(own_ids, REFERENCES.values()))
+    table = tmp_path / "predictions.csv"
+    table.write_text("id,caption\n" + "".join(f"{clip_id}.0,{text}\n" for clip_id, text in PREDICTED.items()))
+    numbers = write_predictions(tmp_path, [(float(clip_id), text) for clip_id, text in PREDICTED.items()])
+    for predictions in (table, numbers, PREDICTED):
+        assert caption.evaluate(predictions, references, ids=["1.0", "2"], meteor=False) == expected
+    compared = caption.compare([table, numbers], references, meteor=False)
+    assert compared.systems[str(numbers)]["CIDEr"]["score"] == expected["CIDEr"]
+
+
+def test_an_id_that_ends_like_a_float_is_a_clip_of_its_own():
+    scores = caption.evaluate({"1": "a dog", "1.0": "a cat"}, {"1.0": "a cat", "1": "a dog"}, meteor=False)
+    assert scores["ROUGE-L"] == 1
