@@ -1,12 +1,14 @@
 """A clip: a video or a span of one, with its split and captions."""
 
+import enum
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from featurize.errors import InputError, unknown
+from featurize.redaction import without_secrets
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {
@@ -40,7 +42,7 @@ class MadeUp(NamedTuple):
     """The id and split that featurize chose for a clip, because the user gave none. A store may overrule these two.
 
     It holds the values, not flags, so that an id or split that the user puts in their place counts as the user's.
-    `split_seed` is None for a split that was taken from the name of a folder or file.
+    `split_seed` is None for a split that was derived: from the name of a folder or file, or from a shot's video.
     """
 
     id: str | None = None
@@ -49,6 +51,15 @@ class MadeUp(NamedTuple):
 
 
 NOTHING_MADE_UP = MadeUp()
+
+
+class SplitRank(enum.IntEnum):
+    """Where a clip's split comes from. A split never replaces one of a higher rank."""
+
+    NONE = 0
+    RANDOM = 1
+    DERIVED = 2
+    STATED = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +109,8 @@ class Clip:
             object.__setattr__(self, "audio", os.fspath(self.audio))
         if not isinstance(self.made_up, MadeUp):  # a list, after a round trip through JSON
             object.__setattr__(self, "made_up", MadeUp(*self.made_up))
+        if self.video and "://" in self.id:
+            object.__setattr__(self, "id", self.id.replace(self.video, without_secrets(self.video)))
 
     def _check_span(self, start: float | None, end: float | None) -> None:
         last = math.inf if end is None else end
@@ -109,6 +122,47 @@ class Clip:
         if sound and self.audio:
             return Span(self.audio, self.audio_start, self.audio_end)
         return Span(self.video or "", self.start, self.end, self.fps)
+
+    @property
+    def split_rank(self) -> SplitRank:
+        """Whether the split is the user's own word, or was derived, or was drawn at random."""
+        if self.split is None:
+            return SplitRank.NONE
+        if self.split is not self.made_up.split:  # see `with_made_up_split`
+            return SplitRank.STATED
+        return SplitRank.DERIVED if self.made_up.split_seed is None else SplitRank.RANDOM
+
+    def with_made_up_split(self, split: str | None, seed: int | None = None) -> "Clip":
+        """The clip with a split that the user did not state. `seed` is that of a random one."""
+        # A string object of its own, so that `replace(clip, split="test")` is stated even if it was "test" before.
+        own = split and "".join(split)
+        return replace(self, split=own, made_up=self.made_up._replace(split=own, split_seed=seed))
+
+    def with_split_of(self, other: "Clip") -> "Clip":
+        """The clip with another's split, which keeps its rank."""
+        made_up = self.made_up._replace(split=other.made_up.split, split_seed=other.made_up.split_seed)
+        return replace(self, split=other.split, made_up=made_up)
+
+    def with_inherited_split(self) -> "Clip":
+        """For a part of a video: the user stated the video's split, so the part's own is only derived."""
+        return self.with_made_up_split(self.split) if self.split_rank == SplitRank.STATED else self
+
+    def without_files(self) -> "Clip":
+        """The clip's id, split and captions alone."""
+        return Clip(self.id, captions=self.captions).with_split_of(self)
+
+    def without_secrets(self) -> "Clip":
+        """The clip as it may be stored or shown: its URLs lose their passwords and tokens."""
+        video = self.video and without_secrets(self.video)
+        audio = self.audio and without_secrets(self.audio)
+        return self if (video, audio) == (self.video, self.audio) else replace(self, video=video, audio=audio)
+
+    def as_line(self) -> dict[str, Any]:
+        """The clip's line in a manifest."""
+        values = {key: getattr(self, key) for key in FIELDS}
+        if self.split_rank != SplitRank.STATED and self.split:
+            values |= {"made_up_split": self.split, "split_seed": self.made_up.split_seed}
+        return {key: value for key, value in values.items() if value not in (None, ())}
 
 
 def split_name(name: str) -> str:

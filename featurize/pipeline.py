@@ -10,14 +10,15 @@ import featurize_pipelines
 
 from featurize.errors import InputError, unknown
 from featurize.extractors import CLASS_NOTE, extractor_class, full_name, is_built_in, recorded_extractor_class
-from featurize.extractors.base import LOCATORS, Extractor, Fps
+from featurize.extractors.base import LOCATORS, Extractor, Fps, has_last_stage
 from featurize.extractors.by_name import model_features
 from featurize.extractors.user_files import FILE_NOTE, file_note, named_class
 from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
-from featurize.files.downloads import WeightsUnavailable
-from featurize.files.locations import absolute
+from featurize.files.downloads import WeightsUnavailable, cached_under_any_signature
+from featurize.files.locations import absolute, is_url
 from featurize.needs import Sound
 from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of
+from featurize.spans import MOMENT_NOTE, RowMoment
 from featurize.store.names import check_feature_name
 
 FOLDER = Path(featurize_pipelines.__file__).parent
@@ -33,7 +34,7 @@ class _PipelineFile(Settings):
 
 
 def load_pipeline(
-    pipeline: PipelineLike = DEFAULT,
+    pipeline: PipelineLike | None = None,
     weights: Mapping[str, PathLike] | None = None,
     *,
     features: str | Sequence[str] | None = None,
@@ -49,8 +50,9 @@ def load_pipeline(
     """Return a pipeline's extractors by feature name. No weights are downloaded.
 
     `pipeline` is a built-in pipeline's name, a YAML file, or a dict by feature name. Each value of that dict is an
-    `Extractor`, or its settings as a pipeline file has them. `weights` gives features other weights, by path or URL.
-    `features` keeps only those that it names, as a list or as "vgg16,mfcc".
+    `Extractor`, or its settings as a pipeline file has them. It is `hori2017` by default.
+    `weights` gives features other weights, by path or URL. `features` keeps only those that it names, as a list or as
+    "vgg16,mfcc".
 
     `model` takes the place of `pipeline`. It names a model of timm, torchvision or the Hugging Face Hub, a model's
     folder, or an extractor. The arguments after it are that model's settings, and `layer` may name several layers.
@@ -60,7 +62,7 @@ def load_pipeline(
     settings = {"fps": fps, "count": count, "pool": pool, "window": window, "stride": stride, "hop": hop}
     chosen = {key: value for key, value in settings.items() if value is not None}
     if model is not None:
-        if pipeline != DEFAULT:
+        if pipeline is not None:
             raise InputError("Give --model or --pipeline, not both.")
         where = f"--model {model}"
         given = model_features(model, layer, chosen)
@@ -73,7 +75,7 @@ def load_pipeline(
         where = "The pipeline"
         extractors = _from_mapping(pipeline, where)
     else:
-        path = built_in_or_file("pipeline", pipeline, FOLDER)
+        path = built_in_or_file("pipeline", DEFAULT if pipeline is None else pipeline, FOLDER)
         where = str(path)
         extractors = _from_file(read_yaml(path), path.parent, where)
     _check_names(extractors, where)
@@ -178,11 +180,20 @@ def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
     with advice_on_weights(name, pipeline):
         recipe = extractor.recipe()
     notes = recipe.notes | {"input": "sound" if isinstance(extractor.needs(), Sound) else "frames"}
+    notes[MOMENT_NOTE] = _row_moment(extractor)
     if note := file_note(extractor):
         notes[FILE_NOTE] = note
     elif not is_built_in(type(extractor)):
         notes[CLASS_NOTE] = full_name(type(extractor))
     return dataclasses.replace(recipe, notes=notes)
+
+
+def _row_moment(extractor: Extractor) -> RowMoment:
+    """A row starts with its frame where each frame of a steady stream has a row of its own."""
+    needs = extractor.needs()
+    if isinstance(needs, Sound) or needs.count or has_last_stage(extractor):
+        return "middle"
+    return "start" if extractor.rows_per_input() == (needs.window or 1) else "middle"
 
 
 def pipeline_of(
@@ -214,6 +225,10 @@ def _extractor_of(name: str, recipe: Recipe) -> Extractor:
     except InputError as error:
         raise InputError(f"The feature {name} cannot be computed: {str(error).rstrip('.')}.") from error
     locators = {key: value for key, value in recipe.notes.items() if key in LOCATORS}
+    if is_url(locators.get("weights", "")) and recipe.weights:
+        locators["weights"] = str(
+            cached_under_any_signature(locators["weights"], recipe.weights) or locators["weights"]
+        )
     settings = restored_settings(kind, recipe.settings) | locators | treatments_of(recipe)
     return check(kind, settings, f"The recipe of {name}")
 

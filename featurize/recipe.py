@@ -19,6 +19,8 @@ from typing import Any
 import pydantic
 from pydantic.fields import FieldInfo
 
+from featurize.redaction import without_secrets
+
 IMPORTED = "imported"
 # What the decoder does to HDR and interlaced pictures. Ordinary video is the same either way, so these are no part of
 # a recipe's identity. They stand in its notes, and a feature keeps them for all of its clips.
@@ -53,6 +55,9 @@ class Recipe:
     weights: str | None = None
     notes: dict[str, Any] = field(default_factory=dict, compare=False)
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "notes", _without_secrets(self.notes))
+
     @cached_property
     def id(self) -> str:
         """Sixteen hex digits that are the same for equal recipes."""
@@ -73,6 +78,10 @@ class Recipe:
             if our_value != their_value:
                 differences.append(f"{key}: {our_value} against {their_value}")
         return "; ".join(differences)
+
+
+def _without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: without_secrets(value) if isinstance(value, str) else value for key, value in values.items()}
 
 
 def _compared(recipe: Recipe) -> dict[str, Any]:
@@ -113,7 +122,7 @@ def recorded_settings(extractor: pydantic.BaseModel, leave_out: Collection[str])
     for key, setting in type(extractor).model_fields.items():
         if key not in leave_out and getattr(extractor, key) != _value_when_absent(setting):
             recorded[key] = values.get(key)
-    return recorded
+    return _without_secrets(recorded)
 
 
 def restored_settings(kind: type[pydantic.BaseModel], recorded: Mapping[str, Any]) -> dict[str, Any]:
@@ -138,4 +147,5 @@ def continues(extractor: pydantic.BaseModel, made: Recipe, stored: Recipe) -> bo
     for key, setting in kind.model_fields.items():
         if key not in known and getattr(extractor, key) == setting.get_default(call_default_factory=True):
             settings.pop(key, None)
-    return Recipe(made.extractor, made.revision, settings, made.weights) == stored
+    public = Recipe(stored.extractor, stored.revision, _without_secrets(stored.settings), stored.weights)
+    return Recipe(made.extractor, made.revision, settings, made.weights) == public

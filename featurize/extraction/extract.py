@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,22 +16,22 @@ from featurize.extraction.estimate import estimate
 from featurize.extraction.job import Job
 from featurize.extraction.options import MODEL_ARGUMENTS, ExtractOptions
 from featurize.extraction.plan import Plan, in_shard, make_plan
-from featurize.extraction.staleness import warn_of_failed_renewals, warn_of_other_features
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
 from featurize.inputs.collect import as_clips
 from featurize.needs import Sound
-from featurize.pipeline import DEFAULT, Pipeline, PipelineLike, load_pipeline
+from featurize.pipeline import Pipeline, PipelineLike, load_pipeline
 from featurize.store import runs
 from featurize.store.store import Store
 
+log = logging.getLogger(__name__)
 RECORDED_OPTIONS = ("device", "precision", "engine", "dtype")
 
 
 def extract(
     clips: PathLike | Iterable[Clip | PathLike],
     out: PathLike,
-    pipeline: PipelineLike = DEFAULT,
+    pipeline: PipelineLike | None = None,
     *,
     workers: int | None = None,
     device: str = "auto",
@@ -95,9 +96,10 @@ def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOp
     job = Job(uuid.uuid4().hex, store.location, fitted.pipeline, fitted.recipes, sound_features, options)
 
     own_clips = in_shard(clips, options.shard) if options.shard else clips
+    if not (sound_features or any(extractor.takes_clips() for extractor in pipeline.values())):
+        own_clips = [_with_stored_sound(clip, store) for clip in own_clips]
     plan = make_plan(own_clips, job, store, fitted.kept)
     _check_missing(plan, own_clips, options.max_missing, is_whole_set=len(own_clips) == len(clips))
-    warn_of_other_features(store, pipeline, [item.clip for item in plan.work])
     summary = Summary(store.location, skipped=len(plan.skipped), missing=len(plan.missing), missing_ids=plan.missing)
     summary.seconds["plan"] = time.perf_counter() - started
     if options.dry_run:
@@ -105,6 +107,7 @@ def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOp
         return summary
 
     store.create()
+    _set_aside_stale_rows(store, plan, job)
     store.add_clips([_as_listed(clip, store, plan) for clip in own_clips])
     with _recorded(store, job, summary, started):
         _begin_features(store, job, fitted.replaced)
@@ -113,14 +116,13 @@ def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOp
 
             launch(_narrowed_to_work(job, plan), plan.work, summary)
             store.backend.sweep()
-    warn_of_failed_renewals(plan.changed, summary.failures)
     return summary
 
 
 def _check_missing(plan: Plan, clips: list[Clip], allowed: float | None, is_whole_set: bool) -> None:
     missing = len(plan.missing)
     if missing and missing == len(clips) and is_whole_set:
-        example = f", such as {clips[0].video}" if clips[0].video else ""
+        example = f", such as {clips[0].without_secrets().video}" if clips[0].video else ""
         raise InputError(
             f"None of the {counted(missing, 'video')} was found{example}. Check --root, --videos or the paths."
         )
@@ -136,8 +138,35 @@ def _check_missing(plan: Plan, clips: list[Clip], allowed: float | None, is_whol
 def _as_listed(clip: Clip, store: Store, plan: Plan) -> Clip:
     """A clip whose video is not there keeps the place and span that its features came from."""
     if clip.id in plan.vanished and clip.id in store.manifest:
-        return Clip(clip.id, split=clip.split, captions=clip.captions)
+        return clip.without_files()
     return clip
+
+
+def _set_aside_stale_rows(store: Store, plan: Plan, job: Job) -> None:
+    """Before any work, so that no failure or kill leaves them in sight."""
+    store.set_aside(plan.stale)
+    store.bring_back(plan.returned)
+    plan.sources.save()
+    own_ids = {item.clip.id for item in plan.work}
+    left = [
+        (feature, clip_id) for feature, clip_id in plan.stale if feature not in job.pipeline or clip_id not in own_ids
+    ]
+    if left:
+        clip_ids = dict.fromkeys(clip_id for _, clip_id in left)
+        log.warning(
+            "The video or span of %s has changed (%s). Until you extract it again, the store has no %s for it.",
+            counted(len(clip_ids), "clip"),
+            some(clip_ids, 3),
+            some(dict.fromkeys(feature for feature, _ in left)),
+        )
+
+
+def _with_stored_sound(clip: Clip, store: Store) -> Clip:
+    """For a run that reads no sound: it has no say in which file that comes from."""
+    stored = store.manifest.get(clip.id)
+    if clip.audio or not (stored and stored.audio) or stored.span() != clip.without_secrets().span():
+        return clip
+    return dataclasses.replace(clip, audio=stored.audio, audio_start=stored.audio_start, audio_end=stored.audio_end)
 
 
 def _begin_features(store: Store, job: Job, replaced: list[str]) -> None:

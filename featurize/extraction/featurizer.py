@@ -71,10 +71,10 @@ class Featurizer:
         for finished, own_sinks in zip(in_flight, sinks):
             outcome = outcomes[finished]
             if outcome.cause:
-                yield ClipError(f"{finished.clip.video}: {outcome.cause}")
+                yield ClipError(f"{finished.clip.without_secrets().video}: {outcome.cause}")
                 continue
             if outcome.damage:
-                log.warning("%s: %s", finished.clip.video, outcome.damage)
+                log.warning("%s: %s", finished.clip.without_secrets().video, outcome.damage)
             yield {name: sink.features() for name, sink in own_sinks.items()}
 
 

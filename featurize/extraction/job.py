@@ -2,13 +2,14 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
-from featurize.clip import Clip
+from featurize.clip import Clip, Span
 from featurize.extraction.options import ExtractOptions
+from featurize.files.versions import FileVersion
 from featurize.pipeline import Pipeline
 from featurize.recipe import Recipe
 from featurize.store.record import Origin
@@ -27,17 +28,22 @@ class Job:
     sound_features: frozenset[str]
     options: ExtractOptions
 
-    def origins(self, clip: Clip, features: Iterable[str], fingerprint_of: Callable[[str], str]) -> dict[str, Origin]:
-        """What each feature of this clip would be computed from. Raises OSError for a file that cannot be read.
+    def spans(self, clip: Clip, feature: str) -> tuple[Span, Span | None]:
+        """What the feature is computed from: its picture or sound, and a sound file that it may also read."""
+        if feature in self.sound_features:
+            return clip.span(sound=True), None
+        may_read_sound = clip.audio and self.pipeline[feature].takes_clips()
+        return clip.span(), clip.span(sound=True) if may_read_sound else None
 
-        `fingerprint_of` should remember its answers, because features and spans share a file.
-        """
-        origins = {}
-        for name in features:
-            span = clip.span(sound=name in self.sound_features)
-            source = fingerprint_of(span.location)
-            origins[name] = Origin(self.recipes[name].id, source, span.start, span.end, span.fps)
-        return origins
+    def origin(self, clip: Clip, feature: str, identify: Callable[[str], tuple[str, FileVersion]]) -> Origin:
+        """`identify` gives a file's fingerprint and version. It raises OSError for a file that cannot be read."""
+
+        def origin_of(span: Span, sound: Origin | None = None) -> Origin:
+            source, version = identify(span.location)
+            return Origin(self.recipes[feature].id, source, span.start, span.end, span.fps, version, sound)
+
+        span, sound_span = self.spans(clip, feature)
+        return origin_of(span, origin_of(sound_span) if sound_span else None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +53,7 @@ class Work:
     clip: Clip
     features: tuple[str, ...]
     size: int  # of its file, in bytes
+    checksummed: tuple[str, ...] = ()  # those of its files that are read whole, for a checksum
 
 
 @functools.cache

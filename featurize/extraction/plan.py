@@ -1,18 +1,21 @@
 """Work out what a store lacks, and in what order to compute it."""
 
+import contextlib
 import dataclasses
-import functools
 import hashlib
 import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from featurize.clip import Clip
-from featurize.errors import InputError
+from featurize.errors import DamagedError, InputError
 from featurize.extraction.job import Job, Work
-from featurize.files.locations import fingerprint, is_url, size_of
+from featurize.extraction.staleness import Sources
+from featurize.files.locations import is_url, may_be_any_file
 from featurize.media.probe import declared_seconds
-from featurize.store.names import escape
+from featurize.recipe import IMPORTED, Recipe
+from featurize.redaction import without_secrets
+from featurize.store.record import Origin
 from featurize.store.store import Store
 
 REMOTE_THREADS = 16
@@ -21,22 +24,28 @@ PROBE_SECONDS = 5
 USUAL_BYTES_PER_SECOND = 100_000
 
 
+Array = tuple[str, str]  # a feature, and a clip's id
+
+
 @dataclass
 class Plan:
+    sources: Sources
     work: list[Work] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     vanished: set[str] = field(default_factory=set)  # whatever they are counted as, their video is not there
-    changed: list[Clip] = field(default_factory=list)  # they have rows, but of another file or span
+    stale: list[Array] = field(default_factory=list)  # of another file or span, and to be set aside
+    returned: list[Array] = field(default_factory=list)  # set aside earlier, and their file is back
 
 
-@dataclass(frozen=True)
-class _Lack:
-    """What the store lacks of one clip."""
+@dataclass
+class _Findings:
+    """What the store has and lacks of one clip, by feature."""
 
-    features: tuple[str, ...]
     file_size: int | None  # None where the video is not there
-    has_changed: bool = False
+    lacking: list[str] = field(default_factory=list)
+    stale: list[str] = field(default_factory=list)
+    returned: list[str] = field(default_factory=list)
 
 
 def in_shard(clips: list[Clip], shard: tuple[int, int]) -> list[Clip]:
@@ -53,54 +62,106 @@ def in_shard(clips: list[Clip], shard: tuple[int, int]) -> list[Clip]:
 
 
 def make_plan(clips: list[Clip], job: Job, store: Store, kept: list[str]) -> Plan:
-    """`kept` names the features whose stored rows count."""
-    comparison = _Comparison(job, store, kept)
+    """`kept` names the job's features whose stored rows count. Changes nothing.
+
+    Stale rows are looked for in all of the store's features, and in its other clips of the same files too.
+    """
+    relatives = _stored_relatives(clips, store)
+    plan = Plan(Sources(clips, store))
+    comparison = _Comparison(job, store, kept, plan.sources)
     is_remote = is_url(store.location) or any(is_url(clip.video or "") for clip in clips[:1])
-    plan = Plan()
+    all_clips = [*clips, *relatives]
     pool = ThreadPoolExecutor(REMOTE_THREADS)
     try:
-        lacks = pool.map(comparison.lack_of, clips) if is_remote else map(comparison.lack_of, clips)
-        for clip, lack in zip(clips, lacks):
-            if lack.file_size is None:
-                plan.vanished.add(clip.id)
-            if lack.has_changed:
-                plan.changed.append(clip)
-            if not lack.features:
-                plan.skipped.append(clip.id)
-            elif lack.file_size is None:
-                plan.missing.append(clip.id)
-            else:
-                plan.work.append(Work(dataclasses.replace(clip, captions=()), lack.features, lack.file_size))
+        findings = list(pool.map(comparison.of, all_clips) if is_remote else map(comparison.of, all_clips))
     finally:
         pool.shutdown(cancel_futures=True)
+    for clip, found in zip(all_clips, findings):
+        plan.stale += [(feature, clip.id) for feature in found.stale]
+        plan.returned += [(feature, clip.id) for feature in found.returned]
+    for clip, found in zip(clips, findings):
+        if found.file_size is None:
+            plan.vanished.add(clip.id)
+        if not found.lacking:
+            plan.skipped.append(clip.id)
+        elif found.file_size is None:
+            plan.missing.append(clip.id)
+        else:
+            checksummed = tuple(filter(plan.sources.is_worth_reading_whole, filter(None, [clip.video, clip.audio])))
+            bare = dataclasses.replace(clip, captions=())
+            plan.work.append(Work(bare, tuple(found.lacking), found.file_size, checksummed))
     return plan
 
 
+def _stored_relatives(clips: list[Clip], store: Store) -> list[Clip]:
+    """The store's other clips of these clips' videos, such as their shots, with the locations to read them by."""
+    own_ids = {clip.id for clip in clips}
+    videos = {without_secrets(clip.video): clip.video for clip in clips if clip.video}
+    return [
+        dataclasses.replace(clip, video=videos[clip.video])
+        for clip in store.clips()
+        if clip.video in videos and clip.id not in own_ids and not may_be_any_file(clip.video)
+    ]
+
+
 class _Comparison:
-    def __init__(self, job: Job, store: Store, kept: list[str]) -> None:
+    def __init__(self, job: Job, store: Store, kept: list[str], sources: Sources) -> None:
         self.job = job
         self.store = store
-        self.arrays = {name: store.backend.arrays(name) if name in kept else set() for name in job.pipeline}
-        self.size_of = functools.cache(size_of)  # a long video has many spans
-        self.fingerprint_of = functools.cache(fingerprint)
+        self.sources = sources
+        # What each other feature reads, where its recipe says so.
+        self.reads = {name: recipe.notes.get("input") for name, recipe in _other_recipes(store, job).items()}
+        compared = [*kept, *self.reads]
+        self.arrays = {name: store.backend.arrays(name) for name in compared}
+        self.outdated = {name: store.outdated_arrays(name) for name in compared}
 
-    def lack_of(self, clip: Clip) -> _Lack:
-        array_name = escape(clip.id)
-        present = [name for name, arrays in self.arrays.items() if array_name in arrays]
-        file_size = None if clip.video is None else self.size_of(clip.video)
-        # A video that has vanished keeps its features.
-        outdated = [] if file_size is None else self._outdated(clip, present)
-        lacking = tuple(name for name in self.arrays if name in outdated or name not in present)
-        return _Lack(lacking, file_size, has_changed=bool(outdated))
+    def of(self, clip: Clip) -> _Findings:
+        found = _Findings(None if clip.video is None else self.sources.size_of(clip.video))
+        array_name = self.store.array_name(clip.id)
+        usable = set()
+        for feature, arrays in self.arrays.items():
+            if array_name in arrays:
+                # A video that has vanished keeps its features.
+                is_stale = found.file_size is not None and self._is_stale(feature, clip)
+                if is_stale:
+                    found.stale.append(feature)
+                elif is_stale is not None:
+                    usable.add(feature)
+            elif array_name in self.outdated[feature] and self._has_returned(feature, clip):
+                found.returned.append(feature)
+                usable.add(feature)
+        found.lacking = [feature for feature in self.job.pipeline if feature not in usable]
+        return found
 
-    def _outdated(self, clip: Clip, present: list[str]) -> list[str]:
-        if clip.audio and self.size_of(clip.audio) is None:  # and so does a sound file
-            present = [name for name in present if name not in self.job.sound_features]
+    def _is_stale(self, feature: str, clip: Clip) -> bool | None:
+        """None where the record or the file cannot be read. A worker then mends the one, or reports the other."""
         try:
-            origins = self.job.origins(clip, present, self.fingerprint_of)
+            record = self.store.record(feature, clip.id)
+            return record and self._has_changed(feature, clip, record.origin)
+        except (DamagedError, OSError):
+            return None
+
+    def _has_returned(self, feature: str, clip: Clip) -> bool:
+        origin = self.store.outdated_origin(feature, clip.id)
+        try:
+            return origin is not None and self.sources.is_present(clip) and not self._has_changed(feature, clip, origin)
         except OSError:
-            return present  # the worker meets the same error, and reports it for this clip
-        return [name for name, origin in origins.items() if not self.store.is_current(name, clip.id, origin)]
+            return False
+
+    def _has_changed(self, feature: str, clip: Clip, origin: Origin) -> bool:
+        if feature in self.job.pipeline:
+            return self.sources.has_changed(origin, *self.job.spans(clip, feature))
+        return self.sources.is_stale(origin, clip, self.reads[feature])
+
+
+def _other_recipes(store: Store, job: Job) -> dict[str, Recipe]:
+    """Those of the store's features that were computed from videos, and that the job leaves alone."""
+    recipes = {}
+    for name in store.features:
+        if name not in job.pipeline:
+            with contextlib.suppress(DamagedError):  # for `verify` to report
+                recipes[name] = store.written_recipe(name)
+    return {name: recipe for name, recipe in recipes.items() if recipe.extractor != IMPORTED}
 
 
 def declared_lengths(work: list[Work], timeout: float) -> list[float | None]:

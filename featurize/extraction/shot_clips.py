@@ -2,9 +2,10 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from featurize.clip import Clip, seconds_label
-from featurize.errors import ClipError, InputError
+from featurize.errors import ClipError, InputError, some
 from featurize.extraction.extract import extract
 from featurize.extraction.featurizer import Featurizer
 from featurize.extractors.video.shots import MIN_SECONDS, Shots
@@ -26,6 +27,7 @@ def find_shots(
     min_seconds: float | None = None,
     store: PathLike | None = None,
     on_error: Callable[[Clip, ClipError], object] | None = None,
+    **options: Any,
 ) -> list[Clip]:
     """A clip for each shot of these videos, in order, ready for `extract` or `write_manifest`.
 
@@ -35,21 +37,24 @@ def find_shots(
     0.2, or what the shots in `store` were found with.
 
     With `store`, the shots are read from its feature `shots`, and those that it lacks are extracted into it first.
+    `options` are those of `extract` for that, such as `workers` or `scheduler`.
 
     Raises InputError for a wrong argument. Raises ClipError for a video that cannot be read or has no picture, unless
     `on_error` is given: that is then called with the video's clip and the error, and the other videos go on.
     """
+    if options and not store:
+        raise InputError(f"find_shots takes {some(options)} only with a store.")
     if store:
         min_seconds = _stored_min_seconds(Store(store), min_seconds)
     if min_seconds is None:
         min_seconds = MIN_SECONDS
     pipeline = load_pipeline({FEATURE: {"extractor": Shots.name, "min_seconds": min_seconds}})
     clips = as_clips(videos, store)
-    results = _by_way_of_store(clips, pipeline, store) if store else _in_this_process(clips, pipeline)
+    results = _by_way_of_store(clips, pipeline, store, options) if store else _in_this_process(clips, pipeline)
     shots: list[Clip] = []
     for clip, result in results:
         if not isinstance(result, ClipError) and len(result[FEATURE]) == 0:
-            result = ClipError(f"{clip.video}: it has no picture, and so no shots")
+            result = ClipError(f"{clip.without_secrets().video}: it has no picture, and so no shots")
         if not isinstance(result, ClipError):
             shots += [_shot_of(clip, start, end) for start, end in result[FEATURE].times.tolist()]
         elif on_error:
@@ -81,15 +86,16 @@ def _stored_min_seconds(store: Store, wanted: float | None) -> float | None:
 
 
 def _by_way_of_store(
-    clips: list[Clip], pipeline: Pipeline, store: PathLike
+    clips: list[Clip], pipeline: Pipeline, store: PathLike, options: dict[str, Any]
 ) -> Iterator[tuple[Clip, dict[str, Features] | ClipError]]:
     """Like `Featurizer.each`, but only what the store lacks is computed."""
-    summary = extract(clips, store, pipeline, device="cpu")
+    with decoding_on_all_cores():  # which applies only where the work is done in this process
+        summary = extract(clips, store, pipeline, **options | {"device": "cpu"})
     causes = dict.fromkeys(summary.missing_ids, "there is no such file") | summary.failures
     opened = open_store(store)
     for clip in clips:
         if clip.id in causes:
-            yield clip, ClipError(f"{clip.video}: {causes[clip.id]}")
+            yield clip, ClipError(f"{clip.without_secrets().video}: {causes[clip.id]}")
         else:
             yield clip, {FEATURE: opened.read(FEATURE, clip.id)}
 
@@ -100,7 +106,7 @@ def _shot_of(clip: Clip, start: float, end: float) -> Clip:
     audio_span = _shifted(clip.audio_start, start, end) if clip.audio else (None, None)
     shot_id = clip.id + seconds_label(*span)
     is_named_after_file = has_made_up_id(clip) and clip.start is None and clip.end is None
-    return dataclasses.replace(
+    shot = dataclasses.replace(
         clip,
         id=shot_id,
         captions=(),
@@ -110,6 +116,7 @@ def _shot_of(clip: Clip, start: float, end: float) -> Clip:
         audio_end=audio_span[1],
         made_up=clip.made_up._replace(id=shot_id if is_named_after_file else None),
     )
+    return shot.with_inherited_split()
 
 
 def _shifted(origin: float | None, start: float, end: float) -> tuple[float, float]:

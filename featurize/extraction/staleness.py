@@ -1,78 +1,150 @@
-"""Notice stored rows that are not of a clip's video as it is now, and that a run will not renew."""
+"""Tell whether stored rows are of a clip's files as they are now."""
 
 import functools
 import logging
-from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+import math
+import threading
+from collections import Counter
+from collections.abc import Iterable
 
-from featurize.clip import Clip
-from featurize.errors import DamagedError, counted, some
-from featurize.extraction.plan import REMOTE_THREADS
-from featurize.files.locations import fingerprint, is_url
+from featurize.clip import Clip, Span
+from featurize.files.locations import fingerprint, size_of
+from featurize.files.versions import FileVersion, is_remote, version_of, with_checksum
 from featurize.recipe import IMPORTED
-from featurize.store.names import escape
-from featurize.store.record import Record
+from featurize.store.record import Origin, Record
+from featurize.store.sources import SourceLog
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
+# A file is read whole, for its checksum, only where that costs less than its clips do. Without a checksum, a file whose
+# time has changed counts as edited.
+ALWAYS_READ_BYTES = 32 << 20
+READ_BYTES_PER_SECOND_OF_CLIP = 2 << 20
+MENTIONED_BYTES = 2 << 30
+
+
+class Sources:
+    """The files of one run's clips, each looked at once. Its methods may be called from several threads.
+
+    What is learnt of them goes into the log of `store`, if `save` is called.
+    """
+
+    def __init__(self, clips: Iterable[Clip], store: Store | None = None) -> None:
+        self.size_of = functools.cache(size_of)
+        self._fingerprint = functools.cache(fingerprint)
+        self._version = functools.cache(version_of)
+        self._store = store
+        self._log: SourceLog | None = None
+        self._opening = threading.Lock()
+        self._bytes_read = 0
+        self._seconds: Counter[str] = Counter()
+        for clip in clips:
+            for span in {clip.span(), clip.span(sound=True)}:
+                self._seconds[span.location] += (span.end or math.inf) - (span.start or 0)  # type: ignore[assignment]
+
+    def is_worth_reading_whole(self, location: str) -> bool:
+        affordable = ALWAYS_READ_BYTES + self._seconds[location] * READ_BYTES_PER_SECOND_OF_CLIP
+        return not is_remote(location) and (self.size_of(location) or 0) <= affordable
+
+    def has_changed(self, origin: Origin, span: Span, sound: Span | None = None) -> bool:
+        """Whether the rows are of another file or span. A file that has vanished has not changed.
+
+        `sound` is a second file that the feature reads. Raises OSError for a file that cannot be read.
+        """
+        if self._differs(origin, span):
+            return True
+        if sound is None:
+            return origin.sound is not None
+        if origin.sound is None and origin.version is not None:
+            return True
+        return self.size_of(sound.location) is not None and self._differs(
+            origin.sound or self._first_seen(sound), sound
+        )
+
+    def is_stale(self, origin: Origin, clip: Clip, reads: str | None = None) -> bool:
+        """Like `has_changed`, without the feature's extractor. Not so for imported rows, or a file that is unreadable.
+
+        `reads` is "frames" or "sound", if the recipe says so.
+        """
+        if origin.source.startswith(IMPORTED) or not clip.video:
+            return False
+        spans = {clip.span(sound=reads == "sound")} if reads else {clip.span(), clip.span(sound=True)}
+        sound = clip.span(sound=True) if origin.sound and clip.audio else None
+        try:
+            return all(self.has_changed(origin, span, sound) for span in spans)
+        except OSError:
+            return False
+
+    def is_present(self, clip: Clip) -> bool:
+        """Whether the clip's video and sound can be read, so that rows which are not stale are known to be current."""
+        try:
+            return all(self._fingerprint(location) for location in {clip.video or "", clip.audio or clip.video or ""})
+        except OSError:
+            return False
+
+    def save(self) -> None:
+        if self._log:
+            self._log.save()
+
+    def _differs(self, origin: Origin, span: Span) -> bool:
+        if self.size_of(span.location) is None:
+            return False
+        source = self._fingerprint(span.location)
+        if origin.key != Origin(origin.recipe, source, span.start, span.end, span.fps).key:
+            return True
+        return self._was_edited(span.location, source, origin.version)
+
+    def _was_edited(self, location: str, source: str, recorded: FileVersion | None) -> bool:
+        """For a file that still has the fingerprint `source`."""
+        now = self._version(location)
+        if recorded and recorded.time == now.time:
+            return False
+        is_comparable = recorded and (recorded.place == now.place or (recorded.checksum and not is_remote(location)))
+        earlier = recorded if recorded and is_comparable else self._baseline(location, source)
+        if earlier.time == now.time:
+            return False
+        return earlier.differs_from(self._with_checksum(location, source) if earlier.checksum else now)
+
+    def _baseline(self, location: str, source: str) -> FileVersion:
+        """The first version that was seen here, for rows from an earlier release, or from a file that was elsewhere."""
+        if seen := self._seen(location, source):
+            return seen[0]
+        if self.is_worth_reading_whole(location):
+            return self._with_checksum(location, source)
+        return self._note(source, self._version(location))
+
+    def _first_seen(self, sound: Span) -> Origin:
+        """Stands in for the origin of a second file, which earlier releases did not record."""
+        seen = self._sightings(sound.location)
+        source = seen[0][0] if seen else self._fingerprint(sound.location)
+        return Origin("", source, sound.start, sound.end)
+
+    def _with_checksum(self, location: str, source: str) -> FileVersion:
+        now = self._version(location)
+        for version in self._seen(location, source):
+            if version.time == now.time and version.checksum:
+                return version
+        before = self._bytes_read
+        self._bytes_read += self.size_of(location) or 0
+        if before < MENTIONED_BYTES <= self._bytes_read:
+            log.info("Reading the videos once, to tell a copy from an edit")
+        return self._note(source, with_checksum(now, location))
+
+    def _seen(self, location: str, source: str) -> list[FileVersion]:
+        return [version for own_source, version in self._sightings(location) if own_source == source]
+
+    def _sightings(self, location: str) -> list[tuple[str, FileVersion]]:
+        with self._opening:
+            if self._store and self._log is None:
+                self._log = SourceLog(self._store.backend)
+        return self._log.seen_at(self._version(location).place) if self._log else []
+
+    def _note(self, source: str, version: FileVersion) -> FileVersion:
+        if self._log:
+            self._log.add(source, version)
+        return version
 
 
 def is_stale(record: Record, clip: Clip) -> bool:
     """Whether the rows are known to be of another file or span. Not so where the file cannot be read."""
-    origin = record.origin
-    if origin.source.startswith(IMPORTED) or not clip.video:
-        return False
-    spans = {clip.span(), clip.span(sound=True)}
-    try:
-        sources = {(fingerprint(span.location), span.start or 0, span.end) for span in spans}
-    except OSError:
-        return False
-    return (origin.source, origin.start or 0, origin.end) not in sources
-
-
-def warn_of_other_features(store: Store, own_features: Collection[str], clips: list[Clip]) -> None:
-    """A run computes its own features of these clips. The store's other features may be of an earlier video."""
-    if not clips:
-        return
-    for name in store.features:
-        if name in own_features:
-            continue
-        if stale := _stale_ids(store, name, clips):
-            log.warning(
-                "The video or span of %s has changed (%s), and %s is still that of the old one. Extract it too.",
-                counted(len(stale), "clip"),
-                some(stale, 3),
-                name,
-            )
-
-
-def warn_of_failed_renewals(changed: list[Clip], failed_ids: Collection[str]) -> None:
-    """A failure deletes nothing, so such a clip looks complete to whatever reads the store."""
-    if stale := [clip.id for clip in changed if clip.id in failed_ids]:
-        log.warning(
-            "The video or span of %s has changed and then failed (%s), so the store still has features of the old one."
-            " Mend it and extract again, or use `featurize remove --clip`.",
-            counted(len(stale), "clip"),
-            some(stale, 3),
-        )
-
-
-def _stale_ids(store: Store, feature: str, clips: list[Clip]) -> list[str]:
-    arrays = store.backend.arrays(feature)
-    present = [clip for clip in clips if escape(clip.id) in arrays]
-    check = functools.partial(_has_stale_rows, store, feature)
-    is_remote = is_url(store.location) or is_url(clips[0].video or "")
-    pool = ThreadPoolExecutor(REMOTE_THREADS)
-    try:
-        verdicts = pool.map(check, present) if is_remote else map(check, present)
-        return [clip.id for clip, verdict in zip(present, verdicts) if verdict]
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _has_stale_rows(store: Store, feature: str, clip: Clip) -> bool:
-    try:
-        record = store.record(feature, clip.id)
-    except DamagedError:
-        return False  # for `verify` to report
-    return record is not None and is_stale(record, clip)
+    return Sources([]).is_stale(record.origin, clip)

@@ -19,7 +19,9 @@ from featurize.extraction.summary import EngineFacts, Outcome
 from featurize.extraction.watchdog import watchdog
 from featurize.features import stored_type
 from featurize.files.locations import fingerprint, size_of
+from featurize.files.versions import FileVersion, version_of, with_checksum
 from featurize.recipe import continues
+from featurize.redaction import without_secrets
 from featurize.store.record import Origin
 from featurize.store.store import Store, open_store
 
@@ -52,6 +54,7 @@ class Worker:
         first = turn % len(names)
         self.networks = load_networks({name: job.pipeline[name] for name in names[first:] + names[:first]}, runtime)
         self.decoders = job.options.decoders or default_decoders(runtime.device)
+        self._checksummed: dict[tuple[str, FileVersion], FileVersion] = {}
         self.noted: set[str] = set()  # the features whose notes name this worker's setup
         engines = {name: self.networks[name].engines for name in names}
         self.readiness = Readiness(runtime.device, time.perf_counter() - started, engines)
@@ -61,12 +64,13 @@ class Worker:
 
         With a `timeout`, a clip that hangs ends this process.
         """
-        fingerprint_of = functools.cache(fingerprint)
         with watchdog(timeout, on_beat=lambda: report(None)) as heartbeat:
+            checksummed = {location for work in group for location in work.checksummed}
+            identify = functools.cache(lambda location: self._identify(location, location in checksummed, heartbeat))
             clips = []
             for work in group:
                 try:
-                    origins = self.job.origins(work.clip, work.features, fingerprint_of)
+                    origins = {name: self.job.origin(work.clip, name, identify) for name in work.features}
                 except Exception as error:  # noqa: BLE001  (the boundary around one clip)
                     report(Outcome(work.clip.id, describe(error)))
                 else:
@@ -76,6 +80,17 @@ class Worker:
             for _, outcome in batcher.run(clips, self.decoders):
                 report(outcome)
         return batcher.seconds
+
+    def _identify(self, location: str, read_whole: bool, heartbeat: Callable[[], None]) -> tuple[str, FileVersion]:
+        """A file's fingerprint and version. A long video's spans come in many groups, and it is read whole once."""
+        file_version = version_of(location)
+        source = fingerprint(location)
+        if not read_whole:
+            return source, file_version
+        key = (source, file_version)
+        if key not in self._checksummed:
+            self._checksummed[key] = with_checksum(file_version, location, heartbeat)
+        return source, self._checksummed[key]
 
     def _begin(self, work: Work, origins: dict[str, Origin]) -> ClipInFlight:
         writers = {}
@@ -123,7 +138,7 @@ def check(job: Job, client_version: str, videos: list[str]) -> None:
             raise InputError(f"it sees another store at {job.store}")
     for video in videos:
         if size_of(video) is None:
-            raise InputError(f"it cannot see the video {video}")
+            raise InputError(f"it cannot see the video {without_secrets(video)}")
 
 
 def _worker_for(job: Job, turn: int = 0) -> Worker:

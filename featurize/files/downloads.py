@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 from featurize.errors import InputError
 from featurize.files.cache import VARIABLE, cache_folder, file_digest, key_of, read_record, write_record
 from featurize.files.locations import is_url
+from featurize.redaction import without_secrets
 
 if TYPE_CHECKING:
     from featurize.files.transfer import Patience
@@ -82,7 +83,7 @@ def from_file(location: str, sha256: str | None = None) -> Weights:
     if cached := cached_file(location, sha256):
         return cached
     path = place_in_cache(location)
-    log.info("Downloading %s", location)
+    log.info("Downloading %s", without_secrets(location))
     try:
         download(location, path, sha256)
     except InputError as error:
@@ -90,14 +91,21 @@ def from_file(location: str, sha256: str | None = None) -> Weights:
         record = _beside(path, "sha256")
         if sha256 is None and record.exists():
             advice += f" If that is to differ from the first copy there, delete {record}."
-        raise WeightsUnavailable(f"{error} {advice} {OFFLINE_ADVICE}") from error
-    return Weights(path, location)
+        raise WeightsUnavailable(f"{error} {advice} {OFFLINE_ADVICE}") from None
+    return Weights(path, without_secrets(location))
 
 
 def cached_file(url: str, sha256: str | None = None) -> Weights | None:
     """The cache's copy of a URL, or None if it has no intact one. Sends no request."""
     path = place_in_cache(url)
-    return Weights(path, url) if is_intact(path, sha256) else None
+    return Weights(path, without_secrets(url)) if is_intact(path, sha256) else None
+
+
+def cached_under_any_signature(url: str, sha256: str) -> Path | None:
+    """The cache's file of this URL's name and this digest. A recipe has the URL without the secret that fetched it."""
+    own = place_in_cache(url)
+    copies = own.parent.parent.glob(f"*/{own.name}")
+    return next((path for path in copies if read_record(_beside(path, "sha256")) == sha256), None)
 
 
 def place_in_cache(url: str) -> Path:
@@ -152,6 +160,7 @@ def download(
     from featurize.files.transfer import Patience, TransferError  # a run with a full cache needs no HTTP library
 
     patience = Patience(extra_seconds)
+    shown = without_secrets(url)
     cause = "Its copy in the cache is damaged. " if path.exists() else ""
     try:
         with contextlib.ExitStack() as stack:
@@ -159,9 +168,9 @@ def download(
             if not is_intact(path, sha256):
                 _replace(url, path, sha256, headers or {}, patience)
     except TransferError as error:
-        raise WeightsUnavailable(f"Cannot download {url} ({error}). {cause}".strip()) from error
+        raise WeightsUnavailable(f"Cannot download {shown} ({error}). {cause}".strip()) from None
     except OSError as error:
-        raise WeightsUnavailable(f"Cannot save {url} in {path.parent} ({error.strerror}). {cause}".strip()) from error
+        raise WeightsUnavailable(f"Cannot save {shown} in {path.parent} ({error.strerror}). {cause}".strip()) from error
 
 
 def _wait_for_turn(stack: contextlib.ExitStack, path: Path, sha256: str | None, patience: "Patience") -> None:

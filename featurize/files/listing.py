@@ -15,7 +15,9 @@ from featurize.files.locations import (
     is_folder,
     is_in_archive,
     is_url,
+    url_path,
 )
+from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 VIDEO = frozenset(
@@ -33,7 +35,11 @@ MAX_DEPTH = 64
 
 def suffix(location: str) -> str:
     """The extension in lower case, with its dot, or an empty string."""
-    path = archive_parts(location)[2] if is_in_archive(location) else location
+    path = location
+    if is_in_archive(location):
+        path = archive_parts(location)[2]
+    elif is_url(location):
+        path = url_path(location)
     return os.path.splitext(path)[1].lower()  # noqa: PTH122 (pathlib is slow for a million frames)
 
 
@@ -42,12 +48,14 @@ def folder_of(location: str) -> str:
     if is_in_archive(location):
         scheme, archive, member = archive_parts(location)
         return in_archive(scheme, archive, member.rpartition("/")[0])
-    return location.rpartition("/")[0] if is_url(location) else os.path.dirname(location)  # noqa: PTH120
+    if is_url(location):
+        return without_secrets(location).rpartition("/")[0]
+    return os.path.dirname(location)  # noqa: PTH120
 
 
 def is_compressed_tar(location: str) -> bool:
     """Whether this is named as a tar archive that cannot be read in place."""
-    return location.lower().endswith(COMPRESSED_TAR)
+    return without_secrets(location).lower().endswith(COMPRESSED_TAR)
 
 
 def walk(top: str | Path, archives: bool = False) -> Iterator[str]:
@@ -107,11 +115,13 @@ def _members(archive: str) -> Iterator[str]:
     try:
         index = archive_index(scheme, archive)
     except OSError as error:
-        log.warning("%s is passed over: %s.", archive, error)
+        log.warning("%s is passed over: %s.", without_secrets(archive), error)
         return
     if index.damage:
         log.warning(
-            "%s is truncated or damaged (%s). Only the files before that point are read.", archive, index.damage
+            "%s is truncated or damaged (%s). Only the files before that point are read.",
+            without_secrets(archive),
+            index.damage,
         )
     for name in sorted(index.members):
         if not _is_in_hidden_place(name):

@@ -4,6 +4,7 @@ A path may also name a folder of numbered pictures, which are the frames of one 
 Everything here may be called from several threads, and after a fork.
 """
 
+import contextlib
 import errno
 import functools
 import hashlib
@@ -11,12 +12,14 @@ import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from featurize.errors import import_extra, some
 from featurize.files import archives
+from featurize.files.cache import key_of
+from featurize.redaction import hide_secrets, without_secrets
 
 PICTURE = frozenset(".bmp .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split())
 ARCHIVE_SCHEMES = ("zip://", "tar://")
@@ -26,6 +29,9 @@ SAMPLED_BLOCKS = 8
 SAMPLED_FRAMES = 8
 CACHED_ARCHIVES = 64
 NUMBER = re.compile(r"([0-9]+)")
+WEB_SCHEMES = ("http://", "https://")
+SCRIPT_EXTENSIONS = ("", ".asp", ".aspx", ".ashx", ".cgi", ".do", ".jsp", ".php")  # of what serves many files
+NAME_DIGITS = 8
 
 
 def is_url(location: str) -> bool:
@@ -74,8 +80,42 @@ def pure_path(location: str) -> PurePosixPath:
         _, archive, member = archive_parts(location)
         return pure_path(archive) / member.lstrip("/")
     if is_url(location):
-        return PurePosixPath(location.partition("://")[2])
+        return PurePosixPath(url_path(location))
     return PurePosixPath(Path(location).as_posix())
+
+
+def url_path(url: str) -> str:
+    """A URL's host and path, without secrets. The query stays only where it names the file, as `get?id=7` does."""
+    address = without_secrets(url).partition("://")[2]
+    path = address.partition("?")[0]
+    return path if url.lower().startswith(WEB_SCHEMES) and not _is_script(path) else address
+
+
+def _is_script(path: str) -> bool:
+    return PurePosixPath(path.partition("/")[2]).suffix.lower() in SCRIPT_EXTENSIONS
+
+
+def may_be_any_file(location: str) -> bool:
+    """Whether nothing but a secret can have said which file is meant, as in `https://host/download?token=...`."""
+    if not location.lower().startswith(WEB_SCHEMES):
+        return False
+    path = url_path(location)
+    return "?" not in path and _is_script(path)
+
+
+def tails_of(path: PurePosixPath) -> list[str]:
+    """`x`, `x.mp4`, `a/x`, `a/x.mp4` and so on up the path."""
+    parts = [*path.parts[:-1], path.stem]
+    tails = []
+    for depth in range(1, len(parts) + 1):
+        tail = "/".join(parts[-depth:]).lstrip("/")
+        tails += [tail, tail + path.suffix]
+    return tails
+
+
+def numbered_name(name: str, url: str) -> str:
+    """A name for one of several URLs that differ in their secrets alone, which does not give those away."""
+    return f"{name}#{key_of(url)[:NAME_DIGITS]}"
 
 
 def filesystem(url: str) -> Any:
@@ -93,6 +133,24 @@ def filesystem(url: str) -> Any:
         return fsspec.filesystem(scheme)
     except (ValueError, ImportError, TypeError) as error:
         raise OSError(f"cannot read {scheme}:// URLs: {error}") from error
+
+
+def url_details(url: str) -> dict[str, Any]:
+    """What a server says of a file, under fsspec's names. Raises OSError."""
+    with _errors_without_secrets():
+        return dict(filesystem(url).info(url))
+
+
+@contextlib.contextmanager
+def _errors_without_secrets() -> Iterator[None]:
+    """A library's error quotes the URL, and so would a traceback of ours that it had caused."""
+    try:
+        yield
+    except OSError as error:
+        if hide_secrets(str(error)) == str(error):
+            raise
+        kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
+        raise kind(hide_secrets(str(error))) from None
 
 
 def archive_index(scheme: str, archive: str) -> archives.Index:
@@ -114,7 +172,7 @@ def _member(location: str) -> archives.ZipMember | archives.TarMember:
     members = archive_index(scheme, archive).members
     member = members.get(name) or members.get(f"./{name}")
     if member is None:
-        raise FileNotFoundError(errno.ENOENT, "No such file in the archive", location)
+        raise FileNotFoundError(errno.ENOENT, "No such file in the archive", without_secrets(location))
     return member
 
 
@@ -135,7 +193,8 @@ def open_location(location: str) -> IO[bytes]:
         if is_in_archive(location):
             return _open_member(location)
         if is_url(location):
-            return filesystem(location).open(location, "rb", block_size=REMOTE_BLOCK_BYTES)
+            with _errors_without_secrets():
+                return filesystem(location).open(location, "rb", block_size=REMOTE_BLOCK_BYTES)
         path = Path(location)
         if path.is_fifo():
             raise OSError("it is a pipe, not a file")

@@ -19,6 +19,7 @@ from tqdm import tqdm
 
 from featurize.errors import Error
 from featurize.files.locations import open_location
+from featurize.redaction import hide_secrets
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -80,7 +81,7 @@ class Patience:
                 is_tried_enough = self.failures >= MAX_ATTEMPTS and not is_outage
                 if is_final or is_tried_enough or pause >= self.seconds_left:
                     raise TransferError(_cause(error, status)) from error
-                log.debug("Trying again after: %s", error)
+                log.debug("Trying again after: %s", hide_secrets(str(error)))
                 time.sleep(pause)
 
     def ask(self, request: Callable[[float], Result]) -> Result:

@@ -16,7 +16,7 @@ from featurize.inputs.annotations.columns import ColumnMap
 from featurize.inputs.annotations.lines import Line, read_lines
 from featurize.inputs.annotations.subtitles import SUBTITLES
 from featurize.inputs.names import are_different_files, plain_name
-from featurize.inputs.splits import split_in_name, with_made_up_split
+from featurize.inputs.splits import split_in_name
 
 
 class Video(NamedTuple):
@@ -74,7 +74,7 @@ def gather(files: Sequence[CaptionFile]) -> list[Clip]:
             try:
                 clip = _clip_of(line, file, video, line.id in shared_ids)
                 if file_split and not clip.split:
-                    clip = with_made_up_split(clip, file_split)
+                    clip = clip.with_made_up_split(file_split)
                 gathered.add(clip, is_found=video is not None)
             except InputError as error:
                 raise InputError(f"{line.where}: {error}") from error
@@ -138,7 +138,7 @@ def _clip_of(line: Line, file: CaptionFile, video: Video | None, id_is_shared: b
     keeps_name = line.video and line.has_span and clip_id != own_id
     if location is None and (file.find or keeps_name):
         location = absolute(line.name, file.folder)
-    return Clip(
+    clip = Clip(
         clip_id,
         location,
         line.split,
@@ -150,6 +150,7 @@ def _clip_of(line: Line, file: CaptionFile, video: Video | None, id_is_shared: b
         line.audio_end,
         made_up=MadeUp(id=clip_id) if clip_id == own_id else NOTHING_MADE_UP,
     )
+    return line.with_mark_of_split(clip)
 
 
 class _Gathered:
@@ -166,11 +167,11 @@ class _Gathered:
             place = new.video if is_found else folder_of(new.video)
         key = (new.id, place)
         old = self._clips.setdefault(key, new)
-        if old.split and new.split and old.split != new.split:
+        if old.split_rank == new.split_rank and old.split != new.split:
             raise InputError(f"clip {new.id!r} is in two splits, {old.split} and {new.split}.")
         if old.span() != new.span() and not new.made_up.id:
             raise InputError(f"the id {new.id!r} is given to two different videos or spans.")
-        if new.split and not old.split:
+        if new.split_rank > old.split_rank:
             self._clips[key] = new
         self._captions[key] += new.captions
 

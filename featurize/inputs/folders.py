@@ -19,8 +19,9 @@ from featurize.inputs.annotations.subtitles import SUBTITLES
 from featurize.inputs.captions import CaptionFile, FindVideo, Video, caption_locations, gather
 from featurize.inputs.names import VideoNames
 from featurize.inputs.scanning import Scan, scan
-from featurize.inputs.sidecars import sidecar_captions
-from featurize.inputs.splits import split_in_name, with_made_up_split
+from featurize.inputs.sidecars import sidecar_captions, sidecar_files
+from featurize.inputs.splits import split_in_name
+from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 MAX_SUBTITLE_TAGS = 2  # between a video's name and .srt: a language, and a word such as "forced"
@@ -32,6 +33,12 @@ CAPTION_FILES = ("captions.csv", "captions.tsv", "captions.jsonl", "captions.jso
 def list_files(paths: Sequence[PathLike]) -> dict[str, str]:
     """The id of each video or sound file, by its location. Raises InputError if there is none."""
     return scan(paths).names
+
+
+def annotation_files(paths: Sequence[PathLike]) -> list[str]:
+    """The files among these videos that captions may be read from. Raises InputError if there is no video."""
+    found = scan(paths, with_frames=True)
+    return [*_caption_tables(found.others), *sidecar_files(found.names, found.others)]
 
 
 def read_folders(
@@ -46,7 +53,7 @@ def read_folders(
     files = _named_files(captions, found, columns) if captions else _files_among_videos(found, columns)
     clips = gather(files)
     if files:
-        log.info("Captions from %s", some(file.location for file in files))
+        log.info("Captions from %s", some(without_secrets(file.location) for file in files))
         _check_any_video_is_named(files, clips, found)
     listed = {clip.video for clip in clips}
     clips += [Clip(name, video, made_up=MadeUp(id=name)) for video, name in found.names.items() if video not in listed]
@@ -115,7 +122,8 @@ def _named_files(paths: Sequence[PathLike], found: Scan, columns: ColumnMap) -> 
             video = _video_of_subtitles(location, find, found, is_only_file=len(locations) == 1)
             find = {pure_path(location).stem: video}.get
             if video and subtitles_of.setdefault(video, location) != location:
-                log.warning("%s and %s both give captions to %s.", subtitles_of[video], location, video.location)
+                places = map(without_secrets, [subtitles_of[video], location, video.location])
+                log.warning("%s and %s both give captions to %s.", *places)
         files.append(CaptionFile(location, read_lines(location, columns), find, folder))
     return files
 
@@ -262,7 +270,7 @@ def _with_folder_splits(clips: list[Clip], found: Scan) -> list[Clip]:
             filter(None, (split_of_folder(folder_of(video), top, with_top=True) for top in found.folders)), None
         )
 
-    return [clip if clip.split else with_made_up_split(clip, split_of(clip)) for clip in clips]
+    return [clip if clip.split else clip.with_made_up_split(split_of(clip)) for clip in clips]
 
 
 def _split_of_folder(folder: str, top: str, with_top: bool) -> str | None:

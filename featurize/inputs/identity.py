@@ -2,7 +2,7 @@
 
 An id that the user gives is their statement, and is never changed. Any other id is made up from the video's path, and
 is as short as it can be: `clip`, then `clip.mp4`, `tue/clip` and so on. In a store, such an id stays with its video,
-which is known by its path or, after a move, by its content.
+which is known by its path or, after a move, by its content. A URL's secrets are no part of its path.
 """
 
 import dataclasses
@@ -15,9 +15,18 @@ from dataclasses import dataclass, field
 from featurize.clip import Clip, seconds_label
 from featurize.errors import DamagedError, counted, some
 from featurize.files.documents import PathLike
-from featurize.files.locations import absolute, fingerprint, pure_path, size_of
+from featurize.files.locations import (
+    absolute,
+    fingerprint,
+    may_be_any_file,
+    numbered_name,
+    pure_path,
+    size_of,
+    tails_of,
+)
 from featurize.inputs.splits import with_stored_splits
 from featurize.recipe import IMPORTED
+from featurize.redaction import without_secrets
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -97,24 +106,26 @@ class _Video:
     @functools.cached_property
     def names(self) -> list[str]:
         """The names that it may get, shortest first."""
+        if may_be_any_file(self.location) and without_secrets(self.location) != self.location:
+            return [self.shortest]
         names = _tails(self.location)
         if self.shortest in names:
             return names[names.index(self.shortest) :]
         return [self.shortest, *(name for name in names if name.count("/") > self.shortest.count("/"))]
+
+    @property
+    def longest_name(self) -> str:
+        """The name that no other video has."""
+        if without_secrets(self.location) == self.location:
+            return self.location
+        return numbered_name(pure_path(self.location).stem, self.location)
 
     def name_at(self, level: int) -> str:
         return self.names[min(level, len(self.names) - 1)]
 
 
 def _tails(location: str) -> list[str]:
-    """`x`, `x.mp4`, `a/x`, `a/x.mp4` and so on up the path."""
-    path = pure_path(location)
-    parts = [*path.parts[:-1], path.stem]
-    tails = []
-    for depth in range(1, len(parts) + 1):
-        tail = "/".join(parts[-depth:]).lstrip("/")
-        tails += [tail, tail + path.suffix]
-    return tails
+    return tails_of(pure_path(location))
 
 
 class StoredVideos:
@@ -125,6 +136,7 @@ class StoredVideos:
         self._store = opened if opened and opened.exists() else None
         self._need_videos = need_videos
         self._fingerprint = functools.cache(_fingerprint_or_none)
+        self.ambiguous: set[str] = set()  # see `note_arriving`
         self._by_content: dict[str, dict[str, list[str]]] = {}
         self.clips = {clip.id: clip for clip in self._store.clips()} if self._store else {}
 
@@ -185,9 +197,35 @@ class StoredVideos:
                     self._by_content[stem][content].append(stored)
         return self._by_content[stem].get(self._fingerprint(location) or "", [])
 
+    def note_arriving(self, locations: Iterable[str]) -> None:
+        """Find the URLs that do not say which file they mean once their secrets are gone."""
+        signed = defaultdict(set)
+        for location in locations:
+            if without_secrets(location) != location:
+                signed[without_secrets(location)].add(location)
+        numbered = {clip.video for clip in self.clips.values() if clip.video in signed and "#" in clip.id}
+        for public, urls in signed.items():
+            has_several_files = len(urls) > 1 and len(set(map(self._fingerprint, urls)) - {None}) > 1
+            if has_several_files or public in numbered or may_be_any_file(public):
+                self.ambiguous |= urls
+
+    def is_at(self, clip: Clip, location: str) -> bool:
+        """Whether this stored clip's video is the one at `location`, by that alone."""
+        return clip.video == without_secrets(location) and location not in self.ambiguous
+
+    @functools.cached_property
+    def _by_url_and_content(self) -> dict[tuple[str | None, str | None, str], str]:
+        urls = set(map(without_secrets, self.ambiguous))
+        at_urls = [clip for clip in self.clips.values() if clip.video in urls]
+        return {(clip.video, content, _label(clip)): clip.id for clip in at_urls for content in self._contents(clip)}
+
+    def id_by_content(self, url: str, label: str) -> str | None:
+        """For an ambiguous URL, the id of the stored span that came from the same file, under whichever secret."""
+        return self._by_url_and_content.get((without_secrets(url), self._fingerprint(url), label))
+
     def is_another_video(self, clip: Clip, location: str) -> bool:
         """Whether this stored clip is known to be of another video than the one at `location`."""
-        if clip.video == location:
+        if self.is_at(clip, location):
             return False
         known = self._contents(clip)
         if not known:
@@ -240,33 +278,46 @@ def _fingerprint_or_none(location: str) -> str | None:
 
 def _choose_ids(clips: list[Clip], stored: StoredVideos) -> dict[tuple[str, str], str]:
     """By location and span label, the id of each clip whose made-up id may have to change."""
+    stored.note_arriving(clip.video for clip in clips if clip.video)
     taken = set()
     videos: dict[str, _Video] = {}
     for clip in clips:
-        is_stored = clip.id in stored.clips and stored.clips[clip.id].video == clip.video
+        is_stored = clip.id in stored.clips and stored.is_at(stored.clips[clip.id], clip.video or "")
         if is_stored or not has_made_up_id(clip):
             taken.add(clip.id.casefold())
         else:
             location = clip.video or ""
-            video = videos.setdefault(location, _Video(location, _video_name(clip)))
+            video = videos.setdefault(_video_key(location, stored), _Video(location, _video_name(clip)))
             video.labels.add(_label(clip))
 
     ids: dict[tuple[str, str], str] = {}
     if stored.clips:
-        in_use = {clip.video or "" for clip in clips}
-        for location, earlier in _stored_locations(list(videos), stored, in_use).items():
-            ids |= _take_stored_ids(videos[location], stored.named_after[earlier], taken)
+        in_use = {without_secrets(clip.video or "") for clip in clips}
+        placed = [video.location for video in videos.values() if video.location not in stored.ambiguous]
+        for location, earlier in _stored_locations(placed, stored, in_use).items():
+            ids |= _take_stored_ids(videos[without_secrets(location)], stored.named_after[earlier], taken)
         for video in videos.values():
             ids |= _take_unplaced_ids(video, stored, taken)
     unnamed = [video for video in videos.values() if video.labels]
     for location, name in _free_names(unnamed, taken, stored.is_free).items():
-        ids |= {(location, label): name + label for label in videos[location].labels}
+        ids |= {(location, label): name + label for label in videos[_video_key(location, stored)].labels}
+    # Each span of a video may come with a signature of its own.
+    for clip in clips:
+        signed = videos.get(_video_key(clip.video or "", stored))
+        if signed and (signed.location, _label(clip)) in ids:
+            ids[clip.video or "", _label(clip)] = ids[signed.location, _label(clip)]
     return ids
+
+
+def _video_key(location: str, stored: StoredVideos) -> str:
+    """Equal for the locations of one video."""
+    return location if location in stored.ambiguous else without_secrets(location)
 
 
 def _stored_locations(locations: list[str], stored: StoredVideos, in_use: set[str]) -> dict[str, str]:
     """Where the store has each of these videos: at the same place, or where it was before a copy or a move."""
-    found = {location: location for location in locations if location in stored.named_after}
+    public = {location: without_secrets(location) for location in locations}
+    found = {location: public[location] for location in locations if public[location] in stored.named_after}
     claimed = set(in_use)
 
     def name_fits(location: str, earlier: str) -> bool:
@@ -303,7 +354,8 @@ def _take_stored_ids(video: _Video, own_clips: list[Clip], taken: set[str]) -> d
 def _take_unplaced_ids(video: _Video, stored: StoredVideos, taken: set[str]) -> dict[tuple[str, str], str]:
     ids = {}
     for label in sorted(video.labels):
-        clip_id = stored.unplaced_id(video, label)
+        is_ambiguous = video.location in stored.ambiguous
+        clip_id = stored.id_by_content(video.location, label) if is_ambiguous else stored.unplaced_id(video, label)
         if clip_id and clip_id.casefold() not in taken:
             ids[video.location, label] = clip_id
             taken.add(clip_id.casefold())
@@ -333,7 +385,7 @@ def _free_names(videos: list[_Video], taken: set[str], is_free: Callable[[_Video
             names = [video.name_at(level) for video in group]
             if fit(group, names):
                 return names
-        return [video.location for video in group]
+        return [video.longest_name for video in group]
 
     chosen = {}
     for group in sorted(rivals.values(), key=len):
@@ -361,5 +413,5 @@ def _warn_of_replaced_videos(clips: list[Clip], stored: StoredVideos) -> None:
             some((clip.id for clip in replacing), 3),
             first.id,
             stored.clips[first.id].video or "another",
-            first.video,
+            first.without_secrets().video,
         )

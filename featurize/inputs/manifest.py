@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from featurize.clip import FIELDS, Clip, MadeUp, check_distinct, seconds_label
+from featurize.clip import Clip, MadeUp, check_distinct, seconds_label
 from featurize.errors import InputError
-from featurize.files.documents import PathLike, write_file
+from featurize.files.documents import PathLike
 from featurize.files.listing import MEDIA, suffix
 from featurize.files.locations import absolute, is_folder, is_url, pure_path, size_of
+from featurize.files.outputs import Output
 from featurize.inputs.annotations.cells import as_frame_rate
 from featurize.inputs.annotations.columns import ColumnChoices, ColumnMap
 from featurize.inputs.annotations.lines import MANIFEST_FORMAT, Line, read_lines
@@ -44,7 +45,7 @@ def _clip_of(line: Line, folder: Path) -> Clip:
     fps = as_frame_rate(line.fps) if line.fps is not None and video and _may_be_frames(video) else None
     clip_id = line.id or _name_of(video or "") + seconds_label(line.start, line.end)
     is_made_up = line.id in (None, line.made_up_id)
-    return Clip(
+    clip = Clip(
         clip_id,
         video,
         line.split,
@@ -57,6 +58,7 @@ def _clip_of(line: Line, folder: Path) -> Clip:
         fps,
         made_up=MadeUp(id=clip_id if is_made_up else None),
     )
+    return line.with_mark_of_split(clip)
 
 
 def _resolve(path: str | None, folder: Path) -> str | None:
@@ -79,8 +81,7 @@ def _name_of(video: str) -> str:
 
 
 def _line_of(clip: Clip) -> dict[str, Any]:
-    values = {key: getattr(clip, key) for key in FIELDS}
-    line = {key: value for key, value in values.items() if value not in (None, ())}
+    line = clip.as_line()
     if has_made_up_id(clip):
         line["made_up_id"] = clip.id
     return line | {"format": MANIFEST_FORMAT}
@@ -91,6 +92,11 @@ def dump_manifest(clips: Iterable[Clip]) -> str:
     return "".join(json.dumps(_line_of(clip)) + "\n" for clip in clips)
 
 
-def write_manifest(clips: Iterable[Clip], path: PathLike) -> None:
-    """Write the clips as a manifest, replacing the file in one step. Raises InputError if `path` is a folder."""
-    write_file(path, dump_manifest(clips))
+def write_manifest(clips: Iterable[Clip], path: PathLike, *, overwrite: bool = False) -> None:
+    """Write the clips as a manifest, whole or not at all. A signed URL is written as it is, so that it can be read.
+
+    It replaces an earlier manifest that nobody has edited, and with `overwrite` any file but the clips' own. Raises
+    InputError for another file, or a folder.
+    """
+    listed = list(clips)
+    Output(path, "manifest", inputs=listed, overwrite=overwrite).write(dump_manifest(listed))

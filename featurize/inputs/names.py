@@ -10,13 +10,14 @@ from featurize.errors import InputError
 from featurize.files.listing import MEDIA
 from featurize.files.locations import pure_path
 from featurize.inputs.annotations.cells import without_float_ending
+from featurize.redaction import without_secrets
 
 Tail = tuple[str, ...]
 
 
 def _as_path(name: str) -> PurePosixPath:
     """A name from any system: Windows writes backslashes, and macOS takes accents apart."""
-    return PurePosixPath(unicodedata.normalize("NFC", name.replace("\\", "/")))
+    return PurePosixPath(unicodedata.normalize("NFC", without_secrets(name).replace("\\", "/")))
 
 
 def plain_name(name: str) -> str:

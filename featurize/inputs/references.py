@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from featurize.clip import Clip, split_name
+from featurize.clip import Clip, SplitRank, split_name
 from featurize.errors import InputError
 from featurize.files.documents import PathLike, read_json, read_text
 from featurize.files.listing import suffix, walk
@@ -45,12 +45,17 @@ def read_references(
         files = [member for member in walk(location, archives=True) if suffix(member) == ".json"]
     references = [reference for file in files for reference in _read(file, language_code(language), columns)]
     if split and any(clip.split for clip, _ in references):
-        references = [reference for reference in references if reference.clip.split == split_name(split)]
+        references = [reference for reference in references if _may_be_in(reference.clip, split_name(split), like)]
     ids_matched = sum(clip.id in like for clip, _ in references)
     aliases_matched = sum((alias or clip.id) in like for clip, alias in references)
     if aliases_matched > ids_matched:
         return {alias or clip.id: list(clip.captions) for clip, alias in references}
     return {clip.id: list(clip.captions) for clip, _ in references}
+
+
+def _may_be_in(clip: Clip, split: str, predicted: Collection[str]) -> bool:
+    """A split that was drawn at random does not keep a clip from being scored."""
+    return clip.split == split or (clip.split_rank == SplitRank.RANDOM and clip.id in predicted)
 
 
 def _read(location: str, language: str, columns: ColumnChoices | None) -> list[_Reference]:

@@ -55,6 +55,13 @@ def sidecar_captions(videos: Iterable[str], files: Iterable[str], columns: Colum
     return captions
 
 
+def sidecar_files(videos: Iterable[str], files: Iterable[str]) -> list[str]:
+    """Those of `files` that bear a video's name, in any spelling, and so may hold its caption."""
+    names = {(folder_of(video), _folded(stem)) for video in videos for stem in _stems(video)}
+    with_captions = (file for file in files if suffix(file) in (*TEXT_EXTENSIONS, ".json"))
+    return [file for file in with_captions if (folder_of(file), _folded(pure_path(file).stem)) in names]
+
+
 def _folded(stem: str) -> str:
     return composed(stem).casefold()
 

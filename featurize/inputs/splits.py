@@ -1,6 +1,5 @@
 """Give splits to clips that come without one."""
 
-import dataclasses
 import hashlib
 import logging
 import re
@@ -8,9 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 
-from featurize.clip import SPLIT_NAMES, Clip
+from featurize.clip import SPLIT_NAMES, Clip, SplitRank
 from featurize.errors import counted, some
 from featurize.files.locations import pure_path
+from featurize.store.splits import followers, with_better_split
 
 log = logging.getLogger(__name__)
 CUMULATIVE_SHARES = {"train": 0.8, "val": 0.9, "test": 1.0}
@@ -24,17 +24,6 @@ def split_in_name(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def with_made_up_split(clip: Clip, split: str | None, seed: int | None = None) -> Clip:
-    """The clip with a split that the user did not state."""
-    # A string object of its own, so that `replace(clip, split="test")` is the user's word even if it was "test" before.
-    own = split and "".join(split)
-    return dataclasses.replace(clip, split=own, made_up=clip.made_up._replace(split=own, split_seed=seed))
-
-
-def _has_stated_split(clip: Clip) -> bool:
-    return clip.split is not None and clip.split is not clip.made_up.split
-
-
 def with_seeded_splits(clips: list[Clip], seed: int) -> list[Clip]:
     """The clips with 80% train, 10% val and 10% test, by a hash of each video's name.
 
@@ -42,7 +31,7 @@ def with_seeded_splits(clips: list[Clip], seed: int) -> list[Clip]:
     """
     names = _names_to_hash(clip.video for clip in clips if clip.video)
     splits = [_hashed_split(names[clip.video] if clip.video else clip.id, seed) for clip in clips]
-    return [with_made_up_split(clip, split, seed) for clip, split in zip(clips, splits)]
+    return [clip.with_made_up_split(split, seed) for clip, split in zip(clips, splits)]
 
 
 def _hashed_split(name: str, seed: int) -> str:
@@ -75,49 +64,39 @@ def _shared_depth(folders: list[tuple[str, ...]]) -> int:
 
 
 def with_stored_splits(clips: list[Clip], stored: Mapping[str, Clip]) -> list[Clip]:
-    """The clips, with a store's splits in place of made-up or absent ones. A stated split is left alone.
+    """The clips with the splits that they get in a store, by the rule in `store/splits.py`.
 
-    A new span joins the stored spans of its video. A new video is hashed apart from stored ones of the same name.
+    A new video is hashed apart from stored ones of the same name.
     """
-    if not stored:
-        return clips
-    split_of_video = {clip.video: clip.split for clip in stored.values() if clip.video}
-    has_new_clips = any(clip.id not in stored for clip in clips)
-    names = _names_to_hash([*split_of_video, *(clip.video for clip in clips if clip.video)]) if has_new_clips else {}
+    has_new_clips = stored and any(clip.id not in stored for clip in clips)
+    videos = (clip.video for clip in [*stored.values(), *clips] if clip.video)
+    names = _names_to_hash(videos) if has_new_clips else {}
 
-    def settled_split(clip: Clip) -> str | None:
-        if _has_stated_split(clip):
-            return clip.split
+    def with_own_split(clip: Clip) -> Clip:
         if clip.id in stored:
-            return stored[clip.id].split or clip.split
-        seed = clip.made_up.split_seed
-        if seed is None or clip.split is None or not clip.video:
-            return clip.split
-        has_namesakes = "/" in names[clip.video]
-        own = _hashed_split(names[clip.video], seed) if has_namesakes else clip.split
-        return split_of_video.get(clip.video) or own
+            return with_better_split(clip, stored[clip.id])
+        seed = clip.made_up.split_seed or 0
+        name = names.get(clip.video or "", "")
+        has_namesakes = clip.split_rank == SplitRank.RANDOM and "/" in name
+        return clip.with_made_up_split(_hashed_split(name, seed), seed) if has_namesakes else clip
 
-    settled = [_with_final_split(clip, settled_split(clip)) for clip in clips]
-    _warn_of_overruled_names(clips, settled)
+    own = list(map(with_own_split, clips))
+    moved = followers(own, stored)
+    settled = [clip.with_split_of(moved[clip.id]) if clip.id in moved else clip for clip in own]
+    _mention_overruled(clips, settled)
     return settled
 
 
-def _with_final_split(clip: Clip, split: str | None) -> Clip:
-    if split == clip.split and clip.made_up.split is None:
-        return clip
-    return dataclasses.replace(clip, split=split, made_up=clip.made_up._replace(split=None, split_seed=None))
-
-
-def _warn_of_overruled_names(clips: list[Clip], settled: list[Clip]) -> None:
+def _mention_overruled(clips: list[Clip], settled: list[Clip]) -> None:
     overruled = [
         clip.id
         for clip, final in zip(clips, settled)
-        if clip.split not in (None, final.split) and clip.made_up.split_seed is None
+        if clip.split_rank == SplitRank.DERIVED and clip.split != final.split and clip.start is None
     ]
     if overruled:
         log.warning(
-            "The store keeps its split for %s whose folder or file is named after another (%s)."
-            " To change it, write a manifest with `featurize manifest`, and extract that.",
+            "The split that was stated for %s counts, and not the one from a folder's or file's name (%s)."
+            " To change it, give another in a `split` column.",
             counted(len(overruled), "clip"),
             some(overruled, 3),
         )

@@ -11,6 +11,7 @@ import av
 from av.stream import Disposition
 
 from featurize.errors import ClipError
+from featurize.files.listing import suffix
 from featurize.files.locations import open_location
 
 MAX_SIDE = 8192
@@ -127,8 +128,7 @@ def check_length(seconds: float) -> None:
 
 def _neutral_name(location: str) -> str:
     """A name that tells FFmpeg the extension, and holds no protocol or pattern."""
-    member = location.partition("::")[0]
-    extension = member.rpartition(".")[2][:MAX_EXTENSION_CHARACTERS]
+    extension = suffix(location)[1:][:MAX_EXTENSION_CHARACTERS]
     return "clip." + "".join(letter for letter in extension if letter.isascii() and letter.isalnum())
 
 

@@ -96,7 +96,7 @@ def decode_together(requests: Sequence[Request]) -> Iterator[ClipEvent]:
         if _may_gain(with_pictures):
             yield from _take_shortcut(with_pictures)
     except (NoShortcut, ClipError) as reason:
-        log.debug("Decoding all of %s: %s", requests[0][0].video, reason)
+        log.debug("Decoding all of %s: %s", requests[0][0].without_secrets().video, reason)
     except Exception as error:  # noqa: BLE001  (the boundary around one file)
         for clip in with_pictures:
             if not clip.is_finished:

@@ -39,6 +39,13 @@ def dump_feature(recipe: Recipe) -> bytes:
     return _dump({"id": recipe.id, "key": values_key(recipe), "recipe": dataclasses.asdict(recipe)})
 
 
+def with_notes(data: bytes, notes: dict[str, Any]) -> bytes:
+    """A feature's group with other notes, which no checksum covers, and any attributes that its user has added."""
+    group = json.loads(data)
+    group["attributes"]["featurize"]["recipe"]["notes"] = notes
+    return json.dumps(group, indent=1).encode()
+
+
 @functools.lru_cache(maxsize=64)
 def holds_same_values(data: bytes, key: str) -> bool:
     """Whether a feature's group has this `values_key`. Remembered, because each commit asks."""

@@ -149,7 +149,7 @@ def _clip_facts(store: Store, features: list[str], clip: Clip) -> ClipFacts:
 
 def _open_failures(store: Store, features: list[str]) -> dict[str, str]:
     """The latest cause for each clip that failed, and has been neither done nor removed since."""
-    causes, _ = runs.failures(store.backend)
+    causes, _ = runs.failures(store.backend, store.public_ids)
     return {
         clip_id: cause
         for clip_id, cause in causes.items()

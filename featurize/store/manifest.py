@@ -9,7 +9,9 @@ from typing import Any
 from featurize.clip import FIELDS, Clip
 from featurize.store.backends.base import Backend
 from featurize.store.names import PRIVATE
+from featurize.store.old_ids import public_ids
 from featurize.store.pieces import PieceLog
+from featurize.store.splits import followers, with_better_split
 
 FOLDER = f"{PRIVATE}/manifest"
 
@@ -28,43 +30,66 @@ def merge(old: Clip | None, new: Clip) -> Clip:
     if old is None:
         return new
     located = new if new.video else old
-    return dataclasses.replace(located, split=new.split or old.split, captions=new.captions or old.captions)
+    merged = dataclasses.replace(located, captions=new.captions or old.captions)
+    return merged.with_split_of(new if new.split else old)
 
 
 def read(backend: Backend) -> Manifest:
-    lines, damaged = PieceLog(backend, FOLDER).read()
+    """The clips have no secrets, whatever an earlier release has written."""
+    data, damaged = PieceLog(backend, FOLDER).read()
     manifest = Manifest(damaged_pieces=damaged)
-    for line in map(json.loads, lines):
-        clip_id = line["id"]
+    renamed = _public_ids(data)
+    for line in map(json.loads, data):
+        clip_id = renamed.get(line["id"], line["id"])
         if line.get("retired"):
             manifest.clips.pop(clip_id, None)
             manifest.retired.add(clip_id)
         else:
-            clip = Clip(**{key: line[key] for key in FIELDS if key in line})
-            manifest.clips[clip_id] = merge(manifest.clips.get(clip_id), clip)
+            manifest.clips[clip_id] = merge(manifest.clips.get(clip_id), _clip_of(line | {"id": clip_id}))
             manifest.retired.discard(clip_id)
     return manifest
 
 
+def read_public_ids(backend: Backend) -> dict[str, str]:
+    """By its stored id, the id of each clip whose stored one holds a secret."""
+    return _public_ids(PieceLog(backend, FOLDER).read()[0])
+
+
+def _public_ids(data: list[bytes]) -> dict[str, str]:
+    may_have_secrets = any(b"://" in line and (b"?" in line or b"@" in line) for line in data)
+    return public_ids(map(json.loads, data)) if may_have_secrets else {}
+
+
+def _clip_of(line: dict[str, Any]) -> Clip:
+    clip = Clip(**{key: line[key] for key in FIELDS if key in line}).without_secrets()
+    return clip.with_made_up_split(clip.split, line.get("split_seed")) if "made_up_split" in line else clip
+
+
 def news(known: Mapping[str, Clip], clips: Iterable[Clip]) -> list[Clip]:
-    """The clips that would change the manifest."""
-    return [clip for clip in clips if merge(known.get(clip.id), clip) != known.get(clip.id)]
+    """The lines by which these clips change the manifest. They include stored spans that follow a video's new split."""
+    arriving = {}
+    for clip in clips:
+        old = known.get(clip.id)
+        public = clip.without_secrets()
+        arriving[clip.id] = merge(old, with_better_split(public, old)) if old else public
+    lines = arriving | followers(arriving.values(), known)
+    return [clip for clip in lines.values() if not _is_listed(clip, known.get(clip.id))]
+
+
+def _is_listed(clip: Clip, listed: Clip | None) -> bool:
+    return listed is not None and clip == listed and clip.split_rank == listed.split_rank
 
 
 def add(backend: Backend, clips: Iterable[Clip]) -> None:
-    _append(backend, map(_line_of, clips))
+    _append(backend, (clip.as_line() for clip in clips))
 
 
 def retire(backend: Backend, clip_ids: Iterable[str]) -> None:
     _append(backend, ({"id": clip_id, "retired": True} for clip_id in clip_ids))
 
 
-def _line_of(clip: Clip) -> dict[str, Any]:
-    values = {key: getattr(clip, key) for key in FIELDS}
-    return {key: value for key, value in values.items() if value not in (None, ())}
-
-
 def _append(backend: Backend, lines: Iterable[dict[str, Any]]) -> None:
-    text = "".join(json.dumps(line) + "\n" for line in lines)
+    stored_ids = {public: stored for stored, public in read_public_ids(backend).items()}
+    text = "".join(json.dumps(line | {"id": stored_ids.get(line["id"], line["id"])}) + "\n" for line in lines)
     if text:
         PieceLog(backend, FOLDER).append(text.encode())

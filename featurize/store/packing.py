@@ -1,64 +1,94 @@
 """Copy a store into one read-only zip file."""
 
-import os
+import json
 import zipfile
-from collections.abc import Iterable
-from pathlib import Path
 
-from featurize.errors import DamagedError, InputError
+from featurize.errors import DamagedError
 from featurize.files.documents import PathLike
-from featurize.files.locations import is_url
-from featurize.store import inventory, layout, manifest, runs, setups
-from featurize.store.names import METADATA
+from featurize.files.outputs import Output
+from featurize.redaction import hide_secrets, without_secrets
+from featurize.store import groups, inventory, layout, manifest, runs, setups
+from featurize.store.names import METADATA, escape
+from featurize.store.pieces import PieceLog, number_of, piece_key
 from featurize.store.store import RECIPE_COPIES, Store, open_store
 from featurize.store.verification import SET_ASIDE, verify
 
 
-def pack(store: PathLike, out: PathLike) -> None:
-    """Copy a store into the new file `out`, which `open_store` and Zarr's ZipStore open as it is.
+def pack(store: PathLike, out: PathLike, *, overwrite: bool = False) -> None:
+    """Copy a store into the file `out`, which `open_store` and Zarr's ZipStore open as it is.
 
-    Raises InputError where `out` exists or is a URL, and DamagedError for a store that `verify` finds fault with.
+    It replaces an earlier pack, and with `overwrite` any file but the store's videos. Raises InputError for another
+    file or a URL, and DamagedError for a store that `verify` finds fault with.
     """
     opened = open_store(store)
-    if is_url(os.fspath(out)):
-        raise InputError(f"{out}: a packed store is a file on this machine. Name one, and upload it afterwards.")
-    out = Path(out)
-    if out.exists():
-        raise InputError(f"{out} exists. Name a new file, or delete it first.")
+    output = Output(out, "pack", inputs=[opened.location, *opened.clips()], overwrite=overwrite)
     if damage := verify(store):
         raise DamagedError(f"{opened.location}: {damage[0].key} is damaged. Run `featurize verify` first.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    partial = out.with_name(f".{out.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                _write_store(opened, archive)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(out)
-    finally:
-        partial.unlink(missing_ok=True)
+    with output.draft() as draft, zipfile.ZipFile(draft, "w") as archive:
+        _Packer(opened, archive).write()
 
 
-def _write_store(store: Store, archive: zipfile.ZipFile) -> None:
-    def copy_files(keys: Iterable[str]) -> None:
-        for key in keys:
-            archive.writestr(key, store.backend.get(key) or b"")
+class _Packer:
+    """Copies each file as it is, unless an earlier release has left a secret in it."""
 
-    def copy_folder(folder: str) -> None:
-        copy_files(f"{folder}/{name}" for name in store.backend.list(folder))
+    def __init__(self, store: Store, archive: zipfile.ZipFile) -> None:
+        self.store = store
+        self.backend = store.backend
+        self.archive = archive
+        self.keys: list[str] = []  # for the pack's own inventory
 
-    # The inventory goes first and the manifest last, so that the copy is whole even while a run adds to the store.
-    copy_folder(inventory.FOLDER)
-    for feature in store.features:
-        copy_files([f"{feature}/{METADATA}"])
-        copy_folder(setups.folder_of(feature))
-        for name in sorted(store.backend.arrays(feature)):
-            if record := store.record_named(feature, name):
-                copy_files([f"{feature}/{name}/{METADATA}"])
-                chunk_key = f"{feature}/{name}/{layout.chunk_name(record.row_type)}"
-                with archive.open(chunk_key, "w", force_zip64=True) as member:
-                    member.writelines(store.chunk_blocks(feature, record))
-    for folder in (manifest.FOLDER, runs.FOLDER, RECIPE_COPIES, SET_ASIDE):
-        copy_folder(folder)
-    copy_files([METADATA])
+    def write(self) -> None:
+        # The manifest goes after the arrays, so that the copy is whole even while a run adds to the store.
+        for feature in self.store.features:
+            self._write_recipe(feature)
+            for clip_id in self.store.ids(feature):
+                self._write_array(feature, clip_id)
+        pieces = PieceLog(self.backend, manifest.FOLDER).keys()
+        for key in pieces:
+            self._write_manifest_piece(key)
+        for key, data in self._files(runs.FOLDER):
+            if key.endswith(".json") and key.rpartition("/")[2][0].isdigit():
+                record = runs.redacted(json.loads(data), self.store.public_ids)
+                self.archive.writestr(key, json.dumps(record, indent=1))
+        for key, data in self._files(SET_ASIDE):  # damaged, so its secrets cannot be told from the rest
+            text = data.decode(errors="replace")
+            self.archive.writestr(key, data if hide_secrets(text) == text else b"")
+        listed = inventory.dump_change("added", self.keys)
+        self.archive.writestr(piece_key(inventory.FOLDER, 1, listed), listed)
+        self.archive.writestr(METADATA, self.backend.get(METADATA) or b"")
+
+    def _files(self, folder: str) -> list[tuple[str, bytes]]:
+        keys = [f"{folder}/{name}" for name in self.backend.list(folder)]
+        return [(key, self.backend.get(key) or b"") for key in keys]
+
+    def _write_recipe(self, feature: str) -> None:
+        key = f"{feature}/{METADATA}"
+        group = groups.with_notes(self.backend.get(key) or b"", self.store.written_recipe(feature).notes)
+        self.archive.writestr(key, group)
+        self.archive.writestr(f"{RECIPE_COPIES}/{feature}.json", group)
+        self.keys.append(key)
+        for setup_key, data in self._files(setups.folder_of(feature)):
+            self.archive.writestr(setup_key, data)
+
+    def _write_array(self, feature: str, clip_id: str) -> None:
+        record = self.store.record(feature, clip_id)
+        if record is None:
+            return
+        key = f"{feature}/{escape(clip_id)}"
+        needs_redaction = record.stored_id or "://" in (record.damage or "")
+        metadata = record.dump() if needs_redaction else self.backend.get(f"{key}/{METADATA}")
+        self.archive.writestr(f"{key}/{METADATA}", metadata or b"")
+        with self.archive.open(f"{key}/{layout.chunk_name(record.row_type)}", "w", force_zip64=True) as member:
+            member.writelines(self.store.chunk_blocks(feature, record))
+        self.keys.append(key)
+
+    def _write_manifest_piece(self, key: str) -> None:
+        text = ""
+        for line in map(json.loads, (self.backend.get(key) or b"").splitlines()):
+            line["id"] = self.store.public_ids.get(line["id"], line["id"])
+            line |= {name: without_secrets(line[name]) for name in ("video", "audio") if name in line}
+            text += json.dumps(line) + "\n"
+        new_key = piece_key(manifest.FOLDER, number_of(key), text.encode())
+        if new_key not in self.keys:  # two runs may have written lines that differed in their secrets alone
+            self.archive.writestr(new_key, text)
+            self.keys.append(new_key)

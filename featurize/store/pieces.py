@@ -41,7 +41,11 @@ class PieceLog:
         self.put(1 + max(map(number_of, self.keys()), default=0), data)
 
     def put(self, number: int, data: bytes) -> None:
-        self.backend.put(f"{self.folder}/{number:08d}-{_digest(data)}.jsonl", data)
+        self.backend.put(piece_key(self.folder, number, data), data)
+
+
+def piece_key(folder: str, number: int, data: bytes) -> str:
+    return f"{folder}/{number:08d}-{_digest(data)}.jsonl"
 
 
 def number_of(key: str) -> int:

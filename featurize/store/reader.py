@@ -1,5 +1,7 @@
 """Read a store: its recipes, its manifest, and each clip's rows. `store.py` adds the writing."""
 
+import dataclasses
+import functools
 import zlib
 from collections.abc import Iterator
 
@@ -13,7 +15,7 @@ from featurize.files.locations import absolute
 from featurize.recipe import Recipe
 from featurize.store import checksums, groups, layout, manifest, setups
 from featurize.store.backends import backend_for
-from featurize.store.names import METADATA, PRIVATE, SHORTENED, array_key, escape, is_feature_name, unescape
+from featurize.store.names import METADATA, PRIVATE, SHORTENED, escape, is_feature_name, unescape
 from featurize.store.record import Origin, Record
 
 NOT_USERS_FILES = {PRIVATE, "lost+found", ".DS_Store"}
@@ -157,7 +159,30 @@ class StoreReader:
         self.written_recipe(feature)
         return {self._id_of(name): version for name, version in sorted(self.backend.versions(feature).items())}
 
+    @functools.cached_property
+    def public_ids(self) -> dict[str, str]:
+        """By its stored id, the id of each clip that an earlier release named after a secret. See `old_ids.py`."""
+        return manifest.read_public_ids(self.backend)
+
+    @functools.cached_property
+    def _stored_ids(self) -> dict[str, str]:
+        return {public: stored for stored, public in self.public_ids.items()}
+
+    @functools.cached_property
+    def _public_ids_by_name(self) -> dict[str, str]:
+        return {escape(stored): public for stored, public in self.public_ids.items()}
+
+    def stored_id(self, clip_id: str) -> str:
+        """The id in the clip's records, which is nearly always its own."""
+        return self._stored_ids.get(clip_id, clip_id)
+
+    def array_name(self, clip_id: str) -> str:
+        """The name of the clip's array within each feature."""
+        return escape(self.stored_id(clip_id))
+
     def _id_of(self, name: str) -> str:
+        if name in self._public_ids_by_name:
+            return self._public_ids_by_name[name]
         if SHORTENED in name:
             return next((clip_id for clip_id in self.manifest if escape(clip_id) == name), name)
         return unescape(name)
@@ -171,7 +196,10 @@ class StoreReader:
         record = self.record_named(feature, escape(clip_id)) if clip_id else None
         if record and record.id != clip_id:
             raise self._damaged(f"{feature} of clip {clip_id!r}", "its record belongs to another clip")
-        return record
+        if record or self.stored_id(clip_id) == clip_id:  # asked last, so that a read needs no manifest
+            return record
+        record = self.record(feature, self.stored_id(clip_id))
+        return record and dataclasses.replace(record, id=clip_id, stored_id=record.id)
 
     def record_named(self, feature: str, name: str) -> Record | None:
         """Like `record`, by the array's name."""
@@ -184,7 +212,7 @@ class StoreReader:
                 self._check_unchanged(feature)
                 raise ValueError("its record belongs to another recipe")
         except ValueError as error:
-            raise self._damaged(f"{feature} of clip {unescape(name)!r}", error) from error
+            raise self._damaged(f"{feature} of clip {self._id_of(name)!r}", error) from error
         return record
 
     def read(
@@ -244,7 +272,7 @@ class StoreReader:
             record = self.record(feature, clip_id)
         except DamagedError:
             return False
-        return record is not None and record.origin.key == origin.key
+        return record is not None and record.origin.agrees_with(origin)
 
     # Errors
 
@@ -280,4 +308,4 @@ def _rows_in_span(times: np.ndarray, start: float | None, end: float | None) -> 
 
 
 def _chunk_key(feature: str, record: Record) -> str:
-    return f"{array_key(feature, record.id)}/{layout.chunk_name(record.row_type)}"
+    return f"{feature}/{escape(record.stored_id or record.id)}/{layout.chunk_name(record.row_type)}"

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,26 +12,55 @@ import pydantic_core
 
 from featurize.errors import InputError
 from featurize.features import RowType
+from featurize.files.versions import FileVersion
+from featurize.redaction import hide_secrets
 from featurize.store import format1, layout
 from featurize.store.names import escape
 
 
 @dataclass(frozen=True)
 class Origin:
-    """What a clip's rows were computed from. Rows of an equal origin need no computing again."""
+    """What a clip's rows were computed from. Rows of an origin that agrees need no computing again."""
 
     recipe: str  # its id
     source: str  # the fingerprint of the file
     start: float | None = None
     end: float | None = None
     fps: float | None = None  # of a folder of frames
+    version: FileVersion | None = field(default=None, compare=False)  # None for imported rows, and in older records
+    sound: "Origin | None" = None  # of a sound file that was read beside the video
 
     @property
     def key(self) -> str:
+        """Stands for the recipe, the fingerprint and the span."""
         span = [float(self.start or 0), None if self.end is None else float(self.end)]
         if self.fps is not None:
             span.append(float(self.fps))
         return hashlib.sha256(json.dumps([self.recipe, self.source, span]).encode()).hexdigest()[:32]
+
+    def agrees_with(self, other: "Origin") -> bool:
+        """Whether rows of these two origins can stand in for each other, as far as both records tell."""
+        if self.key != other.key:
+            return False
+        if self.version is None or other.version is None:
+            return True
+        if self.version.differs_from(other.version):
+            return False
+        return self.sound.agrees_with(other.sound) if self.sound and other.sound else self.sound is other.sound
+
+    def as_fields(self) -> dict[str, Any]:
+        fields: dict[str, Any] = {key: getattr(self, key) for key in ("recipe", "source", "start", "end", "fps")}
+        if self.version:
+            fields["version"] = list(self.version)
+        if self.sound:
+            fields["sound"] = self.sound.as_fields()
+        return fields
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Origin":
+        version = FileVersion(*fields["version"]) if "version" in fields else None
+        sound = cls.from_fields(fields["sound"]) if "sound" in fields else None
+        return cls(fields["recipe"], fields["source"], fields["start"], fields["end"], fields["fps"], version, sound)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +76,7 @@ class Record:
     row_crc32: np.ndarray  # lets a reader check the few rows that it takes from a long clip; empty for text
     damage: str | None = None  # what was wrong with the video, for a clip that is stored as partial
     timed: bool = True  # false for rows that were imported without times, whose times only count them
+    stored_id: str | None = None  # where the array lies under another id than the clip's: see `old_ids.py`
 
     @property
     def rows(self) -> int:
@@ -60,9 +90,9 @@ class Record:
         metadata = layout.zarr_metadata(self.row_type, self.rows, escape(self.id))
         fields = {
             "id": self.id,
-            **vars(self.origin),
+            **self.origin.as_fields(),
             "partial": self.partial,
-            "damage": self.damage,
+            "damage": self.damage and hide_secrets(self.damage),
             "timed": self.timed,
             "size": self.size,
             "sha256": self.sha256,
@@ -86,13 +116,13 @@ class Record:
                 raise ValueError("its record does not match its checksum")
             return cls(
                 id=fields["id"],
-                origin=Origin(fields["recipe"], fields["source"], fields["start"], fields["end"], fields["fps"]),
+                origin=Origin.from_fields(fields),
                 row_type=layout.row_type_of(document),
                 times=times,
                 size=fields["size"],
                 sha256=fields["sha256"],
                 row_crc32=np.frombuffer(base64.b64decode(fields["row_crc32"]), "<u4"),
-                damage=fields["damage"],
+                damage=fields["damage"] and hide_secrets(fields["damage"]),
                 timed=fields["timed"],
             )
         except (KeyError, TypeError, IndexError, AttributeError, InputError) as error:

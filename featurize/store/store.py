@@ -1,6 +1,6 @@
 """The store, and all that changes it. It inherits its reading from `reader.py`."""
 
-import hashlib
+import functools
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,22 +9,24 @@ from typing import TYPE_CHECKING, Any
 from featurize.clip import Clip, check_distinct
 from featurize.errors import InputError
 from featurize.features import RowType
+from featurize.files.cache import key_of
 from featurize.files.documents import PathLike
 from featurize.files.locations import is_url
 from featurize.recipe import Recipe
-from featurize.store import groups, layout, manifest, setups
+from featurize.store import groups, inventory, layout, manifest, setups
 from featurize.store.backends.base import Destination
 from featurize.store.inventory import Inventory
-from featurize.store.names import METADATA, PRIVATE, escape
+from featurize.store.names import METADATA, PRIVATE
 from featurize.store.pieces import PieceLog
 from featurize.store.reader import StoreReader
-from featurize.store.record import Origin
+from featurize.store.record import Origin, Record
 from featurize.store.writer import ArrayWriter
 
 if TYPE_CHECKING:
     from featurize.store.dataset import StoreDataset
 
 RECIPE_COPIES = f"{PRIVATE}/recipes"
+OUTDATED = f"{PRIVATE}/outdated"  # arrays of a video that has been replaced, which no reader sees
 
 
 class Store(StoreReader):
@@ -85,13 +87,16 @@ class Store(StoreReader):
 
     def flush(self) -> None:
         """End a command that wrote: note what the store now holds, so that `verify` would miss it."""
-        inventory = Inventory(self.backend)
+        expected = Inventory(self.backend)
         keys = PieceLog(self.backend, manifest.FOLDER).keys()
         for feature in self.features:
             keys.append(f"{feature}/{METADATA}")
-            keys += [f"{feature}/{name}" for name in self.backend.arrays(feature)]
+            names = self.backend.arrays(feature)
+            keys += [f"{feature}/{name}" for name in names]
             self._keep_copy_of_recipe(feature)
-        inventory.add(keys)
+            for name in names & self.outdated_arrays(feature):  # they have been renewed
+                self.backend.remove(f"{OUTDATED}/{feature}/{name}")
+        expected.add(keys)
 
     def _keep_copy_of_recipe(self, feature: str) -> None:
         data = self.backend.get(f"{feature}/{METADATA}") or b""
@@ -137,6 +142,7 @@ class Store(StoreReader):
         self._forget_feature(feature)
         self.backend.remove(feature)
         self._forget_feature(feature)  # again: a run that ended meanwhile has listed what was still there
+        self.backend.remove(f"{OUTDATED}/{feature}")
         self.backend.remove(setups.folder_of(feature))
         self.backend.remove(f"{RECIPE_COPIES}/{feature}.json")
 
@@ -164,28 +170,68 @@ class Store(StoreReader):
         check_distinct((self.manifest | {clip.id: clip for clip in clips}).values(), self.location)
 
     def add_clips(self, clips: list[Clip]) -> None:
-        """List the clips in the manifest, or update their lines. Raises InputError as `check_ids` does."""
+        """List the clips in the manifest, or update their lines. Raises InputError as `check_ids` does.
+
+        Their URLs lose their secrets, and their splits meet the stored ones by the rule in `splits.py`.
+        """
         self.check_ids(clips)
         known = self.manifest
         news = manifest.news(known, clips)
         if news:
             self._upgrade()
             manifest.add(self.backend, news)
-            self._manifest = known | {clip.id: manifest.merge(known.get(clip.id), clip) for clip in news}
+            self._manifest = known | {clip.id: clip for clip in news}
 
     def remove_clips(self, clip_ids: list[str], features: list[str], *, retire: bool) -> None:
         """Delete these features of these clips. With `retire`, the clips then leave the manifest."""
-        names = set(map(escape, clip_ids))
+        names = set(map(self.array_name, clip_ids))
         keys = [f"{feature}/{name}" for feature in features for name in sorted(names)]
         Inventory(self.backend).remove(keys)
         for feature in features:
             for name in sorted(names & self.backend.arrays(feature)):
                 self.backend.remove(f"{feature}/{name}")
+            for name in sorted(names & self.outdated_arrays(feature)):
+                self.backend.remove(f"{OUTDATED}/{feature}/{name}")
         Inventory(self.backend).remove(keys)  # again: a run that ended meanwhile has listed what was still there
         if retire and clip_ids:
             self._upgrade()
             manifest.retire(self.backend, clip_ids)
             self._manifest = None
+
+    def set_aside(self, arrays: list[tuple[str, str]]) -> None:
+        """Take these arrays, each a feature and a clip's id, out of every reader's sight, because they are stale.
+
+        They are kept until the clip has the feature anew, in case the earlier video comes back.
+        """
+        keys = [f"{feature}/{self.array_name(clip_id)}" for feature, clip_id in arrays]
+        if not keys:
+            return
+        Inventory(self.backend).remove(keys)
+        for key in keys:
+            if self.backend.get(f"{key}/{METADATA}") is not None:  # or else another run has been first
+                self.backend.remove(f"{OUTDATED}/{key}")
+                self.backend.move(key, f"{OUTDATED}/{key}")
+        Inventory(self.backend).remove(keys)  # again: a run that ended meanwhile has listed what was still there
+
+    def bring_back(self, arrays: list[tuple[str, str]]) -> None:
+        """The inverse of `set_aside`."""
+        for feature, clip_id in arrays:
+            key = f"{feature}/{self.array_name(clip_id)}"
+            self.backend.move(f"{OUTDATED}/{key}", key)
+
+    def outdated_arrays(self, feature: str) -> set[str]:
+        """The names of the feature's arrays that are set aside."""
+        return self.backend.arrays(f"{OUTDATED}/{feature}")
+
+    def outdated_origin(self, feature: str, clip_id: str) -> Origin | None:
+        """That of the clip's array which is set aside. None where there is no whole record of the feature's recipe."""
+        try:
+            record = Record.parse(
+                self.backend.get(f"{OUTDATED}/{feature}/{self.array_name(clip_id)}/{METADATA}") or b""
+            )
+        except ValueError:
+            return None
+        return record.origin if record.origin.recipe == self.written_recipe(feature).id else None
 
     def writer(self, feature: str, clip_id: str, origin: Origin, row_type: RowType) -> ArrayWriter:
         """Raises StorageError, now or at the commit, where the feature's recipe is no longer that of `origin`."""
@@ -195,14 +241,15 @@ class Store(StoreReader):
         self._upgrade()
         destination = Destination(
             feature=feature,
-            name=escape(clip_id),
+            name=self.array_name(clip_id),
             chunk_name=layout.chunk_name(row_type),
             feature_key=groups.values_key(recipe),
-            content_key=hashlib.sha256(f"{origin.key} {groups.values_key(recipe)} {row_type}".encode()).hexdigest(),
+            content_key=key_of(origin.as_fields(), groups.values_key(recipe), str(row_type)),
             check_feature=lambda: self._check_unchanged(feature),
             is_done=lambda: self.is_current(feature, clip_id, origin),
         )
-        return ArrayWriter(self.backend.draft(destination), clip_id, origin, row_type)
+        mark = functools.partial(inventory.mark, self.backend, destination.key)
+        return ArrayWriter(self.backend.draft(destination), self.stored_id(clip_id), origin, row_type, mark)
 
     def copy_array(self, feature: str, source: "Store", source_feature: str, clip_id: str) -> bool:
         """False where it is here already. Raises DamagedError for an array that is absent or fails its check."""

@@ -1,5 +1,6 @@
 """Find what is damaged or lost in a store, and repair it."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from featurize.store import checksums, groups, manifest, runs, setups
 from featurize.store.inventory import Inventory
 from featurize.store.names import METADATA, PRIVATE, escape, is_feature_name, unescape
 from featurize.store.pieces import PIECE_NAME, PieceLog, number_of
+from featurize.store.sources import SourceLog
 from featurize.store.store import RECIPE_COPIES, Store, open_store
 
 SET_ASIDE = f"{PRIVATE}/damaged"
@@ -78,7 +80,9 @@ class _Check:
         folders = filter(is_feature_name, self.backend.list(""))
         self.arrays = {feature: self.backend.arrays(feature) for feature in folders}
         self.manifest = manifest.read(self.backend)
-        self.id_by_name = {escape(clip_id): clip_id for clip_id in (*self.manifest.clips, *self.manifest.retired)}
+        self.id_by_name = {
+            store.array_name(clip_id): clip_id for clip_id in (*self.manifest.clips, *self.manifest.retired)
+        }
         self.removed: set[str] = set()  # clips whose arrays have no place in the store
         self.unlisted: list[str] = []  # clips that have whole arrays, and no line in the manifest
         self.forgotten: list[str] = []  # keys that the repairs take off the inventory
@@ -112,6 +116,8 @@ class _Check:
             self._forget()
             self.backend.remove(damage.key)
 
+        if damage.clip and self.store.stored_id(damage.clip) != damage.clip:  # the array's own name holds a secret
+            return _Finding(dataclasses.replace(damage, key=f"{damage.feature}/{escape(damage.clip)}"), remove)
         return _Finding(damage, remove)
 
     def _setting_aside(self, key: str, cause: str) -> _Finding:
@@ -130,7 +136,9 @@ class _Check:
             yield self._setting_aside(key, "this piece of the manifest does not match its digest")
         for key in self.inventory.damaged_pieces:
             yield self._removal(Damage(None, None, "this piece of the inventory does not match its digest", key))
-        for key in runs.failures(self.backend)[1]:
+        for key in SourceLog(self.backend).damaged_pieces:
+            yield self._removal(Damage(None, None, "this note of the videos' versions does not match its digest", key))
+        for key in runs.failures(self.backend, {})[1]:
             yield self._removal(Damage(None, None, "this record of a run cannot be read", key))
         for feature in self.arrays:
             for key in setups.damaged(self.backend, feature):
@@ -215,10 +223,11 @@ class _Check:
             return "its chunk is lost"
         except DamagedError as error:
             return str(error.__cause__)
-        if record.id in self.removed:
+        clip_id = self.store.public_ids.get(record.id, record.id)
+        if clip_id in self.removed:
             return "its clip has been removed from the store"
-        if record.id not in self.manifest.clips:
-            self.unlisted.append(record.id)
+        if clip_id not in self.manifest.clips:
+            self.unlisted.append(clip_id)
         return None
 
     def _unlisted_clips(self) -> _Finding:

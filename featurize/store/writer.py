@@ -1,6 +1,6 @@
 """Stream one clip's rows into the store, with their checksums."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -13,8 +13,16 @@ from featurize.store.record import Origin, Record
 class ArrayWriter:
     """Made by `Store.writer`. No reader sees the rows until `commit`."""
 
-    def __init__(self, draft: Draft, clip_id: str, origin: Origin, row_type: RowType) -> None:
+    def __init__(
+        self,
+        draft: Draft,
+        clip_id: str,
+        origin: Origin,
+        row_type: RowType,
+        on_commit: Callable[[], None] = lambda: None,
+    ) -> None:
         self.draft = draft
+        self.on_commit = on_commit
         self.clip_id = clip_id
         self.origin = origin
         self.row_type = row_type
@@ -72,6 +80,7 @@ class ArrayWriter:
             return None if sums is None else describe(sums)
 
         self.draft.publish(describe(self.checksums), describe_other)
+        self.on_commit()
 
     def discard(self) -> None:
         self.draft.discard()

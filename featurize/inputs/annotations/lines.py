@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from featurize.clip import SPLITS, split_name
+from featurize.clip import SPLITS, Clip, split_name
 from featurize.errors import InputError, some
 from featurize.files.documents import PathLike, read_text
 from featurize.files.listing import suffix
@@ -30,7 +30,7 @@ METADATA_FILES = ("metadata.csv", "metadata.jsonl")  # of Hugging Face's VideoFo
 FOOTERS = ("total", "totals", "sum", "```")  # under a spreadsheet, and under a table copied from Markdown
 FILE_NAME = re.compile(r"\S+\.[A-Za-z0-9]{2,5}")
 MANIFEST_FORMAT = 1
-MANIFEST_KEYS = ("format", "made_up_id")  # of our own, beside those of a clip
+MANIFEST_KEYS = ("format", "made_up_id", "made_up_split", "split_seed")  # of our own, beside those of a clip
 WANTED_HEADER = "a `video` (or `id`) column and a `caption` column, or those that --column names"
 
 
@@ -50,6 +50,8 @@ class Line:
     audio_end: float | None = None
     fps: Any = None  # as written: it has a meaning only for a folder of frames
     made_up_id: str | None = None
+    made_up_split: str | None = None
+    split_seed: int | None = None
     split_in_file_name: bool = False  # the file is a dataset's that has one for each split
 
     @property
@@ -61,6 +63,11 @@ class Line:
     def has_span(self) -> bool:
         """Whether the line is about a part of its video."""
         return self.start is not None or self.end is not None
+
+    def with_mark_of_split(self, clip: Clip) -> Clip:
+        """The line's clip. A split that we made up is the user's own once they have changed it."""
+        is_made_up = self.split is not None and self.split == self.made_up_split
+        return clip.with_made_up_split(self.split, self.split_seed) if is_made_up else clip
 
 
 def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False, quiet: bool = False) -> list[Line]:
@@ -126,7 +133,7 @@ class LineReader:
         roles = self._roles(record)
         line = self._named(self._own_line(record, roles), record, roles)
         parts = self._parts(record, roles)
-        skipped = MANIFEST_KEYS if self._kind == "manifest" else ()
+        skipped = MANIFEST_KEYS if self._kind == "manifest" else ("made_up_split",)
         self.unread.add(record.fields, roles, (*skipped, *parts))
         inner_lines = [inner for name in parts for inner in self._inner_lines(record, name)]
         wholes = _with_inner_lines(line, inner_lines)
@@ -174,6 +181,8 @@ class LineReader:
             audio_end=value("audio_end", cells.as_seconds),
             fps=value("fps", lambda written: written),
             made_up_id=record.fields.get("made_up_id"),
+            made_up_split=record.fields.get("made_up_split"),
+            split_seed=_seed_of(record),
             split_in_file_name=roles.layout.split_in_file_name,
         )
 
@@ -260,6 +269,12 @@ def _converted(record: Record, column: str, convert: Callable[[Any], Value]) -> 
 
 def _as_split(value: Any) -> str | None:
     return None if cells.is_missing(value) else split_name(str(value))
+
+
+def _seed_of(record: Record) -> int | None:
+    """A manifest that has been through a spreadsheet or pandas may have `0.0`, or an empty cell."""
+    written = cells.without_float_ending(str(record.fields.get("split_seed")))
+    return int(written) if re.fullmatch(r"-?[0-9]{1,100}", written) else None
 
 
 def _split_of_place(record: Record) -> str | None:

@@ -12,7 +12,7 @@ from featurize.clip import Clip
 from featurize.errors import InputError, counted, some, unknown
 from featurize.files.documents import PathLike, check, read_yaml
 from featurize.files.listing import ARCHIVES, MEDIA, VIDEO, suffix
-from featurize.files.locations import absolute, pure_path
+from featurize.files.locations import absolute, pure_path, size_of
 from featurize.inputs.annotations.columns import language_code
 from featurize.inputs.datasets import activitynet, msrvtt, msvd, vatex
 from featurize.inputs.datasets.entry import Descriptor, Entry, matches
@@ -62,8 +62,10 @@ def load(
 ) -> tuple[list[Clip], dict[str, int]]:
     """The clips, and how many each split should have. An absent video gets the path that it would have.
 
-    With `frame_rate`, a video may be a folder of frames. Raises InputError if the annotations are not found or cannot
-    be read, and for a language that the dataset does not have.
+    Without `need_videos` it gets none. With `frame_rate`, a video may be a folder of frames.
+
+    Raises InputError if the annotations are not found or cannot be read, and for a language that the dataset does not
+    have.
     """
     name = canonical_name(dataset)
     descriptor = descriptors()[name]
@@ -90,11 +92,14 @@ def load(
     log.info("%s: reading %s", descriptor.title, some(pure_path(file).name for file in files))
     entries = read_annotations(name, files, searched, code)
 
-    if not need_videos:
-        return [entry.clip for entry in entries], descriptor.expected_from(files)
+    if not (need_videos or needs_root or places.videos):
+        has_root = root != Path() and size_of(absolute(root)) is not None
+        under_root = files_under([root], "--root") if has_root else []
     video_files = files_under(places.videos, "--videos") if places.videos else under_root
     folder = absolute(places.videos[0] if places.videos else root)
     clips = _with_videos(entries, video_files, folder, frame_rate)
+    if not need_videos:
+        clips = [clip if size_of(clip.video or "") is not None else entry.clip for clip, entry in zip(clips, entries)]
     if places.audio:
         clips = _with_sound(clips, entries, places.audio)
     return clips, descriptor.expected_from(files)

@@ -64,6 +64,12 @@ class Backend(Protocol):
     def put(self, key: str, data: bytes) -> None:
         """Write a file in one step. Only for a key to which every writer gives the same bytes."""
 
+    def touch(self, key: str) -> None:
+        """Make an empty file, as cheaply as can be. A power cut, or the removal of its folder, may lose it."""
+
+    def move(self, array: str, target: str) -> None:
+        """Move an array's folder. Nothing happens where there is none, and one that is at the target stays."""
+
     def create_group(self, feature: str, feature_key: str, metadata: bytes) -> None:
         """Create a feature, unless it exists. No draft for another `feature_key` can enter it."""
 

@@ -92,6 +92,22 @@ class Disk:
             draft.replace(target)
             _sync_folder(target.parent)
 
+    def touch(self, key: str) -> None:
+        target = self.root / key
+        with storage_errors(self.root), contextlib.suppress(FileNotFoundError, FileExistsError):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.touch()
+
+    def move(self, array: str, target: str) -> None:
+        destination = self.root / target
+        with storage_errors(self.root):
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                (self.root / array).rename(destination)
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
+                    raise
+
     def create_group(self, feature: str, feature_key: str, metadata: bytes) -> None:
         # A writer checks the feature's recipe while it has a draft, and then renames that draft. Taking the drafts
         # of an earlier recipe away first makes that rename fail, however late it comes.

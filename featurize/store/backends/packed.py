@@ -72,4 +72,4 @@ class Packed:
             f"{self.path} is a packed store, which is read-only. `featurize copy` makes a folder of it to change."
         )
 
-    put = create_group = draft = remove = sweep = _refuse
+    put = touch = move = create_group = draft = remove = sweep = _refuse

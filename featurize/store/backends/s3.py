@@ -87,6 +87,17 @@ class S3:
     def put(self, key: str, data: bytes) -> None:
         self.client.call("put_object", key, Body=data)
 
+    def touch(self, key: str) -> None:
+        self.put(key, b"")
+
+    def move(self, array: str, target: str) -> None:
+        if self.get(f"{target}/{METADATA}") is not None:
+            return
+        for name in sorted(self.list(array), key=lambda name: name == METADATA):  # the record last, as in a commit
+            paths = self.client.path(f"{array}/{name}"), self.client.path(f"{target}/{name}")
+            self.client.retry(functools.partial(self.client.files.cp_file, *paths))
+        self.remove(array)
+
     def create_group(self, feature: str, feature_key: str, metadata: bytes) -> None:
         self.client.call("put_object", f"{feature}/{METADATA}", Body=metadata, IfNoneMatch="*")
 

@@ -1,0 +1,74 @@
+"""Tell a file that has been edited from one that has only been moved, copied or touched.
+
+A fingerprint samples a file, and misses an edit that keeps its size. Such an edit changes the file's time, but so does
+a copy. A checksum of all its bytes tells the two apart, and is needed only once the time has changed.
+"""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import google_crc32c
+
+from featurize.files import archives
+from featurize.files.cache import READ_BYTES, key_of
+from featurize.files.locations import archive_parts, frame_files, is_in_archive, is_url, open_location, url_details
+from featurize.redaction import without_secrets
+
+KEY_DIGITS = 16
+VERSION_HEADERS = ("ETag", "etag", "Last-Modified", "LastModified", "last_modified", "mtime")  # as fsspec names them
+
+
+class FileVersion(NamedTuple):
+    """What was seen of a file at one time.
+
+    `place` stands for its location, and `time` for its time of modification or its server's ETag. `checksum` is None
+    where the file was not read whole.
+    """
+
+    place: str
+    time: str
+    checksum: str | None = None
+
+    def differs_from(self, other: "FileVersion") -> bool:
+        """Whether two files of one fingerprint are known to differ, or one has changed in a way that is not known."""
+        if self.checksum and other.checksum:
+            return self.checksum != other.checksum
+        return self.place == other.place and self.time != other.time
+
+
+def is_remote(location: str) -> bool:
+    """Whether the file's bytes come over a network. A member of an archive on this machine is not remote."""
+    return is_url(archive_parts(location)[1] if is_in_archive(location) else location)
+
+
+def version_of(location: str) -> FileVersion:
+    """The version of a file or a folder of frames, without a checksum. Raises OSError if it cannot be reached."""
+    return FileVersion(key_of(without_secrets(location))[:KEY_DIGITS], key_of(_time_of(location))[:KEY_DIGITS])
+
+
+def _time_of(location: str) -> object:
+    if is_in_archive(location):
+        return _time_of(archive_parts(location)[1])
+    if is_url(location):
+        details = url_details(location)
+        return next((str(details[name]) for name in VERSION_HEADERS if details.get(name)), None)
+    return [Path(file).stat().st_mtime_ns for file in frame_files(location) or [location]]
+
+
+def with_checksum(version: FileVersion, location: str, on_block: Callable[[], None] = lambda: None) -> FileVersion:
+    """Reads all of the file, and calls `on_block` as it goes. Raises OSError.
+
+    `version` is taken first, so that an edit during the reading shows as a later time.
+    """
+    checksum = 0
+    for path in frame_files(location) or [location]:
+        with open_location(path) as file:
+            try:
+                for block in iter(functools.partial(file.read, READ_BYTES), b""):
+                    checksum = google_crc32c.extend(checksum, block)
+                    on_block()
+            except archives.UNPACKING_ERRORS as error:
+                raise OSError(f"cannot read the archive: {error}") from error
+    return version._replace(checksum=f"{checksum:08x}")

@@ -1,0 +1,57 @@
+"""Take the secrets out of URLs: a user name with its password, and the signature or token in a query.
+
+A clip keeps the URL that it was given, because its video is read by that. Whatever is stored, or shown, passes
+through here first.
+"""
+
+import re
+
+# A token may have any name, so a query keeps only these parameters, which say what file is meant.
+NAMING_PARAMETERS = frozenset(
+    "alt clip clip_id dl download export file file_id filename format generation id name path raw ref v version"
+    " versionid video video_id".split()
+)
+ARCHIVE_MEMBER = re.compile(r"(?:zip|tar)://.*?::", re.DOTALL)
+WEB_SCHEME = re.compile(r"https?$", re.IGNORECASE)
+# A password may hold any character. Digits alone, before the path, are a port.
+USER_AND_PASSWORD = re.compile(r"[^/:?]*:(?:[^/?]*@|(?!\d*(?:[/?]|$))[^@]*@)")
+USER_ALONE = re.compile(r"[^/?]*@")
+# Within a sentence, a URL ends at a space, unless a query follows: a file's name may hold spaces.
+URL_IN_TEXT = re.compile(r"(?<![\w+.-])[a-z][\w+.-]*://(?:(?:(?!://)[^?\n])*\?(?=[^\s=]+=))?\S+", re.IGNORECASE)
+CLOSING_MARKS = ".,:;)]}>'\""
+
+
+def without_secrets(location: str) -> str:
+    """The location as it may be stored or shown. A path, and a URL that holds no secret, stay as they are."""
+    if "://" not in location:
+        return location
+    if member := ARCHIVE_MEMBER.match(location):
+        return member[0] + without_secrets(location[member.end() :])
+    scheme, _, address = location.partition("://")
+    is_web = WEB_SCHEME.search(scheme) is not None
+    # In other schemes a name alone is no secret: abfs://CONTAINER@ACCOUNT.
+    if login := USER_AND_PASSWORD.match(address) or (is_web and USER_ALONE.match(address)):
+        address = address[login.end() :]
+    if is_web:
+        address = address.partition("#")[0]
+    path, _, query = address.partition("?")
+    if not is_web and "=" not in query:  # a key on S3 may hold a question mark
+        return f"{scheme}://{address}"
+    kept = "&".join(filter(_names_a_file, query.split("&")))
+    return f"{scheme}://{path}?{kept}" if kept else f"{scheme}://{path}"
+
+
+def _names_a_file(parameter: str) -> bool:
+    name, _, value = parameter.partition("=")
+    holds_more_parameters = re.search(r"[?;]|%3F|://|%3A%2F", value, re.IGNORECASE)
+    return name.lower() in NAMING_PARAMETERS and not holds_more_parameters
+
+
+def hide_secrets(text: str) -> str:
+    """A message, with `without_secrets` applied to each URL in it."""
+
+    def cleaned(found: re.Match[str]) -> str:
+        url = found[0].rstrip(CLOSING_MARKS)
+        return without_secrets(url) + found[0].removeprefix(url)
+
+    return URL_IN_TEXT.sub(cleaned, text) if "://" in text else text
