@@ -1,28 +1,32 @@
 """Write a store's features as `.npy` or HDF5, or its text as subtitles."""
 
-import contextlib
+import hashlib
 import json
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from featurize.errors import InputError, import_extra, unknown
-from featurize.exchange.layout import MANIFEST, Description, description_beside, times_beside
+from featurize.errors import InputError, import_extra, some, unknown
+from featurize.exchange.array_files import hdf5_saver, npy_saver
+from featurize.exchange.layout import MANIFEST, Description, description_beside, read_description, times_beside
 from featurize.exchange.subtitle_export import export_subtitles
 from featurize.exchange.subtitles import SUBTITLE_FORMATS
-from featurize.features import TEXT, ArrayRow
-from featurize.files.documents import PathLike, read_text, write_file
-from featurize.files.locations import absolute
-from featurize.inputs.manifest import dump_manifest
+from featurize.features import ArrayRow
+from featurize.files.documents import PathLike
+from featurize.files.locations import absolute, is_url
+from featurize.files.outputs import Output, OutputFolder
+from featurize.inputs.manifest import dump_manifest, read_manifest
+from featurize.spans import row_moment
 from featurize.store.names import escape
 from featurize.store.store import Store, open_store
 
 FORMATS = ("npy", "hdf5", *SUBTITLE_FORMATS)
-Save = Callable[[str, np.ndarray], None]
+KIND = "export"
 
 
-def export(store: PathLike, out: PathLike, *, features: Sequence[str] = (), format: str = "npy") -> dict[str, int]:
+def export(
+    store: PathLike, out: PathLike, *, features: Sequence[str] = (), format: str = "npy", overwrite: bool = False
+) -> dict[str, int]:
     """Write these features of a store, or all, into the folder `out`. Returns the number of clips for each.
 
     With the format "npy" the values are in `FEATURE/ID.npy`, and with "hdf5" in `FEATURE.h5`. Ids are escaped as in
@@ -32,80 +36,107 @@ def export(store: PathLike, out: PathLike, *, features: Sequence[str] = (), form
     With "srt" or "vtt", features of text are written as subtitles, in `FEATURE/ID.srt` or `FEATURE/ID.vtt`. Their times
     are those of the video file, also for a clip that is a span of it.
 
-    Raises InputError for an unknown format or feature, for subtitles of what is not timed text, and rather than
-    overwrite a file. Raises DamagedError for a clip that does not match its checksum.
+    A feature appears only when it is whole. The same call finishes an export that stopped, or brings an earlier one up
+    to date. Files that it did not write are replaced only with `overwrite`.
+
+    Raises InputError for an unknown format or feature, for subtitles of what is not timed text, and for a file that
+    may not be replaced. Raises DamagedError for a clip that does not match its checksum, and StorageError for a full
+    disk.
     """
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
     if format == "hdf5":
         import_extra("h5py", "hdf5")
     opened = open_store(store)
-    folder = Path(absolute(out))
+    folder = _folder_outside(opened, out)
     wanted = [features] if isinstance(features, str) else features
     if format in SUBTITLE_FORMATS:
-        return export_subtitles(opened, folder, wanted, format)
-    ids = {feature: opened.ids(feature) for feature in wanted or opened.features}
-    targets = {feature: folder / (feature if format == "npy" else f"{feature}.h5") for feature in ids}
-    for target in targets.values():
-        if target.exists():
-            raise InputError(f"{target} exists. Export into another folder, or delete it first.")
-    _write_manifest(opened, folder / MANIFEST)
-    for feature, target in targets.items():
-        _export_feature(opened, feature, ids[feature], target, as_folder=format == "npy")
-    return {feature: len(clips) for feature, clips in ids.items()}
+        return export_subtitles(opened, folder, wanted, format, overwrite)
+    exports = {name: _FeatureExport(opened, name, folder, format, overwrite) for name in wanted or opened.features}
+    _write_manifest(opened, folder, exports, overwrite)
+    for feature in exports.values():
+        feature.write()
+    return {name: len(feature.ids) for name, feature in exports.items()}
 
 
-def _write_manifest(store: Store, path: Path) -> None:
-    text = dump_manifest(store.clips())
-    if path.exists() and read_text(path) != text:
-        raise InputError(f"{path} exists and lists other clips. Export into another folder.")
-    write_file(path, text)
+def _folder_outside(store: Store, out: PathLike) -> Path:
+    """In the store's own folder, an export would mix with its features."""
+    if is_url(os.fspath(out)):
+        raise InputError("An export cannot be written to a URL. Name a folder on this machine, and upload it.")
+    if os.path.realpath(absolute(out)) == os.path.realpath(store.location):
+        raise InputError(f"{out} is the store itself. Name another folder.")
+    return Path(absolute(out))
 
 
-def _export_feature(store: Store, feature: str, ids: list[str], target: Path, as_folder: bool) -> None:
-    # The description comes first, so that an export that is stopped half-way is still read back as what it is.
-    description = _describe(store, feature, ids)
-    write_file(description_beside(target, as_folder), json.dumps(description.model_dump()))
-    saver = _npy_saver if as_folder else _hdf5_saver
-    with saver(target) as save_values, saver(times_beside(target, as_folder)) as save_times:
-        for clip_id in ids:
-            rows = store.read(feature, clip_id)
-            save_times(escape(clip_id), rows.times)
-            save_values(escape(clip_id), rows.values)
+def _write_manifest(store: Store, folder: Path, features: Collection[str], overwrite: bool) -> None:
+    path = folder / MANIFEST
+    content = dump_manifest(store.clips()).encode()
+    if path.is_file() and path.read_bytes() == content:
+        return
+    output = Output(path, KIND, inputs=[store.location, *store.clips()], overwrite=overwrite)
+    earlier = {file.name.removesuffix(".export.json") for file in folder.glob("*.export.json")}
+    others = sorted(earlier.difference(features))
+    if others and not overwrite and output.is_ours() and not _has_clips_of(store, path):
+        raise InputError(
+            f"{path} lists other clips, for the export of {some(others)} beside it. Export into another folder, or"
+            " replace it with --overwrite."
+        )
+    output.write(content)
 
 
-def _describe(store: Store, feature: str, ids: list[str]) -> Description:
-    description = Description()
-    for record in filter(None, (store.record(feature, clip_id) for clip_id in ids)):
-        if isinstance(record.row_type, ArrayRow):
-            description.dimensions = record.row_type.dimensions
-        if not record.timed:
-            description.untimed.append(record.id)
-        if record.damage is not None:
-            description.damage[record.id] = record.damage
-    return description
+def _has_clips_of(store: Store, manifest: Path) -> bool:
+    spans = {clip.id: clip.span() for clip in store.clips()}
+    return all(spans.get(clip.id) == clip.span() for clip in read_manifest(manifest))
 
 
-@contextlib.contextmanager
-def _npy_saver(folder: Path) -> Iterator[Save]:
-    def save(name: str, array: np.ndarray) -> None:
-        if array.dtype == TEXT:
-            array = np.array(array.tolist(), str)  # NumPy would pickle strings that vary in length
-        np.save(folder / f"{name}.npy", array, allow_pickle=False)
+class _FeatureExport:
+    """The files of one feature. Making it checks that they may be written."""
 
-    folder.mkdir(exist_ok=True)
-    yield save
+    def __init__(self, store: Store, feature: str, folder: Path, format: str, overwrite: bool) -> None:
+        self.store = store
+        self.feature = feature
+        self.format = format
+        self.ids = store.ids(feature)
+        is_folder = format == "npy"
+        values = folder / (feature if is_folder else f"{feature}.h5")
+        inputs = [store.location, *store.clips()]
 
+        def output(path: Path) -> Output | OutputFolder:
+            if not is_folder:
+                return Output(path, KIND, inputs=inputs, overwrite=overwrite)
+            names = [f"{escape(clip_id)}.npy" for clip_id in self.ids]
+            return OutputFolder(path, KIND, names, inputs=inputs, overwrite=overwrite)
 
-@contextlib.contextmanager
-def _hdf5_saver(path: Path) -> Iterator[Save]:
-    h5py = import_extra("h5py", "hdf5")
+        self.values = output(values)
+        self.times = output(times_beside(values, is_folder))
+        self.description = Output(description_beside(values, is_folder), KIND, inputs=inputs, overwrite=overwrite)
 
-    def as_strings(array: np.ndarray) -> np.ndarray:
-        encoded = [text.encode() for text in array.tolist()]
-        # Only HDF5's strings of a fixed length can hold a NUL.
-        length = max(map(len, encoded)) if any(b"\0" in text for text in encoded) else None
-        return np.array(encoded, h5py.string_dtype("utf-8", length))
+    def write(self) -> None:
+        """Does nothing where an earlier run has written the same rows."""
+        earlier = read_description(self.description.path) if self.description.is_ours() else None
+        description = self._describe(earlier.contents if earlier else {})
+        if description == earlier and self.values.is_ours() and self.times.is_ours():
+            return
+        saver = npy_saver if self.format == "npy" else hdf5_saver
+        with self.values.draft() as values, self.times.draft() as times:  # the values appear last
+            with saver(values) as save_values, saver(times) as save_times:
+                for clip_id in self.ids:
+                    rows = self.store.read(self.feature, clip_id)
+                    save_times(escape(clip_id), rows.times)
+                    save_values(escape(clip_id), rows.values)
+            self.description.write(json.dumps(description.model_dump() | {"whole": False}))
+        self.description.write(json.dumps(description.model_dump()))
 
-    with h5py.File(path, "w") as file:
-        yield lambda name, array: file.create_dataset(name, data=as_strings(array) if array.dtype == TEXT else array)
+    def _describe(self, earlier_contents: dict[str, str]) -> Description:
+        description = Description(row_moment=row_moment(self.store.recipe(self.feature)))
+        digest = hashlib.sha256()
+        for record in filter(None, (self.store.record(self.feature, clip_id) for clip_id in self.ids)):
+            digest.update(record.dump())
+            if isinstance(record.row_type, ArrayRow):
+                description.dimensions = record.row_type.dimensions
+            if not record.timed:
+                description.untimed.append(record.id)
+            if record.damage is not None:
+                description.damage[record.id] = record.damage
+        description.contents = earlier_contents | {self.format: digest.hexdigest()}
+        return description

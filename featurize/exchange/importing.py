@@ -8,14 +8,14 @@ import json
 import logging
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from featurize.clip import Clip, MadeUp, check_distinct
+from featurize.clip import Clip, check_distinct
 from featurize.errors import ClipError, InputError, counted, some
 from featurize.exchange import layout, rows
 from featurize.exchange.arrays import I3D_STREAMS, by_group, has_group_for_each_clip, is_pattern, open_arrays, streams
@@ -30,12 +30,12 @@ from featurize.inputs.identity import StoredVideos, settle_against
 from featurize.inputs.manifest import read_manifest
 from featurize.inputs.names import plain_name
 from featurize.recipe import IMPORTED, Recipe
+from featurize.spans import MOMENT_NOTE, RowMoment
 from featurize.store.names import check_feature_name, escape
 from featurize.store.record import Origin
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
-SPAN_SLACK_SECONDS = 2  # published spans, and the last window of a network, often miss a video's end by this much
 
 
 def import_features(
@@ -96,6 +96,11 @@ class _Source:
         """Where the names of the arrays start from."""
         return self.path if self.path.is_dir() else self.path.parent
 
+    @property
+    def row_moment(self) -> RowMoment:
+        """Only an export says how its rows were sampled."""
+        return self.description.row_moment if self.description else "middle"
+
     def is_timed(self, name: str) -> bool:
         return bool(self.fps) or (name in self.times and name not in self._untimed)
 
@@ -128,6 +133,10 @@ class _Source:
 
 def _open_source(path: Path, key: str | None, fps: float | None, stack: contextlib.ExitStack) -> _Source:
     arrays = stack.enter_context(open_arrays(path, key))
+    values = path.parent if is_pattern(path) else path
+    description = layout.read_description(layout.description_beside(values, values.is_dir()))
+    if description and not description.whole:
+        raise InputError(f"{values} is part of an export that was stopped. Run that export again to finish it.")
     if is_pattern(path):
         return _Source(path, arrays, {}, fps, None, {})
     times_path = layout.times_beside(path, path.is_dir())
@@ -137,7 +146,7 @@ def _open_source(path: Path, key: str | None, fps: float | None, stack: contextl
     if times_path.exists() and manifest.is_file():
         exported = {escape(clip.id): clip for clip in read_manifest(manifest)}
     is_export = exported.keys() >= arrays.keys()
-    return _Source(path, arrays, times, fps, layout.read_description(path), exported if is_export else {})
+    return _Source(path, arrays, times, fps, description, exported if is_export else {})
 
 
 @dataclass
@@ -147,6 +156,7 @@ class _Plan:
     clips: list[Clip]
     arrays: Arrays
     matches: dict[str, Match]
+    left_out: Sequence[str] = ()  # the ids that an export lists, and has no array for
 
 
 def _matched(source: _Source, clips: list[Clip]) -> tuple[Arrays, dict[str, Match]]:
@@ -210,11 +220,13 @@ def _plan_for_export(source: _Source, store: Store) -> _Plan:
         if holder is None or not holder.video:
             return clip
         if clip.video and stored.is_another_video(holder, clip.video):
-            return dataclasses.replace(clip, made_up=MadeUp(id=clip.id))
+            return dataclasses.replace(clip, made_up=clip.made_up._replace(id=clip.id))
         return Clip(clip.id)
 
     clips = settle_against([for_this_store(source.exported_clips[name]) for name in source.arrays], stored)
-    return _Plan(clips, source.arrays, {clip.id: Match(name) for clip, name in zip(clips, source.arrays)})
+    matches = {clip.id: Match(name) for clip, name in zip(clips, source.arrays)}
+    left_out = [clip.id for name, clip in source.exported_clips.items() if name not in source.arrays]
+    return _Plan(clips, source.arrays, matches, left_out)
 
 
 class _Import:
@@ -226,7 +238,6 @@ class _Import:
         self._store = store
         self._feature = feature
         self._recipe: Recipe | None = None
-        self._overlong_spans: list[str] = []
         self._clips = {
             clip.id: clip for clip in [*(store.clips() if store.exists() else ()), *plan.clips] if clip.video
         }
@@ -235,6 +246,7 @@ class _Import:
 
     def run(self, recompute: bool) -> Summary:
         absent = [clip.id for clip in self._plan.clips if clip.id not in self._plan.matches]
+        absent += self._plan.left_out
         summary = Summary(self._store.location, missing=len(absent), missing_ids=absent)
         for clip_id, match in self._plan.matches.items():
             try:
@@ -249,21 +261,12 @@ class _Import:
                 summary.failures[clip_id] = f"{match.name} in {self._source.path}: {error}"
         if self._recipe:
             self._store.flush()
-        if self._overlong_spans:
-            spans = counted(len(self._overlong_spans), "span")
-            log.warning("The rows end before the end of %s (%s). Check --fps.", spans, some(self._overlong_spans, 3))
         return summary
 
     def _features(self, clip_id: str, match: Match) -> Features:
         whole = self._read(match.name)
         span = match.span or self._span_within(whole, self._clips.get(clip_id))
-        if span is None:
-            return whole
-        start, end = span
-        part = rows.cut(whole, start, end)
-        if len(whole) and (end or 0) > whole.times.max() + SPAN_SLACK_SECONDS:
-            self._overlong_spans.append(clip_id)
-        return part
+        return whole if span is None else rows.cut(whole, *span, self._source.row_moment)
 
     def _span_within(self, features: Features, clip: Clip | None) -> Seconds | None:
         """A span's id may be its video's name. Its array is then of the whole video if it is too long for the span."""
@@ -278,9 +281,14 @@ class _Import:
         return (clip.start, clip.end) if is_whole_video else None
 
     def _start(self, first: Features, recompute: bool) -> Recipe:
-        recipe = Recipe(IMPORTED, 1, _settings(first), notes={"source": str(self._source.path)})
-        if len(first) > 1 and recipe.settings == {"width": 1} and not self._source.description:
-            log.warning("The first array is %s rows of one value. If it is one vector, transpose it.", len(first))
+        notes = {"source": str(self._source.path), MOMENT_NOTE: self._source.row_moment}
+        recipe = Recipe(IMPORTED, 1, _settings(first), notes=notes)
+        is_known_as_time = self._source.description or self._source.times or self._source.fps
+        if len(first) > 1 and recipe.settings == {"width": 1} and not is_known_as_time:
+            raise InputError(
+                f"The first array of {self._source.path} is a column of {len(first)} values. If each is a row, give"
+                " their rate with --fps. If they are one vector, transpose it."
+            )
         if not recompute and self._store.exists():
             self._store.check_recipe(self._feature, recipe)
         self._store.create()
@@ -294,8 +302,13 @@ class _Import:
     def _as_stored(self, clip: Clip) -> Clip:
         """A path at which there is no video does not replace the one that the store has."""
         known = self._store.manifest.get(clip.id)
-        if known and known.video and clip.video not in (None, known.video) and size_of(clip.video or "") is None:
-            return Clip(clip.id, split=clip.split, captions=clip.captions)
+        if (
+            known
+            and known.video
+            and clip.without_secrets().video not in (None, known.video)
+            and size_of(clip.video or "") is None
+        ):
+            return clip.without_files()
         return clip
 
     def _write(self, clip_id: str, name: str, features: Features, recipe: Recipe) -> bool:

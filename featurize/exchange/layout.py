@@ -12,6 +12,7 @@ import pydantic
 
 from featurize.errors import InputError
 from featurize.files.documents import check, read_json
+from featurize.spans import RowMoment
 
 FORMAT = 1
 MANIFEST = "manifest.jsonl"
@@ -19,13 +20,18 @@ MANIFEST = "manifest.jsonl"
 
 class Description(pydantic.BaseModel):
     """`dimensions` names the axes of a row. `untimed` lists the clips whose times only count their rows, and `damage`
-    has the cause for each clip that is stored as partial.
+    has the cause for each clip that is stored as partial. `whole` is false while the files are moved into place.
+    `contents` has, for "npy" and "hdf5", a digest of the rows that were written in that format. `row_moment`
+    says which rows belong to a span.
     """
 
     format: int = FORMAT
     dimensions: tuple[str, ...] = ()
     untimed: list[str] = []
     damage: dict[str, str] = {}
+    row_moment: RowMoment = "middle"
+    whole: bool = True
+    contents: dict[str, str] = {}
 
 
 def times_beside(values: Path, is_folder: bool) -> Path:
@@ -38,9 +44,8 @@ def description_beside(values: Path, is_folder: bool) -> Path:
     return values.with_name(f"{values.name if is_folder else values.stem}.export.json")
 
 
-def read_description(values: Path) -> Description | None:
-    """The description beside a folder or file of values, if there is one. Raises InputError if it cannot be read."""
-    path = description_beside(values, values.is_dir())
+def read_description(path: Path) -> Description | None:
+    """The description in this file, if there is one. Raises InputError if it cannot be read."""
     if not path.is_file():
         return None
     description = check(Description, read_json(path), path)

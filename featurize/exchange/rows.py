@@ -4,8 +4,10 @@ import numpy as np
 
 from featurize.errors import ClipError
 from featurize.features import Features
+from featurize.spans import RowMoment, span_of
 
 TOLERANCE = 1e-6  # seconds
+SPAN_SLACK_SECONDS = 2  # published spans, and the last window of a network, often miss a video's end by this much
 
 
 def as_vectors(array: np.ndarray) -> np.ndarray:
@@ -55,12 +57,11 @@ def checked_times(times: np.ndarray, rows: int) -> np.ndarray:
     return times
 
 
-def cut(whole: Features, start: float | None, end: float | None) -> Features:
-    """The rows that overlap a span, on a clock that starts with the span. Raises ClipError if it is after them all."""
-    first = start or 0
-    last = np.inf if end is None else end
-    starts, ends = whole.times.T
-    if len(whole) and ends.max() <= first:
-        raise ClipError(f"its rows end at {ends.max():g} s, and the span starts at {first:g} s; check --fps")
-    inside = ((ends > first + TOLERANCE) | (starts >= first)) & (starts < last - TOLERANCE)
-    return Features(whole.values[inside], whole.times[inside].clip(first, last) - first)
+def cut(whole: Features, start: float | None, end: float | None, moment: RowMoment) -> Features:
+    """A span's rows, on a clock that starts with the span. Raises ClipError if the rows end too early for it."""
+    last = whole.times.max() if len(whole) else np.inf
+    if last <= (start or 0):
+        raise ClipError(f"its rows end at {last:g} s, and the span starts at {start or 0:g} s; check --fps")
+    if last + SPAN_SLACK_SECONDS < (end or 0):
+        raise ClipError(f"its rows end at {last:g} s, and the span ends at {end:g} s; check --fps")
+    return span_of(whole, start, end, moment)

@@ -1,32 +1,64 @@
 """Write a store's features of text as subtitle files, one for each clip."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from featurize.errors import InputError, some
 from featurize.exchange.subtitles import Cue, format_subtitles, subtitle_paths
 from featurize.features import Features, TextRow
-from featurize.files.documents import write_file
+from featurize.files.outputs import OutputFolder
+from featurize.store.record import Record
 from featurize.store.store import Store
 
+log = logging.getLogger(__name__)
+MAX_ONLY_CUE_SECONDS = 60  # one text for a longer clip sums it up, and is no subtitle
 
-def export_subtitles(store: Store, folder: Path, features: Sequence[str], format: str) -> dict[str, int]:
+
+def export_subtitles(
+    store: Store, folder: Path, features: Sequence[str], format: str, overwrite: bool
+) -> dict[str, int]:
     """Write `FEATURE/ID.FORMAT` for these features, or for all that hold text. Returns each one's number of clips.
 
     Everything is checked before the first file is written.
     """
-    paths = {feature: subtitle_paths(store.ids(feature), format) for feature in features or _text_features(store)}
-    for feature, by_clip in paths.items():
-        for clip_id, path in by_clip.items():
-            _check_is_timed_text(store, feature, clip_id)
-            if (folder / feature / path).exists():
-                raise InputError(f"{folder / feature / path} exists. Export into another folder, or delete it first.")
+    paths = {feature: _paths(store, feature, format) for feature in features or _text_features(store)}
+    if any(map(store.ids, paths)) and not any(paths.values()):
+        raise InputError(f"No clip of {store.location} has text that can be shown as subtitles.")
+    inputs = [store.location, *store.clips()]
+    outputs = {
+        feature: OutputFolder(folder / feature, format, by_clip.values(), inputs=inputs, overwrite=overwrite)
+        for feature, by_clip in paths.items()
+    }
     span_starts = {clip.id: clip.start or 0 for clip in store.clips()}
     for feature, by_clip in paths.items():
-        for clip_id, path in by_clip.items():
-            cues = _cues(store.read(feature, clip_id), span_starts.get(clip_id, 0))
-            write_file(folder / feature / path, format_subtitles(cues, format))
+        with outputs[feature].draft() as draft:
+            for clip_id, path in by_clip.items():
+                cues = _cues(store.read(feature, clip_id), span_starts.get(clip_id, 0))
+                (draft / path).parent.mkdir(parents=True, exist_ok=True)
+                (draft / path).write_bytes(format_subtitles(cues, format).encode())
     return {feature: len(by_clip) for feature, by_clip in paths.items()}
+
+
+def _paths(store: Store, feature: str, format: str) -> dict[str, str]:
+    """The relative path of each clip that gets subtitles."""
+    paths = subtitle_paths(store.ids(feature), format)
+    summed_up = []
+    for record in filter(None, (store.record(feature, clip_id) for clip_id in paths)):
+        _check_is_timed_text(feature, record)
+        if record.rows == 1 and record.times[0, 1] - record.times[0, 0] > MAX_ONLY_CUE_SECONDS:
+            summed_up.append(record.id)
+    if summed_up:
+        log.warning(
+            "No subtitles are written for %s, whose %s is one text for over a minute."
+            " For a caption every few seconds, run: caption describe VIDEO --out FILE.%s",
+            some(summed_up),
+            feature,
+            format,
+        )
+    for clip_id in summed_up:
+        del paths[clip_id]
+    return paths
 
 
 def _text_features(store: Store) -> list[str]:
@@ -39,15 +71,12 @@ def _text_features(store: Store) -> list[str]:
     return found
 
 
-def _check_is_timed_text(store: Store, feature: str, clip_id: str) -> None:
-    record = store.record(feature, clip_id)
-    if record is None:
-        return
+def _check_is_timed_text(feature: str, record: Record) -> None:
     if not isinstance(record.row_type, TextRow):
         raise InputError(f"The feature {feature} holds numbers, and subtitles need text. Export it as npy or hdf5.")
     if not record.timed:
         raise InputError(
-            f"The feature {feature} has no times for clip {clip_id!r}, and subtitles need them."
+            f"The feature {feature} has no times for clip {record.id!r}, and subtitles need them."
             " Export it as npy or hdf5, or name other features."
         )
 

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from featurize.clip import Clip
 from featurize.errors import InputError, StorageError
-from featurize.files.cache import cache_folder, key_of, publish
+from featurize.files.cache import cache_folder, key_of, publish, read_record, write_record
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, archive_parts, is_in_archive, is_url
 
@@ -51,7 +51,7 @@ class Output:
             if not self._is_stream:
                 self.protect(inputs)
                 self._check_may_replace()
-                check_writable(self.path.parent)
+                _check_writable(self.path.parent)
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot write {self.name}: {getattr(error, 'strerror', None) or error}.") from error
 
@@ -61,18 +61,8 @@ class Output:
         A clip stands for its video and its sound. A folder, such as a store, stands for every file in it but an earlier
         output. None is passed over.
         """
-        if not self.path.is_file():
-            return
-        target = self.path.stat()
-        folders = [folder.stat() for folder in self.path.parents]
-        for location in _local_paths(inputs):
-            try:
-                status = Path(location).stat()
-            except (OSError, ValueError):
-                continue
-            is_within = any(os.path.samestat(status, folder) for folder in folders)
-            if os.path.samestat(status, target) or (is_within and not self.is_ours()):
-                raise InputError(f"{self.name} is one of the inputs. Name another file.")
+        if self.path.is_file():
+            _refuse_inputs([self.path], inputs, with_folders=not self.is_ours())
 
     def is_ours(self) -> bool:
         """Whether the target is an earlier output of this kind, which nobody has changed."""
@@ -91,19 +81,23 @@ class Output:
 
     def write(self, content: str | bytes) -> None:
         """Write text as UTF-8, or bytes. Raises as `draft` does."""
-        with self.draft() as draft:
+        with self._draft() as draft:
             draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
-    @contextlib.contextmanager
-    def draft(self) -> Iterator[Path]:
-        """A path to write to. The file takes the target's place when the block ends, and is deleted if that raises.
+    def draft(self) -> contextlib.AbstractContextManager[Path]:
+        """A path to write a large file to. It takes the target's place when the block ends, unless that raises.
 
         Raises StorageError where the disk refuses, and InputError if another's file has taken the name meanwhile.
         """
+        _delete_drafts(self.path)
+        return self._draft()
+
+    @contextlib.contextmanager
+    def _draft(self) -> Iterator[Path]:
         if self._is_stream:
             yield self.path
             return
-        draft = self.path.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+        draft = _new_draft(self.path)
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             yield draft
@@ -120,12 +114,123 @@ class Output:
             draft.unlink(missing_ok=True)
 
 
-def check_writable(folder: Path) -> None:
+class OutputFolder:
+    """A folder of many files that a command will write, by the rules of `Output`. `names` are their relative paths.
+
+    Files that an earlier run wrote there, and that this one does not write, are deleted. Other files stay. A hidden
+    list beside the folder holds the marks of all its files.
+    """
+
+    def __init__(
+        self, path: Path, kind: str, names: Iterable[str], *, inputs: Inputs = (), overwrite: bool = False
+    ) -> None:
+        self.path = Path(os.path.realpath(path))
+        self.kind = kind
+        self.names = set(names)
+        self.overwrite = overwrite
+        self._listing = self.path.with_name(f".{self.path.name}.{kind}.files")
+        try:
+            self._own = self._own_files()
+            self._check_may_replace(inputs)
+            _check_writable(self.path)
+            _check_writable(self.path.parent)
+        except OSError as error:
+            raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+    def is_ours(self) -> bool:
+        """Whether an earlier run wrote just these files, and nobody has changed them."""
+        return self.path.is_dir() and self._own.keys() == self.names
+
+    def _own_files(self) -> dict[str, str]:
+        """The marks of the files that are there as they were written, by name."""
+        listed = read_record(self._listing) or []
+        present = {path.relative_to(self.path).as_posix() for path in self.path.rglob("*") if path.is_file()}
+        return {
+            name: mark for name, mark in listed if name in present and _mark_of(self.path / name, self.kind) == mark
+        }
+
+    def _check_may_replace(self, inputs: Inputs = ()) -> None:
+        others = [self.path / name for name in sorted(self.names - self._own.keys()) if (self.path / name).exists()]
+        for path in others:
+            Output(path, self.kind, overwrite=self.overwrite)
+        _refuse_inputs(others, inputs)
+
+    @contextlib.contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A folder to write the files into. They move to the target when the block ends, unless that raises.
+
+        Raises as `Output.draft` does.
+        """
+        _delete_drafts(self.path)
+        draft = _new_draft(self.path)
+        try:
+            draft.mkdir(parents=True)
+            yield draft
+            self._publish(draft)
+        except OSError as error:
+            raise StorageError(f"Cannot write {self.path}: {error.strerror or error}.") from error
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def _publish(self, draft: Path) -> None:
+        marks = {name: _mark_of(draft / name, self.kind) for name in sorted(self.names)}
+        self._own = self._own_files()
+        self._check_may_replace()
+        write_record(self._listing, [*self._own.items(), *marks.items()])  # a kill may leave some files of each
+        if self.path.exists():
+            for name in self._own.keys() - self.names:
+                (self.path / name).unlink()
+            for name in self.names:
+                (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).replace(self.path / name)
+        else:
+            draft.rename(self.path)
+        write_record(self._listing, list(marks.items()))
+
+
+def _draft_prefix(target: Path) -> str:
+    return f".{key_of(target.name)[:8]}"
+
+
+def _new_draft(target: Path) -> Path:
+    return target.with_name(f"{_draft_prefix(target)}.{uuid.uuid4().hex[:12]}.partial")
+
+
+def _delete_drafts(target: Path) -> None:
+    """Those that a killed run has left."""
+    for draft in target.parent.glob(f"{_draft_prefix(target)}.*.partial"):
+        if draft.is_dir():
+            shutil.rmtree(draft, ignore_errors=True)
+        else:
+            draft.unlink(missing_ok=True)
+
+
+def _check_writable(folder: Path) -> None:
     """Raise OSError unless files can be made in this folder. It need not exist, and is not made."""
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not existing.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, f"{existing} is a file, not a folder")
     tempfile.TemporaryFile(dir=existing).close()
+
+
+def _refuse_inputs(targets: list[Path], inputs: Inputs, with_folders: bool = True) -> None:
+    """Raise InputError if one of these files is an input or, `with_folders`, lies in a folder that is."""
+    if not targets:
+        return
+    identities = set()
+    for location in _local_paths(inputs):
+        with contextlib.suppress(OSError, ValueError):
+            identities.add(_identity(Path(location)))
+    for target in targets:
+        places = [target, *target.parents] if with_folders else [target]
+        if not identities.isdisjoint(map(_identity, places)):
+            raise InputError(f"{target} is one of the inputs. Name another file.")
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    """The same for all links to a file, and for all spellings of its name."""
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _local_paths(inputs: Inputs) -> set[str]:

@@ -1,12 +1,17 @@
 """What `export` writes, and that `import` reads it back whole."""
 
+import errno
+import resource
+import subprocess
+
 import h5py
 import numpy as np
 import pytest
-from making import contents, extract, run, write_video
+from making import FEATURIZE, contents, extract, run, write_video
 
 import featurize
 from featurize import ArrayRow, Clip, InputError, Recipe, TextRow, open_store
+from featurize.files.outputs import OutputFolder
 from featurize.store.record import Origin
 from featurize.store.store import Store
 
@@ -84,7 +89,7 @@ def test_awkward_ids_through_the_commands(tmp_path, pipeline, form, ending):
         )
     assert contents(tmp_path / "b") == contents(tmp_path / "a")
     assert set(open_store(tmp_path / "b").clips()) == set(open_store(tmp_path / "a").clips())
-    assert "exists" in run(*export, status=2).stderr
+    run(*export)
 
 
 def test_an_export_does_not_go_to_another_video_of_the_same_name(tmp_path, pipeline):
@@ -103,3 +108,62 @@ def test_an_export_of_a_newer_format_is_refused(tmp_path):
     (tmp_path / "out/f.export.json").write_text('{"format": 2}')
     with pytest.raises(InputError, match="newer release"):
         featurize.import_features(tmp_path / "out/f", "f", tmp_path / "b")
+
+
+@FORMATS
+def test_a_full_disk_leaves_no_half_and_the_same_command_finishes(tmp_path, form, ending):
+    np.savez(tmp_path / "f.npz", **{f"c{rows}": np.ones((rows, 64), "f4") for rows in (1, 2, 900)})
+    featurize.import_features(tmp_path / "f.npz", "f", tmp_path / "s")
+    export = ["export", tmp_path / "s", "--out", tmp_path / "out", "--format", form]
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    stopped = subprocess.run([*FEATURIZE, *export], preexec_fn=limit_file_size, capture_output=True, text=True)
+    assert stopped.returncode == 2 and stopped.stderr.endswith(": File too large.\n")
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["manifest.jsonl"]
+    run("featurize", *export)
+    assert featurize.import_features(tmp_path / f"out/f{ending}", "f", tmp_path / "copy").done == 3
+
+
+def test_an_export_that_stopped_while_it_moved_its_files_is_not_imported(tmp_path, monkeypatch):
+    store_of(tmp_path / "a", *ROWS["flags"])
+    featurize.export(tmp_path / "a", tmp_path / "out")
+    featurize.remove(tmp_path / "a", clips="empty")
+
+    def fail(*arguments):
+        raise OSError(errno.EIO, "Input/output error")
+
+    with monkeypatch.context() as patch, pytest.raises(featurize.StorageError):
+        patch.setattr(OutputFolder, "_publish", fail)
+        featurize.export(tmp_path / "a", tmp_path / "out")
+    with pytest.raises(InputError, match="was stopped"):
+        featurize.import_features(tmp_path / "out/f", "f", tmp_path / "b")
+    featurize.export(tmp_path / "a", tmp_path / "out")
+    assert featurize.import_features(tmp_path / "out/f", "f", tmp_path / "b").done == 2
+
+
+def test_a_rerun_touches_only_its_own_files(tmp_path):
+    store_of(tmp_path / "a", *ROWS["flags"])
+    out = tmp_path / "out"
+    featurize.export(tmp_path / "a", out)
+    written = (out / "f/empty.npy").stat().st_ino
+    (out / "f/mine.npy").write_text("mine")
+    featurize.export(tmp_path / "a", out)
+    assert (out / "f/empty.npy").stat().st_ino == written
+
+    featurize.remove(tmp_path / "a", clips="empty")
+    (out / "f/a%2Fx.mp4.npy").write_text("edited")
+    with pytest.raises(InputError, match="--overwrite"):
+        featurize.export(tmp_path / "a", out)
+    featurize.export(tmp_path / "a", out, overwrite=True)
+    assert (out / "f/mine.npy").exists() and not (out / "f/empty.npy").exists()
+    with pytest.raises(InputError, match="the store itself"):
+        featurize.export(tmp_path / "a", tmp_path / "a", overwrite=True)
+
+
+def test_arrays_that_an_export_has_lost_are_missing(tmp_path):
+    store_of(tmp_path / "a", *ROWS["flags"])
+    featurize.export(tmp_path / "a", tmp_path / "out")
+    (tmp_path / "out/f/empty.npy").unlink()
+    assert featurize.import_features(tmp_path / "out/f", "f", tmp_path / "b").missing_ids == ["empty"]

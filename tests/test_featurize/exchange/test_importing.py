@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import scipy.io
-from making import counts, run
+from making import counts, run, write_video
 
 import featurize
 from featurize import Clip, InputError, find_clips, open_store
@@ -185,17 +185,17 @@ def test_a_courses_float64_files(data, store):
     np.testing.assert_array_equal(found, np.load(data / "msvd/features/0lh_UWF9ZP4_27_31.avi.npy"), strict=True)
 
 
-def test_a_span_gets_the_rows_that_overlap_it(tmp_path, store):
+def test_a_span_gets_the_rows_whose_middle_it_holds(tmp_path, store):
     source = save_npy(tmp_path / "whole", {"soup": ROWS})
     clips = [Clip("chop", "soup.mp4", start=1.25, end=2.5), Clip("eat", "soup.mp4", start=9), Clip("all", "soup.mp4")]
     with pytest.raises(InputError, match="--fps"):
         imported(source, store, clips)
     assert imported(source, store, clips, fps=2) == {
-        "chop": ROWS[2:5].tolist(),
+        "chop": ROWS[3:5].tolist(),
         "eat": ROWS[18:].tolist(),
         "all": ROWS.tolist(),
     }
-    assert open_store(store).read("f", "chop").times.tolist() == [[0, 0.25], [0.25, 0.75], [0.75, 1.25]]
+    assert open_store(store).read("f", "chop").times.tolist() == [[0.25, 0.75], [0.75, 1.25]]
     assert "check --fps" in featurize.import_features(source, "fast", store, clips, fps=25).failures["eat"]
 
 
@@ -253,9 +253,31 @@ def test_streams_are_no_clips_when_one_is_incomplete(tmp_path, store):
         imported(source, store)
 
 
-def test_files_that_are_left_out_and_columns_get_a_warning(tmp_path, store):
-    source = save_npy(tmp_path / "features", {"dog": ROWS[:, :1]})
+def test_files_that_are_left_out_get_a_warning(tmp_path, store):
+    source = save_npy(tmp_path / "features", {"dog": ROWS})
     save(source / "cat.npz", {"features": ROWS})
-    said = run("featurize", "import", source, "--feature", "f", "--out", store).stderr
-    assert "not 1 other file (cat.npz)" in said
-    assert "20 rows of one value" in said
+    assert "not 1 other file (cat.npz)" in run("featurize", "import", source, "--feature", "f", "--out", store).stderr
+
+
+def test_a_column_is_taken_for_rows_only_with_their_rate(tmp_path, store):
+    source = save_npy(tmp_path / "features", {"dog": ROWS[:, :1]})
+    with pytest.raises(InputError, match="a column of 20 values"):
+        featurize.import_features(source, "f", store)
+    assert featurize.import_features(source, "f", store, fps=2).done == 1
+
+
+def test_a_span_that_outlasts_its_rows_fails(tmp_path, store):
+    source = save_npy(tmp_path / "features", {"dog": ROWS})
+    summary = featurize.import_features(source, "f", store, [Clip("late", "dog.mp4", start=1, end=9)], fps=10)
+    assert "check --fps" in summary.failures["late"]
+
+
+def test_a_dataset_s_videos_are_recorded_where_they_are(tmp_path, store):
+    notes = {"duration": 10, "timestamps": [[1, 3]], "sentences": ["A man runs."]}
+    names = ["v_aaaaaaaaaaa", "v_bbbbbbbbbbb"]
+    (tmp_path / "train.json").write_text(json.dumps(dict.fromkeys(names, notes)))
+    video = write_video(tmp_path / "videos" / f"{names[0]}.mp4")
+    source = save_npy(tmp_path / "features", dict.fromkeys(names, ROWS))
+    dataset = ["--dataset", "activitynet", "--root", tmp_path, "--fps", 2]
+    run("featurize", "import", source, "--feature", "f", "--out", store, *dataset)
+    assert [clip.video for clip in featurize.open_store(store).clips()] == [str(video), None]

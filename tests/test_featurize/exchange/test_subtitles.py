@@ -14,7 +14,7 @@ LINES = np.array(["Caf\xe9 <b> & \u732b", " ", "two\n\nparts"])
 TIMES = np.array([[0.5, 2], [2, 3], [3599.9996, 3601.25]])
 
 
-def add(path, clips, feature="speech", row_type=TextRow(), values=LINES, timed=True):  # noqa: B008
+def add(path, clips, feature="speech", row_type=TextRow(), values=LINES, timed=True, times=TIMES):  # noqa: B008
     store = Store(path)
     store.create()
     recipe = Recipe("test", 1, {})
@@ -22,7 +22,7 @@ def add(path, clips, feature="speech", row_type=TextRow(), values=LINES, timed=T
     store.add_clips(clips)
     for clip in clips:
         writer = store.writer(feature, clip.id, Origin(recipe.id, "1:source"), row_type)
-        writer.append(values, TIMES[: len(values)])
+        writer.append(values, times[: len(values)])
         writer.commit(timed=timed)
     return path
 
@@ -76,3 +76,9 @@ def test_refusals_come_before_any_file_is_written(tmp_path):
     with pytest.raises(InputError, match=r"b\.srt exists"):
         featurize.export(store, out, features=["speech"], format="srt")
     assert [file.read_text() for file in out.rglob("*.srt")] == ["mine"]
+
+
+def test_one_text_for_a_long_clip_is_no_subtitle(tmp_path):
+    store = add(tmp_path / "s", [Clip("film")], values=LINES[:1], times=np.array([[0, 600.0]]))
+    result = run("featurize", "export", store, "--out", tmp_path / "out", "--format", "srt", status=2)
+    assert "caption describe" in result.stderr and not (tmp_path / "out").exists()
