@@ -1,30 +1,41 @@
-"""Find a store's duplicates, and choose the clip to keep of each group."""
+"""Find a store's duplicates, and choose the clip to keep of each group.
 
+Nearness only proposes a pair. A second test, which sees nothing but that pair, must find one clip within the other.
+"""
+
+import functools
 import logging
-import math
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
+from tqdm import tqdm
 
 from featurize.clip import SPLITS, Clip
 from featurize.errors import counted, some
-from featurize.features import ArrayRow, Features, spread_rows
 from featurize.files.documents import PathLike
-from featurize.inputs.manifest import write_manifest
+from featurize.files.outputs import Output
+from featurize.inputs.manifest import dump_manifest
+from featurize.retrieval.alignment import align
 from featurize.retrieval.choosing import comparable_row_type, picture_features
+from featurize.retrieval.footage import read_footage
+from featurize.retrieval.neighbours import nearest_neighbours
 from featurize.retrieval.reading import read_clips
-from featurize.retrieval.same_footage import group_copies, projection_for
-from featurize.retrieval.vectors import as_vectors
+from featurize.retrieval.same_pictures import may_be_within, pictures_are_within, sketch
+from featurize.retrieval.same_rows import compact, rows_are_within
+from featurize.retrieval.vectors import as_vectors, mean_direction
 from featurize.store.store import Store, open_store
 
 log = logging.getLogger(__name__)
-# A clip is compared by about one row a second, within these limits.
-MIN_ROWS = 16
-MAX_ROWS = 1024
-SAMPLED_CLIPS = 500  # to learn the projection from
-SAMPLED_ROWS_PER_CLIP = 4
-KEPT_FIRST = ("test", "val", "train", None)  # so that the clips on which a model is scored stay the same
+MIN_CORRELATION = 0.7  # of two clips' mean rows, for the pair to be proposed
+MAX_NEIGHBOURS = 32
+MIN_SHARE_OF_LENGTH = 0.4  # a shorter part is an excerpt, and no copy
+# A copy that lacks less than both of these is whole.
+MAX_LACKING_SECONDS = 0.5
+MAX_LACKING_SHARE = 0.05
+MIN_UNCROPPED_VIEW = 0.96  # of the widest
+CACHED_VIDEOS = 4
+KEPT_FIRST = ("test", "val", "train", None)  # among equal copies, so that the clips which score a model stay the same
 
 
 @dataclass(frozen=True)
@@ -32,7 +43,8 @@ class DuplicateGroup:
     """Two or more clips that show the same footage.
 
     `ids` is sorted. `splits` holds those that the clips are in: with more than one, a model is scored on what it has
-    seen. `keep` is the longest clip of the test split, or else of the validation split, or else of any.
+    seen. `keep` is the best copy, which shows all that the others do: of those that are neither trimmed nor cropped,
+    one with sound, then the one with the largest frames, then the least compressed.
     """
 
     ids: tuple[str, ...]
@@ -40,75 +52,152 @@ class DuplicateGroup:
     keep: str
 
 
+@dataclass(eq=False)
+class _Candidate:
+    """A clip with its compact rows. It has a `sketch` and a `quality` once its video has been read."""
+
+    clip: Clip
+    rows: np.ndarray
+    seconds: float
+    sketch: np.ndarray | None = None
+    quality: tuple[bool, int, float] = (False, 0, 0)  # sound, pixels and bit rate
+    view: float = 1  # how much it shows of the scene, beside the longest clip of its group
+
+
 def find_duplicates(
-    store: PathLike, *, feature: str | None = None, out: PathLike | None = None
+    store: PathLike, *, feature: str | None = None, out: PathLike | None = None, overwrite: bool = False
 ) -> list[DuplicateGroup]:
     """Group the clips that show the same footage, although re-encoded, resized, trimmed, cropped or given a logo.
 
-    `feature` names the picture feature to compare, by default the one that most clips have. `out` names a manifest to
-    write, of all the store's clips but those that a group can spare. Groups that span splits are logged.
+    `feature` names the picture feature that proposes pairs, by default the one that most clips have. The videos then
+    confirm a pair, or its rows where a video is absent. `out` names a manifest to write, of all the store's clips but
+    those that a group can spare. Groups that span splits are logged.
 
-    Raises InputError where there is no store or no such feature, and DamagedError for a damaged clip.
+    Raises InputError where there is no store or no such feature, and where `out` is not an earlier manifest, unless
+    `overwrite`. Raises DamagedError for a damaged clip.
     """
     opened = open_store(store)
+    output = None
+    if out is not None:
+        output = Output(out, "manifest", inputs=[opened.location, *opened.clips()], overwrite=overwrite)
     feature = feature or picture_features(opened)[0]
-    clips = dict(_projected_clips(opened, feature))
-    log.info("Comparing %s by %s", counted(len(clips), "clip"), feature)
-    if left_out := sorted(opened.manifest.keys() - clips.keys()):
+    candidates = _candidates(opened, feature)
+    log.info("Comparing %s by %s", counted(len(candidates), "clip"), feature)
+    if left_out := sorted(opened.manifest.keys() - {candidate.clip.id for candidate in candidates}):
         log.warning("Not compared, for lack of rows of %s: %s", feature, some(left_out))
-    ids = list(clips)
-    numbered_groups = group_copies(list(clips.values()))
-    groups = [_group_of(opened, feature, [ids[number] for number in numbers]) for numbers in numbered_groups]
+    groups = sorted(map(_group_of, _Grouping(_proposals(candidates)).groups()), key=lambda group: group.ids)
     if leaks := [group for group in groups if len(group.splits) > 1]:
         count = counted(len(leaks), "group")
         named = some(f"{' = '.join(group.ids)} ({', '.join(group.splits)})" for group in leaks)
         log.warning("Footage is in more than one split, which inflates scores, in %s: %s", count, named)
-    if out is not None:
+    if output:
         spare = {clip_id for group in groups for clip_id in group.ids if clip_id != group.keep}
-        write_manifest([clip for clip in opened.clips() if clip.id not in spare], out)
+        output.write(dump_manifest(clip for clip in opened.clips() if clip.id not in spare))
     return groups
 
 
-def _seconds(store: Store, feature: str, clip_id: str) -> float:
-    record = store.record(feature, clip_id)
-    return float(record.times[:, 1].max()) if record and record.rows else 0
-
-
-def _without_padding(rows: Features, row_type: ArrayRow) -> np.ndarray:
-    """As vectors. Imported clips are often filled up with rows of zeros, which show no footage."""
-    vectors = as_vectors(rows.values, row_type)
-    return vectors[vectors.any(1)]
-
-
-def _projected_clips(store: Store, feature: str) -> Iterator[tuple[str, np.ndarray]]:
-    """Each clip that has rows."""
+def _candidates(store: Store, feature: str) -> list[_Candidate]:
+    """Each clip that has rows. Imported clips are often filled up with rows of zeros, which show no footage."""
     row_type = comparable_row_type(store, feature)
-    ids = store.ids(feature)
-
-    def read_sample(clip_id: str) -> Features:
-        return store.read(feature, clip_id, SAMPLED_ROWS_PER_CLIP)
-
-    def read(clip_id: str) -> Features:
-        rows = store.read(feature, clip_id, MIN_ROWS)
-        if len(rows) < MIN_ROWS or rows.times.max() <= MIN_ROWS:
-            return rows
-        return store.read(feature, clip_id, min(MAX_ROWS, math.ceil(rows.times.max())))
-
-    sampled_ids = [ids[number] for number in spread_rows(len(ids), SAMPLED_CLIPS)]
-    samples = [_without_padding(rows, row_type) for _, rows in read_clips(store, feature, sampled_ids, read_sample)]
-    project = projection_for(np.concatenate(samples), sum(len(rows) > 0 for rows in samples))
-    for clip_id, rows in read_clips(store, feature, ids, read):
-        vectors = _without_padding(rows, row_type)
-        if len(vectors):
-            yield clip_id, project(vectors)
+    candidates = []
+    for clip_id, rows in read_clips(store, feature, store.ids(feature), functools.partial(store.read, feature)):
+        vectors = as_vectors(rows.values, row_type)
+        is_footage = vectors.any(1)
+        if is_footage.any():
+            clip = store.manifest.get(clip_id, Clip(clip_id))
+            candidates.append(_Candidate(clip, compact(vectors[is_footage]), float(rows.times[is_footage].max())))
+    return candidates
 
 
-def _group_of(store: Store, feature: str, ids: list[str]) -> DuplicateGroup:
-    clips = [store.manifest.get(clip_id, Clip(clip_id)) for clip_id in ids]
+def _proposals(candidates: list[_Candidate]) -> dict[_Candidate, set[_Candidate]]:
+    """The clips that are near to each. A clip that has none is left out."""
+    if not candidates:
+        return {}
+    means = np.stack([mean_direction(candidate.rows) for candidate in candidates])
+    near = defaultdict(set)
+    for number, others in enumerate(nearest_neighbours(means, min(MAX_NEIGHBOURS + 1, len(means)))):
+        is_near = (means[others] @ means[number] >= MIN_CORRELATION) & (others != number)
+        for other in others[is_near].tolist():
+            near[candidates[number]].add(candidates[other])
+            near[candidates[other]].add(candidates[number])
+    return dict(near)
 
-    def preference(clip: Clip) -> tuple[int, float, int]:
-        """Among clips of about one length, a copy's name is usually the longer."""
-        return KEPT_FIRST.index(clip.split), -round(_seconds(store, feature, clip.id)), len(clip.id)
 
-    splits = tuple(split for split in SPLITS if any(clip.split == split for clip in clips))
-    return DuplicateGroup(tuple(ids), splits, min(clips, key=preference).id)
+class _Grouping:
+    """Each clip, the longest first, takes the clips that are within it.
+
+    So no group is a chain of clips that only overlap, of which one could not stand for the rest.
+    """
+
+    def __init__(self, near: dict[_Candidate, set[_Candidate]]) -> None:
+        self._near = near
+        self._footage = functools.lru_cache(CACHED_VIDEOS)(read_footage)
+
+    def groups(self) -> list[list[_Candidate]]:
+        for candidate in tqdm(self._near, disable=None, leave=False):
+            self._look_at_video(candidate)
+        if unseen := sorted(candidate.clip.id for candidate in self._near if candidate.sketch is None):
+            log.info("Compared by their rows alone, since no video can be read: %s", some(unseen, 3))
+        free = set(self._near)
+        groups = []
+        longest_first = sorted(free, key=lambda each: (-each.seconds, -len(each.rows), each.clip.id))
+        for whole in tqdm(longest_first, disable=None, leave=False):
+            if whole in free:
+                free.remove(whole)
+                parts = self._parts_of(whole, free)
+                free.difference_update(parts)
+                if parts:
+                    groups.append([whole, *parts])
+        return groups
+
+    def _look_at_video(self, candidate: _Candidate) -> None:
+        if footage := self._footage(candidate.clip):
+            candidate.seconds = footage.seconds
+            candidate.sketch = sketch(footage)
+            candidate.quality = (footage.has_sound, footage.pixels, footage.bit_rate)
+
+    def _parts_of(self, whole: _Candidate, free: set[_Candidate]) -> list[_Candidate]:
+        """The neighbours of a copy are tried too, since a clip may have more copies than MAX_NEIGHBOURS."""
+        parts = []
+        waiting = self._near[whole] & free
+        tried = set()
+        while waiting:
+            candidate = waiting.pop()
+            tried.add(candidate)
+            if self._is_within(candidate, whole):
+                parts.append(candidate)
+                waiting |= (self._near[candidate] & free) - tried
+        return parts
+
+    def _is_within(self, part: _Candidate, whole: _Candidate) -> bool:
+        if part.seconds < MIN_SHARE_OF_LENGTH * whole.seconds:
+            return False
+        if part.sketch is None or whole.sketch is None:
+            return rows_are_within(part.rows, whole.rows)
+        if not may_be_within(part.sketch, whole.sketch):
+            return False
+        whole_footage = self._footage(whole.clip)
+        part_footage = self._footage(part.clip)
+        if part_footage is None or whole_footage is None:
+            return False
+        place = align(part_footage, whole_footage)
+        if place is None or not pictures_are_within(part_footage, whole_footage, place):
+            return False
+        part.view = place.view
+        return True
+
+
+def _group_of(members: list[_Candidate]) -> DuplicateGroup:
+    longest = max(member.seconds for member in members)
+    enough = longest - min(MAX_LACKING_SECONDS, MAX_LACKING_SHARE * longest)
+    whole_copies = sorted((member for member in members if member.seconds >= enough), key=lambda each: each.clip.id)
+    widest = max(member.view for member in whole_copies)
+    uncropped = [member for member in whole_copies if member.view >= MIN_UNCROPPED_VIEW * widest]
+
+    def merit(member: _Candidate) -> tuple[object, ...]:
+        """Among equal files, a copy's name is usually the longer."""
+        return member.quality, member.seconds, -KEPT_FIRST.index(member.clip.split), -len(member.clip.id)
+
+    ids = tuple(sorted(member.clip.id for member in members))
+    splits = tuple(split for split in SPLITS if any(member.clip.split == split for member in members))
+    return DuplicateGroup(ids, splits, max(uncropped, key=merit).clip.id)

@@ -1,69 +1,64 @@
 """Grouping the clips that show the same footage."""
 
 import json
+import shutil
 
+import cv2
 import numpy as np
 import pytest
-from making import run
+from making import ffmpeg, run
 
 import featurize
-from featurize.retrieval import neighbours
-from featurize.retrieval.same_footage import group_copies, projection_for
-from featurize.retrieval.vectors import unit_length
+from featurize.retrieval import duplicate_groups, neighbours
 from featurize.store.record import Origin
 from test_featurize.retrieval.planting import noise, put
 
 WIDTH = 64
 
 
-def footage(number, rows=4, shared=0.0):
+def footage(number, rows=6, shared=0.0):
     """A scene that drifts, in one of five genres. `shared` is the size of what a model gives for every picture."""
-    genre = noise(number % 5, WIDTH)
-    scene = noise(1000 + number, WIDTH)
-    return shared * noise(99, WIDTH) + genre + scene + noise(2000 + number, rows, WIDTH) / 3
+    genre = 2 * noise(number % 5, WIDTH)
+    scene = noise(1000 + number, WIDTH) / 2
+    return shared * noise(99, WIDTH) + genre + scene + noise(2000 + number, rows, WIDTH) / 2
 
 
 def altered(rows, seed=0):
-    return rows + noise(5000 + seed, *rows.shape) / 4
+    return rows + noise(5000 + seed, *rows.shape) / 5
 
 
-def groups_of(clips):
-    clips = list(map(unit_length, clips))
-    project = projection_for(np.concatenate(clips), len(clips))
-    return group_copies(list(map(project, clips)))
+def groups_of(folder, clips):
+    return [group.ids for group in featurize.find_duplicates(put(folder, "f", clips))]
 
 
-@pytest.mark.parametrize("shared", [0, 3, 10])  # unrelated clips have cosines of about 0, 0.8 and 0.98
-@pytest.mark.parametrize("count", [6, 30, 150])
-def test_copies_are_found_whatever_the_models_scale(count, shared):
-    clips = [footage(number, shared=shared) for number in range(count)]
-    clips += [altered(clips[0]), altered(clips[1][1:]), clips[2]]
-    assert groups_of(clips) == [[0, count], [1, count + 1], [2, count + 2]]
+@pytest.mark.parametrize("shared", [0, 10])  # clips of one genre have cosines of about 0.9 and 0.995
+@pytest.mark.parametrize("others", [0, 20])
+def test_a_pair_is_judged_alike_whatever_else_is_in_the_store(tmp_path, others, shared):
+    first, second = (footage(number, shared=shared) for number in (100, 105))
+    clips = {"a": first, "a copy": altered(first[1:]), "b": second, "b backwards": second[::-1]}
+    clips |= {f"other{number}": footage(5 * number + 200, shared=shared) for number in range(others)}
+    assert groups_of(tmp_path, clips) == [("a", "a copy")]
 
 
-def test_tiny_stores():
-    assert groups_of([footage(0)]) == groups_of([footage(0), footage(1)]) == []
-    assert groups_of([footage(0), altered(footage(0))]) == [[0, 1]]
+def test_a_clip_with_more_copies_than_neighbours(tmp_path, monkeypatch):
+    monkeypatch.setattr(duplicate_groups, "MAX_NEIGHBOURS", 3)
+    copies = {f"copy{seed}": altered(footage(0), seed) for seed in range(9)}
+    assert groups_of(tmp_path, copies | {"other": footage(5)}) == [tuple(copies)]
 
 
-@pytest.mark.parametrize(("copies", "others"), [(8, 3), (40, 120)])
-def test_a_clip_with_many_copies(copies, others):
-    clips = [altered(footage(0), seed) for seed in range(copies)] + [footage(1 + number) for number in range(others)]
-    assert groups_of(clips) == [list(range(copies))]
+def test_clips_that_only_overlap_are_no_copies(tmp_path):
+    film = footage(0, rows=40)
+    clips = {f"from{start}": film[start : start + 20] for start in (0, 5, 10)}
+    clips["another ending"] = np.concatenate([film[:14], footage(5)])
+    assert groups_of(tmp_path, clips) == []
 
 
-def test_a_shared_opening_makes_no_copy():
-    clips = [np.concatenate([footage(500, rows=1), footage(number)]) for number in range(3)]
-    assert groups_of(clips + [footage(number) for number in range(3, 20)]) == []
-
-
-def test_inverted_lists_find_the_same_groups(monkeypatch):
+def test_inverted_lists_find_the_same_groups(tmp_path, monkeypatch):
     pytest.importorskip("faiss")
-    clips = [footage(number) for number in range(900)]
-    clips += [altered(rows) for rows in clips[:20]]
+    clips = {f"c{number}": footage(number) for number in range(90)}
     monkeypatch.setattr(neighbours, "MAX_EXACT_VECTORS", 0)
     monkeypatch.delattr(neighbours, "_exactly")
-    assert groups_of(clips) == [[number, 900 + number] for number in range(20)]
+    assert groups_of(tmp_path, clips | {"copy": altered(clips["c7"])}) == [("c7", "copy")]
 
 
 @pytest.fixture
@@ -82,7 +77,7 @@ def store(tmp_path):
 def test_groups_name_their_splits_and_the_clip_to_keep(store):
     assert featurize.find_duplicates(store) == [
         featurize.DuplicateGroup(("a part", "hour"), ("train",), "hour"),
-        featurize.DuplicateGroup(("c1", "leak"), ("train", "test"), "leak"),
+        featurize.DuplicateGroup(("c1", "leak"), ("train", "test"), "c1"),
     ]
 
 
@@ -91,7 +86,7 @@ def test_the_command(store, tmp_path):
     assert json.loads(result.stdout) == [["a part", "hour"], ["c1", "leak"]]
     assert "c1 = leak (train, test)" in result.stderr and "lack of rows of picture: blind" in result.stderr
     kept = {clip.id for clip in featurize.read_manifest(tmp_path / "unique.jsonl")}
-    assert featurize.open_store(store).manifest.keys() - kept == {"a part", "c1"}
+    assert featurize.open_store(store).manifest.keys() - kept == {"a part", "leak"}
     assert "2 groups" in run("featurize", "duplicates", store).stdout
     assert "cannot be compared by words" in run("featurize", "duplicates", store, "--feature", "words", status=2).stderr
 
@@ -106,9 +101,57 @@ def test_maps_are_averaged_over_their_places(tmp_path):
     store = featurize.Store(put(tmp_path / "s", "maps", {}))
     clips = {f"c{number}": footage(number) for number in range(6)} | {"copy": footage(3)}
     for seed, (name, rows) in enumerate(clips.items()):
-        places = 5 * noise(seed, 4, WIDTH, 1)
+        places = 5 * noise(seed, 6, WIDTH, 1)
         row_type = featurize.ArrayRow((WIDTH, 2), "float32", ("channel", "x"))
         writer = store.writer("maps", name, Origin(store.recipe("maps").id, "a"), row_type)
-        writer.append(rows[..., None] + places * [1, -1], np.zeros((4, 2)))
+        writer.append(rows[..., None] + places * [1, -1], np.zeros((6, 2)))
         writer.commit()
     assert [group.ids for group in featurize.find_duplicates(store.location)] == [("c3", "copy")]
+
+
+@pytest.fixture(scope="module")
+def takes(tmp_path_factory):
+    """Two takes from a fixed camera, in which a small figure walks other ways, and altered copies of the first."""
+    folder = tmp_path_factory.mktemp("takes")
+    room = cv2.resize(np.random.default_rng(0).integers(40, 200, (9, 12, 3), np.uint8), (160, 120))
+    for name, seed in (("take", 1), ("second take", 2)):
+        frames = np.repeat(room[None], 32, 0)
+        steps = np.random.default_rng(seed).integers(-6, 7, (32, 2))
+        for frame, place in zip(frames, (steps.cumsum(0).clip(-30, 30) + 60).tolist()):
+            cv2.circle(frame, place, 9, (250, 240, 20), -1)
+        frames.tofile(folder / "raw")
+        ffmpeg(f"-f rawvideo -pix_fmt rgb24 -s 160x120 -r 8 -i {folder}/raw -crf 10", folder / f"{name}.mp4")
+    alterations = {
+        "backwards": "-vf reverse",
+        "small": "-vf scale=80:60 -crf 1",
+        "rough": "-crf 32",
+        "trimmed": "-ss 0.75 -vf scale=320:240",
+        "cropped": "-vf crop=144:108,scale=320:240",
+        "logo": "-vf drawbox=120:6:36:18:red:fill,eq=brightness=0.1 -crf 28",
+    }
+    for name, options in alterations.items():
+        ffmpeg(f"-i {folder}/take.mp4 {options}", folder / f"{name}.mp4")
+    return folder
+
+
+def groups_of_videos(store, videos):
+    """All have the same rows, so that their pictures alone decide."""
+    put(store, "f", {video.stem: footage(0) for video in videos})
+    featurize.Store(store).add_clips([featurize.Clip(video.stem, video) for video in videos])
+    return featurize.find_duplicates(store)
+
+
+def test_the_videos_confirm_a_pair_and_the_best_copy_is_kept(takes, tmp_path):
+    (group,) = groups_of_videos(tmp_path, list(takes.glob("*.mp4")))
+    assert group.ids == ("cropped", "logo", "rough", "small", "take", "trimmed")
+    assert group.keep == "take"
+
+
+def test_still_pictures_must_have_the_same_words_and_sound(tmp_path):
+    for name, words, pitch in (("song", "Hello", 300), ("other song", "Hello", 900), ("other cover", "World", 300)):
+        cover = cv2.putText(np.full((120, 160, 3), 230, np.uint8), words, (40, 70), 0, 0.8, (0, 0, 0), 2)
+        cv2.imwrite(str(tmp_path / "cover.png"), cover)
+        ffmpeg(f"-loop 1 -r 4 -i {tmp_path}/cover.png -f lavfi -i sine={pitch} -t 2", tmp_path / f"{name}.mp4")
+    shutil.copy(tmp_path / "song.mp4", tmp_path / "song again.mp4")
+    groups = groups_of_videos(tmp_path / "s", list(tmp_path.glob("*.mp4")))
+    assert [(group.ids, group.keep) for group in groups] == [(("song", "song again"), "song")]

@@ -1,0 +1,89 @@
+"""Read a clip's video as thumbnails, with the facts that make one copy better than another."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from featurize.clip import Clip
+from featurize.errors import ClipError
+from featurize.files.locations import frame_files, size_of
+from featurize.media.container import open_media
+from featurize.media.decode import decode_items, duration
+from featurize.needs import Frames, Sound, View
+
+THUMBNAIL = View((48, 48), interpolation="area")
+EVERY_FRAME_SECONDS = 60  # a longer clip is read at LONG_CLIP_FPS, which takes 100 MB for each hour
+LONG_CLIP_FPS = 4
+SOUND = Sound(rate=8000, window=4000, hop=1000)
+SOUND_BANDS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Footage:
+    """`pictures` is (frames, 48, 48, 3), and `starts` has the second at which each appears.
+
+    `pixels` is the size of the video's frames, and `bit_rate` is that of the picture, or else of the file.
+    """
+
+    clip: Clip
+    pictures: np.ndarray
+    starts: np.ndarray
+    seconds: float
+    pixels: int
+    bit_rate: float
+    has_sound: bool
+
+    @property
+    def frame_seconds(self) -> float:
+        return self.seconds / len(self.starts)
+
+    def frames_at(self, seconds: np.ndarray) -> np.ndarray:
+        """The number of the frame that is shown at each of these moments."""
+        return np.maximum(np.searchsorted(self.starts, seconds, side="right") - 1, 0)
+
+
+def read_footage(clip: Clip) -> Footage | None:
+    """None where the video is absent or has no picture. Of a damaged one, the part that can be read."""
+    if not clip.video:
+        return None
+    pictures: list[np.ndarray] = []
+    starts = []
+    end = 0.0
+    facts = None
+    with contextlib.suppress(ClipError, OSError):
+        facts = _quality(clip.video)
+        is_short = duration(clip.span()) <= EVERY_FRAME_SECONDS
+        frames = Frames(THUMBNAIL, every_frame=True) if is_short else Frames(THUMBNAIL, fps=LONG_CLIP_FPS)
+        for _, item in decode_items(clip, {"thumbnails": frames}):
+            pictures.append(pictures[-1] if item.data is None else item.data)
+            starts.append(item.start)
+            end = min(item.start + item.length, item.end)
+    if facts is None or end <= 0:
+        return None
+    pixels, bit_rate, has_sound = facts
+    return Footage(clip, np.stack(pictures), np.array(starts), end, pixels, bit_rate, has_sound or bool(clip.audio))
+
+
+def _quality(video: str) -> tuple[int, float, bool]:
+    """The pixels of a frame, the bits for each second, and whether there is sound."""
+    files = frame_files(video)
+    with open_media(files[0] if files else video) as media:
+        if media.video is None or media.video.codec_context is None:
+            raise ClipError("it has no picture")
+        decoder = media.video.codec_context
+        bit_rate = media.video.bit_rate or 8 * (size_of(video) or 0) / (media.declared_seconds or 1)
+        return decoder.width * decoder.height, bit_rate, media.audio is not None
+
+
+def read_spectrum(clip: Clip) -> np.ndarray:
+    """(windows, bands): how loud each pitch is, with a window every `SOUND.hop` samples. Empty without sound."""
+    bands: list[np.ndarray] = []
+    with contextlib.suppress(ClipError, OSError):
+        for _, item in decode_items(clip, {"sound": SOUND}):
+            if item.data is None:
+                bands.append(bands[-1])
+            else:
+                power = np.abs(np.fft.rfft(item.data * np.hanning(SOUND.window))[1:]) ** 2
+                bands.append(np.sqrt(power.reshape(SOUND_BANDS, -1).sum(1)))
+    return np.array(bands).reshape(-1, SOUND_BANDS)
