@@ -103,7 +103,6 @@ def nothing_to_search(store: Store, chosen: Sequence[str] | None) -> InputError:
     lines = [f"{problem} That takes text, or the embeddings of SigLIP, CLIP or X-CLIP. This adds one:"]
     lines.append(extract_advice(store))
     if imported := [name for name in names if store.written_recipe(name).extractor == IMPORTED]:
-        # No model is suggested: another of the same width would be accepted, and would rank at random.
         option = f"--text-model {imported[0]}=NAME"
         lines.append(f"If {imported[0]} came from such a model, give that model's Hub name or folder: {option}")
     return InputError("\n".join(lines))

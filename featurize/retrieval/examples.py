@@ -24,7 +24,7 @@ MAX_EXAMPLE_ROWS = 8
 Example = PathLike | Clip
 
 
-def _is_file(example: Example) -> bool:
+def is_file(example: Example) -> bool:
     """Otherwise it is taken for the id of a stored clip."""
     return isinstance(example, Clip) or size_of(absolute(example)) is not None
 
@@ -40,7 +40,7 @@ class ExampleEmbedder:
 
     def first_usable(self, store: Store, features: Sequence[str], example: Example) -> str:
         """The first feature that the example can be had in. If there is none, `vectors` says why of the first."""
-        if _is_file(example):
+        if is_file(example):
             usable = (feature for feature in features if self._can_compute(store, feature))
         else:
             usable = (feature for feature in features if store.has(feature, str(example)))
@@ -68,7 +68,9 @@ class ExampleEmbedder:
         return found
 
     def _rows(self, store: Store, feature: str, example: Example) -> Features:
-        if _is_file(example):
+        if is_file(example):
+            if feature in self._named_models and store.written_recipe(feature).extractor == IMPORTED:
+                return self.rows_by_named_model(feature, example)
             return self._featurizer(store, feature)(example)[feature]
         if not store.has(feature, str(example)):
             raise InputError(f"{example} is no file, and no clip of {store.location} that has {feature}.")
@@ -91,10 +93,21 @@ class ExampleEmbedder:
             )
         if model is None:
             return pipeline_of({feature: recipe}, weights_option="--text-model")
-        weights = from_hub(model)
-        if recipe.extractor != IMPORTED:
-            return pipeline_of({feature: recipe}, {feature: weights.path})
-        settings = {"model": model, "weights": weights.path, "resize": "squash"}
-        if family_of(weights) == "xclip":
-            return {feature: {"extractor": "xclip", **settings}}
-        return {feature: {"extractor": "hf-image", "count": MAX_EXAMPLE_ROWS, **settings}}
+        return pipeline_of({feature: recipe}, {feature: from_hub(model).path})
+
+    def rows_by_named_model(self, feature: str, example: Example) -> Features:
+        """What the model that the user has named for this feature gives for a picture or a video."""
+        model = self._named_models[feature]
+        with self._lock:
+            if (feature, model) not in self._featurizers:
+                pipeline = {feature: _picture_extractor(model)}
+                self._featurizers[feature, model] = Featurizer(pipeline, device=self._device)
+        return self._featurizers[feature, model](example)[feature]
+
+
+def _picture_extractor(model: str) -> dict[str, Any]:
+    weights = from_hub(model)
+    settings = {"model": model, "weights": weights.path, "resize": "squash"}
+    if family_of(weights) == "xclip":
+        return {"extractor": "xclip", **settings}
+    return {"extractor": "hf-image", "count": MAX_EXAMPLE_ROWS, **settings}

@@ -133,6 +133,6 @@ class Ranker:
         rivals = by_words + [votes for votes in pictures if self.weights[votes.feature] == heaviest]
         best = rivals[np.nanargmax([votes.scores[place] for votes in rivals])]
         row = best.rows[place]
-        start, end = best.index.times[row].tolist()
+        start, end = best.index.moment(row)
         text = str(best.index.values(np.array([row]))[0]) if best.feature in self.words else None
         return Hit(self._ids[place], round(float(score), 4), start, end, best.feature, text)

@@ -6,6 +6,9 @@ import numpy as np
 
 from featurize.retrieval.segments import Segment
 
+MIN_MOMENT_SECONDS = 0.25
+MAX_LENT_SECONDS = 1.0
+
 
 @dataclass(frozen=True)
 class Matches:
@@ -35,6 +38,22 @@ class RowIndex:
         by_segment = np.split(rows, np.searchsorted(rows, self.segment_starts[1:-1]))
         parts = zip(self.segments, self.segment_starts, by_segment)
         return np.concatenate([segment.values[numbers - start] for segment, start, numbers in parts])
+
+    def moment(self, row: int) -> tuple[float, float]:
+        """The row's start and end, widened within its clip where that would be too short to see.
+
+        The end of a clip may leave only milliseconds of its last row, which then takes the length of the row before.
+        """
+        clip = self.clip_of_row[row]
+        times = self.times[self.clip_starts[clip] : self.clip_starts[clip + 1]]
+        start, end = self.times[row].tolist()
+        seconds = MIN_MOMENT_SECONDS
+        if len(times) > 1 and end == times.max():
+            seconds = max(seconds, min(MAX_LENT_SECONDS, float(times[-2, 1] - times[-2, 0])))
+        if end - start >= seconds:
+            return start, end
+        end = min(start + seconds, float(times.max()))
+        return round(max(end - seconds, float(times.min())), 6), round(end, 6)
 
     def best_of_each_clip(self, rows: np.ndarray, scores: np.ndarray) -> Matches:
         """Among these rows, whose numbers rise. Of equal rows, the earliest wins."""

@@ -15,15 +15,20 @@ import numpy as np
 from featurize.clip import MAX_CAPTION_CHARACTERS
 from featurize.errors import InputError, counted, some
 from featurize.extraction.options import ExtractOptions
+from featurize.extractors.hub import family_of
 from featurize.features import ArrayRow, Features
 from featurize.files.documents import PathLike, read_lines
 from featurize.files.downloads import Weights
+from featurize.files.hub_models import from_hub
 from featurize.files.locations import absolute
 from featurize.pipeline import feature_names
+from featurize.recipe import IMPORTED
 from featurize.retrieval import choosing
-from featurize.retrieval.examples import Example, ExampleEmbedder
+from featurize.retrieval.examples import Example, ExampleEmbedder, is_file
 from featurize.retrieval.ranking import Hit, Ranker
 from featurize.retrieval.segments import Prepare, Segment, Segments
+from featurize.retrieval.space_check import check_shared_space
+from featurize.retrieval.text_models import ENCODER_CLASSES, text_model_of
 from featurize.retrieval.vector_index import vector_index
 from featurize.retrieval.vectors import as_vectors
 from featurize.retrieval.word_index import WordIndex
@@ -69,7 +74,8 @@ class Searcher:
     On S3 that takes a listing, so `recheck_seconds` allows queries to rely on the last look for so long.
 
     `features` names those to search, as a list or as "siglip,transcript". `text_models` names the model behind each
-    imported feature, on the Hugging Face Hub or as a folder. `device` is that of `extract`.
+    imported feature, on the Hugging Face Hub or as a folder. It is tested on the clips' captions or videos.
+    `device` is that of `extract`.
 
     Raises InputError where there is no store, or no feature of a given name.
     """
@@ -94,6 +100,7 @@ class Searcher:
         self._text_models: dict[tuple[str, str], Weights | None] = {}
         self._text_spaces: dict[Weights, TextSpace] = {}
         self._segments: dict[tuple[str, str, str], Segments] = {}
+        self._checked_spaces: set[tuple[str, str]] = set()
         for feature in [*(self._features or ()), *self._named_models]:
             self._snapshot.store.written_recipe(feature)
 
@@ -106,7 +113,8 @@ class Searcher:
     def search(self, text: str, top: int = DEFAULT_TOP) -> list[Hit]:
         """The `top` clips that fit a sentence, best first.
 
-        Raises InputError for an empty query, and where the store has no feature that it can be compared with.
+        Raises InputError for an empty query, and where the store has no feature that it can be compared with, or one
+        that does not fit its text model.
         """
         return self.search_each([text], top)[0]
 
@@ -136,6 +144,9 @@ class Searcher:
         features = tuple(self._features or [self._examples.first_usable(store, snapshot.picture_features, example)])
         vectors = self._examples.vectors(store, features, example)  # first, so that a mistake builds no index
         with self._lock:
+            for feature in self._named_models.keys() & features:
+                if is_file(example) and store.written_recipe(feature).extractor == IMPORTED:
+                    self._check_named_model(store, feature, from_hub(self._named_models[feature]))
             if features not in snapshot.for_examples:
                 snapshot.for_examples[features] = self._load_for_examples(store, features)
         return snapshot.for_examples[features].rank(vectors, "", top)
@@ -160,6 +171,7 @@ class Searcher:
         vectors = {}
         for feature, space in spaces.items():
             space.check_width(feature, choosing.comparable_row_type(store, feature).shape[0])
+            self._check_named_model(store, feature, embedded[feature])
             vectors[feature] = vector_index(self._updated(store, feature, space.key, space.indexed_rows))
         words = {name: WordIndex(self._updated(store, name, "words", lambda rows: rows.values)) for name in with_words}
         shares = {feature: space.weight for feature, space in spaces.items()}
@@ -170,6 +182,20 @@ class Searcher:
         if self._text_models.get(key) is None:
             self._text_models[key] = choosing.text_model(store, feature, self._named_models)
         return self._text_models[key]
+
+    def _check_named_model(self, store: Store, feature: str, weights: Weights) -> None:
+        """The model of a feature's own recipe is known by the digest of its weights. Any other is tested, once."""
+        recipe = store.written_recipe(feature)
+        if text_model_of(recipe) or (feature, recipe.id) in self._checked_spaces:
+            return
+
+        def embed(captions: Sequence[str]) -> np.ndarray:
+            return self._text_space(from_hub(self._named_models[feature], tokenizer=True)).embed_captions(captions)
+
+        has_text = family_of(weights) in ENCODER_CLASSES
+        compute = functools.partial(self._examples.rows_by_named_model, feature)
+        check_shared_space(store, feature, weights, embed if has_text else None, compute)
+        self._checked_spaces.add((feature, recipe.id))
 
     def _text_space(self, weights: Weights) -> "TextSpace":
         from featurize.retrieval.text_space import TextSpace  # imports torch

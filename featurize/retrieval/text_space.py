@@ -6,6 +6,8 @@ normalisation, Chowdhury et al., 2024), and puts all models on one scale. No oth
 so it holds in a store of one clip, and is computed once for each row.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from featurize.errors import InputError
@@ -47,6 +49,10 @@ class TextSpace:
                 f"{feature} has {width} values and {self._encoder.weights.origin} gives {len(self._centre)}:"
                 " they share no space. Check --text-model."
             )
+
+    def embed_captions(self, captions: Sequence[str]) -> np.ndarray:
+        """(captions, width), which the cache keeps."""
+        return self._encoder.embed_and_keep(captions)
 
     def query(self, text: str) -> np.ndarray:
         """(width + 1,). SigLIP 2 was trained on lower-case text, and its tokenizer leaves that to its caller."""

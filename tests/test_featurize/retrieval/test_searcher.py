@@ -168,3 +168,40 @@ def test_the_real_siglip_2_finds_each_colour(tmp_path):
     downloaded(extractor)
     searcher = featurize.Searcher(extract_screens(tmp_path, extractor))
     assert [searcher.search(f"A Plain {name.title()} Screen")[0].id for name in COLOURS] == list(COLOURS)
+
+
+def test_a_last_row_of_milliseconds_is_no_moment(tmp_path):
+    np.savez(tmp_path / "f.npz", film=np.eye(4), ending=np.eye(4)[3:])
+    np.savez(tmp_path / "f.times.npz", film=[[0, 1], [1, 2], [2, 3], [3, 3.003]], ending=[[0, 0.2]])
+    featurize.import_features(tmp_path / "f.npz", "f", tmp_path / "s")
+    (hit,) = (hit for hit in featurize.search(tmp_path / "s", like="ending") if hit.id == "film")
+    assert (hit.start, hit.end) == (2.003, 3.003)
+
+
+def test_the_clips_captions_test_a_named_model(searcher, tmp_path, monkeypatch):
+    meanings = {f"caption {number}": noise(400 + number, WIDTH) for number in range(12)}
+
+    def embed_and_keep(self, texts):
+        return np.stack([meanings.get(text, noise(number, WIDTH)) for number, text in enumerate(texts)])
+
+    monkeypatch.setattr(text_space.TextEncoder, "embed_and_keep", embed_and_keep)
+    rows = {text: vector + noise(0, 3, WIDTH) for text, vector in meanings.items()}
+    put(tmp_path / "s", "f", rows)
+    featurize.Store(tmp_path / "s").add_clips([featurize.Clip(text, captions=text) for text in rows])
+    assert searcher(f={}).search("dog")
+    rotation = np.linalg.qr(noise(1, WIDTH, WIDTH))[0]
+    with pytest.raises(featurize.InputError, match="captions find them no better than chance"):
+        searcher(g={text: values @ rotation for text, values in rows.items()}).search("dog")
+
+
+def test_a_video_tests_a_named_model(tmp_path, model, own_cache):
+    video = write_video(tmp_path / "v.mp4")
+    extractor = {"extractor": "hf-image", "model": str(model), "count": 2}
+    rows = featurize.Featurizer({"f": extractor})(video)["f"].values
+    for name, values in (("right", rows), ("wrong", rows[:, ::-1])):
+        np.savez(tmp_path / "f.npz", v=values)
+        featurize.import_features(tmp_path / "f.npz", name, tmp_path / "s", [featurize.Clip("v", video)])
+    assert ids(featurize.search(tmp_path / "s", "red", text_models={"right": model})) == ["v"]
+    for query in ({"text": "red"}, {"like": video}):
+        with pytest.raises(featurize.InputError, match="other rows for the clips' own videos"):
+            featurize.search(tmp_path / "s", features="wrong", text_models={"wrong": model}, **query)
