@@ -5,9 +5,14 @@ import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
+from featurize.redaction import hide_secrets
+
 
 class Error(Exception):
-    """Base of every error that names its cause and needs no traceback."""
+    """Base of every error that names its cause and needs no traceback. Its URLs are shown without secrets."""
+
+    def __str__(self) -> str:
+        return hide_secrets(super().__str__())
 
 
 class InputError(Error):
@@ -60,7 +65,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 def first_line(error: BaseException) -> str:
     """The start of a library's message, to quote within one of ours."""
-    return str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
+    return hide_secrets(str(error)).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
 
 
 def describe(error: BaseException) -> str:
@@ -68,5 +73,5 @@ def describe(error: BaseException) -> str:
     if isinstance(error, Error):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    return f"{type(error).__name__}: {error}"
+        return hide_secrets(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
+    return hide_secrets(f"{type(error).__name__}: {error}")

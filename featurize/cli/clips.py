@@ -1,16 +1,20 @@
 """The options that name clips, and the commands `manifest`, `import` and `export`."""
 
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
 import featurize
-from featurize.cli.console import PATH, echo, json_option, options
+from featurize.cli.console import PATH, echo, json_option, options, overwrite_option
 from featurize.cli.summary import print_summary
 from featurize.clip import MAX_FPS
 from featurize.errors import counted
+from featurize.files.listing import suffix
+from featurize.files.locations import absolute, is_folder
+from featurize.files.outputs import Output
+from featurize.inputs.annotations.lines import JSON_LINES
 
 # The arguments of `find_clips` that the options below give.
 SOURCE_KEYS = (
@@ -51,6 +55,7 @@ language_option = click.option("--language", metavar="en|zh", help="Which of VAT
 listing_options = options(
     click.option("--dataset", metavar="NAME", help="msrvtt, msvd, vatex or activitynet."),
     click.option("--root", type=PATH, help="The dataset's folder.  [default: data/NAME, or the current folder]"),
+    click.option("--videos", type=PATH, multiple=True, help="The dataset's videos, if they are not under the root."),
     language_option,
     click.option(
         "--annotations",
@@ -68,7 +73,6 @@ listing_options = options(
 source_options = options(
     click.argument("paths", nargs=-1, type=PATH, metavar="[VIDEO|FOLDER]..."),
     listing_options,
-    click.option("--videos", type=PATH, multiple=True, help="The dataset's videos, if they are not under the root."),
     click.option("--audio", type=PATH, help="A folder to take the dataset's sound from."),
     click.option(
         "--frame-rate",
@@ -84,21 +88,41 @@ def take_source(named: dict[str, Any]) -> dict[str, Any]:
     return {key: named.pop(key) for key in SOURCE_KEYS if key in named}
 
 
+def manifest_output(out: str, overwrite: bool, paths: Sequence[str], source: dict[str, Any]) -> Output:
+    """Where the manifest of these clips goes. It replaces no file that `find_clips` reads for them."""
+    from featurize.inputs.folders import annotation_files, list_files
+
+    named_files = [path for path in paths if not is_folder(absolute(path))]
+    inputs = [*named_files, *source.get("annotations", ()), source.get("manifest")]
+    output = Output(out, "manifest", inputs=inputs, overwrite=overwrite)
+    if not output.path.is_file() or output.is_ours():
+        return output
+    if paths and source.get("frame_rate"):
+        output.protect(paths)
+    elif paths:
+        output.protect([*list_files(paths), *annotation_files(paths)])
+    elif source.get("dataset") and suffix(out) not in JSON_LINES:  # no dataset has files of that kind
+        output.protect([source["root"] or ".", *source["videos"], source["audio"]])
+    return output
+
+
 @click.command()
 @source_options
 @click.option("--out", type=PATH, required=True, help="The JSONL file to write.")
-def manifest(paths: tuple[str, ...], out: str, **source: Any) -> None:
+@overwrite_option
+def manifest(paths: tuple[str, ...], out: str, overwrite: bool, **source: Any) -> None:
     """List clips, with their splits and captions, as a manifest.
 
     \b
     Example:
       featurize manifest videos/ --out clips.jsonl
     """
-    inputs = [*paths, *source["annotations"], source["manifest"]]
-    if any(path and Path(path).resolve() == Path(out).resolve() for path in inputs):
-        raise click.BadParameter(f"{out} is one of the inputs. Name another file.", param_hint="--out")
+    from featurize.inputs.manifest import dump_manifest
+
+    output = manifest_output(out, overwrite, paths, source)
     clips = featurize.find_clips(*paths, **source)
-    featurize.write_manifest(clips, out)
+    output.protect(clips)
+    output.write(dump_manifest(clips))
     echo(f"{counted(len(clips), 'clip')}: {out}", err=True)
 
 
@@ -143,13 +167,14 @@ def import_(source: str, feature: str, out: str, as_json: bool, **named: Any) ->
     default="npy",
     help="The kind of file to write.",
 )
-def export(store: str, out: str, features: tuple[str, ...], form: str) -> None:
-    """Write features as .npy or HDF5 files, or text as subtitles.
+@overwrite_option
+def export(store: str, out: str, features: tuple[str, ...], form: str, overwrite: bool) -> None:
+    """Write features as .npy or HDF5 files, or text as subtitles. Safe to kill, and to run again.
 
     \b
     Examples:
       featurize export videos.zarr --out exported --format hdf5
       featurize export talks.zarr --out subtitles --format srt
     """
-    for name, count in featurize.export(store, out, features=features, format=form).items():
+    for name, count in featurize.export(store, out, features=features, format=form, overwrite=overwrite).items():
         echo(f"{name}: {counted(count, 'clip')}")

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from featurize.errors import Error
+from featurize.redaction import hide_secrets
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -66,6 +67,9 @@ class Commands(click.Group):
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise SystemExit(BROKEN_PIPE_STATUS) from None
+        except click.ClickException as error:
+            error.message = hide_secrets(error.message)
+            raise
         except (Error, OSError) as error:
             echo(f"Error: {error}", err=True)
             raise SystemExit(BAD_INPUT_STATUS) from error
@@ -110,7 +114,8 @@ def _is_harmless(character: str) -> bool:
 
 
 def echo(text: str, err: bool = False) -> None:
-    click.echo(printable(text), err=err)
+    """Messages, which go to standard error, show no URL's secret."""
+    click.echo(printable(hide_secrets(text) if err else text), err=err)
 
 
 def echo_json(data: Any) -> None:

@@ -88,7 +88,7 @@ model_settings = options(
 @json_option
 def extract(
     paths: tuple[str, ...],
-    pipeline: str,
+    pipeline: str | None,
     features: str | None,
     weights: tuple[str, ...],
     out: str | None,

@@ -28,7 +28,7 @@ def _set_cache(context: click.Context, option: click.Parameter, folder: str | No
 
 
 pipeline_options = options(
-    click.option("--pipeline", default="hori2017", metavar="NAME|FILE", help="What to compute; see `featurize list`."),
+    click.option("--pipeline", metavar="NAME|FILE", help="What to compute; see `featurize list`.  [default: hori2017]"),
     click.option(
         "--model", metavar="NAME|FOLDER", help="One model of timm or the Hugging Face Hub, in place of a pipeline."
     ),
@@ -46,7 +46,7 @@ pipeline_options = options(
 
 @click.command()
 @pipeline_options
-def fetch(pipeline: str, model: str | None, features: str | None, weights: tuple[str, ...]) -> None:
+def fetch(pipeline: str | None, model: str | None, features: str | None, weights: tuple[str, ...]) -> None:
     """Download a pipeline's weights, for nodes without a network.
 
     \b
@@ -84,7 +84,7 @@ def list_(as_json: bool) -> None:
 @json_option
 def doctor(
     video: str | None,
-    pipeline: str,
+    pipeline: str | None,
     model: str | None,
     features: str | None,
     weights: tuple[str, ...],

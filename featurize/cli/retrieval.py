@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import featurize
-from featurize.cli.console import PATH, device_option, echo, echo_json, echo_table, json_option, pairs
+from featurize.cli.console import PATH, device_option, echo, echo_json, echo_table, json_option, overwrite_option, pairs
 from featurize.errors import counted
 
 log = logging.getLogger(__name__)
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 )
 @click.option("--top", type=click.IntRange(1), default=10, metavar="N", help="How many clips to give.")
 @click.option("--html", type=PATH, metavar="FILE", help="Also write a page, with frames of each moment.")
+@overwrite_option
 @device_option
 @json_option
 def search(
@@ -39,6 +40,7 @@ def search(
     text_models: tuple[str, ...],
     top: int,
     html: str | None,
+    overwrite: bool,
     device: str,
     as_json: bool,
 ) -> None:
@@ -57,9 +59,12 @@ def search(
         raise click.UsageError("Give one of TEXT, --like FILE and --queries FILE.")
     if len(words) == 1 and os.path.isfile(words[0]):  # noqa: PTH113 (pathlib raises for a query that is too long)
         log.warning("%s is searched for as words. To search by that file, put --like or --queries before it.", words[0])
-    searcher = featurize.Searcher(
-        store, features=",".join(features) or None, text_models=pairs(text_models, "--text-model"), device=device
-    )
+    models = pairs(text_models, "--text-model")
+    if html:
+        from featurize.diagnostics.pages import page_output
+
+        page_output(featurize.open_store(store), html, overwrite).protect([like, queries, *models.values()])
+    searcher = featurize.Searcher(store, features=",".join(features) or None, text_models=models, device=device)
     if like is not None:
         titles = [f"Like {like}"]
         results = [searcher.like(like, top)]
@@ -67,7 +72,7 @@ def search(
         titles = [" ".join(words)] if queries is None else read_queries(queries)
         results = searcher.search_each(titles, top)
     if html:
-        featurize.write_search_page(store, dict(zip(titles, results)), html)
+        featurize.write_search_page(store, dict(zip(titles, results)), html, overwrite=overwrite)
 
     if as_json:
         lists = [[_as_json(hit) for hit in hits] for hits in results]
@@ -103,10 +108,13 @@ def _print_hits(store: "featurize.Store", hits: "list[featurize.Hit]") -> None:
 
 @click.command()
 @click.argument("store", type=PATH)
-@click.option("--feature", metavar="NAME", help="Compare by this picture feature.")
-@click.option("--out", type=PATH, metavar="MANIFEST", help="Write a manifest of all clips, with one of each group.")
+@click.option("--feature", metavar="NAME", help="Propose pairs by this picture feature.")
+@click.option(
+    "--out", type=PATH, metavar="MANIFEST", help="Write a manifest of all clips, with the best of each group."
+)
+@overwrite_option
 @json_option
-def duplicates(store: str, feature: str | None, out: str | None, as_json: bool) -> None:
+def duplicates(store: str, feature: str | None, out: str | None, overwrite: bool, as_json: bool) -> None:
     """Group the clips that show the same footage.
 
     A copy may have been re-encoded, resized, trimmed, cropped or given a logo.
@@ -115,7 +123,7 @@ def duplicates(store: str, feature: str | None, out: str | None, as_json: bool) 
     Example:
       featurize duplicates videos.zarr --out unique.jsonl
     """
-    groups = featurize.find_duplicates(store, feature=feature, out=out)
+    groups = featurize.find_duplicates(store, feature=feature, out=out, overwrite=overwrite)
     if as_json:
         echo_json([group.ids for group in groups])
     elif groups:

@@ -1,11 +1,10 @@
 """The command `shots`."""
 
-from pathlib import Path
-
 import click
 
 import featurize
-from featurize.cli.console import PATH, echo, echo_json, echo_table, json_option
+from featurize.cli.clips import manifest_output
+from featurize.cli.console import PATH, echo, echo_json, echo_table, json_option, overwrite_option
 from featurize.errors import counted
 from featurize.files.listing import suffix
 from featurize.inputs.annotations.lines import JSON_LINES
@@ -23,8 +22,16 @@ from featurize.inputs.annotations.lines import JSON_LINES
 @click.option(
     "--store", type=PATH, help="Take the shots from this store, and extract those that it lacks on all cores."
 )
+@overwrite_option
 @json_option
-def shots(paths: tuple[str, ...], out: str | None, min_seconds: float | None, store: str | None, as_json: bool) -> None:
+def shots(
+    paths: tuple[str, ...],
+    out: str | None,
+    min_seconds: float | None,
+    store: str | None,
+    overwrite: bool,
+    as_json: bool,
+) -> None:
     """Split videos into shots, at their cuts, fades and dissolves.
 
     \b
@@ -32,10 +39,13 @@ def shots(paths: tuple[str, ...], out: str | None, min_seconds: float | None, st
       featurize shots film.mp4
       featurize shots videos/ --out shots.jsonl
     """
-    if out and any(Path(path).resolve() == Path(out).resolve() for path in paths):
-        raise click.BadParameter(f"{out} is one of the inputs. Name another file.", param_hint="--out")
-    if out and suffix(out) not in JSON_LINES:  # so that no video, caption file or pipeline is overwritten
+    from featurize.inputs.manifest import dump_manifest
+
+    if out and suffix(out) not in JSON_LINES:  # no command would read it as a manifest
         raise click.BadParameter(f"{out} is not the name of a manifest. Name a .jsonl file.", param_hint="--out")
+    output = manifest_output(out, overwrite, paths, {}) if out else None
+    if output:
+        output.protect([store])
     failed = []
 
     def report(clip: featurize.Clip, error: featurize.ClipError) -> None:
@@ -43,11 +53,12 @@ def shots(paths: tuple[str, ...], out: str | None, min_seconds: float | None, st
         echo(f"Failed {error}", err=True)
 
     found = featurize.find_shots(paths, min_seconds=min_seconds, store=store, on_error=report)
-    if out and found:
-        featurize.write_manifest(found, out)
+    if output and found:
+        output.write(dump_manifest(found))
         echo(f"{counted(len(found), 'shot')}: {out}", err=True)
     if as_json:
-        echo_json([{"id": shot.id, "start": shot.start, "end": shot.end, "video": shot.video} for shot in found])
+        shown = [shot.without_secrets() for shot in found]
+        echo_json([{"id": shot.id, "start": shot.start, "end": shot.end, "video": shot.video} for shot in shown])
     elif found and not out:
         echo_table([(shot.id, f"{shot.start:.3f}", f"{shot.end:.3f}") for shot in found], ("Shot", "Start", "End"))
     if failed:

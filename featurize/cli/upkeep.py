@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 import featurize
-from featurize.cli.console import PATH, echo, echo_json, echo_table, format_size, json_option
+from featurize.cli.console import PATH, echo, echo_json, echo_table, format_size, json_option, overwrite_option
 from featurize.errors import counted
 
 if TYPE_CHECKING:
@@ -26,8 +26,11 @@ if TYPE_CHECKING:
     help="Also show this clip. With --html, it gets frames and heat maps.",
 )
 @click.option("--html", type=PATH, help="Also write a web page, on which to find clips and see their features.")
+@overwrite_option
 @json_option
-def inspect(store: str, all_clips: bool, clips: tuple[str, ...], html: str | None, as_json: bool) -> None:
+def inspect(
+    store: str, all_clips: bool, clips: tuple[str, ...], html: str | None, overwrite: bool, as_json: bool
+) -> None:
     """Say what a store holds.
 
     \b
@@ -35,9 +38,9 @@ def inspect(store: str, all_clips: bool, clips: tuple[str, ...], html: str | Non
       featurize inspect videos.zarr --clips
       featurize inspect videos.zarr --html store.html
     """
-    facts = featurize.inspect(store, clips=clips, all_clips=all_clips)
     if html:
-        featurize.write_report(store, html, clips)
+        featurize.write_report(store, html, clips, overwrite=overwrite)
+    facts = featurize.inspect(store, clips=clips, all_clips=all_clips)
     if as_json:
         echo_json(facts)
         return
@@ -134,7 +137,8 @@ def _verdict(found: int, remaining: int, repair: bool) -> str:
 @click.command()
 @click.argument("store", type=PATH)
 @click.option("--out", type=PATH, help="The file to write.  [default: STORE.zip]")
-def pack(store: str, out: str | None) -> None:
+@overwrite_option
+def pack(store: str, out: str | None, overwrite: bool) -> None:
     """Copy a store into one read-only zip file.
 
     Every command that reads a store takes this file as it is.
@@ -146,5 +150,5 @@ def pack(store: str, out: str | None) -> None:
     if out is None:
         beside = Path(store).name if "://" in store else Path(store).absolute()
         out = f"{beside}.zip"
-    featurize.pack(store, out)
+    featurize.pack(store, out, overwrite=overwrite)
     echo(out)

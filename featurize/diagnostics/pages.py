@@ -6,6 +6,13 @@ import jinja2
 
 from featurize.errors import counted
 from featurize.files.documents import PathLike, write_file
+from featurize.files.outputs import Output
+from featurize.store.store import Store
+
+
+def page_output(store: Store, out: PathLike, overwrite: bool) -> Output:
+    """Where a page about this store goes. Raises InputError as `Output` does."""
+    return Output(out, "page", inputs=[store.location, *store.clips()], overwrite=overwrite)
 
 
 def render_page(package: str, template: str, **values: Any) -> bytes:

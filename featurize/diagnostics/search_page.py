@@ -8,6 +8,7 @@ from pathlib import Path
 from featurize.clip import Clip
 from featurize.files.documents import PathLike
 from featurize.files.locations import is_url
+from featurize.redaction import hide_secrets, without_secrets
 from featurize.retrieval.ranking import Hit
 from featurize.store.store import Store, open_store
 
@@ -25,17 +26,22 @@ class _ShownHit:
     link: str | None
 
 
-def write_search_page(store: PathLike, results: Mapping[str, Sequence[Hit]], out: PathLike) -> None:
+def write_search_page(
+    store: PathLike, results: Mapping[str, Sequence[Hit]], out: PathLike, *, overwrite: bool = False
+) -> None:
     """Write one self-contained HTML page. `results` holds the hits of each query, by the query or another title.
 
     Each hit has frames of its moment, and a link that plays its video from there. A hit whose video is absent has
-    neither. Raises InputError where there is no store.
+    neither. Raises InputError where there is no store, and where `out` is not an earlier page, unless `overwrite`.
     """
-    from featurize.diagnostics.pages import write_page
+    from featurize.diagnostics.pages import page_output, render_page
 
     opened = open_store(store)
-    shown = {title: [_shown_hit(opened, hit) for hit in hits] for title, hits in results.items()}
-    write_page("featurize.diagnostics", "search.html", out, store=opened.location, results=shown)
+    output = page_output(opened, out, overwrite)
+    shown = {hide_secrets(title): [_shown_hit(opened, hit) for hit in hits] for title, hits in results.items()}
+    output.write(
+        render_page("featurize.diagnostics", "search.html", store=without_secrets(opened.location), results=shown)
+    )
 
 
 def clock_time(seconds: float) -> str:

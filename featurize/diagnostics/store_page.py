@@ -12,9 +12,10 @@ import numpy as np
 
 from featurize.clip import SPLITS, Clip
 from featurize.diagnostics.filmstrip import filmstrip, heat_map, heat_map_key
-from featurize.diagnostics.pages import write_page
+from featurize.diagnostics.pages import page_output, render_page
 from featurize.features import TextRow
 from featurize.files.documents import PathLike
+from featurize.redaction import without_secrets
 from featurize.store.inspection import NO_SPLIT, describe_rows, inspect, named_clips
 from featurize.store.record import Record
 from featurize.store.store import Store, open_store
@@ -65,23 +66,24 @@ class _PicturedClip:
     features: list[_PicturedFeature]
 
 
-def write_report(store: PathLike, out: PathLike, clips: Sequence[str] = ()) -> None:
+def write_report(store: PathLike, out: PathLike, clips: Sequence[str] = (), *, overwrite: bool = False) -> None:
     """Write one self-contained HTML page: coverage, durations, failures, and a list of all clips that can be searched.
 
     `clips` names those that come first, with frames and heat maps: by default the first six that have a feature.
-    Raises InputError where there is no store or no such clip.
+    Raises InputError where there is no store or no such clip, and where `out` is not an earlier page, unless
+    `overwrite`.
     """
     opened = open_store(store)
+    output = page_output(opened, out, overwrite)
     features = opened.features
     with_features = set().union(*map(opened.ids, features)) & opened.manifest.keys()
     pictured = named_clips(opened, clips or sorted(with_features)[:PICTURED_CLIPS])
     others = sorted(opened.manifest.keys() - {clip.id for clip in pictured})
     in_order = pictured + named_clips(opened, others)
     listed = [_listed_clip(opened, features, clip, out) for clip in in_order]
-    write_page(
+    page = render_page(
         "featurize.diagnostics",
         "store.html",
-        out,
         store=inspect(store),
         describe_rows=describe_rows,
         split_labels=SPLIT_LABELS,
@@ -91,6 +93,7 @@ def write_report(store: PathLike, out: PathLike, clips: Sequence[str] = ()) -> N
         pictured=[_pictured_clip(opened, features, clip) for clip in pictured],
         key=heat_map_key(),
     )
+    output.write(page)
 
 
 def _records(store: Store, features: list[str], clip_id: str) -> dict[str, Record]:
@@ -115,7 +118,9 @@ def _listed_clip(store: Store, features: list[str], clip: Clip, out: PathLike) -
         seconds=_seconds(records),
         captions=clip.captions,
         rows=[records[name].rows if name in records else None for name in features],
-        command=shlex.join(["featurize", "inspect", store.location, "--clip", clip.id, "--html", os.fspath(out)]),
+        command=shlex.join(
+            ["featurize", "inspect", without_secrets(store.location), "--clip", clip.id, "--html", os.fspath(out)]
+        ),
     )
 
 

@@ -1,11 +1,12 @@
 """Copy clips and features between stores: to take a subset, to merge, or to rename."""
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from featurize.clip import Clip, split_name
+from featurize.clip import Clip, SplitRank, split_name
 from featurize.editing.selection import listed_in
 from featurize.errors import DamagedError, InputError, unknown
 from featurize.extraction.staleness import is_stale
@@ -16,9 +17,10 @@ from featurize.recipe import IMPORTED
 from featurize.store import groups
 from featurize.store.inventory import Inventory
 from featurize.store.manifest import FOLDER as MANIFEST_FOLDER
-from featurize.store.names import array_key, check_feature_name
+from featurize.store.names import check_feature_name
 from featurize.store.pieces import PieceLog
-from featurize.store.record import Record
+from featurize.store.record import Origin, Record
+from featurize.store.splits import with_better_split
 from featurize.store.store import Store, open_store
 
 
@@ -35,7 +37,7 @@ class _Source:
     def clips_with(self, feature: str) -> list[str]:
         """Those that have this feature, by its name here, or that had it until their array was lost."""
         keys = self.inventory | {f"{feature}/{name}" for name in self.store.backend.arrays(feature)}
-        return [clip_id for clip_id in self.clips if array_key(feature, clip_id) in keys]
+        return [clip_id for clip_id in self.clips if f"{feature}/{self.store.array_name(clip_id)}" in keys]
 
     def records(self, clip_id: str) -> dict[str, Record]:
         """By the features' names in the copy. A damaged record is left for the copying to report."""
@@ -139,7 +141,8 @@ def _source(store: Store, features: dict[str, str], split: str | None, manifest:
 
 
 def _relabelled(clip: Clip, line: Clip) -> Clip:
-    return dataclasses.replace(clip, split=line.split or clip.split, captions=line.captions or clip.captions)
+    captioned = dataclasses.replace(clip, captions=line.captions or clip.captions)
+    return captioned.with_split_of(with_better_split(line, clip))
 
 
 def _check_recipes(sources: list[_Source], target: Store) -> None:
@@ -184,7 +187,7 @@ def _fitted_to_target(clip: Clip, source: _Source, existing: _Source) -> Clip:
             f" {existing.store.location} with `featurize remove --clip`."
         )
     line = source.lines.get(clip.id)
-    if not (line and line.split):
+    if not (line and line.split_rank == SplitRank.STATED):
         _check_same_split(clip.id, existing, source)
     if line and line.captions:
         return clip
@@ -199,7 +202,7 @@ def _is_renewal(clip: Clip, source: _Source, existing: _Source) -> bool:
     arriving = source.records(clip.id)
     stale = {name for name, record in stored.items() if is_stale(record, clip)}
     replaced = {
-        name for name in stored.keys() & arriving.keys() if stored[name].origin.key != arriving[name].origin.key
+        name for name in stored.keys() & arriving.keys() if not stored[name].origin.agrees_with(arriving[name].origin)
     }
     return bool(stale) and stale == replaced and not any(is_stale(record, clip) for record in arriving.values())
 
@@ -209,14 +212,15 @@ def _joined(first: Clip | None, second: Clip) -> Clip:
         return second
     further_captions = [caption for caption in second.captions if caption not in first.captions]
     located = first if first.video else second
-    return dataclasses.replace(
-        located, split=first.split or second.split, captions=(*first.captions, *further_captions)
-    )
+    joined = dataclasses.replace(located, captions=(*first.captions, *further_captions))
+    return joined.with_split_of(second if second.split_rank > first.split_rank else first)
 
 
 def _check_same_split(clip_id: str, first: _Source, second: _Source) -> None:
+    """A split that featurize made up yields to one that the user gave, and a random one to any."""
     splits = (first.clips[clip_id].split, second.clips[clip_id].split)
-    if all(splits) and splits[0] != splits[1]:
+    ranks = (first.clips[clip_id].split_rank, second.clips[clip_id].split_rank)
+    if ranks[0] == ranks[1] > SplitRank.RANDOM and splits[0] != splits[1]:
         raise InputError(
             f"Clip {clip_id!r} is in the {splits[0]} split of {first.store.location} and in the {splits[1]} split of"
             f" {second.store.location}. Give its split in a manifest, with --manifest."
@@ -236,10 +240,10 @@ def _is_same_video(clip_id: str, first: _Source, second: _Source) -> bool:
     ours = first.records(clip_id)
     theirs = second.records(clip_id)
     if shared := ours.keys() & theirs.keys():
-        return all(ours[name].origin.key == theirs[name].origin.key for name in shared)
+        return all(ours[name].origin.agrees_with(theirs[name].origin) for name in shared)
     our_contents = _contents(ours)
     their_contents = _contents(theirs)
-    if our_contents and their_contents and not our_contents.isdisjoint(their_contents):
+    if any(one.agrees_with(other) for one, other in itertools.product(our_contents, their_contents)):
         return True
     clips = (first.clips[clip_id], second.clips[clip_id])
     if not (clips[0].video and clips[1].video):
@@ -248,9 +252,10 @@ def _is_same_video(clip_id: str, first: _Source, second: _Source) -> bool:
     return clips[0].span() == clips[1].span() and not is_known_to_differ
 
 
-def _contents(records: dict[str, Record]) -> set[tuple[str, float, float | None]]:
+def _contents(records: dict[str, Record]) -> list[Origin]:
+    """The files and spans that the rows were computed from, whatever their recipes."""
     origins = [record.origin for record in records.values() if not record.origin.source.startswith(IMPORTED)]
-    return {(origin.source, origin.start or 0, origin.end) for origin in origins}
+    return [Origin("", origin.source, origin.start, origin.end, version=origin.version) for origin in origins]
 
 
 def _copy_arrays(sources: list[_Source], target: Store, clips: list[Clip]) -> Summary:

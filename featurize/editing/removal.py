@@ -9,7 +9,6 @@ from featurize.files.documents import PathLike
 from featurize.pipeline import feature_names
 from featurize.store import manifest
 from featurize.store.inspection import named_clips
-from featurize.store.names import escape
 from featurize.store.store import Store, open_store
 
 
@@ -61,7 +60,7 @@ def remove(
     clip_ids = _chosen_clips(opened, clips, not_in)
     if not clip_ids:
         return Removal(opened.location, [], [], 0)
-    names = set(map(escape, clip_ids))
+    names = set(map(opened.array_name, clip_ids))
     affected = features or stored_features
     arrays = sum(len(names & opened.backend.arrays(name)) for name in affected)
     if not dry_run:

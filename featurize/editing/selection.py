@@ -15,7 +15,7 @@ def listed_in(manifest: PathLike, store: Store) -> dict[str, Clip]:
     for line in lines:
         clip_id = line.id if line.id in store.manifest else None
         if clip_id is None and line.made_up.id:  # the store may know the same video and span by a user's own id
-            clip_id = by_span.get(line.span())
+            clip_id = by_span.get(line.without_secrets().span())
         if clip_id is not None:
             listed[clip_id] = line
     return listed
