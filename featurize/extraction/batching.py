@@ -10,6 +10,7 @@ import numpy as np
 from featurize.errors import Error, describe
 from featurize.extraction.feeding import Finished, feed
 from featurize.extraction.in_flight import ClipInFlight
+from featurize.extraction.interrupts import BatchGuard, writes_captions
 from featurize.extraction.network import ForwardPass, Network, Rows
 from featurize.extraction.summary import Outcome
 from featurize.media.item import Item, StreamFault, Untreated
@@ -29,14 +30,23 @@ class _Queue:
 
 
 class Batcher:
-    """`heartbeat` is called at each sign of progress. `seconds` adds up the time of each stage."""
+    """`heartbeat` is called at each sign of progress. `seconds` adds up the time of each stage.
+
+    `guard` is told when a batch of captions begins, and when they are stored.
+    """
 
     def __init__(
-        self, networks: Mapping[str, Network], allow_partial: bool, heartbeat: Callable[[], None] = lambda: None
+        self,
+        networks: Mapping[str, Network],
+        allow_partial: bool,
+        heartbeat: Callable[[], None] = lambda: None,
+        guard: BatchGuard | None = None,
     ) -> None:
         self.networks = networks
         self.allow_partial = allow_partial
         self.heartbeat = heartbeat
+        self.guard = guard or BatchGuard()
+        self.guarded_passes = {own.forward_pass for own in networks.values() if writes_captions(own.extractor)}
         self.queues = {network.forward_pass: _Queue() for network in networks.values()}
         self.unfinished: list[ClipInFlight] = []
         stages = ["decode", *(f"compute {forward_pass.name}" for forward_pass in self.queues), "write"]
@@ -56,6 +66,7 @@ class Batcher:
                     if event.error:
                         clip.failure = describe(event.error)
                     yield from self._finish_clips()
+                    self.guard.end()  # not at the flush, when the last clip of the batch is still being decoded
                     continue
                 name, part = event
                 forward_pass = self.networks[name].forward_pass
@@ -67,6 +78,7 @@ class Batcher:
             for forward_pass in self.queues:
                 self._flush(forward_pass)
             yield from self._finish_clips()
+            self.guard.end()
         finally:
             for clip in self.unfinished:
                 clip.discard()
@@ -98,6 +110,8 @@ class Batcher:
     def _flush(self, forward_pass: ForwardPass) -> None:
         waiting = {clip: items for clip, items in self.queues[forward_pass].by_clip.items() if not clip.failure}
         self.queues[forward_pass] = _Queue()
+        if waiting and forward_pass in self.guarded_passes:
+            self.guard.begin()
         outputs = _compute(forward_pass, waiting)
         self._end_stage(f"compute {forward_pass.name}")
         for clip, own_outputs in outputs.items():

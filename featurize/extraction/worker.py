@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from importlib.metadata import version
 
 from featurize.engines.runtime import Runtime, resolve_device
-from featurize.errors import InputError, describe
+from featurize.errors import Error, InputError, describe
 from featurize.extraction.batching import Batcher
 from featurize.extraction.feeding import default_decoders
 from featurize.extraction.in_flight import ClipInFlight
+from featurize.extraction.interrupts import BatchGuard
 from featurize.extraction.job import DISTRIBUTION, Job, Work, code_version
 from featurize.extraction.network import load_networks
 from featurize.extraction.summary import EngineFacts, Outcome
@@ -55,6 +56,7 @@ class Worker:
         self.networks = load_networks({name: job.pipeline[name] for name in names[first:] + names[:first]}, runtime)
         self.decoders = job.options.decoders or default_decoders(runtime.device)
         self._checksummed: dict[tuple[str, FileVersion], FileVersion] = {}
+        self.guard = BatchGuard()
         self.noted: set[str] = set()  # the features whose notes name this worker's setup
         engines = {name: self.networks[name].engines for name in names}
         self.readiness = Readiness(runtime.device, time.perf_counter() - started, engines)
@@ -76,7 +78,7 @@ class Worker:
                 else:
                     clips.append(self._begin(work, origins))
                 heartbeat()
-            batcher = Batcher(self.networks, self.job.options.allow_partial, heartbeat)
+            batcher = Batcher(self.networks, self.job.options.allow_partial, heartbeat, self.guard)
             for _, outcome in batcher.run(clips, self.decoders):
                 report(outcome)
         return batcher.seconds
@@ -151,6 +153,15 @@ def _worker_for(job: Job, turn: int = 0) -> Worker:
 def load(job: Job, turn: int) -> Readiness:
     with _one_at_a_time:
         return _worker_for(job, turn).readiness
+
+
+def stop_after_batch(job_id: str) -> bool:
+    """Have the running task end once its batch of captions is stored. False if it has no such batch."""
+
+    def stop() -> None:
+        raise Error("The run was stopped.")
+
+    return job_id in _workers and _workers[job_id].guard.put_off(stop)
 
 
 def extract_on_cluster(job: Job, group: list[Work], task: str) -> tuple[list[Outcome], dict[str, float]]:

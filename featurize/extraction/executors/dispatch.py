@@ -20,6 +20,7 @@ from featurize.errors import Error, InputError, counted, describe
 from featurize.extraction import worker
 from featurize.extraction.executors.backlog import Backlog
 from featurize.extraction.executors.tasks import Stage, Task, pack_call, pack_job
+from featurize.extraction.interrupts import NOTICE, writes_captions
 from featurize.extraction.job import DISTRIBUTION, Job, Work, code_version
 from featurize.extraction.progress import Progress
 from featurize.extraction.summary import Outcome
@@ -87,9 +88,25 @@ class Dispatcher:
                 self._read_reports(wait_seconds=POLL_SECONDS)
                 self._collect_finished_tasks()
                 self._progress.refresh()
+        except KeyboardInterrupt:
+            if any(map(writes_captions, self._job.pipeline.values())):
+                self._wait_for_captions()
+            raise
         finally:
             if self._client.status == "running":
                 self._client.cancel([task.future for task in self._tasks.values()])
+
+    def _wait_for_captions(self) -> None:
+        """Let each worker store the batch that it is writing. A second Ctrl-C ends the wait."""
+        with contextlib.suppress(OSError):  # the scheduler has gone
+            answers = self._client.run(worker.stop_after_batch, self._job.id, on_error="ignore")
+            busy = {address for address in self._tasks if answers.get(address)}
+            if busy:
+                log.info(NOTICE)
+            while busy:
+                self._read_reports(wait_seconds=POLL_SECONDS)
+                alive = self._client.nthreads()
+                busy = {address for address in busy if address in alive and not self._tasks[address].future.done()}
 
     def _has_task(self, *stages: Stage) -> bool:
         return any(task.stage in stages for task in self._tasks.values())

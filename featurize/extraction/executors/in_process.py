@@ -4,6 +4,7 @@ import math
 
 from featurize.extraction.executors.backlog import MAX_GROUP_SPANS, by_file, take_group
 from featurize.extraction.executors.base import Executor
+from featurize.extraction.interrupts import guarded_signals
 from featurize.extraction.job import Job, Work
 from featurize.extraction.progress import Progress
 from featurize.extraction.summary import Outcome
@@ -28,6 +29,7 @@ class InProcessExecutor(Executor):
         waiting = by_file(work)
         while waiting:
             group = take_group(waiting, CLIPS_PER_GROUP, math.inf, MAX_GROUP_SPANS)
-            seconds_by_stage = worker.extract(group, report)
+            with guarded_signals(worker.guard):
+                seconds_by_stage = worker.extract(group, report)
             progress.add_seconds(seconds_by_stage)
             progress.refresh()
