@@ -16,6 +16,7 @@ from featurize.engines.runtime import Compute, Runtime
 from featurize.errors import InputError, import_extra
 from featurize.extractors.audio.transcript import Transcript
 from featurize.extractors.base import Extractor, Resize
+from featurize.extractors.text.blank import blank_screen
 from featurize.extractors.text.sentences import as_sentence, first_sentence, whole_clauses, whole_sentences
 from featurize.features import Features, TextRow
 from featurize.files.documents import read_json
@@ -42,7 +43,8 @@ class Captioner(Extractor):
     """One text for each clip, which a vision-language model writes from `frames` evenly spread frames.
 
     Without a `prompt` the text is one whole sentence. With one, it is the model's answer, of at most `max_tokens`.
-    `transcript` names a Whisper model, and puts what is said in the clip before the prompt.
+    `transcript` names a Whisper model, and puts what is said in the clip before the prompt. A clip whose frames are
+    blank gets a sentence that says so.
     """
 
     name = "captioner"
@@ -91,19 +93,32 @@ class Captioner(Extractor):
         if self.transcript is not None and not model.has_chat_template:
             raise InputError(f"{self.weights or self.model} has no chat template, so it cannot take a transcript.")
         prompt = self.prompt or (DEFAULT_PROMPT if model.has_chat_template else "")
-        write = functools.partial(self._answers if self.prompt else self._sentences, model)
+        write = functools.partial(self._write, model, prompt)
         if self.transcript is None:
-            return lambda batch: write(batch, [prompt] * len(batch))
+            return lambda batch: write(batch, [""] * len(batch))
         listener = _Listener(Transcript(model=self.transcript), runtime)
 
-        def with_speech(clip: Clip | None) -> str:
-            speech = model.without_special_tokens(listener.speech(clip)) if clip else ""
-            return SPEECH_PROMPT.format(speech=speech, prompt=prompt) if speech else prompt
-
         def compute(batch: np.ndarray, clips: Sequence[Clip | None]) -> list[str]:
-            return write(batch, [with_speech(clip) for clip in clips])
+            return write(batch, [model.without_special_tokens(listener.speech(clip)) if clip else "" for clip in clips])
 
         return compute  # type: ignore[return-value]
+
+    def _write(self, model: "VisionLanguageModel", prompt: str, batch: np.ndarray, speeches: list[str]) -> list[str]:
+        """A text for each clip. The model sees blank frames only with a question that their speech may answer."""
+        texts = {}
+        prompts = {}
+        for index, (frames, speech) in enumerate(zip(batch, speeches)):
+            blank = blank_screen(frames)
+            if blank and not speech:
+                texts[index] = as_sentence(blank)
+            elif blank and not self.prompt:
+                texts[index] = as_sentence(f'{blank}, while someone says: "{as_sentence(first_sentence(speech))}"')
+            else:
+                prompts[index] = SPEECH_PROMPT.format(speech=speech, prompt=prompt) if speech else prompt
+        if prompts:
+            generate = self._answers if self.prompt else self._sentences
+            texts.update(zip(prompts, generate(model, batch[list(prompts)], list(prompts.values()))))
+        return [texts[index] for index in range(len(batch))]
 
     def _check_family(self, config_path: Path) -> None:
         classes = import_extra("transformers.models.auto.modeling_auto", "hf")

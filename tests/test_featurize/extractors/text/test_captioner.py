@@ -120,6 +120,27 @@ def test_each_clips_own_speech_is_in_its_prompt(folder, tmp_path, monkeypatch):
     assert '"hello there"' in spoken and spoken.endswith(DEFAULT_PROMPT)
 
 
+def test_blank_frames_are_not_shown_to_the_model(folder, monkeypatch):
+    black = np.random.default_rng(0).integers(0, 10, CLIPS[0].shape, np.uint8)
+    title = black.copy()
+    title[1, 15, 10:20] = 255
+    fade = np.stack([black[0], black[0] + 120, black[0] + 240])
+    script(monkeypatch, [("A title.", False), ("A dog.", False)])
+    texts = captioner(folder).load(featurize.Runtime())(np.stack([black, title, fade, CLIPS[0], black + 240]))
+    assert texts == ["A blank black screen.", "A title.", "A blank screen.", "A dog.", "A blank white screen."]
+
+
+def test_speech_over_a_blank_screen_is_quoted_or_asked_about(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(Transcript, "checkpoint", lambda self: None)
+    monkeypatch.setattr(Transcript, "load", lambda self, runtime: lambda batch: ["Hello. Goodbye."] * len(batch))
+    monkeypatch.setattr(Transcript, "finish_clip", lambda self, rows: rows)
+    script(monkeypatch, [("A greeting.", False)])
+    video = write_video(tmp_path / "dark.mp4", colour=(0, 0, 0))
+    for prompt, expected in ((None, 'A blank black screen, while someone says: "Hello."'), ("what", "A greeting.")):
+        featurizer = featurize.Featurizer({"caption": captioner(folder, transcript="some/whisper", prompt=prompt)})
+        assert featurizer(video)["caption"].values[0] == expected
+
+
 def test_what_cannot_be_run_is_named(folder, tmp_path):
     with pytest.raises(featurize.InputError, match="special tokens"):
         captioner(folder, prompt="what is <image>").load(featurize.Runtime())
