@@ -7,12 +7,14 @@ from typing import Any
 import click
 
 from caption.cli import writing
-from caption.cli.options import PATH, given, parse_changes, set_option, split_option
-from caption.cli.writing import FORMATS
+from caption.cli.options import PATH, given, manifest_options, parse_changes, set_option, split_option
+from caption.cli.writing import FORMATS, Destination
+from caption.inference.cues import list_videos
 from caption.inference.loading import load_runs
 from caption.inference.sources import locate
-from featurize import InputError, for_caption
-from featurize.for_caption import SUBTITLE_FORMATS, device_option, pairs
+from caption.runs.clips import means_all
+from featurize import InputError, find_clips, for_caption
+from featurize.for_caption import SUBTITLE_FORMATS, device_option, overwrite_option, pairs
 
 NOT_SETTINGS = {"weights": "--weights FEATURE=PATH", "device": "--device NAME"}
 
@@ -40,8 +42,10 @@ def _sort_arguments(arguments: Sequence[str], videos: Sequence[str]) -> tuple[li
 @click.option("--store", type=PATH, help="Caption a split of this store.")
 @split_option
 @click.option("--video", "videos", type=PATH, multiple=True, metavar="FILE|FOLDER...", help="Or caption raw video.")
+@manifest_options
 @click.option("--every", type=float, metavar="SECONDS", help="Timed captions, as subtitles.")
 @click.option("--out", type=PATH, help="A file, or a folder for several videos' subtitles.  [default: standard output]")
+@overwrite_option
 @click.option(
     "--format", "output_format", type=click.Choice(FORMATS), help="[default: by --out; else json, or srt with --every]"
 )
@@ -64,8 +68,11 @@ def decode(
     store: str | None,
     split: str | None,
     videos: Sequence[str],
+    manifest: str | None,
+    columns: dict[str, list[str]],
     every: float | None,
     out: str | None,
+    overwrite: bool,
     output_format: str | None,
     n_best: int | None,
     weights: tuple[str, ...],
@@ -80,26 +87,36 @@ def decode(
     \b
     Examples:
       caption decode runs/first --store videos.zarr --split test --out predictions.json
-      caption decode runs/first --video *.mp4 --out captions.csv
+      caption decode runs/first --video *.mp4 --out predictions.csv
       caption decode runs/first --video holiday.mp4 --every 5 --out holiday.srt
     """
     timed = every is not None
     output_format = output_format or writing.default_format(out, timed)
     as_subtitles = output_format in SUBTITLE_FORMATS
-    if bool(store) == bool(videos):
-        raise click.UsageError("Say what to caption: either --store STORE or --video FILE|FOLDER.")
+    if sum(map(bool, (store, videos, manifest))) != 1:
+        raise click.UsageError(
+            "Say what to caption: either --store STORE or --video FILE|FOLDER, or else --manifest FILE."
+        )
     if (timed and store) or (as_subtitles and not timed):
         raise click.UsageError("Subtitles need --video and --every SECONDS.")
     runs, videos = _sort_arguments(arguments, videos)
-    subtitle_folder = writing.subtitle_folder(out, videos) if as_subtitles else None
-    writing.check_out(out, [store] if store else videos)
+    clips = list_videos(videos) if videos else []
+    if manifest:
+        clips = find_clips(manifest=manifest, columns=columns, split=None if means_all(split) else split)
+    moved_weights = pairs(weights, "--weights")
+    other_inputs = [*runs, store, manifest, *moved_weights.values()]
+    other_inputs += [path for path in videos if not Path(path).is_dir()]
+    several = writing.are_several(videos, clips)
+    destination = Destination(
+        out, output_format, clips, several=several, other_inputs=other_inputs, overwrite=overwrite
+    )
     search = {key.removeprefix("search."): value for key, value in parse_changes(changes, NOT_SETTINGS).items()}
     search |= given(**search_options)
 
-    describer = load_runs(map(locate, runs), device, pairs(weights, "--weights"), search)
+    describer = load_runs(map(locate, runs), device, moved_weights, search)
     if n_best and n_best > describer.search.beam and not describer.search.consensus:
         describer.search = describer.search.model_copy(update={"beam": n_best})
-    captions = describer.decode(store, **given(split=split)) if store else describer.videos(videos, every=every)
+    captions = describer.decode(store, **given(split=split)) if store else describer.videos(clips, every=every)
 
-    writing.write_captions(captions, output_format, out, subtitle_folder, n_best or 0)
+    destination.write(captions, n_best or 0)
     writing.exit_if_any_failed(captions)

@@ -1,18 +1,19 @@
 """`caption describe`."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import click
 
 import caption
+import featurize
 from caption.cli import writing
-from caption.cli.options import PATH
-from caption.inference import outputs
-from featurize.for_caption import SUBTITLE_FORMATS, extract_options
+from caption.cli.options import PATH, manifest_options
+from caption.cli.writing import TEXT_FORMAT, Destination
+from caption.inference.cues import list_videos
+from featurize.for_caption import SUBTITLE_FORMATS, extract_options, overwrite_option
 
-TEXT_FORMAT = "txt"
+MAX_SUBTITLE_SECONDS = 15
 FORMATS = (TEXT_FORMAT, *writing.FORMATS)
 OPTIONS_FOR_ARRAYS = ("dtype", "max_missing", "dry_run")  # those of `extract` that this command has no use for
 
@@ -26,7 +27,8 @@ def _default_format(out: str | None, timed: bool, several: bool) -> str:
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, type=PATH, metavar="VIDEO|FOLDER...")
+@click.argument("paths", nargs=-1, type=PATH, metavar="[VIDEO|FOLDER]...")
+@manifest_options
 @click.option(
     "--model",
     metavar="NAME|RUN",
@@ -37,6 +39,7 @@ def _default_format(out: str | None, timed: bool, several: bool) -> str:
 @click.option("--every", type=float, metavar="SECONDS", help="Timed captions, one for each span of this length.")
 @click.option("--shots", is_flag=True, help="Timed captions, one for each shot.")
 @click.option("--out", type=PATH, help="A file, or a folder for several videos' subtitles.  [default: standard output]")
+@overwrite_option
 @click.option(
     "--format",
     "output_format",
@@ -53,9 +56,12 @@ def _default_format(out: str | None, timed: bool, several: bool) -> str:
 @extract_options
 def describe(
     paths: tuple[str, ...],
+    manifest: str | None,
+    columns: dict[str, list[str]],
     every: float | None,
     shots: bool,
     out: str | None,
+    overwrite: bool,
     output_format: str | None,
     transcript: bool,
     transcript_model: str | None,
@@ -68,24 +74,25 @@ def describe(
       caption describe holiday.mp4
       caption describe holiday.mp4 --prompt "What is the weather like?"
       caption describe holiday.mp4 --shots --out holiday.srt
-      caption describe videos/ --store videos.zarr --out captions.csv
+      caption describe videos/ --store videos.zarr --out described.csv
+      caption describe --manifest shots.jsonl --out described.json
     """
-    videos = list(paths)
-    timed = shots or every is not None
-    several = writing.are_several(videos)
-    output_format = output_format or _default_format(out, timed, several)
-    as_subtitles = output_format in SUBTITLE_FORMATS
-    subtitle_folder = writing.subtitle_folder(out, videos) if as_subtitles else None
-    writing.check_out(out, videos)
-    if as_subtitles and not timed:
-        every = math.inf  # one cue, as long as the video
+    if bool(paths) == bool(manifest):
+        raise click.UsageError("Say what to caption: either video files and folders, or --manifest FILE.")
+    videos = featurize.find_clips(manifest=manifest, columns=columns) if manifest else list_videos(paths)
+    several = writing.are_several(paths, videos)
+    output_format = output_format or _default_format(out, shots or every is not None, several)
+    other_inputs = [manifest, transcript_model, named["model"], named["store"], named["cluster"]]
+    other_inputs += [path for path in paths if not Path(path).is_dir()]
+    destination = Destination(
+        out, output_format, videos, several=several, other_inputs=other_inputs, overwrite=overwrite
+    )
+    if output_format in SUBTITLE_FORMATS and every is None:
+        named["max_seconds"] = MAX_SUBTITLE_SECONDS
 
     captions = caption.describe(videos, every=every, shots=shots, transcript=transcript_model or transcript, **named)
 
-    if output_format != TEXT_FORMAT:
-        writing.write_captions(captions, output_format, out, subtitle_folder)
-    elif text := outputs.to_text(captions, with_ids=several):
-        writing.write(text, out)
+    destination.write(captions)
     writing.exit_if_any_failed(captions)
 
 

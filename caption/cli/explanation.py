@@ -7,7 +7,7 @@ import click
 
 import caption
 from caption.cli.options import PATH, given, split_option
-from featurize.for_caption import device_option, echo, echo_json, echo_table, json_option
+from featurize.for_caption import device_option, echo, echo_json, echo_table, json_option, overwrite_option
 
 if TYPE_CHECKING:
     from caption.explanation.results import ClipAttention, StepAttention, WordAttention, WordWeight
@@ -63,18 +63,23 @@ def _print_words(words_by_modality: "dict[str, list[WordWeight]]") -> None:
 @click.option("--min-count", default=3, help="A word must be written this often to enter the table of words.")
 @click.option("--top", type=click.IntRange(1), default=30, help="Words for each modality in that table.")
 @click.option("--html", type=PATH, help="Write a web page with the frames, captions and attention.")
+@overwrite_option
 @device_option
 @json_option
-def explain(ids: tuple[str, ...], html: str | None, as_json: bool, **named: Any) -> None:
+def explain(ids: tuple[str, ...], html: str | None, overwrite: bool, as_json: bool, **named: Any) -> None:
     """Show which moments and modalities each word draws on.
 
     \b
     Example:
       caption explain runs/first --store videos.zarr --html report.html
     """
+    if html:
+        from caption.explanation.report import report_output  # `caption --help` need not wait for its imports
+
+        report_output(html, named["run"], named["store"], overwrite)
     explanation = caption.explain(ids=ids or None, **given(**named))
     if html:
-        caption.write_report(explanation, html)
+        caption.write_report(explanation, html, overwrite=overwrite)
         echo(f"Wrote {click.format_filename(html)}", err=True)
     if as_json:
         echo_json(explanation)

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from featurize import InputError, for_caption
-from featurize.for_caption import json_option, options, pairs
+from featurize.for_caption import column_option, json_option, options, pairs
 
 PATH = click.Path()
 set_option = click.option(
@@ -29,6 +29,10 @@ segmented_option = click.option(
     help="The captions have spaces between their words: do not split Chinese, Japanese or Thai into characters.",
 )
 ids_option = click.option("--ids", type=PATH, help="Score only the clips in this file, one id on each line.")
+manifest_options = options(
+    click.option("--manifest", type=PATH, help="Caption the clips of this file, which has one on each line."),
+    column_option,
+)
 table_options = options(
     click.option(
         "--format",

@@ -1,17 +1,19 @@
 """Where `decode` and `describe` write their captions, and in which format."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from caption.inference import outputs
 from caption.inference.captions import Caption
-from featurize import for_caption
-from featurize.for_caption import SUBTITLE_FORMATS, echo
+from featurize import Clip
+from featurize.for_caption import SUBTITLE_FORMATS, Output, PathLike, echo, subtitle_paths
 
 log = logging.getLogger(__name__)
 FORMATS = ("json", "csv", *SUBTITLE_FORMATS)
+TEXT_FORMAT = "txt"
 BYTE_ORDER_MARK = "\ufeff"  # by which a spreadsheet knows UTF-8
 
 
@@ -29,14 +31,72 @@ def default_format(out: str | None, timed: bool) -> str:
     return default
 
 
-def are_several(videos: list[str]) -> bool:
-    """Whether these paths may stand for more than one video, as a folder or a zip does."""
-    return len(videos) > 1 or Path(videos[0]).is_dir() or len(for_caption.list_files(videos)) > 1
+def are_several(paths: Sequence[str], videos: Sequence[Clip]) -> bool:
+    """Whether these paths may stand for more than one video. A folder does, even while it holds only one."""
+    return len(videos) > 1 or any(Path(path).is_dir() for path in paths)
 
 
-def subtitle_folder(out: str | None, videos: list[str]) -> Path | None:
+class Destination:
+    """Standard output, one file, or a folder with a file of subtitles for each video. Make it before the work.
+
+    Raises InputError for a file that may not be replaced, or cannot be written. No video or other input is replaced.
+    """
+
+    def __init__(
+        self,
+        out: str | None,
+        output_format: str,
+        videos: Sequence[Clip],
+        *,
+        several: bool,
+        other_inputs: Sequence[PathLike | None],
+        overwrite: bool,
+    ) -> None:
+        self._format = output_format
+        self._several = several
+        self._inputs = [*videos, *other_inputs]
+        self._overwrite = overwrite
+        self._folder = _subtitle_folder(out, several) if output_format in SUBTITLE_FORMATS else None
+        self._file = self._checked(out) if out and not self._folder else None
+        self._file_by_video: dict[str, Output] = {}
+        self._add_subtitle_files([video.id for video in videos])
+
+    def _checked(self, path: PathLike) -> Output:
+        kind = "subtitles" if self._format in SUBTITLE_FORMATS else "captions"
+        return Output(path, kind, inputs=self._inputs, overwrite=self._overwrite)
+
+    def _add_subtitle_files(self, video_ids: list[str]) -> None:
+        if self._folder is None:
+            return
+        all_ids = dict.fromkeys([*self._file_by_video, *video_ids])
+        for video_id, path in subtitle_paths(all_ids, self._format).items():
+            if video_id not in self._file_by_video:
+                self._file_by_video[video_id] = self._checked(self._folder / path)
+
+    def write(self, captions: list[Caption], n_best: int = 0) -> None:
+        """Write the captions that have no `error`. If all have one, an earlier output stays as it is."""
+        written = [own for own in captions if not own.error]
+        if self._folder:
+            by_video = outputs.by_video(written)
+            self._add_subtitle_files(list(by_video))  # a store lengthens the id of a namesake of one of its videos
+            for video_id, cues in by_video.items():
+                _write(outputs.to_subtitles(cues, self._format), self._file_by_video[video_id])
+        elif written or (self._format in ("json", "csv") and not (self._file and self._file.path.is_file())):
+            _write(self._as_text(written, n_best), self._file)
+
+    def _as_text(self, captions: list[Caption], n_best: int) -> str:
+        if self._format == "json":
+            return outputs.to_json(captions, n_best)
+        if self._format == "csv":
+            table = outputs.to_csv(captions, n_best)
+            return BYTE_ORDER_MARK + table if self._file and not table.isascii() else table
+        if self._format == TEXT_FORMAT:
+            return outputs.to_text(captions, with_ids=self._several)
+        return outputs.to_subtitles(captions, self._format)
+
+
+def _subtitle_folder(out: str | None, several: bool) -> Path | None:
     """The folder that takes a file for each video, or None where one video's subtitles go to `out` itself."""
-    several = are_several(videos)
     if several and (not out or _ending(out) in SUBTITLE_FORMATS):
         raise click.UsageError("Several videos need a subtitle file each: name a folder with --out.")
     if out and (several or out.endswith("/") or Path(out).is_dir()):
@@ -44,35 +104,12 @@ def subtitle_folder(out: str | None, videos: list[str]) -> Path | None:
     return None
 
 
-def check_out(out: str | None, inputs: list[str]) -> None:
-    """Refuse to write over an input."""
-    if out and Path(out).is_file() and Path(out).resolve() in [Path(path).resolve() for path in inputs]:
-        raise click.UsageError(f"--out {out} is one of the inputs. Name another file.")
-
-
-def write(text: str, out: str | Path | None) -> None:
-    """Write the text to a file, or to standard output."""
-    if out:
-        for_caption.write_file(out, text.encode(errors="backslashreplace"))
-        echo(f"Wrote {click.format_filename(out)}", err=True)
+def _write(text: str, file: Output | None) -> None:
+    if file:
+        file.write(text.encode(errors="backslashreplace"))
+        echo(f"Wrote {click.format_filename(file.name)}", err=True)
     else:
         echo(text.rstrip("\n"))
-
-
-def write_captions(
-    captions: list[Caption], output_format: str, out: str | None, folder: Path | None, n_best: int = 0
-) -> None:
-    """Write to `out`, or with a `folder`, a file of subtitles for each video."""
-    if folder:
-        for path, text in outputs.subtitle_files(captions, output_format).items():
-            write(text, folder / path)
-    elif output_format == "json":
-        write(outputs.to_json(captions, n_best), out)
-    elif output_format == "csv":
-        table = outputs.to_csv(captions, n_best)
-        write(BYTE_ORDER_MARK + table if out and not table.isascii() else table, out)
-    elif any(not own.error for own in captions):
-        write(outputs.to_subtitles(captions, output_format), out)
 
 
 def exit_if_any_failed(captions: list[Caption]) -> None:

@@ -1,5 +1,6 @@
 """The page of `caption explain --html`."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from caption.text.metrics.cider import cider
 from caption.text.metrics.ngrams import Corpus
 from caption.text.tokens import Tokenizer
 from featurize import Clip, for_caption, open_store
-from featurize.for_caption import PathLike
+from featurize.for_caption import Output, PathLike
 
 CELLS = 8  # frames in a filmstrip
 EPSILON = 1e-9
@@ -102,20 +103,26 @@ def _scope(scored: list[Clip], stored: list[Clip]) -> str:
     )
 
 
-def write_report(explanation: Explanation, out: PathLike) -> None:
+def report_output(out: PathLike, run: PathLike, store: PathLike, overwrite: bool) -> Output:
+    """The file for a report of this run and store. Raises InputError if it may not be written."""
+    return Output(out, "page", inputs=[run, store, *open_store(store).clips()], overwrite=overwrite)
+
+
+def write_report(explanation: Explanation, out: PathLike, *, overwrite: bool = False) -> None:
     """Write what `explain` returned to the file `out`, as one self-contained page.
 
-    Raises InputError if the explanation's store, which has the references and names the videos, is gone.
+    It replaces only an earlier page. With `overwrite` it replaces any file but the run's, the store's and the videos.
+    Raises InputError for another file, and if the explanation's store, which has the references, is gone.
     """
+    output = report_output(out, explanation["run"], explanation["store"], overwrite)
     stored = {clip.id: clip for clip in open_store(explanation["store"]).clips()}
     captions = {attention["id"]: attention["caption"] for attention in explanation["clips"]}
     clips = [stored.get(attention["id"]) or Clip(attention["id"]) for attention in explanation["clips"]]
     total, scores = _cider(captions, clips)
-    for_caption.write_page(
+    page = for_caption.render_page(
         "caption.explanation",
         "captions.html",
-        out,
-        run=explanation["run"],
+        run=Path(explanation["run"]).absolute().name,  # the page may be shared
         model=explanation["model"],
         total=total,
         scope=_scope([clip for clip in clips if clip.id in scores], list(stored.values())) if scores else None,
@@ -125,3 +132,4 @@ def write_report(explanation: Explanation, out: PathLike) -> None:
         charts=training_charts(explanation["log"]),
         table=explanation["words_by_modality"],
     )
+    output.write(page)

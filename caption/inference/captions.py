@@ -1,6 +1,10 @@
 """A caption that a model wrote."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from featurize import Clip, ClipError, InputError
+from featurize.for_caption import PathLike, hide_secrets
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,26 @@ class Caption:
     end: float | None = None
     error: str | None = None
     retrieved_from: str | None = None
+
+
+def failed(clip: Clip, error: Exception | str) -> Caption:
+    """The caption that stands for a clip that failed."""
+    message = hide_secrets(str(error))
+    if clip.end is not None:
+        message += f" (from {clip.start or 0:g} to {clip.end:g} s)"
+    return Caption(clip.id, "", start=clip.start, end=clip.end, error=message)
+
+
+def failures_last(captions: Iterable[Caption]) -> list[Caption]:
+    """The captions in their order, and then those with an `error`."""
+    return sorted(captions, key=lambda caption: caption.error is not None)
+
+
+def only_text(captions: list[Caption], path: PathLike) -> str:
+    """The text of the one video at `path`. Raises ClipError if that failed, and InputError if there are several."""
+    first, *others = captions
+    if others:
+        raise InputError(f"{hide_secrets(str(path))} holds several videos. Caption them with `videos`.")
+    if first.error:
+        raise ClipError(first.error)
+    return first.text

@@ -1,21 +1,25 @@
 """Write captions with one run or an ensemble, from a store or from raw video."""
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from caption.inference.captions import Caption
+from caption.inference.captions import Caption, failed, failures_last, only_text
 from caption.inference.consensus import Consensus, Ranking, add_guided, add_samples
+from caption.inference.cues import Timing, cues_of, flattened, list_videos
 from caption.inference.search import Ensemble, beam_search
-from caption.inference.video import VideoFeatures, cues_of, failed, flattened, list_videos, only_text
+from caption.inference.unfinished import write_resumably
+from caption.inference.video import VideoFeatures
 from caption.runs.batching import ClipFeatures, pad, prefetched
-from caption.runs.clips import DEFAULT_SPLIT, split_to_caption, usable_clips
+from caption.runs.clips import DEFAULT_SPLIT, clip_digest, split_to_caption, usable_clips
+from caption.runs.local_paths import shareable_recipe
 from caption.runs.run import NotFiniteError, Run, load_run
 from caption.runs.settings import SearchSettings
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
-from featurize.for_caption import PathLike, check, resolve_device
+from featurize.for_caption import PathLike, check, key_of, resolve_device, version_of
 
 MAX_CLIPS_PER_BATCH = 32
 MAX_SENTENCES_PER_BATCH = 512
@@ -38,8 +42,9 @@ def _shared_recipes(runs: list[Run]) -> dict[str, Recipe]:
     recipes: dict[str, Recipe] = {}
     for run in runs:
         for name, recipe in run.recipes.items():
-            if recipes.setdefault(name, recipe) != recipe:
-                raise InputError(f"{run.folder} was trained on another {name} ({recipe.difference(recipes[name])}).")
+            first = recipes.setdefault(name, recipe)
+            if difference := shareable_recipe(recipe).difference(shareable_recipe(first)):
+                raise InputError(f"{run.folder} was trained on another {name} ({difference}).")
     return recipes
 
 
@@ -57,6 +62,13 @@ def _check_ensemble(runs: list[Run], search: SearchSettings) -> None:
                     f"{first.folder} and {run.folder} split their captions into words differently, so they cannot be"
                     " an ensemble. Decode with one, or train them alike."
                 )
+
+
+def _file_version(location: str) -> object:
+    try:
+        return version_of(location)
+    except OSError:
+        return None  # the decoder meets the same error, and reports it for this clip
 
 
 class Describer:
@@ -86,21 +98,22 @@ class Describer:
         return only_text(self.videos(path), path)
 
     def videos(
-        self, *paths: PathLike | Iterable[PathLike], every: float | None = None, shots: bool = False
+        self, *paths: PathLike | Clip | Iterable[PathLike | Clip], every: float | None = None, shots: bool = False
     ) -> list[Caption]:
         """Return a caption for each video in these files and folders, for each `every` seconds, or for each shot.
 
         A video that fails gets a caption with an `error`, after the others. Raises InputError if a path does not exist,
         or if the run's features cannot be computed from video.
         """
-        clips, failures = cues_of(list_videos(flattened(paths)), every, shots)
-        captions = []
-        for caption in self._describe(self._video_requests(clips, failures)):
-            if caption.error:
-                failures.append(caption)
-            else:
-                captions.append(caption)
-        return captions + failures
+        clips, failures = cues_of(list_videos(flattened(paths)), Timing(every, shots))
+        version = functools.cache(_file_version)
+
+        def source_of(clip: Clip) -> object:
+            spans = (clip.span(), clip.span(sound=True))
+            return [(version(span.location), span.start, span.end, span.fps) for span in spans]
+
+        captions = self._write(clips, lambda lacking: self._describe(self._video_requests(lacking)), source_of)
+        return failures_last(captions + failures)
 
     def decode(
         self, store: PathLike, split: str | None = DEFAULT_SPLIT, *, ids: str | Sequence[str] | None = None
@@ -108,7 +121,7 @@ class Describer:
         """Return a caption for each clip of the store's split that has features, or for the clips that `ids` names.
 
         `split` may be "all", or None for the same. Left out, it is "test", or "all" for a store without captions.
-        Raises InputError if there is no such clip, if the store's features were made by other recipes than the run's,
+        Raises InputError if there is no such clip, if the store's features are not those that the run was trained on,
         or if a clip's values are not finite.
         """
         opened = open_store(store)
@@ -116,18 +129,19 @@ class Describer:
         def read(clip: Clip) -> _Request:
             return _Request(Clip(clip.id), clip.id, [run.read_inputs(opened, clip.id) for run in self.runs])
 
-        clips = self.clips(opened, split, ids)
-        for run in self.runs:
-            run.warn_of_replaced_imports(opened)
-        captions = []
-        for caption in self._describe(prefetched(read, clips)):
-            if caption.error:
-                raise NotFiniteError(f"{opened.location}, {caption.error}")
-            captions.append(caption)
-        return captions
+        def write(lacking: list[Clip]) -> Iterator[Caption]:
+            for caption in self._describe(prefetched(read, lacking)):
+                if caption.error:
+                    raise NotFiniteError(f"{opened.location}, {caption.error}")
+                yield caption
+
+        def source_of(clip: Clip) -> object:
+            return [clip_digest(opened, name, clip.id) for name in self.recipes]
+
+        return self._write(self.clips(opened, split, ids), write, source_of)
 
     def clips(self, store: Store, split: str | None, ids: str | Sequence[str] | None) -> list[Clip]:
-        """Return the clips that `decode` captions. Raises InputError for another recipe or an empty split."""
+        """Return the clips that `decode` captions. Raises InputError for other features or an empty split."""
         for run in self.runs:
             run.check_store(store)
         if ids is not None:
@@ -141,24 +155,46 @@ class Describer:
             )
         return clips
 
-    def _video_requests(self, clips: list[Clip], failures: list[Caption]) -> Iterator[_Request]:
-        """Clips that have no usable features go to `failures`."""
+    def _write(
+        self,
+        clips: list[Clip],
+        write: Callable[[list[Clip]], Iterator[Caption]],
+        source_of: Callable[[Clip], object],
+    ) -> list[Caption]:
+        """`write` for these clips. The batches that a stopped call has finished are not written again.
+
+        `source_of` gives values that change whenever what a clip's caption is written from does.
+        """
+        if len(clips) <= self._batch_size():
+            return list(write(clips))
+        keys = list(prefetched(lambda clip: key_of(clip.id, source_of(clip)), clips))
+        runs = [(run.weights_digest, run.captions_digest, run.settings.flat()) for run in self.runs]
+        return write_resumably(clips, keys, write, key_of(runs, self.search.model_dump()))
+
+    def _video_requests(self, clips: list[Clip]) -> Iterator[_Request | Caption]:
+        """A clip that has no usable features gives its failure."""
         for clip, result in self._video_features.each(clips):
             if isinstance(result, ClipError):
-                failures.append(failed(clip, result))
+                yield failed(clip, result)
                 continue
             try:
                 inputs = [run.inputs(result, str(clip.video)) for run in self.runs]
             except NotFiniteError as error:
-                failures.append(failed(clip, error))
+                yield failed(clip, error)
             else:
                 yield _Request(clip, None, inputs)
 
-    def _describe(self, requests: Iterator[_Request]) -> Iterator[Caption]:
+    def _batch_size(self) -> int:
         sentences_per_clip = max(self.search.beam, self.search.consensus // len(self.runs))
-        batch_size = min(MAX_CLIPS_PER_BATCH, max(1, MAX_SENTENCES_PER_BATCH // sentences_per_clip))
-        while batch := list(itertools.islice(requests, batch_size)):
-            yield from self._describe_batch(batch)
+        return min(MAX_CLIPS_PER_BATCH, max(1, MAX_SENTENCES_PER_BATCH // sentences_per_clip))
+
+    def _describe(self, requests: Iterator[_Request | Caption]) -> Iterator[Caption]:
+        """A caption for each request, in order. A failure among them stays as it is."""
+        while batch := list(itertools.islice(requests, self._batch_size())):
+            ready = [request for request in batch if isinstance(request, _Request)]
+            written = iter(self._describe_batch(ready) if ready else [])
+            for request in batch:
+                yield next(written) if isinstance(request, _Request) else request
 
     def _describe_batch(self, batch: list[_Request]) -> list[Caption]:
         try:

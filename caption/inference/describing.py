@@ -3,29 +3,26 @@
 import contextlib
 import dataclasses
 import logging
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import psutil
 
 import featurize
-from caption.inference.captions import Caption
+from caption.inference.captions import Caption, failed, failures_last
+from caption.inference.cues import Timing, cues_of, flattened, list_videos, with_made_up_id
 from caption.inference.loading import load_runs
-from caption.inference.pretrained import FEATURE, caption_of, failures_last, make_captioner
+from caption.inference.pretrained import FEATURE, caption_of, make_captioner
 from caption.inference.sources import PretrainedSource, locate
-from caption.inference.video import (
-    check_timing,
-    cues_of,
-    failed,
-    flattened,
-    group_by_precision,
-    list_videos,
-    with_made_up_id,
-)
+from caption.inference.unfinished import work_folder
+from caption.inference.video import group_by_precision
+from caption.runs.local_paths import check_weights_are_known
 from featurize import Clip, Extractor, InputError, Summary, for_caption
-from featurize.for_caption import PathLike, resolve_device, seconds_label, unknown
+from featurize.for_caption import PathLike, resolve_device, seconds_label, unknown, without_secrets
+
+if TYPE_CHECKING:
+    from caption.inference.describer import Describer
 
 log = logging.getLogger(__name__)
 # The options of `extract` that say where and how the work is done.
@@ -43,17 +40,24 @@ EXTRACT_OPTIONS = (
     "decoders",
 )
 NEED_A_STORE = ("scheduler", "cluster", "shard", "recompute")
+SHOT_OPTIONS = ("workers", "scheduler", "cluster", "allow_partial", "timeout")
 MIN_CLIPS_PER_WORKER = 4  # fewer are done before workers have started
 MEMORY_PER_CHECKPOINT_BYTE = 3  # the weights in float32, their copy for the CPU kernels, and a batch
 
 
+class _Cue(NamedTuple):
+    named: Clip  # with the id that its caption gets, which is its video's
+    stored: Clip  # with the id that it has in the store
+
+
 def describe(
-    videos: PathLike | Iterable[PathLike],
+    videos: PathLike | Clip | Iterable[PathLike | Clip],
     model: PathLike | None = None,
     *,
     prompt: str | None = None,
     every: float | None = None,
     shots: bool = False,
+    max_seconds: float | None = None,
     frames: int | None = None,
     size: int | None = None,
     max_tokens: int | None = None,
@@ -64,35 +68,35 @@ def describe(
 ) -> list[Caption]:
     """Return a caption for each video in these files and folders, for each `every` seconds of it, or for each shot.
 
+    `videos` may also hold manifests and `Clip`s. With `max_seconds`, a longer video or shot is cut into equal parts.
+
     `model` is a pretrained model or a run, as `load` takes it. A pretrained model sees `frames` frames of `size` by
     `size` pixels, and writes one sentence, or else answers `prompt` in at most `max_tokens`. `transcript` is True, or a
     Whisper model, to put the clip's speech in the prompt.
 
     With `store`, the captions are kept there as the text feature `feature`, and those that it has are not written
-    again. For a run, the store keeps the run's features. `options` are those of `featurize.extract` for workers,
-    devices and clusters.
+    again. For a run, the store keeps the run's features. Without `store`, what a stopped call has finished stays in the
+    cache, and the same call goes on from there. `options` are those of `featurize.extract` for workers, devices and
+    clusters.
 
     A video that fails gets a caption with an `error`, after the others. Raises InputError for a wrong argument, a path
     that does not exist, or a model that cannot be had.
     """
-    check_timing(every, shots)
+    timing = Timing(every, shots, max_seconds)
     _check_options(options, store)
     listed = list_videos(flattened([videos]))
     source = PretrainedSource() if model is None else locate(model)
     settings = {"prompt": prompt, "frames": frames, "size": size, "max_tokens": max_tokens, "transcript": transcript}
     if isinstance(source, PretrainedSource):
-        captioner = make_captioner(source, settings)
-    else:
-        others = {"precision": options.get("precision") == "fast", "feature": feature != FEATURE}
-        _check_nothing_is_set(source, settings | others)
-    cues, failures = cues_of(listed, every, shots)
-    if not cues:
-        return failures
-    if isinstance(source, PretrainedSource):
-        captions = _describe_with_model(captioner, feature, cues, store, options)
-    else:
-        captions = _describe_with_run(source, cues, store, options)
-    return failures_last(captions + failures)
+        return _describe_with_model(make_captioner(source, settings), feature, listed, timing, store, options)
+    others = {"precision": options.get("precision") == "fast", "feature": feature != FEATURE}
+    _check_nothing_is_set(source, settings | others)
+    device = "auto" if _is_remote(options) else options.get("device", "auto")
+    return _describe_with_run(load_runs([source], device, None, {}), listed, timing, store, options)
+
+
+def _is_remote(options: Mapping[str, Any]) -> bool:
+    return bool(options.get("scheduler") or options.get("cluster"))
 
 
 def _check_options(options: Mapping[str, Any], store: PathLike | None) -> None:
@@ -113,43 +117,62 @@ def _check_nothing_is_set(run: Path, settings: Mapping[str, Any]) -> None:
 
 
 def _describe_with_model(
-    captioner: Extractor, feature: str, cues: list[Clip], store: PathLike | None, options: Mapping[str, Any]
+    captioner: Extractor,
+    feature: str,
+    videos: list[Clip],
+    timing: Timing,
+    store: PathLike | None,
+    options: Mapping[str, Any],
 ) -> list[Caption]:
-    if options.get("workers") is None and not (options.get("scheduler") or options.get("cluster")):
-        options = {**options, "workers": _default_workers(captioner, len(cues), options.get("device", "auto"))}
-    with _store_or_temporary(store) as location:
-        clips = _as_stored(cues, location)
-        summary = featurize.extract(clips, location, {feature: captioner}, **options)
+    with _store_or_own(store, videos, {feature: captioner.recipe()}, options) as location:
+        spans, captions = _cut(videos, timing, location, options)
+        if not spans:
+            return captions
+        if options.get("workers") is None and not _is_remote(options):
+            options = {**options, "workers": _default_workers(captioner, len(spans), options.get("device", "auto"))}
+        cues = _as_stored(spans, timing, location)
+        summary = featurize.extract([cue.stored for cue in cues], location, {feature: captioner}, **options)
         _report(summary, store)
         opened = featurize.open_store(location)
-        captions = _failures(cues, clips, [summary])
-        for cue, clip in zip(cues, clips):
-            if _cause(clip, [summary]) is None and opened.has(feature, clip.id):  # or it is another shard's
-                captions.append(caption_of(_named_as(cue, clip), opened.read(feature, clip.id)))
-    return captions
+        captions += _failures(cues, [summary])
+        for named, stored in cues:
+            if _cause(stored, [summary]) is None and opened.has(feature, stored.id):  # or it is another shard's
+                captions.append(caption_of(named, opened.read(feature, stored.id)))
+    return failures_last(captions)
 
 
 def _describe_with_run(
-    folder: Path, cues: list[Clip], store: PathLike | None, options: Mapping[str, Any]
+    describer: "Describer", videos: list[Clip], timing: Timing, store: PathLike | None, options: Mapping[str, Any]
 ) -> list[Caption]:
-    is_remote = options.get("scheduler") or options.get("cluster")
-    describer = load_runs([folder], "auto" if is_remote else options.get("device", "auto"), None, {})
-    if store is None and not options.get("workers") and not options.get("allow_partial"):
-        return describer.videos(cues)  # type: ignore[arg-type]
-    with _store_or_temporary(store) as location:
-        clips = _as_stored(cues, location)
-        summaries = _extract_as_trained(describer.recipes, clips, location, options)
+    with _store_or_own(store, videos, describer.recipes, options) as location:
+        spans, captions = _cut(videos, timing, location, options)
+        if not spans:
+            return captions
+        if store is None and not options.get("workers") and not options.get("allow_partial"):
+            return describer.videos(spans) + captions
+        cues = _as_stored(spans, timing, location)
+        summaries = _extract_as_trained(describer.recipes, [cue.stored for cue in cues], location, options)
         for summary in summaries:
             _report(summary, store)
         opened = featurize.open_store(location)
         ready = {}
-        for cue, clip in zip(cues, clips):
-            if _cause(clip, summaries) is None and all(opened.has(name, clip.id) for name in describer.recipes):
-                ready[clip.id] = _named_as(cue, clip)
-        captions = _failures(cues, clips, summaries)
-        for caption, cue in zip(describer.decode(location, ids=list(ready)), ready.values()):
-            captions.append(dataclasses.replace(caption, id=cue.id, start=cue.start, end=cue.end))
-    return captions
+        for named, stored in cues:
+            if _cause(stored, summaries) is None and all(opened.has(name, stored.id) for name in describer.recipes):
+                ready[stored.id] = named
+        captions += _failures(cues, summaries)
+        for caption, named in zip(describer.decode(location, ids=list(ready)), ready.values()):
+            captions.append(dataclasses.replace(caption, id=named.id, start=named.start, end=named.end))
+    return failures_last(captions)
+
+
+def _cut(
+    videos: list[Clip], timing: Timing, store: PathLike, options: Mapping[str, Any]
+) -> tuple[list[Clip], list[Caption]]:
+    """`cues_of`, with the shots kept in the store."""
+    shot_options = {name: options[name] for name in SHOT_OPTIONS if name in options}
+    if options.get("workers") is None and not _is_remote(options) and len(videos) < MIN_CLIPS_PER_WORKER:
+        shot_options["workers"] = 0
+    return cues_of(videos, timing, store=store, **shot_options)
 
 
 def _extract_as_trained(
@@ -162,6 +185,7 @@ def _extract_as_trained(
     for name in recompute:
         if name not in recipes:
             raise unknown("feature to recompute", name, recipes)
+    check_weights_are_known(recipes, {})
     extractors = for_caption.pipeline_of(recipes)
     pipelines: dict[tuple[str, str], dict[str, Extractor]] = {}
     for precision, group in group_by_precision(recipes).items():
@@ -198,23 +222,29 @@ def _default_workers(captioner: Extractor, clips: int, device: str) -> int | Non
 
 
 @contextlib.contextmanager
-def _store_or_temporary(store: PathLike | None) -> Iterator[PathLike]:
+def _store_or_own(
+    store: PathLike | None, videos: list[Clip], recipes: Mapping[str, featurize.Recipe], options: Mapping[str, Any]
+) -> Iterator[PathLike]:
+    """The user's store, or else one in the cache that lasts until these videos have their captions."""
     if store is not None:
         yield store
         return
-    with tempfile.TemporaryDirectory(prefix="caption-") as folder:
-        yield Path(folder, "captions.zarr")
+    locations = [(video.id, without_secrets(video.video or "")) for video in videos]
+    features = {name: recipe.id for name, recipe in recipes.items()}
+    with work_folder(locations, features, options.get("precision"), options.get("allow_partial")) as folder:
+        yield folder / "captions.zarr"
 
 
-def _as_stored(cues: list[Clip], store: PathLike) -> list[Clip]:
-    """A clip for each cue, with the id that it has in this store. That of a span is `VIDEO_START_END`."""
-    clips = [with_made_up_id(cue, cue.id + seconds_label(cue.start, cue.end)) for cue in cues]
-    return for_caption.as_clips(clips, store)
-
-
-def _named_as(cue: Clip, stored: Clip) -> Clip:
-    """The cue, with the name that its video has in the store."""
-    return dataclasses.replace(cue, id=stored.id.removesuffix(seconds_label(cue.start, cue.end)))
+def _as_stored(spans: list[Clip], timing: Timing, store: PathLike) -> list[_Cue]:
+    """In a store, a part of a video is `VIDEO_START_END`. VIDEO grows longer if the store has a namesake."""
+    if not timing.cuts:
+        return [_Cue(clip, clip) for clip in for_caption.as_clips(spans, store)]
+    labels = [seconds_label(span.start, span.end) for span in spans]
+    stored = for_caption.as_clips([with_made_up_id(span, span.id + label) for span, label in zip(spans, labels)], store)
+    cues = []
+    for span, label, clip in zip(spans, labels, stored):
+        cues.append(_Cue(dataclasses.replace(span, id=clip.id.removesuffix(label)), clip))
+    return cues
 
 
 def _cause(clip: Clip, summaries: list[Summary]) -> str | None:
@@ -227,11 +257,11 @@ def _cause(clip: Clip, summaries: list[Summary]) -> str | None:
     return None
 
 
-def _failures(cues: list[Clip], clips: list[Clip], summaries: list[Summary]) -> list[Caption]:
+def _failures(cues: list[_Cue], summaries: list[Summary]) -> list[Caption]:
     failures = []
-    for cue, clip in zip(cues, clips):
-        if cause := _cause(clip, summaries):
-            failures.append(failed(_named_as(cue, clip), f"{cue.video}: {cause}"))
+    for named, stored in cues:
+        if cause := _cause(stored, summaries):
+            failures.append(failed(named, f"{named.video}: {cause}"))
     return failures
 
 
@@ -241,3 +271,5 @@ def _report(summary: Summary, store: PathLike | None) -> None:
     if store is not None:
         counts = f"{summary.done:,} done, {summary.skipped:,} already in the store, {summary.failed:,} failed"
         log.info("%s: %s", counts, summary.store)
+    elif summary.skipped:
+        log.info("%s done, %s already done before the stop.", f"{summary.done:,}", f"{summary.skipped:,}")

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from caption.inference.cues import flattened
 from caption.inference.pretrained import PretrainedDescriber, make_captioner
 from caption.inference.sources import PretrainedSource, locate
-from caption.inference.video import flattened
 from featurize import InputError
 from featurize.for_caption import PathLike
 

@@ -7,7 +7,7 @@ from typing import Any
 from caption.inference.captions import Caption
 from caption.text import spreadsheet
 from featurize import InputError
-from featurize.for_caption import SUBTITLE_FORMATS, format_subtitles, some, subtitle_paths, unknown
+from featurize.for_caption import SUBTITLE_FORMATS, format_subtitles, some, unknown
 
 
 def _entries(captions: Iterable[Caption], n_best: int) -> list[dict[str, Any]]:
@@ -95,11 +95,9 @@ def to_subtitles(captions: Iterable[Caption], format: str = "srt") -> str:
     return format_subtitles([(cue.start or 0, cue.end or 0, cue.text) for cue in cues], format)
 
 
-def subtitle_files(captions: Iterable[Caption], format: str) -> dict[str, str]:
-    """Each video's subtitles by a relative path, which stays inside its folder and is its own on any file system."""
-    by_video: dict[str, list[Caption]] = {}
+def by_video(captions: Iterable[Caption]) -> dict[str, list[Caption]]:
+    """The timed captions of each id."""
+    grouped: dict[str, list[Caption]] = {}
     for caption in captions:
-        if not caption.error:
-            by_video.setdefault(caption.id, []).append(caption)
-    paths = subtitle_paths(by_video, format)
-    return {paths[video_id]: to_subtitles(cues, format) for video_id, cues in by_video.items()}
+        grouped.setdefault(caption.id, []).append(caption)
+    return grouped

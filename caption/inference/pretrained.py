@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import featurize
-from caption.inference.captions import Caption
+from caption.inference.captions import Caption, failed, failures_last, only_text
+from caption.inference.cues import Timing, cues_of, flattened, list_videos
 from caption.inference.sources import PretrainedSource
-from caption.inference.video import cues_of, failed, flattened, list_videos, only_text
 from featurize import Clip, ClipError, Extractor, Features, for_caption
 from featurize.for_caption import PathLike, check
 
@@ -38,11 +38,6 @@ def caption_of(cue: Clip, rows: Features) -> Caption:
     return Caption(cue.id, str(rows.values[0]), start=cue.start, end=cue.end)
 
 
-def failures_last(captions: Iterable[Caption]) -> list[Caption]:
-    """The captions in their order, and then those with an `error`."""
-    return sorted(captions, key=lambda caption: caption.error is not None)
-
-
 class PretrainedDescriber:
     """Writes captions with a pretrained model. Made by `load`.
 
@@ -60,13 +55,13 @@ class PretrainedDescriber:
         return only_text(self.videos(path), path)
 
     def videos(
-        self, *paths: PathLike | Iterable[PathLike], every: float | None = None, shots: bool = False
+        self, *paths: PathLike | Clip | Iterable[PathLike | Clip], every: float | None = None, shots: bool = False
     ) -> list[Caption]:
         """Return a caption for each video in these files and folders, for each `every` seconds, or for each shot.
 
         A video that fails gets a caption with an `error`, after the others. Raises InputError if a path does not exist.
         """
-        cues, captions = cues_of(list_videos(flattened(paths)), every, shots)
+        cues, captions = cues_of(list_videos(flattened(paths)), Timing(every, shots))
         for cue, result in self._featurizer.each(cues):
             captions.append(failed(cue, result) if isinstance(result, ClipError) else caption_of(cue, result[FEATURE]))
         return failures_last(captions)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,10 +17,12 @@ from caption.models.layers.inputs import Modality
 from caption.models.lora import Lora
 from caption.runs.batching import ClipFeatures
 from caption.runs.clips import clip_digest
+from caption.runs.local_paths import check_weights_are_known, shareable, shareable_recipe, with_local_paths
 from caption.runs.prompt import retrieved_for_prompt
 from caption.runs.retrieval import RETRIEVED, Retriever
+from caption.runs.samples import Sample, evidence_against, is_in_doubt
 from caption.runs.settings import RunSettings
-from caption.runs.tensors import Tensors, load_tensors
+from caption.runs.tensors import Tensors, load_tensors, stored_digest
 from caption.text.metrics.pairwise_cider import PairwiseCider
 from caption.text.subwords import Subwords
 from caption.text.tokens import Tokenizer
@@ -29,7 +30,6 @@ from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
 from featurize.for_caption import PathLike, VisionTokens, pipeline_of, read_json, write_file
 
-log = logging.getLogger(__name__)
 FORMAT = 2  # which names its tokenizer; a reader of format 1 would take the English rules for every script
 DESCRIPTION = "run.json"
 WEIGHTS = "weights.safetensors"
@@ -45,7 +45,7 @@ class NotFiniteError(InputError):
 
 @dataclass(frozen=True)
 class ImportSample:
-    """The digest of one training clip's values, by which a run knows an imported feature again."""
+    """The digest of one training clip's values, all that a run without `samples` knows of an imported feature."""
 
     clip: str
     sha256: str
@@ -55,7 +55,8 @@ class ImportSample:
 class Run:
     """The fields are those of `run.json`. The properties load the folder's other files when they are first used.
 
-    `moved_weights` is not saved: it says by feature where a network's weights are now.
+    Two are not saved. `moved_weights` says by feature where a network's weights are now, and `weights_digest`
+    identifies the trained weights that `load_run` has loaded.
     """
 
     folder: Path
@@ -68,8 +69,10 @@ class Run:
     captions_digest: str
     feature_digests: dict[str, str]  # absent from a run that an early release began
     held_out: list[str]  # the validation clips, where they are not the store's own
-    import_samples: dict[str, ImportSample]  # by feature; absent from a run that an early release began
+    samples: dict[str, Sample]  # by feature, where its recipe does not say all
+    import_samples: dict[str, ImportSample] = field(default_factory=dict)  # what earlier releases kept instead
     moved_weights: Mapping[str, PathLike] = field(default_factory=dict)
+    weights_digest: str | None = None
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -90,6 +93,7 @@ class Run:
         """The extractor of a fine-tuned model's tokens. Raises InputError unless its weights are the recipe's."""
         (name,) = self.settings.data.features
         moved = {name: self.moved_weights[name]} if name in self.moved_weights else {}
+        check_weights_are_known({name: self.recipes[name]}, moved)
         extractor = pipeline_of({name: self.recipes[name]}, moved)[name]
         if not isinstance(extractor, VisionTokens):
             raise InputError(f"{self.folder} is a fine-tuned run, and its feature {name} holds no vision tokens.")
@@ -156,44 +160,50 @@ class Run:
         features = {name: store.read(name, clip_id, self.settings.data.max_rows) for name in self.recipes}
         return self.inputs(features, f"{store.location}, clip {clip_id!r}", clip_id)
 
-    def check_store(self, store: Store) -> None:
-        """Raises InputError unless the store's features were made as those that the run was trained on."""
+    def check_recipes(self, store: Store) -> None:
+        """Raises InputError unless the store's features have the recipes that the run was trained on."""
         for name, recipe in self.recipes.items():
-            stored = store.recipe(name)
-            if stored != recipe:
+            stored = shareable_recipe(store.recipe(name))
+            trained_on = shareable_recipe(recipe)
+            if stored != trained_on:
                 raise InputError(
                     f"{name} in {store.location} was made by another recipe than {self.folder} was trained on"
-                    f" ({stored.difference(recipe)})."
+                    f" ({stored.difference(trained_on)})."
                     " Extract with the same pipeline, or caption the videos with --video."
                 )
 
-    def warn_of_replaced_imports(self, store: Store) -> None:
-        """An imported feature's recipe does not say which network made it, so one training clip is compared.
-
-        It is no error, because another dataset may use the same ids.
-        """
-        for name, sample in self.import_samples.items():
-            if clip_digest(store, name, sample.clip) not in (None, sample.sha256):
-                log.warning(
-                    "%s of the clip %r in %s has other values than %s was trained on. If that feature was imported"
-                    " from another network, these captions are wrong: train again.",
-                    name,
-                    sample.clip,
-                    store.location,
-                    self.folder,
+    def check_store(self, store: Store) -> None:
+        """`check_recipes`, and a test of the values of each feature that its recipe leaves in doubt."""
+        self.check_recipes(store)
+        for name, recipe in self.recipes.items():
+            if is_in_doubt(recipe, store.recipe(name)) and (evidence := self._evidence_against(store, name)):
+                raise InputError(
+                    f"{name} in {store.location} is not the feature that {self.folder} was trained on: {evidence}."
+                    " Use features that were made in the same way, or train a new run on these."
                 )
+
+    def _evidence_against(self, store: Store, name: str) -> str | None:
+        if name in self.samples:
+            return evidence_against(self.samples[name], store, name)
+        sample = self.import_samples.get(name)
+        if sample is None or clip_digest(store, name, sample.clip) in (None, sample.sha256):
+            return None
+        captions = next((clip.captions for clip in store.clips() if clip.id == sample.clip), ())
+        if captions and list(captions) != self.training_captions.get(sample.clip):
+            return None  # another dataset may use the same ids
+        return f"the training clip {sample.clip!r} has other values here"
 
     def save_description(self) -> None:
         description = {
             "format": FORMAT,
-            "settings": self.settings.flat(),
+            "settings": shareable(self.settings.flat()),
             "tokenizer": self.tokenizer.value,
             "modalities": [dataclasses.asdict(modality) for modality in self.modalities],
-            "recipes": {name: dataclasses.asdict(recipe) for name, recipe in self.recipes.items()},
+            "recipes": {name: dataclasses.asdict(shareable_recipe(recipe)) for name, recipe in self.recipes.items()},
             "data": self.captions_digest,
             "feature_digests": self.feature_digests,
             "held_out": self.held_out,
-            "import_samples": {name: dataclasses.asdict(sample) for name, sample in self.import_samples.items()},
+            "samples": {name: sample.to_json() for name, sample in self.samples.items()},
             "vocabulary": self.words,
         }
         write_file(self.folder / DESCRIPTION, json.dumps(description, indent=1))
@@ -223,14 +233,15 @@ def read_run(folder: PathLike) -> Run:
             raise InputError(f"{path} has run format {version}, from a newer release. Upgrade to read it.")
         return Run(
             folder=Path(folder),
-            settings=RunSettings.from_flat(description["settings"], path),
+            settings=RunSettings.from_flat(with_local_paths(description["settings"]), path),
             tokenizer=Tokenizer.TREEBANK if version == 1 else Tokenizer(description["tokenizer"]),
             words=list(description["vocabulary"]),
             modalities=[Modality(**modality) for modality in description["modalities"]],
-            recipes={name: Recipe(**recipe) for name, recipe in description["recipes"].items()},
+            recipes={name: Recipe(**recipe) for name, recipe in with_local_paths(description["recipes"]).items()},
             captions_digest=description["data"],
             feature_digests=description.get("feature_digests", {}),
             held_out=description["held_out"],
+            samples={name: Sample.from_json(own) for name, own in description.get("samples", {}).items()},
             import_samples={name: ImportSample(**own) for name, own in description.get("import_samples", {}).items()},
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -253,6 +264,7 @@ def load_run(folder: PathLike, device: str, moved_weights: Mapping[str, PathLike
     run = read_run(folder)
     run.moved_weights = moved_weights or {}
     weights = best_weights(run)
+    run.weights_digest = stored_digest(run.folder / WEIGHTS)
     try:
         run.model.load_state_dict(weights)
     except RuntimeError as error:

@@ -51,6 +51,12 @@ def load_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
     return tensors, json.loads(header["notes"])
 
 
+def stored_digest(path: Path) -> str:
+    """The checksum that a file holds, which `load_tensors` has found to be right."""
+    with safetensors.safe_open(path, "pt") as file:
+        return str(json.loads(file.metadata()[HEADER_KEY])["sha256"])
+
+
 def first_not_finite(tensors: Mapping[str, torch.Tensor]) -> str | None:
     """The name of a tensor that holds NaN or infinity."""
     return next((name for name, tensor in tensors.items() if not tensor.isfinite().all()), None)

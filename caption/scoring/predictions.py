@@ -11,10 +11,19 @@ from typing import Any
 import pydantic
 
 from caption.inference.captions import Caption
-from caption.runs.clips import DEFAULT_SPLIT
+from caption.runs.clips import DEFAULT_SPLIT, means_all
 from caption.text import spreadsheet
-from featurize import InputError
-from featurize.for_caption import MAX_CAPTION_CHARACTERS, PathLike, check, counted, parse_json, read_text, some
+from featurize import InputError, Store, open_store
+from featurize.for_caption import (
+    MAX_CAPTION_CHARACTERS,
+    PathLike,
+    check,
+    counted,
+    parse_json,
+    read_text,
+    some,
+    split_name,
+)
 
 # A file, a run's folder, captions by clip id, or a list of Captions or of COCO results.
 Predictions = PathLike | Mapping[str, str] | Sequence[Caption] | Sequence[Mapping[str, Any]]
@@ -107,6 +116,16 @@ def read_predictions(source: Predictions) -> dict[str, str]:
     return {entry.image_id: entry.caption for entry in entries}
 
 
+def _check_untrained_on_test_clips(training_captions: Mapping[str, list[str]], store: Store, run: str) -> None:
+    """A store's splits can change after training, as when the user's own replace made-up ones."""
+    seen = [clip.id for clip in store.clips("test") if list(clip.captions) == training_captions.get(clip.id)]
+    if seen:
+        raise InputError(
+            f"{run} was trained on {counted(len(seen), 'clip')} that {store.location} has in its test split"
+            f" ({some(seen, 3)}), so its score would be too high. Train a new run on the store as it is now."
+        )
+
+
 def predictions_of(source: Predictions, store: PathLike | None, split: str | None, device: str) -> dict[str, str]:
     """As `read_predictions`, but a run captions the store's split first."""
     if not is_run(source):
@@ -116,4 +135,7 @@ def predictions_of(source: Predictions, store: PathLike | None, split: str | Non
         raise InputError(f"{folder} is a folder. If it is a run, name the --store whose clips it should caption.")
     from caption.inference.describer import load  # only a run needs PyTorch
 
-    return read_predictions(load(folder, device=device).decode(store, split or DEFAULT_SPLIT))
+    describer = load(folder, device=device)
+    if not split or (not means_all(split) and split_name(split) == "test"):
+        _check_untrained_on_test_clips(describer.runs[0].training_captions, open_store(store), folder)
+    return read_predictions(describer.decode(store, split or DEFAULT_SPLIT))

@@ -66,7 +66,7 @@ class Scorer:
         self.tokenizer = Tokenizer.choose(segmented)
         self.references = [[self.tokens(text) for text in truth.captions[clip]] for clip in clips]
         first_references = [truth.captions[clip][0] for clip in clips]
-        self._warn_if_unsegmented("references", first_references)
+        self._check_segmented("references", first_references)
         self.non_latin = mostly_match(NON_LATIN_LETTER, first_references)
         self.with_meteor = _use_meteor(meteor, self.non_latin)
 
@@ -79,7 +79,7 @@ class Scorer:
         texts = [predicted[clip] for clip in self.clips]
         if mostly_match(NON_LATIN_LETTER, texts) != self.non_latin:
             log.warning("The predictions and the references are in different scripts. Are they of one language?")
-        self._warn_if_unsegmented("predictions", texts)
+        self._check_segmented("predictions", texts)
         candidates = [self.tokens(text) for text in texts]
         if empty := [clip for clip, tokens in zip(self.clips, candidates) if not tokens]:
             log.warning("The prediction has no word for %s (%s).", counted(len(empty), "clip"), some(empty, 3))
@@ -108,9 +108,11 @@ class Scorer:
             rounds.append(compute_metrics(left_out, others, self.with_meteor))
         return {name: float(np.mean(scores)) for name, scores in scores_by_metric(rounds).items()}
 
-    def _warn_if_unsegmented(self, what: str, texts: list[str]) -> None:
+    def _check_segmented(self, what: str, texts: list[str]) -> None:
         if self.tokenizer is Tokenizer.SEGMENTED and mostly_match(UNSEGMENTED_SENTENCE, texts):
-            log.warning("Most %s have no spaces, so with --segmented each counts as one word. Score without it.", what)
+            raise InputError(
+                f"Most {what} have no spaces, so with --segmented each would be one word. Score without it."
+            )
 
     def tokens(self, text: str) -> list[str]:
         """The tokens that a sentence is scored by."""

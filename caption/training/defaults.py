@@ -4,14 +4,17 @@ import logging
 from typing import Any
 
 from caption.models.layers.encoders import AttentionSettings
+from caption.models.settings import MAX_WORDS
 from caption.runs.clips import has_vector_rows, has_vision_tokens, tokens_width, vector_width
 from caption.runs.settings import RunSettings
-from caption.text.tokens import UNSPACED_CHARACTER, mostly_match
+from caption.text.tokens import UNSPACED_CHARACTER, Tokenizer, mostly_match
 from featurize import Clip, InputError, Store
 from featurize.for_caption import some, unknown
 
 log = logging.getLogger(__name__)
 MAX_CHARACTERS = 100  # in place of the default of `max_words`, where each character is a token
+NOTABLE_SHARE_CUT = 0.1  # of the captions; where more are too long, `max_words` is raised unless it was given
+MEASURED_CAPTIONS = 2000
 
 
 def _vector_features(store: Store) -> list[str]:
@@ -70,9 +73,19 @@ def _check_named_features(settings: RunSettings, store: Store) -> None:
                 raise unknown("feature in `encoder`", name, features)
 
 
-def _has_character_tokens(settings: RunSettings, store: Store) -> bool:
-    first_captions = (clip.captions[0] for clip in store.clips("train") if clip.captions)
-    return not settings.data.segmented and mostly_match(UNSPACED_CHARACTER, first_captions)
+def _longer_limit(settings: RunSettings, store: Store) -> int | None:
+    """The `max_words` that the training captions need, or None where the default will do."""
+    captions = [clip.captions for clip in store.clips("train") if clip.captions]
+    limit = None
+    if not settings.data.segmented and mostly_match(UNSPACED_CHARACTER, (own[0] for own in captions)):
+        limit = MAX_CHARACTERS
+    if "max_words" in settings.data.model_fields_set:
+        return limit
+    texts = [text for own in captions for text in own]
+    measured = texts[:: 1 + len(texts) // MEASURED_CAPTIONS]
+    lengths = [len(tokens) for tokens in Tokenizer.choose(settings.data.segmented).split_each(measured)]
+    too_long = sum(length > (limit or settings.data.max_words) for length in lengths)
+    return min(max(lengths), MAX_WORDS) if too_long > NOTABLE_SHARE_CUT * len(lengths) else limit
 
 
 def fit_to_store(settings: RunSettings, store: Store) -> RunSettings:
@@ -83,11 +96,11 @@ def fit_to_store(settings: RunSettings, store: Store) -> RunSettings:
     _check_named_features(settings, store)
     if not (settings.is_fine_tuning or settings.data.features):
         changes["features"] = _vector_features(store)
-    if _has_character_tokens(settings, store):
+    if max_words := _longer_limit(settings, store):
         if "max_words" not in settings.data.model_fields_set:
-            changes["max_words"] = MAX_CHARACTERS
+            changes["max_words"] = max_words
         if "max_words" not in settings.search.model_fields_set:
-            changes["search.max_words"] = MAX_CHARACTERS
+            changes["search.max_words"] = max_words
     fitted = settings.changed(changes)
     if fitted.is_fine_tuning:
         _check_fine_tuning(fitted)

@@ -62,7 +62,6 @@ def _check_inputs(earlier: Run, run: Run, store: Store) -> None:
             " To start from it, train on the same features."
         )
     earlier.check_store(store)
-    earlier.warn_of_replaced_imports(store)
 
 
 def _with_new_words(weights: Tensors, fresh: Tensors, known_words: int) -> Tensors:

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from caption.runs.local_paths import with_names_alone
 from caption.runs.log import Epoch
 from caption.runs.run import CAPTIONS, Run
 from caption.runs.settings import PATH_KEYS
@@ -25,17 +26,8 @@ def _code(text: object) -> str:
     return f"{fence} {line} {fence}" if "`" in line else f"`{line}`"
 
 
-def _without_folders(value: Any) -> Any:
-    """A setting with each absolute path in it cut to its last part, because the card may be published."""
-    if isinstance(value, dict):
-        return {key: _without_folders(inner) for key, inner in value.items()}
-    if isinstance(value, str) and PurePath(value).is_absolute():
-        return PurePath(value).name
-    return value
-
-
 def _json(value: Any) -> str:
-    return json.dumps(_without_folders(value), ensure_ascii=False)
+    return json.dumps(with_names_alone(value), ensure_ascii=False)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -47,7 +39,7 @@ def _front_matter(run: Run) -> str:
     metadata: dict[str, object] = {"pipeline_tag": "video-text-to-text", "tags": ["video-captioning", "featurize"]}
     if run.settings.is_fine_tuning:
         base_model = run.recipes[run.settings.data.features[0]].settings["model"]
-        if not PurePath(base_model).is_absolute():  # a folder is no name on the Hub
+        if with_names_alone(base_model) == base_model:  # a folder is no name on the Hub
             metadata["base_model"] = base_model
             metadata["base_model_relation"] = "adapter"
     return f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---"
@@ -90,7 +82,7 @@ def _scores(history: Sequence[Epoch]) -> str:
 def _settings(run: Run) -> str:
     rows = []
     for key, value in run.settings.without_defaults().items():
-        shown = PurePath(value).name if key in PATH_KEYS else _json(value)
+        shown = PurePath(with_names_alone(value)).name if key in PATH_KEYS else _json(value)
         rows.append([_code(key), _code(shown)])
     return _table(["Setting", "Value"], rows)
 

@@ -12,30 +12,31 @@ import torch
 from caption.models.base import Captioner
 from caption.models.layers.inputs import Modality
 from caption.runs.batching import CachedReader
-from caption.runs.clips import clip_digest, values_digest, vector_width
+from caption.runs.clips import values_digest, vector_width
+from caption.runs.local_paths import shareable
 from caption.runs.prompt import SUBWORDS_PER_CAPTION
 from caption.runs.retrieval import RETRIEVED
-from caption.runs.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, ImportSample, Run, read_run
+from caption.runs.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, Run, read_run
+from caption.runs.samples import Sample, needs_sample, take_sample
 from caption.runs.settings import DataSettings, RunSettings
 from caption.text.tokens import UNSEGMENTED_SENTENCE, Tokenizer, mostly_match
 from caption.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 from caption.training.batches import CaptionDataset
-from caption.training.defaults import input_width, without_empty_features
+from caption.training.defaults import NOTABLE_SHARE_CUT, input_width, without_empty_features
 from caption.training.glove import load_glove
 from caption.training.initial_run import read_initial_run, start_from
 from caption.training.normalizers import fit_normalizers
 from caption.training.retrieval_index import save_retrieval_index
 from caption.training.splits import Splits, split_clips
 from caption.training.trainer import Trainer
-from featurize import Clip, InputError, Recipe, Store
-from featurize.for_caption import IMPORTED, write_file
+from featurize import DamagedError, InputError, Recipe, Store
+from featurize.for_caption import write_file
 
 log = logging.getLogger(__name__)
 SOUND_NAMES = ("mfcc", "vggish", "whisper")
 MAY_CHANGE = {"epochs", "patience", "self_critical_epochs", "search"}  # between a run and its resumption
 SMALL_CORPUS = 2000  # captions; in fewer, a word that is seen once is still worth knowing
 DEFAULT_MIN_COUNT = 3
-NOTABLE_SHARE_CUT = 0.1
 
 
 def is_sound(feature: str, recipe: Recipe) -> bool:
@@ -90,12 +91,11 @@ def _feature_digests(store: Store, settings: DataSettings, splits: Splits) -> di
     return {name: values_digest(store, name, clip_ids) for name in settings.stored_features}
 
 
-def _import_samples(store: Store, settings: DataSettings, clip: Clip) -> dict[str, ImportSample]:
+def _samples(store: Store, settings: DataSettings) -> dict[str, Sample]:
     samples = {}
     for name in settings.stored_features:
-        digest = clip_digest(store, name, clip.id)
-        if digest and store.recipe(name).extractor == IMPORTED:
-            samples[name] = ImportSample(clip.id, digest)
+        if needs_sample(store.recipe(name)) and (sample := take_sample(store, name)):
+            samples[name] = sample
     return samples
 
 
@@ -103,7 +103,7 @@ def _new_run(folder: Path, store: Store, settings: RunSettings, splits: Splits, 
     tokenizer = Tokenizer.choose(settings.data.segmented)
     texts = [text for clip in splits.train for text in clip.captions]
     if settings.data.segmented and mostly_match(UNSEGMENTED_SENTENCE, texts):
-        log.warning("Most captions have no spaces, so with --segmented each is learnt as one word. Train without it.")
+        raise InputError("Most captions have no spaces, so with --segmented each would be one word. Train without it.")
     sentences = tokenizer.split_each(texts)
     _warn_of_cut_captions(sentences, settings.data.max_words)
     return Run(
@@ -116,15 +116,15 @@ def _new_run(folder: Path, store: Store, settings: RunSettings, splits: Splits, 
         captions_digest=_captions_digest(splits),
         feature_digests=_feature_digests(store, settings.data, splits),
         held_out=splits.held_out,
-        import_samples=_import_samples(store, settings.data, splits.train[0]),
+        samples=_samples(store, settings.data),
     )
 
 
 def _changed_settings(old: RunSettings, new: RunSettings) -> list[str]:
     if old.model_name != new.model_name:
         return [f"model: {old.model_name} against {new.model_name}"]
-    before = old.flat()
-    now = new.flat()
+    before = shareable(old.flat())
+    now = shareable(new.flat())
     fixed_keys = [key for key in now if key not in MAY_CHANGE and key not in new.other_models]
     return [f"{key}: {before[key]} against {now[key]}" for key in fixed_keys if before[key] != now[key]]
 
@@ -138,7 +138,7 @@ def _continued_run(old: Run, store: Store, settings: RunSettings, splits: Splits
         raise InputError(
             f"{old.folder} holds another run ({'; '.join(changes)}). Name another --out, or delete that folder."
         )
-    old.check_store(store)
+    old.check_recipes(store)
     digests = _feature_digests(store, settings.data, splits)
     replaced = [name for name, digest in old.feature_digests.items() if digests.get(name) != digest]
     if replaced:
@@ -146,12 +146,29 @@ def _continued_run(old: Run, store: Store, settings: RunSettings, splits: Splits
             f"The values of {', '.join(replaced)} in {store.location} have changed since {old.folder} was trained on"
             " them, so it cannot go on. Name another --out, or delete that folder."
         )
-    return dataclasses.replace(old, settings=settings, feature_digests=digests)
+    return dataclasses.replace(
+        old,
+        settings=settings,
+        recipes={name: store.recipe(name) for name in old.recipes},  # whose notes say where the weights are here
+        feature_digests=digests,
+        samples=old.samples or _samples(store, settings.data),
+    )
+
+
+def _holds_a_run(folder: Path) -> bool:
+    """Other programs call their files `run.json` too."""
+    try:
+        read_run(folder)
+    except (InputError, DamagedError):
+        return (folder / DESCRIPTION).exists() and (
+            folder / STATE
+        ).exists()  # then the error is reported when it goes on
+    return True
 
 
 def check_folder(folder: Path) -> None:
     """A run's description is written first, so other files without it are someone else's."""
-    if folder.is_file() or (any(folder.glob("[!.]*")) and not (folder / DESCRIPTION).exists()):
+    if folder.is_file() or (any(folder.glob("[!.]*")) and not _holds_a_run(folder)):
         raise InputError(f"{folder} exists and is not a run. Name a new or empty folder with --out.")
     if (folder / WEIGHTS).exists() and not (folder / STATE).exists():
         raise InputError(f"{folder} holds a trained run without its {STATE}, so it cannot go on. Name another --out.")

@@ -3,19 +3,24 @@
 import json
 import pickle
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import av
 import numpy as np
 import pytest
-from making import SMALL, run, write_video, write_videos
+from making import SMALL, ffmpeg, run, write_video, write_videos
 from test_featurize.extractors.text.tiny import SIZE, save_tiny, smolvlm
 from test_featurize.files.fixtures import own_cache, server  # noqa: F401
 
 import caption
 import featurize
+from caption.inference.cues import Timing, cues_of
 from featurize.extractors.text import captioner
+from featurize.files.cache import cache_folder
 
 QUICK = {"size": SIZE, "max_tokens": 6}
+TWO_SHOTS = "-f lavfi -i testsrc2=s=64x48:d=1 -f lavfi -i smptebars=s=64x48:d=1 -filter_complex concat"
 
 
 @pytest.fixture(scope="module")
@@ -64,16 +69,62 @@ def test_timed_captions_in_each_format(model, videos, describer, tmp_path):
     assert whole.startswith("WEBVTT\n\n1\n00:00:00.000 --> 00:00:02.") and whole.count("-->") == 1
 
 
-def test_a_caption_for_each_shot(model, videos, monkeypatch):
-    def find_shots(clip):
-        return [featurize.Clip(f"{clip.id}_{start}", clip.video, start=start, end=start + 0.5) for start in (0, 0.5)]
+def test_shots_are_found_once_and_get_a_caption_each(model, tmp_path, monkeypatch):
+    video = ffmpeg(TWO_SHOTS, tmp_path / "two.mp4")
+    shots = [("two", shot.start, shot.end) for shot in featurize.find_shots(video)]
+    assert len(shots) == 2
+    captions = caption.describe(video, model, shots=True, store=tmp_path / "s.zarr", **QUICK)
+    assert [(own.id, own.start, own.end) for own in captions] == shots
+    assert caption.describe(video, model, shots=True, **QUICK) == captions
+    monkeypatch.setattr(av, "open", None)
+    assert caption.describe(video, model, shots=True, store=tmp_path / "s.zarr", **QUICK) == captions
 
-    video = videos / "v000.mp4"
-    real = caption.describe(video, model, shots=True, **QUICK)
-    assert [(own.start, own.end) for own in real] == [(shot.start, shot.end) for shot in featurize.find_shots(video)]
-    monkeypatch.setattr(featurize, "find_shots", find_shots)
-    entries = json.loads(describe(model, video, "--shots", "--format", "json").stdout)
-    assert [(entry["image_id"], entry["start"]) for entry in entries] == [("v000", 0), ("v000", 0.5)]
+
+@pytest.mark.parametrize("timing", [[], ["--shots"]])
+def test_no_subtitle_stays_for_a_long_time(model, tmp_path, timing):
+    video = write_video(tmp_path / "still.mp4", colour=(0, 0, 0), frames=8 * 36, sound=False)
+    cues = describe(model, video, *timing, "--format", "srt").stdout.strip().split("\n\n")
+    assert len(cues) == 3
+    assert cues[1] == "2\n00:00:12,000 --> 00:00:24,000\nA blank black screen."
+
+
+def test_a_manifests_clips_keep_their_ids_and_spans(model, videos, describer, tmp_path):
+    line = {"id": "late_1_2", "video": str(videos / "v000.mp4"), "start": 1, "end": 2, "split": "val", "caption": "a"}
+    manifest = tmp_path / "m.jsonl"
+    manifest.write_text(json.dumps(line) + "\n" + json.dumps({"id": "gone", "video": "gone.mp4"}))
+    options = ["--manifest", manifest, "--store", tmp_path / "s.zarr", "--format", "json"]
+    (entry,) = json.loads(describe(model, *options, status=1).stdout)
+    text = describer.videos(featurize.Clip("span", line["video"], start=1, end=2))[0].text
+    assert entry == {"image_id": "late_1_2", "caption": text, "start": 1, "end": 2}
+    assert featurize.open_store(tmp_path / "s.zarr").ids("caption") == ["late_1_2"]
+    timed = caption.describe(manifest, model, every=0.5, **QUICK)
+    assert [(own.id, own.start) for own in timed] == [("late_1_2", 1), ("late_1_2", 1.5), ("gone", None)]
+
+
+def test_a_cue_takes_its_own_part_of_a_sound_file(videos):
+    dubbed = featurize.Clip("dubbed", videos / "v000.mp4", audio="dub.wav", audio_start=10)
+    cues, _ = cues_of([dubbed], Timing(every=1))
+    assert [cue.audio_start for cue in cues] == [10, 11]
+
+
+@pytest.mark.parametrize("with_store", [False, True])
+def test_ctrl_c_keeps_the_batch_that_is_being_written(model, videos, tmp_path, monkeypatch, own_cache, with_store):  # noqa: F811
+    arguments = [videos / "v000.mp4", "--every", 0.1, "--workers", 0]
+    arguments += ["--store", tmp_path / "s.zarr"] if with_store else []
+    written = []
+
+    def write(self, model, batch, prompts):
+        written.extend(prompts)
+        if len(written) == 16:
+            signal.raise_signal(signal.SIGTERM)
+        return ["A dog."] * len(batch)
+
+    monkeypatch.setattr(captioner.Captioner, "_sentences", write)
+    describe(model, *arguments, status=143)
+    result = describe(model, *arguments)
+    assert "16 already" in result.stderr
+    assert len(written) == result.stdout.count("A dog.") > 16
+    assert not list(cache_folder().glob("unfinished-*/*"))
 
 
 def test_a_store_keeps_the_captions(model, videos, describer, tmp_path):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from making import extract, run, write_video
+from making import extract, write_video
 
 import caption
 from caption.runs.tensors import load_tensors, save_tensors
@@ -69,14 +69,6 @@ def test_a_store_without_captions_is_captioned_whole_unless_a_split_is_named(sma
     assert len(describer.decode(small.store)) == 6
     assert len(describer.decode(small.store, "all")) == 21
     assert len(describer.decode(small.store, None)) == 21
-
-
-def test_imported_features_that_were_replaced_get_a_warning(small, tmp_path):
-    replaced = import_store(tmp_path / "replaced", make_rows(seed=1))
-    only_new_clips = import_store(tmp_path / "new", {"c20": make_rows(seed=1)["c20"]})
-    for store in (small.store, replaced, only_new_clips):
-        warned = "has other values than" in run("caption", "decode", small.run, "--store", store).stderr
-        assert warned == (store == replaced)
 
 
 def test_an_empty_split_is_refused(small, tmp_path):

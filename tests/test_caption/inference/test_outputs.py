@@ -9,9 +9,10 @@ import pytest
 
 import caption
 from caption import Caption
-from caption.inference.outputs import subtitle_files, to_csv
+from caption.cli.writing import Destination
+from caption.inference.outputs import to_csv
 from caption.scoring.predictions import read_predictions
-from featurize import InputError
+from featurize import Clip, InputError
 
 CUE = Caption("a", "a <b>dog", start=0, end=1)
 
@@ -36,10 +37,12 @@ def test_subtitles_are_of_one_timed_video(captions, format, message):
         caption.to_subtitles(captions, format)
 
 
-def test_subtitle_files_neither_collide_nor_leave_their_folder():
+def test_subtitle_files_neither_collide_nor_leave_their_folder(tmp_path):
     ids = ["mon/clip", "tue/clip", "Mon/Clip", "/data/x.mp4", "../up", ".."]
-    files = subtitle_files([dataclasses.replace(CUE, id=own) for own in ids], "srt")
-    assert list(files) == ["mon/clip.srt", "tue/clip.srt", "Mon/Clip-2.srt", "data/x.mp4.srt", "up.srt", "video.srt"]
+    folder = Destination(str(tmp_path), "srt", list(map(Clip, ids)), several=True, other_inputs=[], overwrite=False)
+    folder.write([dataclasses.replace(CUE, id=own) for own in ids])
+    files = {path.relative_to(tmp_path).as_posix() for path in tmp_path.rglob("*.srt")}
+    assert files == {"mon/clip.srt", "tue/clip.srt", "Mon/Clip-2.srt", "data/x.mp4.srt", "up.srt", "video.srt"}
 
 
 def test_json_keeps_every_script_legible():

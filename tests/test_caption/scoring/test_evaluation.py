@@ -1,5 +1,6 @@
 """`evaluate`: its scores, and the predictions and references that it takes."""
 
+import dataclasses
 import json
 import re
 import subprocess
@@ -221,7 +222,8 @@ def test_segmented_warns_of_text_without_spaces(tmp_path, unsegmented):
 
     predictions = write_predictions(tmp_path, [("1", text("predictions"))])
     (tmp_path / "references.csv").write_text(f"id,caption\n1,{text('references')}\n", encoding="utf-8")
-    result = run("caption", "evaluate", predictions, "--references", tmp_path / "references.csv", "--segmented")
+    options = ["--references", tmp_path / "references.csv", "--segmented"]
+    result = run("caption", "evaluate", predictions, *options, status=2 if unsegmented else 0)
     assert re.findall(r"Most (\w+) have no spaces", result.stderr) == ([unsegmented] if unsegmented else [])
 
 
@@ -241,3 +243,11 @@ def test_ids_that_a_table_has_changed_find_their_references(tmp_path, own_ids):
 def test_an_id_that_ends_like_a_float_is_a_clip_of_its_own():
     scores = caption.evaluate({"1": "a dog", "1.0": "a cat"}, {"1.0": "a cat", "1": "a dog"}, meteor=False)
     assert scores["ROUGE-L"] == 1
+
+
+def test_a_run_is_not_tested_on_clips_that_it_was_trained_on(small, tmp_path):
+    first, *others = make_clips()
+    store = import_store(tmp_path / "store", clips=[dataclasses.replace(first, split="test"), *others])
+    with pytest.raises(InputError, match=r"trained on 1 clip .* \(c00\)"):
+        caption.evaluate(small.run, store=store, meteor=False)
+    assert caption.evaluate(small.run, store=store, split="train", meteor=False)["clips"] == 11

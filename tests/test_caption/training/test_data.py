@@ -104,5 +104,15 @@ def test_a_feature_that_is_left_out_does_not_choose_the_clips(tmp_path):
 
 def test_segmented_warns_of_captions_without_spaces(tmp_path):
     store = import_store(tmp_path / "store", clips=make_clips(["红色的球", "绿色的球", "蓝色的球"]))
-    result = run("caption", "train", "--store", store, "--out", tmp_path / "run", "--segmented", *TINY_OPTIONS)
+    result = run(
+        "caption", "train", "--store", store, "--out", tmp_path / "run", "--segmented", *TINY_OPTIONS, status=2
+    )
     assert "Most captions have no spaces" in result.stderr
+
+
+def test_long_captions_are_learnt_whole_unless_a_limit_is_given(tmp_path):
+    store = import_store(tmp_path / "store", clips=make_clips(["a ball " * 21, "a dog", "a cat"]))
+    for name, settings, limit in (("whole", {}, 42), ("cut", {"max_words": 30}, 30)):
+        caption.train(store, tmp_path / name, **QUICK | settings)
+        chosen = read_run(tmp_path / name).settings
+        assert (chosen.data.max_words, chosen.search.max_words) == (limit, limit)
