@@ -17,7 +17,9 @@ from .diagnostics.filmstrip import filmstrip as filmstrip
 from .diagnostics.pages import render_page as render_page
 from .engines.cpu.dense import with_fast_linears as with_fast_linears
 from .engines.cpu.frozen import with_frozen_products as with_frozen_products
+from .engines.interface import NetworkSpec as NetworkSpec
 from .engines.runtime import resolve_device as resolve_device
+from .engines.tapping import Adapted as Adapted
 from .errors import counted as counted
 from .errors import import_extra as import_extra
 from .errors import some as some
@@ -61,6 +63,8 @@ from .pipeline import pipeline_of as pipeline_of
 from .recipe import IMPORTED as IMPORTED
 from .redaction import hide_secrets as hide_secrets
 from .redaction import without_secrets as without_secrets
+from .retrieval.space_check import MIN_CAPTIONED_CLIPS as MIN_CAPTIONED_CLIPS
+from .retrieval.space_check import captions_fit as captions_fit
 from .retrieval.text_embedding import embed_texts as embed_texts
 from .retrieval.text_models import text_model_of as text_model_of
 from .retrieval.vectors import mean_direction as mean_direction

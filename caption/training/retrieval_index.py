@@ -10,6 +10,8 @@ from caption.runs.run import RETRIEVAL, Run, check_values
 from caption.runs.tensors import save_tensors
 from featurize import Clip, InputError, Store, for_caption
 
+TESTED_CLIPS = 256
+
 
 def _embed_captions(run: Run, feature: str, texts: Sequence[str], device: str) -> np.ndarray:
     """In the space of this feature."""
@@ -33,6 +35,26 @@ def _embed_clips(run: Run, feature: str, store: Store, clips: list[Clip]) -> np.
     return np.stack(vectors)
 
 
+def _check_named_model(
+    run: Run, feature: str, clips: list[Clip], clip_vectors: np.ndarray, caption_vectors: np.ndarray
+) -> None:
+    """Another model of the same width would retrieve at random. Captions in other scripts are left out of the test."""
+    pairs = {}  # by text: the index of a clip, and that of its first caption
+    caption_index = 0
+    for clip_index, clip in enumerate(clips):
+        if clip.captions[0].isascii() and clip_vectors[clip_index].any():
+            pairs[clip.captions[0].lower()] = (clip_index, caption_index)
+        caption_index += len(clip.captions)
+    if len(pairs) < for_caption.MIN_CAPTIONED_CLIPS:
+        return
+    tested = np.array(list(pairs.values()))[:: 1 + len(pairs) // TESTED_CLIPS]
+    if not for_caption.captions_fit(clip_vectors[tested[:, 0]], caption_vectors[tested[:, 1]]):
+        raise InputError(
+            f"{feature} and {run.settings.data.text_models[feature]} share no space: the clips' own captions find them"
+            f" no better than chance. Set text_models.{feature} to the very model that made the rows."
+        )
+
+
 def save_retrieval_index(run: Run, store: Store, clips: list[Clip], device: str) -> None:
     """Write the arrays that the run's Retriever is made of."""
     texts = [text for clip in clips for text in clip.captions]
@@ -45,6 +67,8 @@ def save_retrieval_index(run: Run, store: Store, clips: list[Clip], device: str)
                 f"{feature} has {clip_vectors.shape[1]} values and its text model {caption_vectors.shape[1]}:"
                 " they share no space."
             )
+        if feature in run.settings.data.text_models:
+            _check_named_model(run, feature, clips, clip_vectors, caption_vectors)
         arrays[f"clips/{feature}"] = clip_vectors
         arrays[f"captions/{feature}"] = caption_vectors
     captions = {clip.id: clip.captions for clip in clips}

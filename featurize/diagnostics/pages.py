@@ -5,7 +5,7 @@ from typing import Any
 import jinja2
 
 from featurize.errors import counted
-from featurize.files.documents import PathLike, write_file
+from featurize.files.documents import PathLike
 from featurize.files.outputs import Output
 from featurize.store.store import Store
 
@@ -22,7 +22,3 @@ def render_page(package: str, template: str, **values: Any) -> bytes:
     environment.filters["counted"] = counted
     page = environment.get_template(template).render(values)
     return page.encode(errors="replace")  # a file name may hold bytes that are not UTF-8
-
-
-def write_page(package: str, template: str, out: PathLike, **values: Any) -> None:
-    write_file(out, render_page(package, template, **values))

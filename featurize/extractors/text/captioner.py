@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import itertools
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +20,7 @@ from featurize.extractors.base import Extractor, Resize
 from featurize.extractors.text.blank import blank_screen
 from featurize.extractors.text.sentences import as_sentence, first_sentence, whole_clauses, whole_sentences
 from featurize.features import Features, TextRow
+from featurize.files.cache import remembered
 from featurize.files.documents import read_json
 from featurize.files.downloads import Weights
 from featurize.files.hub_models import CONFIG, cached_model, from_hub, published_config
@@ -121,10 +123,9 @@ class Captioner(Extractor):
         return [texts[index] for index in range(len(batch))]
 
     def _check_family(self, config_path: Path) -> None:
-        classes = import_extra("transformers.models.auto.modeling_auto", "hf")
         config = read_json(config_path)
         family = config.get("model_type") if isinstance(config, dict) else None
-        if family not in classes.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        if family not in remembered(["image-text-to-text families", version("transformers")], _families):
             raise InputError(
                 f"{self.weights or self.model} is a model of type {family}, for which transformers has no"
                 " image-text-to-text class. Code that comes with a model is never run. Name another model, or upgrade"
@@ -150,6 +151,11 @@ class Captioner(Extractor):
                 answers[index] = own
         texts = [whole_clauses(own.text) if _is_endless(own) else first_sentence(own.text) for own in answers]
         return [as_sentence(text) for text in texts]
+
+
+def _families() -> list[str]:
+    """The types of model that transformers can run on pictures and text. Importing it takes seconds."""
+    return list(import_extra("transformers.models.auto.modeling_auto", "hf").MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES)
 
 
 def _has_second_sentence(text: str) -> bool:

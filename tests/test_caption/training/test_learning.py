@@ -1,5 +1,7 @@
 """What training learns, and when it stops."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -81,6 +83,21 @@ def test_retrieved_captions_are_a_modality_and_candidates(small, tmp_path, monke
     caption.train(small.store, folder, retrieval="picture", text_models={"picture": "colours"}, **QUICK)
     assert share_right(small.store, folder, consensus=4, retrieved_share=1) == 1
     assert "retrieved captions" in caption.explain(folder, small.store, limit=1)["words_by_modality"]
+
+
+def test_a_text_model_of_another_space_is_refused(tmp_path, monkeypatch):
+    sentences = [f"ball {number}" for number in range(21)]
+    spaces = dict(zip(["right", "wrong"], np.random.default_rng(0).normal(size=(2, 21, 16))))
+    clips = [dataclasses.replace(clip, captions=[text]) for clip, text in zip(make_clips(), sentences)]
+    store = import_store(tmp_path / "store", {clip.id: row[None] for clip, row in zip(clips, spaces["right"])}, clips)
+
+    def embed_texts(model, revision, texts, device):
+        return spaces[model][[sentences.index(text) for text in texts]]
+
+    monkeypatch.setattr(for_caption, "embed_texts", embed_texts)
+    caption.train(store, tmp_path / "right", retrieval="picture", text_models={"picture": "right"}, **QUICK)
+    with pytest.raises(InputError, match="picture and wrong share no space"):
+        caption.train(store, tmp_path / "wrong", retrieval="picture", text_models={"picture": "wrong"}, **QUICK)
 
 
 def test_divergence_is_an_error_and_saves_no_weights(small, tmp_path):
