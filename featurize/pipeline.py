@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import hashlib
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +25,7 @@ from featurize.store.names import check_feature_name
 
 FOLDER = Path(featurize_pipelines.__file__).parent
 DEFAULT = "hori2017"
+CODE_NOTE = "extractor_sha256"  # in a recipe's notes: the digest of the file that an imported class is in
 Pipeline = dict[str, Extractor]
 PipelineLike = PathLike | Mapping[str, Extractor | Mapping[str, Any]]
 
@@ -185,6 +188,8 @@ def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
         notes[FILE_NOTE] = note
     elif not is_built_in(type(extractor)):
         notes[CLASS_NOTE] = full_name(type(extractor))
+        with contextlib.suppress(OSError, TypeError):  # a notebook's class has no file
+            notes[CODE_NOTE] = hashlib.sha256(Path(inspect.getfile(type(extractor))).read_bytes()).hexdigest()
     return dataclasses.replace(recipe, notes=notes)
 
 

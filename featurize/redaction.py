@@ -14,7 +14,7 @@ NAMING_PARAMETERS = frozenset(
 ARCHIVE_MEMBER = re.compile(r"(?:zip|tar)://.*?::", re.DOTALL)
 WEB_SCHEME = re.compile(r"https?$", re.IGNORECASE)
 # A password may hold any character. Digits alone, before the path, are a port.
-USER_AND_PASSWORD = re.compile(r"[^/:?]*:(?:[^/?]*@|(?!\d*(?:[/?]|$))[^@]*@)")
+USER_AND_PASSWORD = re.compile(r"[^/:?]*:(?:[^/?]*@|(?!\d*(?:[/?]|$))[^@]*@(?:[^/?]*@)?)")
 USER_ALONE = re.compile(r"[^/?]*@")
 # Within a sentence, a URL ends at a space, unless a query follows: a file's name may hold spaces.
 URL_IN_TEXT = re.compile(r"(?<![\w+.-])[a-z][\w+.-]*://(?:(?:(?!://)[^?\n])*\?(?=[^\s=]+=))?\S+", re.IGNORECASE)

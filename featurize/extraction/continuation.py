@@ -1,6 +1,5 @@
 """Fit a pipeline to the features that a store already has, so that no feature mixes two ways of making it."""
 
-import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
@@ -9,12 +8,20 @@ from featurize.extractors import BUILT_IN, CLASS_NOTE
 from featurize.extractors.base import Extractor
 from featurize.extractors.user_files import FILE_NOTE
 from featurize.features import RowType, TextRow
+from featurize.files.cache import key_of
 from featurize.needs import Frames
-from featurize.pipeline import Pipeline, advice_on_weights, recipe_of
+from featurize.pipeline import CODE_NOTE, Pipeline, advice_on_weights, recipe_of
 from featurize.recipe import Recipe, continues, treatments_of
 from featurize.store.store import Store
 
-log = logging.getLogger(__name__)
+
+@dataclass(frozen=True)
+class CodeChange:
+    """A feature's extractor has the stored recipe, and other code. `key` stands for that code, if anything can."""
+
+    description: str
+    key: str | None
+    is_certain: bool = True
 
 
 @dataclass
@@ -23,6 +30,7 @@ class Continuation:
     recipes: dict[str, Recipe] = field(default_factory=dict)
     kept: list[str] = field(default_factory=list)  # the features whose stored rows count
     replaced: list[str] = field(default_factory=list)  # those that are deleted, and begun anew
+    changed_code: dict[str, CodeChange] = field(default_factory=dict)  # for `same_rows.py` to check
 
 
 def fit_to_store(pipeline: Pipeline, store: Store, recompute: Collection[str], dry_run: bool) -> Continuation:
@@ -36,9 +44,17 @@ def fit_to_store(pipeline: Pipeline, store: Store, recompute: Collection[str], d
                 with advice_on_weights(name, pipeline):
                     fitted.pipeline[name] = _with_stored_treatments(extractor, store.written_recipe(name))
                 fitted.recipes[name] = _continued_recipe(name, fitted.pipeline[name], store, pipeline, min(arrays))
+                if change := _change_of_code(name, store, fitted.recipes[name]):
+                    fitted.changed_code[name] = change
                 continue
             if not dry_run and not _is_same(store, name, recipe_of(name, pipeline)):
                 fitted.replaced.append(name)  # left by a run that stored nothing, as with a wrong checkpoint
+            elif (
+                not dry_run
+                and store.outdated_arrays(name)
+                and not _change_of_code(name, store, recipe_of(name, pipeline))
+            ):
+                fitted.kept.append(name)  # all its rows are set aside, and may come back
         if not dry_run:  # a dry run downloads no weights that it has nothing to compare with
             fitted.recipes[name] = recipe_of(name, pipeline)
             if name not in fitted.replaced:
@@ -52,10 +68,14 @@ def _is_same(store: Store, name: str, recipe: Recipe) -> bool:
 
 
 def _with_stored_treatments(extractor: Extractor, stored: Recipe) -> Extractor:
-    """Unless the user has chosen, new clips are treated as the stored ones were."""
+    """Unless the user has chosen, new clips are treated as the stored ones were.
+
+    An extractor may name further settings that follow the store where they are None, in `settings_kept_by_store`.
+    """
     if not isinstance(extractor.needs(), Frames):
         return extractor
-    unchosen = {key: value for key, value in treatments_of(stored).items() if getattr(extractor, key) is None}
+    kept = {key: stored.settings.get(key) for key in getattr(extractor, "settings_kept_by_store", ())}
+    unchosen = {key: value for key, value in (treatments_of(stored) | kept).items() if getattr(extractor, key) is None}
     return extractor.model_copy(update=unchosen)
 
 
@@ -68,7 +88,6 @@ def _continued_recipe(name: str, extractor: Extractor, store: Store, pipeline: P
     store.check_recipe(name, recipe)
     if FILE_NOTE in recipe.notes or CLASS_NOTE in recipe.notes:  # a user's own code can change under one recipe
         _check_row_shape(name, extractor, store, sample)
-    _warn_of_other_code(name, stored, recipe)
     return recipe
 
 
@@ -101,22 +120,28 @@ def _class_name(recipe: Recipe) -> str:
     return BUILT_IN.get(recipe.extractor, "").partition(":")[2]  # empty where it is not known
 
 
-def _warn_of_other_code(name: str, stored: Recipe, recipe: Recipe) -> None:
-    if _class_name(stored) not in ("", _class_name(recipe)):
-        log.warning(
-            "%s was begun with the class %s, and goes on with %s. If that changes its rows, add --recompute %s.",
-            name,
-            _class_name(stored),
-            _class_name(recipe),
-            name,
+def _code_digest(recipe: Recipe) -> str | None:
+    """Of the file that holds a user's class. None where that is not known, as for a class in a notebook."""
+    digest = recipe.notes[FILE_NOTE]["sha256"] if FILE_NOTE in recipe.notes else recipe.notes.get(CODE_NOTE)
+    return None if digest is None else str(digest)
+
+
+def _change_of_code(name: str, store: Store, recipe: Recipe) -> CodeChange | None:
+    """None where the code is that which began the feature, or has been seen to give the same rows."""
+    stored = store.written_recipe(name)
+    class_name = _class_name(recipe)
+    digest = _code_digest(recipe)
+    is_users = FILE_NOTE in recipe.notes or CLASS_NOTE in recipe.notes
+    key = key_of(class_name, digest) if digest or not is_users else None
+    if key and store.is_code_accepted(name, key):
+        return None
+    if _class_name(stored) not in ("", class_name):
+        return CodeChange(
+            f"{name} was begun with the class {_class_name(stored)}, and {class_name} takes its place", key
         )
-        return
-    then = stored.notes.get(FILE_NOTE)
-    now = recipe.notes.get(FILE_NOTE)
-    if then and now and then["sha256"] != now["sha256"]:
-        log.warning(
-            "%s has been edited since %s was begun. If that changes its rows, add --recompute %s.",
-            now["path"],
-            name,
-            name,
-        )
+    if not is_users or (digest and digest == _code_digest(stored)):
+        return None
+    if digest and _code_digest(stored):
+        file = recipe.notes[FILE_NOTE]["path"] if FILE_NOTE in recipe.notes else f"The file of {class_name}"
+        return CodeChange(f"{file} has been edited since {name} was begun", key)
+    return CodeChange(f"{class_name} may have been edited since {name} was begun", key, is_certain=False)

@@ -106,6 +106,10 @@ def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOp
         summary.estimate = estimate(job, plan.work)
         return summary
 
+    for name, change in fitted.changed_code.items():
+        from featurize.extraction.same_rows import check_same_rows  # seldom needed, and it loads the decoder
+
+        check_same_rows(name, change, job, store, own_clips, plan)
     store.create()
     _set_aside_stale_rows(store, plan, job)
     store.add_clips([_as_listed(clip, store, plan) for clip in own_clips])

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from featurize.media.decode import ClipEvent, Finished, Request, decode_together, passes
+from featurize.media.reopening import KeptOpen
 
 __all__ = ["Finished", "default_decoders", "feed"]
 
@@ -29,12 +30,13 @@ def feed(requests: Sequence[Request], threads: int) -> Iterator[ClipEvent]:
     if threads > 1:
         yield from _DecodingThreads(requests, threads).events()
         return
-    for indices in passes(requests):
-        yield from _events_of(requests, indices)
+    with contextlib.closing(KeptOpen()) as files:
+        for indices in passes(requests):
+            yield from _events_of(requests, indices, files)
 
 
-def _events_of(requests: Sequence[Request], indices: list[int]) -> Iterator[ClipEvent]:
-    for position, event in decode_together([requests[index] for index in indices]):
+def _events_of(requests: Sequence[Request], indices: list[int], files: KeptOpen) -> Iterator[ClipEvent]:
+    for position, event in decode_together([requests[index] for index in indices], files.open):
         yield indices[position], event
 
 
@@ -70,9 +72,13 @@ class _DecodingThreads:
             self.stop.set()
 
     def _decode(self) -> None:
+        with contextlib.closing(KeptOpen()) as files:
+            self._decode_passes(files)
+
+    def _decode_passes(self, files: KeptOpen) -> None:
         for indices in self.to_do:
             bundle: list[ClipEvent] = []
-            for event in _events_of(self.requests, indices):
+            for event in _events_of(self.requests, indices, files):
                 if self.stop.is_set():
                     return
                 bundle.append(event)

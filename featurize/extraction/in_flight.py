@@ -9,9 +9,11 @@ import numpy as np
 from featurize.clip import Clip
 from featurize.errors import ClipError, Error, StorageError, describe
 from featurize.extraction.network import Network
+from featurize.extraction.overlaps import RowsInOrder, may_overlap
 from featurize.extraction.summary import Outcome
 from featurize.features import Features
 from featurize.media.item import Item, StreamFault, whole_times
+from featurize.needs import Frames
 
 PARTIAL_ADVICE = "; --allow-partial stores what can be read"
 
@@ -31,6 +33,7 @@ class FeatureInFlight:
     sink: Sink
     last_rows: np.ndarray | None = None  # for an input that repeats the one before
     held: list[Features] = field(default_factory=list)  # for the extractor's last stage
+    in_order: RowsInOrder | None = None  # where inputs overlap, and give several rows each
     fault: StreamFault | None = None
     is_untreated: bool = False
 
@@ -66,10 +69,12 @@ class ClipInFlight:
         self.seconds = max(self.seconds, items[-1].end)
         self.queued_items -= len(items)
         try:
-            joined = _timed_rows(items, values)
             if network.has_last_stage:
-                feature.held.append(joined)
+                feature.held.append(_timed_rows(items, values))
+            elif may_overlap(network.needs) and (feature.in_order or len(rows) > 1):
+                _append_in_order(feature, network, items, values)
             else:
+                joined = _timed_rows(items, values)
                 feature.sink.append(joined.values, joined.times)
         except (ClipError, ValueError) as error:
             self.failure = f"{network.name}: {error}"
@@ -128,11 +133,21 @@ class ClipInFlight:
 
     def _commit(self, feature: FeatureInFlight) -> None:
         try:
+            if feature.in_order and (rest := feature.in_order.rest()):
+                feature.sink.append(rest.values, rest.times)
             feature.sink.commit(feature.fault.cause if feature.fault else None)
         except StorageError:
             raise
         except Error as error:
             self.failure = str(error)
+
+
+def _append_in_order(feature: FeatureInFlight, network: Network, items: list[Item], values: list[np.ndarray]) -> None:
+    if feature.in_order is None:
+        feature.in_order = RowsInOrder(keep_all=isinstance(network.needs, Frames) and bool(network.needs.count))
+    for item, rows in zip(items, values):
+        final = feature.in_order.push(_timed_rows([item], [rows]), len(rows))
+        feature.sink.append(final.values, final.times)
 
 
 def _timed_rows(items: list[Item], values: list[np.ndarray]) -> Features:

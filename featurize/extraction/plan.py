@@ -11,7 +11,7 @@ from featurize.clip import Clip
 from featurize.errors import DamagedError, InputError
 from featurize.extraction.job import Job, Work
 from featurize.extraction.staleness import Sources
-from featurize.files.locations import is_url, may_be_any_file
+from featurize.files.locations import is_numbered, is_url, may_be_any_file
 from featurize.media.probe import declared_seconds
 from featurize.recipe import IMPORTED, Recipe
 from featurize.redaction import without_secrets
@@ -100,7 +100,7 @@ def _stored_relatives(clips: list[Clip], store: Store) -> list[Clip]:
     return [
         dataclasses.replace(clip, video=videos[clip.video])
         for clip in store.clips()
-        if clip.video in videos and clip.id not in own_ids and not may_be_any_file(clip.video)
+        if clip.video in videos and clip.id not in own_ids and not (may_be_any_file(clip.video) or is_numbered(clip.id))
     ]
 
 
@@ -137,7 +137,7 @@ class _Comparison:
         """None where the record or the file cannot be read. A worker then mends the one, or reports the other."""
         try:
             record = self.store.record(feature, clip.id)
-            return record and self._has_changed(feature, clip, record.origin)
+            return self._has_changed(feature, clip, record.origin) if record else None
         except (DamagedError, OSError):
             return None
 

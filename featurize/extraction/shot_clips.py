@@ -89,8 +89,9 @@ def _by_way_of_store(
     clips: list[Clip], pipeline: Pipeline, store: PathLike, options: dict[str, Any]
 ) -> Iterator[tuple[Clip, dict[str, Features] | ClipError]]:
     """Like `Featurizer.each`, but only what the store lacks is computed."""
+    options = {**options, "device": "cpu"}
     with decoding_on_all_cores():  # which applies only where the work is done in this process
-        summary = extract(clips, store, pipeline, **options | {"device": "cpu"})
+        summary = extract(clips, store, pipeline, **options)
     causes = dict.fromkeys(summary.missing_ids, "there is no such file") | summary.failures
     opened = open_store(store)
     for clip in clips:

@@ -148,3 +148,23 @@ class Sources:
 def is_stale(record: Record, clip: Clip) -> bool:
     """Whether the rows are known to be of another file or span. Not so where the file cannot be read."""
     return Sources([]).is_stale(record.origin, clip)
+
+
+def set_aside_stale(store: Store, clips: Iterable[Clip]) -> None:
+    """For a command other than `extract`, before it lists stored clips with another video or span."""
+    stored = store.manifest
+    moved = [clip for clip in clips if clip.video and clip.id in stored and _has_other_spans(clip, stored[clip.id])]
+    sources = Sources(moved, store)
+    stale = []
+    for feature in store.features if moved else ():
+        reads = store.written_recipe(feature).notes.get("input")
+        for clip in moved:
+            record = store.record(feature, clip.id)
+            if record and sources.is_stale(record.origin, clip, reads):
+                stale.append((feature, clip.id))
+    store.set_aside(stale)
+
+
+def _has_other_spans(clip: Clip, stored: Clip) -> bool:
+    public = clip.without_secrets()
+    return public.span() != stored.span() or public.span(sound=True) != stored.span(sound=True)

@@ -1,13 +1,13 @@
 """Load an extractor from a user's own file, named in a pipeline as `my_file.py:Histogram`.
 
 A recipe records where such a file was, and its digest. A recipe may come from someone else, so that record alone never
-runs the file. It is run only if this user has named a file of the same content, which the cache remembers.
+runs the file. It is run only if this user has named a file of the same content, which the cache remembers. It
+also keeps a copy, so that a recipe gets the code that it was made with after the file has been edited.
 """
 
 import contextlib
 import copyreg
 import hashlib
-import logging
 import os
 import re
 import sys
@@ -22,7 +22,6 @@ from featurize.extractors.base import Extractor
 from featurize.files.cache import cache_folder
 from featurize.files.documents import write_file
 
-log = logging.getLogger(__name__)
 FILE_NOTE = "extractor_file"  # the key in a recipe's notes
 REFERENCE = re.compile(r"(?P<path>.+\.py):(?P<class_name>\w+)")
 MAX_FILE_BYTES = 1 << 20
@@ -52,6 +51,7 @@ def named_class(reference: str, folder: Path) -> type[Extractor] | None:
     kind = _load(source)
     with contextlib.suppress(OSError):  # a read-only cache means only that the file must be named again
         write_file(_trust_marker(source.digest), os.fsencode(source.path))
+        write_file(_copy_of(source.digest), source.code)
     return kind
 
 
@@ -76,14 +76,29 @@ def recorded_class(note: Any) -> type[Extractor]:
         except InputError:
             continue
         if _trusted_path(source.digest):
-            if source.digest != note["sha256"]:
-                log.warning("%s has been edited since its feature was extracted, and may give other rows.", path)
-            return _load(source)
+            return _load(source if source.digest == note["sha256"] else _as_it_was(source, note["sha256"]))
     raise InputError(
         f"it needs the code in {note['path']}, which is absent, edited, or a file that you have never named."
         f" Read that file. If you trust it, write `extractor: PATH:{note['class']}` in a pipeline file, and run"
         " `featurize fetch --pipeline FILE` once"
     )
+
+
+def _as_it_was(edited: _Source, digest: str) -> _Source:
+    """The code that made a feature's rows, which the edited file may no longer give. Raises InputError without it."""
+    if _trusted_path(digest):
+        with contextlib.suppress(OSError):
+            earlier = _Source(edited.path, _copy_of(digest).read_bytes(), edited.class_name)
+            if earlier.digest == digest:
+                return earlier
+    raise InputError(
+        f"{edited.path} has been edited since the feature was extracted, and may give other rows. Put the file back as"
+        " it was and run `featurize fetch --pipeline FILE` once, or extract the feature again with --recompute"
+    )
+
+
+def _copy_of(digest: str) -> Path:
+    return _trust_marker(digest).with_suffix(".txt")
 
 
 def _trust_marker(digest: str) -> Path:

@@ -118,6 +118,11 @@ def numbered_name(name: str, url: str) -> str:
     return f"{name}#{key_of(url)[:NAME_DIGITS]}"
 
 
+def is_numbered(clip_id: str) -> bool:
+    """Whether an id is made from a `numbered_name`."""
+    return "#" in clip_id and re.search(rf"#[0-9a-f]{{{NAME_DIGITS}}}(_|$)", clip_id) is not None
+
+
 def filesystem(url: str) -> Any:
     """The fsspec file system of a URL. Ask for it at each use: a forked process needs, and gets, a new one.
 

@@ -77,9 +77,15 @@ def _mention_unread_tables(clips: list[Clip], found: Scan) -> None:
     manifests = [file for file in found.others if suffix(file) == ".jsonl"]
     tables = [file for file in found.others if suffix(file) in (".csv", ".tsv", ".json")]
     if manifests:
-        log.info("%s is not read. If it lists these clips, name it with --manifest or --captions.", manifests[0])
+        log.info(
+            "%s is not read. If it lists these clips, name it with --manifest or --captions.",
+            without_secrets(manifests[0]),
+        )
     elif tables:
-        log.info("No captions were found. If they are in a file such as %s, name it with --captions.", tables[0])
+        log.info(
+            "No captions were found. If they are in a file such as %s, name it with --captions.",
+            without_secrets(tables[0]),
+        )
 
 
 def _finder(found: Scan, ids: dict[str, str]) -> FindVideo:
@@ -220,7 +226,7 @@ def _read_found_file(file: CaptionFile, columns: ColumnMap) -> CaptionFile | Non
         log.warning("A file is passed over. %s", error)
         return None
     if is_metadata and file.find and not any(file.find(line.name) for line in lines):
-        log.warning("%s is passed over: it names none of the videos.", file.location)
+        log.warning("%s is passed over: it names none of the videos.", without_secrets(file.location))
         return None
     return file._replace(lines=lines)
 

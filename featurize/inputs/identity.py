@@ -18,6 +18,7 @@ from featurize.files.documents import PathLike
 from featurize.files.locations import (
     absolute,
     fingerprint,
+    is_numbered,
     may_be_any_file,
     numbered_name,
     pure_path,
@@ -203,7 +204,7 @@ class StoredVideos:
         for location in locations:
             if without_secrets(location) != location:
                 signed[without_secrets(location)].add(location)
-        numbered = {clip.video for clip in self.clips.values() if clip.video in signed and "#" in clip.id}
+        numbered = {clip.video for clip in self.clips.values() if clip.video in signed and is_numbered(clip.id)}
         for public, urls in signed.items():
             has_several_files = len(urls) > 1 and len(set(map(self._fingerprint, urls)) - {None}) > 1
             if has_several_files or public in numbered or may_be_any_file(public):

@@ -22,6 +22,7 @@ from featurize.files.locations import (
 )
 from featurize.inputs.identity import distinct_names
 from featurize.inputs.sidecars import TEXT_EXTENSIONS
+from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 TABLES = (".jsonl", ".csv", ".tsv")
@@ -140,7 +141,8 @@ def _scan_folder(top: str, with_frames: bool, found: Scan) -> bool:
     found.frame_folders |= frames
     if passed_over:
         kinds = some(f"{count} {kind}" for kind, count in passed_over.most_common())
-        log.info("%s: passed over %s not named as video or sound: %s", top, counted(passed_over.total(), "file"), kinds)
+        count = counted(passed_over.total(), "file")
+        log.info("%s: passed over %s not named as video or sound: %s", without_secrets(top), count, kinds)
     return bool(picture_folders)
 
 

@@ -12,6 +12,7 @@ from featurize.inputs.annotations.cells import composed
 from featurize.inputs.annotations.columns import ColumnMap
 from featurize.inputs.annotations.lines import LineReader
 from featurize.inputs.annotations.record import Record
+from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 TEXT_EXTENSIONS = (".txt", ".text", ".caption")
@@ -89,7 +90,8 @@ def _stems(video: str) -> list[str]:
 def _text_caption(file: str) -> tuple[str, ...]:
     caption = " ".join(composed(read_text(file)).split())
     if len(caption) > MAX_CAPTION_CHARACTERS:
-        log.warning("%s is not taken as a caption: it has over %s characters.", file, f"{MAX_CAPTION_CHARACTERS:,}")
+        limit = f"{MAX_CAPTION_CHARACTERS:,}"
+        log.warning("%s is not taken as a caption: it has over %s characters.", without_secrets(file), limit)
         return ()
     return (caption,) if caption else ()
 

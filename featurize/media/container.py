@@ -1,8 +1,8 @@
 """Open a media file safely, and say what it holds."""
 
 import io
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import IO, Any
@@ -50,6 +50,7 @@ class Media:
     audio: Any
     reader: "_Reader"
     boxes: list[tuple[bytes, int]] = field(default_factory=list)  # of an MP4 file; `structure` fills it
+    sound_decoder: Any = None  # in place of the stream's own, which an earlier read has used
 
     @property
     def streams(self) -> list[Any]:
@@ -69,10 +70,21 @@ class Media:
         may_jump = self.container.format.flags & av.format.Flags.ts_discont.value
         return bool(may_jump) and self.format != "ogg"
 
+    def demux(self) -> Iterator[Any]:
+        """The packets of all streams, from where the container stands."""
+        return iter(self.container.demux())
+
+    def seek(self, tick: int, stream: Any) -> None:
+        """Go to the last key frame at or before this tick, and empty the decoders. Raises av.FFmpegError."""
+        self.container.seek(tick, stream=stream)
+
     def raise_read_error(self) -> None:
         """To FFmpeg, a read that fails looks like the end of the file."""
         if self.reader.error:
             raise self.reader.error
+
+
+Opener = Callable[[str], AbstractContextManager[Media]]
 
 
 @contextmanager
@@ -141,7 +153,7 @@ def _choose_streams(reader: "_Reader", container: Any, head: bytes) -> Media:
         raise ClipError(_why_not_media(head, "it has no picture and no sound"))
     for stream in media.streams:
         if stream.codec_context is not None:
-            _configure(stream.codec_context)
+            configure_decoder(stream.codec_context)
     return media
 
 
@@ -162,7 +174,8 @@ def decoding_on_all_cores() -> Iterator[None]:
         _picture_threads.reset(token)
 
 
-def _configure(decoder: Any) -> None:
+def configure_decoder(decoder: Any) -> None:
+    """Set a new decoder's threads, limits and detection of errors."""
     decoder.thread_count = _picture_threads.get() if decoder.type == "video" else 1
     if decoder.thread_count != 1:
         decoder.thread_type = "AUTO"

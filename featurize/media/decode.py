@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from featurize.clip import Clip
 from featurize.errors import ClipError
 from featurize.files.locations import is_folder
+from featurize.media.container import Opener, open_media
 from featurize.media.full_decode import Needs, decode_fully, duration
 from featurize.media.item import Event, Item, StreamFault
 from featurize.media.on_demand import NoShortcut
@@ -88,9 +89,12 @@ def passes(requests: Sequence[Request]) -> list[list[int]]:
     return found
 
 
-def decode_together(requests: Sequence[Request]) -> Iterator[ClipEvent]:
-    """Like `decode`, for clips of one file. Their events are interleaved, and each clip's end with a Finished."""
-    progress = [_Progress(index, clip, needs) for index, (clip, needs) in enumerate(requests)]
+def decode_together(requests: Sequence[Request], sound_opener: Opener = open_media) -> Iterator[ClipEvent]:
+    """Like `decode`, for clips of one file. Their events are interleaved, and each clip's end with a Finished.
+
+    `sound_opener` opens a file for a span's sound. That of a `KeptOpen` spares a long file being opened for each.
+    """
+    progress = [_Progress(index, clip, needs, sound_opener) for index, (clip, needs) in enumerate(requests)]
     with_pictures = [clip for clip in progress if clip.frame_needs]
     try:
         if _may_gain(with_pictures):
@@ -109,7 +113,8 @@ def decode_together(requests: Sequence[Request]) -> Iterator[ClipEvent]:
 class _Progress:
     """What one request has been given. A full decode that takes over from the shortcut leaves those events out."""
 
-    def __init__(self, index: int, clip: Clip, needs: Needs) -> None:
+    def __init__(self, index: int, clip: Clip, needs: Needs, sound_opener: Opener) -> None:
+        self.sound_opener = sound_opener
         self.index = index
         self.clip = clip
         self.needs = needs
@@ -120,7 +125,7 @@ class _Progress:
 
     def decode_the_rest(self, needs: Needs) -> Iterator[ClipEvent]:
         try:
-            for name, event in decode_fully(self.clip, needs):
+            for name, event in decode_fully(self.clip, needs, self.sound_opener):
                 if isinstance(event, Item) and self.events_given.get(name):
                     self.events_given[name] -= 1
                 else:

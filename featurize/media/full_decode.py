@@ -10,6 +10,7 @@ import av
 from featurize.clip import Clip, Span
 from featurize.errors import ClipError, describe
 from featurize.files.locations import frame_files
+from featurize.media.container import Opener, open_media
 from featurize.media.frame_folder import FrameFolder
 from featurize.media.frame_samplers import TOLERANCE, FrameSamplers
 from featurize.media.item import ROUNDING_SECONDS, Event, Item, StreamFault, Untreated
@@ -19,22 +20,23 @@ from featurize.media.streams import Timed
 from featurize.media.survey import survey
 from featurize.media.timeline import Timeline
 from featurize.needs import Frames, Sound
+from featurize.redaction import without_secrets
 
 Needs = Mapping[str, Frames | Sound]
 LONGER_SOUND_SECONDS = 1.0  # in ordinary files, the sound outlasts the picture by less
 
 
-def decode_fully(clip: Clip, needs: Needs) -> Iterator[tuple[str, Event]]:
-    """Yields and raises as `decode.decode` does."""
+def decode_fully(clip: Clip, needs: Needs, sound_opener: Opener = open_media) -> Iterator[tuple[str, Event]]:
+    """Yields and raises as `decode.decode` does. `sound_opener` opens a file for a span's sound alone."""
     needs_by_span: dict[Span, dict[str, Frames | Sound]] = {}
     for name, need in needs.items():
         span = clip.span(sound=isinstance(need, Sound))
         needs_by_span.setdefault(span, {})[name] = need
     for span, span_needs in needs_by_span.items():
         if span.location == clip.video:
-            yield from _decode_span(span, span_needs)
+            yield from _decode_span(span, span_needs, sound_opener)
         else:
-            yield from _decode_sound_file(span, span_needs)
+            yield from _decode_sound_file(span, span_needs, sound_opener)
 
 
 def duration(span: Span) -> float:
@@ -58,11 +60,11 @@ def end_on_screen(span: Span, picture_end: float, file_end: float) -> float:
     return min(end, span.end or math.inf)
 
 
-def _decode_sound_file(span: Span, needs: Needs) -> Iterator[tuple[str, Event]]:
+def _decode_sound_file(span: Span, needs: Needs, opener: Opener) -> Iterator[tuple[str, Event]]:
     """A separate sound file's trouble is not the picture's."""
-    prefix = f"its sound file {span.location}: "
+    prefix = f"its sound file {without_secrets(span.location)}: "
     try:
-        for name, event in _decode_span(span, needs):
+        for name, event in _decode_span(span, needs, opener):
             if isinstance(event, StreamFault):
                 event = StreamFault(prefix + event.cause, event.extent)
             yield name, event
@@ -71,12 +73,13 @@ def _decode_sound_file(span: Span, needs: Needs) -> Iterator[tuple[str, Event]]:
             yield name, StreamFault(prefix + describe(error), "unreadable")
 
 
-def _decode_span(span: Span, needs: Needs) -> Iterator[tuple[str, Event]]:
+def _decode_span(span: Span, needs: Needs, sound_opener: Opener) -> Iterator[tuple[str, Event]]:
     frame_needs = {name: need for name, need in needs.items() if isinstance(need, Frames)}
     sound_needs = {name: need for name, need in needs.items() if isinstance(need, Sound)}
     files = frame_files(span.location)
     if files is None:
-        return _decode_file(span, frame_needs, sound_needs)
+        is_span_of_sound = not frame_needs and bool(span.start or span.end)
+        return _decode_file(span, frame_needs, sound_needs, sound_opener if is_span_of_sound else open_media)
     return _decode_folder(FrameFolder(span, files), frame_needs)
 
 
@@ -88,10 +91,10 @@ def _decode_folder(folder: FrameFolder, needs: Mapping[str, Frames]) -> Iterator
 
 
 def _decode_file(
-    span: Span, frame_needs: Mapping[str, Frames], sound_needs: Mapping[str, Sound]
+    span: Span, frame_needs: Mapping[str, Frames], sound_needs: Mapping[str, Sound], opener: Opener
 ) -> Iterator[tuple[str, Event]]:
     with ExitStack() as files:
-        timeline = Timeline(span, files, pictures=bool(frame_needs), sound=bool(sound_needs))
+        timeline = Timeline(span, files, pictures=bool(frame_needs), sound=bool(sound_needs), opener=opener)
         pictures = _PictureFeatures(span, frame_needs, timeline)
         sounds = _SoundFeatures(span, sound_needs, timeline)
         for timed in timeline.frames():

@@ -119,7 +119,7 @@ class PacketReader:
         errors_in_a_row = 0
         while errors_in_a_row < MAX_ERRORS_IN_A_ROW:
             try:
-                for packet in self.media.container.demux():
+                for packet in self.media.demux():
                     if packet.size:
                         errors_in_a_row = 0
                         self._error = None

@@ -182,6 +182,7 @@ class SoundDecoder(StreamDecoder):
 
     def __init__(self, media: Media, log: DamageLog) -> None:
         super().__init__(media.audio, log)
+        self._codec = media.sound_decoder or self._codec
         self._may_hold_tags = media.format in ("mp3", "aac", "ac3")
         self._has_numbered_frames = media.format == "flac"  # so that every gap is a loss
         self._packets_end = -math.inf

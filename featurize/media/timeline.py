@@ -11,7 +11,7 @@ import av
 
 from featurize.clip import Span
 from featurize.errors import ClipError
-from featurize.media.container import MAX_SECONDS, Media, check_length, open_media, stream_noun, why_undecodable
+from featurize.media.container import MAX_SECONDS, Media, Opener, check_length, open_media, stream_noun, why_undecodable
 from featurize.media.damage import Interval, judge
 from featurize.media.item import StreamFault
 from featurize.media.on_demand import IsWanted, OnDemandDecoder
@@ -87,14 +87,22 @@ class Timeline:
     """
 
     def __init__(
-        self, span: Span, files: ExitStack, *, pictures: bool, sound: bool, is_wanted: IsWanted | None = None
+        self,
+        span: Span,
+        files: ExitStack,
+        *,
+        pictures: bool,
+        sound: bool,
+        is_wanted: IsWanted | None = None,
+        opener: Opener = open_media,
     ) -> None:
+        self._open = opener
         self._is_wanted = is_wanted
         self._span = span
         self._files = files
         self._wants_pictures = pictures
         self._wants_sound = sound
-        self._media = files.enter_context(open_media(span.location))
+        self._media = files.enter_context(opener(span.location))
         self._unreadable: dict[str, str] = {}  # the cause, for "picture" or "sound"
         for stream in self._media.streams:
             if cause := why_undecodable(stream):
@@ -217,9 +225,9 @@ class Timeline:
         return Orientation.of(first.frame.decode() if self._is_wanted else first.frame)
 
     def _reopen(self) -> None:
-        """The one way back to the start that works in every format."""
+        """The one way back to the start that works in every format. The opener may know a quicker one."""
         self._files.close()
-        self._media = self._files.enter_context(open_media(self._span.location))
+        self._media = self._files.enter_context(self._open(self._span.location))
 
     def _read(self, *, join: bool, from_key_frame: bool = False, skip_to: float | None = None) -> None:
         is_wanted = self._is_wanted_on_container_clock if self._is_wanted else None
@@ -272,7 +280,7 @@ class Timeline:
         margin = SOUND_MARGIN_SECONDS if has_sound else 0.0
         while (place := self._start - margin) > self._origin:
             try:
-                self._media.container.seek(math.floor(place / float(leader.time_base)), stream=leader)
+                self._media.seek(math.floor(place / float(leader.time_base)), leader)
             except av.FFmpegError:
                 return False
             self._reading.close()

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from featurize.clip import SPLITS, Clip, SplitRank, seconds_label
-from featurize.files.locations import may_be_any_file
+from featurize.files.locations import is_numbered, may_be_any_file
 from featurize.redaction import without_secrets
 
 
@@ -55,7 +55,7 @@ def _by_video(clips: Mapping[str, Clip]) -> Iterable[list[Clip]]:
         if clip.split:
             whole = clips.get(clip.id.removesuffix(seconds_label(clip.start, clip.end)), clip)
             video = whole.video or clip.video
-            is_one_file = video and not may_be_any_file(video)
+            is_one_file = video and not (may_be_any_file(video) or is_numbered(clip.id))
             families[without_secrets(video) if video and is_one_file else whole.id].append(clip)
     return families.values()
 

@@ -157,6 +157,13 @@ class Store(StoreReader):
         setups.add(self.backend, feature, self.written_recipe(feature), setup)
         self._noted_recipes.pop(feature, None)
 
+    def accept_code(self, feature: str, key: str) -> None:
+        """Note that the extractor's code for which `key` stands has been seen to give the feature's rows."""
+        self.backend.put(f"{setups.folder_of(feature)}/code-{key}", b"")
+
+    def is_code_accepted(self, feature: str, key: str) -> bool:
+        return self.backend.get(f"{setups.folder_of(feature)}/code-{key}") is not None
+
     def expect_recipes(self, recipes: Mapping[str, Recipe]) -> None:
         """Raises StorageError, now and at each later commit, unless the features still have these recipes."""
         self._recipes.update(recipes)

@@ -22,15 +22,17 @@ from featurize.extraction.feeding import default_decoders
 from featurize.extraction.job import Job, Work
 from featurize.extraction.plan import longest_first
 from featurize.extraction.progress import Progress
+from featurize.extraction.weight_sizes import loaded_bytes
 from featurize.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
-BYTES_PER_WORKER = 1536 << 20  # of memory that workers do not share
+BYTES_PER_WORKER = 1536 << 20  # of memory that workers do not share, with networks of the usual size
+BYTES_BESIDE_WEIGHTS = 768 << 20  # of a worker on a CPU: libraries, frames and activations
 CORES_PER_GPU_WORKER = 4  # one drives the GPU, and the others decode
 MAX_WORKERS_PER_GPU = 8
 BYTES_PER_GPU_WORKER = 4 << 30  # of the machine's memory: CUDA's libraries, and the frames that wait
 CARD_BYTES_PER_WORKER = 10 << 30  # a CUDA context, and the activations of a full batch of VGG-16 in float32
-LOADED_WEIGHTS_FACTOR = 3  # a file of 16-bit weights is loaded as float32, and `fast` keeps a 16-bit copy
+LOADED_WEIGHTS_FACTOR = 1.5  # `fast` keeps a 16-bit copy beside the float32 weights
 
 
 class LocalExecutor(Executor):
@@ -57,27 +59,18 @@ def default_workers(device: str, pipeline: Pipeline) -> int:
     """One for each core as far as the memory allows, or the same number for each GPU."""
     if device == "cuda":
         gpus = cuda_devices()
-        return gpus * _workers_per_gpu(gpus, _weight_bytes(pipeline))
-    return max(1, min(CPU_COUNT, MEMORY_LIMIT // BYTES_PER_WORKER))
+        return gpus * _workers_per_gpu(gpus, loaded_bytes(pipeline))
+    bytes_each = max(BYTES_PER_WORKER, BYTES_BESIDE_WEIGHTS + loaded_bytes(pipeline))
+    return max(1, min(CPU_COUNT, MEMORY_LIMIT // bytes_each))
 
 
 def _workers_per_gpu(gpus: int, weight_bytes: int) -> int:
     """Python's lock limits the frames that one worker can feed, so several share a GPU where there is room for them."""
     by_cores = CPU_COUNT // gpus // CORES_PER_GPU_WORKER
     by_memory = MEMORY_LIMIT // gpus // (BYTES_PER_GPU_WORKER + weight_bytes)
-    card_bytes_each = CARD_BYTES_PER_WORKER + LOADED_WEIGHTS_FACTOR * weight_bytes
+    card_bytes_each = CARD_BYTES_PER_WORKER + int(LOADED_WEIGHTS_FACTOR * weight_bytes)
     by_card = find_gpus().get("shareable_bytes", 0) // card_bytes_each
     return max(1, min(by_cores, by_memory, by_card, MAX_WORKERS_PER_GPU))
-
-
-def _weight_bytes(pipeline: Pipeline) -> int:
-    """Of the networks' files."""
-    checkpoints = [extractor.checkpoint() for extractor in pipeline.values()]
-    total = 0
-    for path in {weights.path for weights in checkpoints if weights}:
-        files = path.iterdir() if path.is_dir() else [path]
-        total += sum(file.stat().st_size for file in files)
-    return total
 
 
 def worker_environments(workers: int, gpus: int) -> list[dict[str, str]]:

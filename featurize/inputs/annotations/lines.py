@@ -20,6 +20,7 @@ from featurize.inputs.annotations.json_layouts import read_json_records
 from featurize.inputs.annotations.record import NamesNoVideo, Record
 from featurize.inputs.annotations.subtitles import SUBTITLES, read_cues
 from featurize.inputs.annotations.unread import SHOWN_COLUMNS, UnreadColumns
+from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
@@ -82,6 +83,7 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     if extension in BINARY_TABLES:
         raise InputError(f"{path} is not a text file. Write its table as CSV or JSON.")
     text = read_text(path)
+    path = without_secrets(os.fspath(path))  # from here on it serves for messages
     if extension in SUBTITLES:
         video = pure_path(os.fspath(path)).stem
         cues = read_cues(text, path)

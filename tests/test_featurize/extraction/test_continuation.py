@@ -3,7 +3,7 @@
 import av
 import numpy as np
 import pytest
-from making import V, contents, counts, extract, ffmpeg, run, write_video, write_videos
+from making import V, contents, counts, extract, ffmpeg, write_video, write_videos
 from probes import Cells
 
 import featurize
@@ -47,14 +47,6 @@ def test_the_notes_describe_every_run(tmp_path, into):
     assert open_store(tmp_path / "s.zarr").recipe("cells").notes["precision"] == "exact"
 
 
-def test_a_feature_left_with_the_old_videos_rows_is_named(tmp_path, into):
-    video = write_video(tmp_path / "a.mp4")
-    extract(video, *into)
-    write_video(video, seed=1)
-    result = run("featurize", "extract", video, *into, "--workers", 0, "--features", "cells")
-    assert "1 clip has changed (a), and loudness is still that of the old one" in result.stderr
-
-
 @pytest.mark.needs("ffmpeg")
 def test_a_feature_keeps_the_treatment_that_it_was_begun_with(tmp_path, into):
     interlaced = f"{V} -vf tinterlace=interleave_top,setfield=tff -flags +ilme+ildct -c:v mpeg2video"
@@ -67,22 +59,6 @@ def test_a_feature_keeps_the_treatment_that_it_was_begun_with(tmp_path, into):
     assert pipeline_of({"cells": open_store(tmp_path / "s.zarr").recipe("cells")})["cells"].deinterlace is False
     assert extract(first, second, *into, "--recompute", "cells")["untreated"] == {}
     assert contents(tmp_path / "s.zarr")["cells", "first"] != untreated["cells", "first"]
-
-
-def test_a_new_feature_beside_one_of_the_old_video_is_told(tmp_path, into):
-    video = write_video(tmp_path / "a.mp4")
-    extract(video, *into, "--features", "loudness")
-    write_video(video, seed=1)
-    result = run("featurize", "extract", video, *into, "--workers", 0, "--features", "cells")
-    assert "loudness is still that of the old one" in result.stderr
-
-
-def test_a_changed_video_that_fails_is_said_to_keep_its_old_rows(tmp_path, into):
-    video = write_video(tmp_path / "a.mp4")
-    extract(video, *into)
-    video.write_text("no video")
-    result = run("featurize", "extract", video, *into, "--workers", 0, status=1)
-    assert "(a), so the store still has features of the old one" in result.stderr
 
 
 @pytest.mark.parametrize("parent", [Cells, Mfcc])

@@ -55,8 +55,8 @@ def test_partial_only_when_asked(tmp_path, into):
     ],
 )
 def test_damage_in_one_stream_is_told_and_spares_the_other(tmp_path, into, monkeypatch, extent, options, is_kept):
-    def decode_with_bad_sound(clip, needs):
-        yield from decode_fully(clip, needs)
+    def decode_with_bad_sound(clip, needs, opener):
+        yield from decode_fully(clip, needs, opener)
         if "loudness" in needs:
             yield "loudness", StreamFault("its sound is bad", extent)
 

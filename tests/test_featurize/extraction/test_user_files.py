@@ -106,11 +106,55 @@ def test_a_recipes_extractor_name_is_never_taken_for_a_file(folder):
     assert not (folder / "ran").exists()
 
 
-def test_an_edit_between_two_runs_is_told(folder):
-    command = ["extract", folder / "a.mp4", "--pipeline", folder / "mine.yaml", "--out", folder / "s", "--workers", 0]
-    run("featurize", *command)
-    (folder / "mine.py").write_text(CODE.format(mark=f"edited in {folder}"))
-    assert "has been edited since mean was begun" in run("featurize", *command).stderr
+def edit(folder, old, new):
+    (folder / "mine.py").write_text((folder / "mine.py").read_text().replace(old, new))
+
+
+def extract(folder, video="a.mp4"):
+    return featurize.extract(folder / video, folder / "s", folder / "mine.yaml", workers=0)
+
+
+def test_an_edit_that_changes_the_rows_is_refused(folder):
+    extract(folder)
+    edit(folder, "batch.mean", "batch.max")
+    for video in ("a.mp4", write_video(folder / "b.mp4", 1)):
+        with pytest.raises(featurize.InputError, match=r"mine\.py has been edited.*'a' now differ.*--recompute mean"):
+            extract(folder, video)
+    assert featurize.open_store(folder / "s").ids("mean") == ["a"]
+
+
+def test_an_edit_that_keeps_the_rows_is_checked_once(folder):
+    extract(folder)
+    edit(folder, "import featurize", "import featurize  # an edit")
+    (folder / "a.mp4").rename(folder / "gone")
+    with pytest.raises(featurize.InputError, match="none of its videos is at hand"):
+        extract(folder, write_video(folder / "b.mp4", 1))
+    (folder / "gone").rename(folder / "a.mp4")
+    assert extract(folder).skipped == 1
+    (folder / "a.mp4").unlink()
+    assert extract(folder, "b.mp4").done == 1
+
+
+def test_a_class_in_a_notebook_is_checked_too(folder):
+    def extract_with(function, video):
+        cell = {"__name__": "a cell", "__file__": str(folder / "mine.py")}
+        exec(CODE.replace("batch.mean", f"batch.{function}"), cell)
+        return featurize.extract(video, folder / "s", {"mean": cell["Mean"]()}, workers=0)
+
+    extract_with("mean", folder / "a.mp4")
+    assert extract_with("mean", write_video(folder / "b.mp4", 1)).done == 1
+    with pytest.raises(featurize.InputError, match="now differ"):
+        extract_with("max", write_video(folder / "c.mp4", 2))
+
+
+def test_a_recipe_gets_the_code_that_it_was_made_with(folder, monkeypatch):
+    extract(folder)
+    edit(folder, "batch.mean", "batch.max")
+    featurize.load_pipeline(folder / "mine.yaml")
+    as_in_a_new_process(monkeypatch)
+    store = featurize.open_store(folder / "s")
+    rows = featurize.Featurizer(pipeline_of({"mean": store.recipe("mean")}))(folder / "a.mp4")["mean"]
+    assert rows.values.tolist() == store.read("mean", "a").values.tolist()
 
 
 @pytest.mark.parametrize(
@@ -138,9 +182,10 @@ def test_an_edit_that_changes_the_rows_shape_is_refused(folder):
         featurize.extract(folder / "a.mp4", folder / "s", folder / "mine.yaml", workers=0)
 
 
-def test_another_class_of_the_same_file_and_name_is_told(folder):
-    (folder / "mine.py").write_text(CODE.format(mark=folder) + "class Other(Mean): pass")
-    command = ["extract", folder / "a.mp4", "--pipeline", folder / "mine.yaml", "--out", folder / "s", "--workers", 0]
-    run("featurize", *command)
+def test_another_class_of_the_same_file_and_name_is_checked(folder):
+    other = "class Other(Mean):\n    def load(self, runtime): return lambda batch: batch.max((1, 2))"
+    (folder / "mine.py").write_text(CODE.format(mark=folder) + other)
+    extract(folder)
     (folder / "mine.yaml").write_text("features: {mean: {extractor: 'mine.py:Other', scale: 2}}")
-    assert "begun with the class Mean, and goes on with Other" in run("featurize", *command).stderr
+    with pytest.raises(featurize.InputError, match="begun with the class Mean, and Other takes its place"):
+        extract(folder)

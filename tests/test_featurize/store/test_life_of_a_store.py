@@ -50,6 +50,8 @@ class LifeOfAStore(RuleBasedStateMachine):
         self.store = self.folder / "0.zarr"
         self.captions = {}  # by the id of each listed clip
         self.arrays = {}  # the rows, by feature and id
+        self.set_aside = {}  # like `arrays`, for the content that a clip's file had before
+        self.contents = {}  # by id
         self.recipes = {}  # by feature
         self.damaged = set()  # keys of `arrays`
         self.copies = 0
@@ -62,6 +64,15 @@ class LifeOfAStore(RuleBasedStateMachine):
 
     def forget(self, is_gone):
         self.arrays = {key: rows for key, rows in self.arrays.items() if not is_gone(*key)}
+        self.set_aside = {key: rows for key, rows in self.set_aside.items() if not is_gone(*key)}
+
+    def replace_video(self, clip_id):
+        """There are only two contents, so what was set aside is of the one that comes back."""
+        for key in ((feature, clip_id) for feature in EXTRACTORS):
+            if key in self.arrays:
+                self.set_aside[key] = self.arrays.pop(key)
+            elif key in self.set_aside:
+                self.arrays[key] = self.set_aside.pop(key)
 
     @initialize()
     def begin(self):
@@ -93,8 +104,12 @@ class LifeOfAStore(RuleBasedStateMachine):
             with pytest.raises(featurize.InputError, match="another recipe"):
                 call()
             return
-        if recompute:
+        if recompute or self.recipes.get(feature) != extractor:
             self.forget(lambda name, _: name == feature)
+        for clip_id in ids:
+            if self.contents.get(clip_id) != content:
+                self.replace_video(clip_id)
+            self.contents[clip_id] = content
         rows = rows_of(feature, recipe, self.videos[content])
         up_to_date = [clip_id for clip_id in ids if self.arrays.get((feature, clip_id)) == rows]
         summary = call()
@@ -102,6 +117,7 @@ class LifeOfAStore(RuleBasedStateMachine):
         self.recipes[feature] = extractor
         for clip in clips:
             self.arrays[feature, clip.id] = rows
+            self.set_aside.pop((feature, clip.id), None)
             self.captions[clip.id] = clip.captions or self.captions.get(clip.id, ())
 
     @precondition(is_whole)
@@ -150,6 +166,7 @@ class LifeOfAStore(RuleBasedStateMachine):
         featurize.copy(source, self.store, manifest=self.folder / "kept.jsonl")
         self.captions = {clip_id: self.captions[clip_id] for clip_id in kept}
         self.forget(lambda _, clip_id: clip_id not in kept)
+        self.set_aside = {}
 
     @precondition(lambda self: self.arrays.keys() - self.damaged)
     @rule(

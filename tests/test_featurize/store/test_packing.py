@@ -13,7 +13,9 @@ def test_pack(world, tmp_path):
     assert contents(packed) == contents(world) and open_store(packed).clips() == open_store(world).clips()
     plain = zarr.open(zarr.storage.ZipStore(packed), mode="r")
     np.testing.assert_array_equal(plain["picture"]["c00"][:], open_store(world).read("picture", "c00").values)
-    assert "exists" in run("featurize", "pack", world, "--out", packed, status=2).stderr
+    run("featurize", "pack", world, "--out", packed)
+    (tmp_path / "mine.zip").write_text("mine")
+    assert "exists" in run("featurize", "pack", world, "--out", tmp_path / "mine.zip", status=2).stderr
     assert (
         "read-only"
         in run("featurize", "import", world.parent / "mfcc.npz", "--feature", "x", "--out", packed, status=2).stderr

@@ -5,11 +5,13 @@ import shutil
 
 import pytest
 from making import contents, counts, extract, run, write_videos
+from probes import Cells
 
 import featurize
 from featurize import open_store
 from featurize.store import inventory
 from featurize.store.pieces import PieceLog
+from featurize.store.store import Store
 
 
 def test_verify_names_and_repair_mends(tmp_path, into):
@@ -127,3 +129,15 @@ def test_a_damaged_note_of_a_setup_is_found(two_runs):
         f"_featurize/setups/cells/{note.name}"
     ]
     assert featurize.verify(two_runs) == []
+
+
+def test_an_array_of_a_killed_run_is_missed(tmp_path, monkeypatch):
+    store = tmp_path / "s.zarr"
+    with monkeypatch.context() as killed:
+        killed.setattr(Store, "flush", lambda self: None)
+        featurize.extract(write_videos(tmp_path / "videos", 3), store, {"cells": Cells()}, workers=0)
+    featurize.remove(shutil.copytree(store, tmp_path / "other.zarr"), clips="v001")
+    assert featurize.verify(store) == featurize.verify(tmp_path / "other.zarr") == []
+    shutil.rmtree(store / "cells/v001")
+    assert [(damage.feature, damage.clip) for damage in featurize.verify(store, repair=True)] == [("cells", "v001")]
+    assert featurize.verify(store) == []

@@ -1,5 +1,6 @@
 """The cluster that a run starts on this machine."""
 
+import json
 import os
 import sys
 import threading
@@ -55,7 +56,7 @@ def test_each_worker_gets_its_own_gpu(monkeypatch):
         (1, 2, 128, 78, 1, 1),
         (1, 64, 512, 139, 0, 8),
         (1, 32, 128, 24, 0, 2),
-        (1, 32, 128, 78, 15, 1),
+        (1, 32, 128, 78, 30, 1),
         (1, 32, 12, 78, 1, 2),
         (4, 64, 512, 0, 1, 4),
     ],
@@ -72,6 +73,16 @@ def test_workers_share_a_gpu_as_far_as_cores_and_memory_allow(
     network = SimpleNamespace(checkpoint=lambda: Weights(tmp_path, "a folder"))
     pipeline = {"early": network, "late": network, "mfcc": SimpleNamespace(checkpoint=lambda: None)}
     assert local.default_workers("cuda", pipeline) == workers
+
+
+@pytest.mark.parametrize(("values", "workers"), [(1 << 20, 8), (1 << 30, 2), (1 << 33, 1)])
+def test_a_cpu_worker_needs_room_for_its_weights_as_float32(tmp_path, monkeypatch, values, workers):
+    monkeypatch.setattr(local, "CPU_COUNT", 16)
+    monkeypatch.setattr(local, "MEMORY_LIMIT", 12 << 30)
+    header = json.dumps({"w": {"dtype": "BF16", "shape": [values]}}).encode()
+    (tmp_path / "model.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    network = SimpleNamespace(checkpoint=lambda: Weights(tmp_path, "a folder"))
+    assert local.default_workers("cpu", {"f": network}) == workers
 
 
 @pytest.mark.parametrize(("modes", "expected"), [([0, 0], 20), ([0, 3], 0)])

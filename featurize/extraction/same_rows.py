@@ -1,0 +1,85 @@
+"""Check that an extractor whose code has changed still gives the rows that a feature holds, before any are added."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from featurize.clip import Clip
+from featurize.errors import ClipError, DamagedError, InputError
+from featurize.extraction.continuation import CodeChange
+from featurize.extraction.featurizer import Featurizer
+from featurize.extraction.job import Job
+from featurize.extraction.plan import Plan
+from featurize.extraction.staleness import Sources
+from featurize.features import Features
+from featurize.store.store import Store
+
+MAX_CANDIDATES = 16  # of which the shortest is computed again
+# A share of each channel's range. Engines and batch sizes round differently, and `fast` does so in 16 bits.
+TOLERANCE = {"exact": 2e-3, "fast": 0.1}
+
+
+def check_same_rows(feature: str, change: CodeChange, job: Job, store: Store, clips: list[Clip], plan: Plan) -> None:
+    """Compute one stored clip again, in this process, and note the code in the store if it passes.
+
+    Raises InputError if its rows differ, or if rows are to be added and no stored clip can be computed again.
+    """
+    advice = f"Use another feature name or store, or replace it with --recompute {feature}."
+    arriving = {item.clip.id for item in plan.work if feature in item.features}
+    staying = set(store.ids(feature)) - arriving
+    if not staying or not (arriving or change.is_certain):
+        return
+    given = {clip.id: clip for clip in clips}
+    in_order = (clip for clip in (given | store.manifest | given).values() if clip.id in staying)
+    candidates = list(itertools.islice(_with_videos_at_hand(feature, in_order, job, store), MAX_CANDIDATES))
+    if not candidates:
+        if arriving and change.is_certain:
+            raise InputError(
+                f"{change.description}, and none of its videos is at hand to check that the rows are the same."
+                f" Extract one of them too. {advice}"
+            )
+        return
+    _, _, clip = min(candidates, key=lambda candidate: candidate[:2])
+    precisions = store.recipe(feature).notes.get("precision", "exact")
+    precision = "fast" if "fast" in precisions else "exact"
+    device = "cpu" if job.options.is_remote else job.options.device
+    try:
+        rows = Featurizer({feature: job.pipeline[feature]}, device=device)(clip)[feature]
+    except ClipError as error:
+        raise InputError(f"{change.description}, and now fails on a stored clip ({error}). {advice}") from error
+    if not are_alike(store.read(feature, clip.id), rows, TOLERANCE[precision]):
+        raise InputError(f"{change.description}, and the rows of {clip.id!r} now differ from the stored ones. {advice}")
+    if change.key:
+        store.accept_code(feature, change.key)
+
+
+def _with_videos_at_hand(
+    feature: str, clips: Iterator[Clip], job: Job, store: Store
+) -> Iterator[tuple[bool, float, Clip]]:
+    """The clips with rows of their present videos: whether those rows say little, how long they last, and the clip."""
+    sources = Sources([])
+    for clip in clips:
+        try:
+            record = store.record(feature, clip.id)
+            if record is None or record.partial or not sources.is_present(clip):
+                continue
+            if sources.has_changed(record.origin, *job.spans(clip, feature)):
+                continue
+        except (DamagedError, OSError):
+            continue
+        is_monotonous = record.rows == 0 or len(set(record.row_crc32.tolist())) == 1  # as black or silence is
+        yield is_monotonous, float(record.times.max(initial=0)), dataclasses.replace(clip, captions=())
+
+
+def are_alike(stored: Features, computed: Features, tolerance: float) -> bool:
+    """Whether two computations differ by no more than rounding."""
+    if stored.values.shape != computed.values.shape or not np.allclose(stored.times, computed.times, 0, 1e-5):
+        return False
+    if stored.values.dtype.kind != "f" or not len(stored):
+        return bool(np.array_equal(stored.values, computed.values))
+    sizes = np.abs(stored.values.astype(np.float64))
+    scale = np.maximum(sizes.max(axis=0), np.median(sizes.max(axis=0)))
+    difference = np.abs(stored.values.astype(np.float64) - computed.values)
+    return bool((difference <= tolerance * scale + np.finfo(stored.values.dtype).smallest_subnormal).all())

@@ -1,0 +1,56 @@
+"""How much memory a pipeline's weights take once they are loaded, which is as float32."""
+
+import json
+import math
+import zipfile
+from pathlib import Path
+
+from featurize.files.downloads import model_files
+from featurize.pipeline import Pipeline
+
+FLOAT32_BYTES = 4
+HEADER_SIZE_BYTES = 8
+MAX_HEADER_BYTES = 100 << 20
+WHOLE_MODEL = "model.safetensors"
+HALF_STORAGES = (b"HalfStorage", b"BFloat16Storage")
+
+
+def loaded_bytes(pipeline: Pipeline) -> int:
+    """Of all its networks together, by their files' headers."""
+    checkpoints = [extractor.checkpoint() for extractor in pipeline.values()]
+    paths = {weights.path for weights in checkpoints if weights}
+    return sum(_float32_bytes(file) for path in paths for file in _weight_files(path))
+
+
+def _weight_files(path: Path) -> list[Path]:
+    """A model's folder may hold the same weights in several forms."""
+    if not path.is_dir():
+        return [path]
+    if (path / WHOLE_MODEL).is_file():
+        return [path / WHOLE_MODEL]
+    return [path / name for name in model_files(file.name for file in path.iterdir())]
+
+
+def _float32_bytes(file: Path) -> int:
+    try:
+        if file.suffix == ".safetensors":
+            return FLOAT32_BYTES * _values_in_safetensors(file)
+        return file.stat().st_size * (2 if _is_pickled_in_16_bits(file) else 1)
+    except (ValueError, KeyError, TypeError, AttributeError, zipfile.BadZipFile):
+        return file.stat().st_size  # the worker that loads it says what is wrong
+
+
+def _values_in_safetensors(file: Path) -> int:
+    with file.open("rb") as opened:
+        size = int.from_bytes(opened.read(HEADER_SIZE_BYTES), "little")
+        header = json.loads(opened.read(min(size, MAX_HEADER_BYTES)))
+    return sum(math.prod(tensor["shape"]) for name, tensor in header.items() if name != "__metadata__")
+
+
+def _is_pickled_in_16_bits(file: Path) -> bool:
+    """PyTorch's format is a zip file, whose pickle names the tensors' types. It is searched here, and not loaded."""
+    if not zipfile.is_zipfile(file):
+        return False
+    with zipfile.ZipFile(file) as archive:
+        pickles = [archive.read(name) for name in archive.namelist() if name.endswith("data.pkl")]
+    return any(storage in data for data in pickles for storage in HALF_STORAGES)
