@@ -170,6 +170,7 @@ class LineReader:
             end = (start or 0) + duration
         if self._kind == "manifest":
             _check_format(record)
+        made_up_split = _mark(record, "made_up_split") if "split" in roles.column else None
         return Line(
             record.where,
             video=value("video", cells.as_name),
@@ -183,8 +184,8 @@ class LineReader:
             audio_end=value("audio_end", cells.as_seconds),
             fps=value("fps", lambda written: written),
             made_up_id=record.fields.get("made_up_id"),
-            made_up_split=record.fields.get("made_up_split"),
-            split_seed=_seed_of(record),
+            made_up_split=made_up_split,
+            split_seed=_seed_of(record) if made_up_split else None,
             split_in_file_name=roles.layout.split_in_file_name,
         )
 
@@ -273,10 +274,22 @@ def _as_split(value: Any) -> str | None:
     return None if cells.is_missing(value) else split_name(str(value))
 
 
+def _mark(record: Record, key: str) -> str | None:
+    """The text under one of our own keys, in any spelling: a manifest may have been through a spreadsheet."""
+    if key in record.fields:
+        value = record.fields[key]
+    else:
+        value = next((record.fields[name] for name in record.fields if plain(name) == plain(key)), None)
+    return None if cells.is_missing(value) else str(value).strip().lower()
+
+
 def _seed_of(record: Record) -> int | None:
-    """A manifest that has been through a spreadsheet or pandas may have `0.0`, or an empty cell."""
-    written = cells.without_float_ending(str(record.fields.get("split_seed")))
-    return int(written) if re.fullmatch(r"-?[0-9]{1,100}", written) else None
+    """Any seed says that the split is random, even one that cannot be read."""
+    written = _mark(record, "split_seed")
+    if written is None:
+        return None
+    digits = cells.without_float_ending(written)
+    return int(digits) if re.fullmatch(r"-?[0-9]{1,100}", digits) else 0
 
 
 def _split_of_place(record: Record) -> str | None:

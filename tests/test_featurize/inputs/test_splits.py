@@ -10,6 +10,7 @@ from making import write_video
 
 import featurize
 from featurize import Clip, find_clips
+from featurize.clip import SplitRank
 from featurize.inputs.collect import as_clips
 from featurize.store.store import Store
 
@@ -95,3 +96,9 @@ def test_spans_that_the_user_has_put_on_two_sides_stay_there(folder, tmp_path):
     enter(spans, tmp_path / "s")
     new = write_lines(folder / "spans.jsonl", *({"video": "v0.mp4", "start": at, "end": at + 1} for at in (1, 7)))
     assert enter(new, tmp_path / "s") == {"train": "train", "test": "test", "v0_1_2": "train", "v0_7_8": "test"}
+
+
+def test_a_split_stays_ours_after_a_spreadsheet(tmp_path):
+    (tmp_path / "clips.csv").write_text("Video,Split,Made Up Split,Split Seed\na.mp4,Train,Train,0.0\nb.mp4,test,,\n")
+    clips = featurize.read_manifest(tmp_path / "clips.csv")
+    assert [clip.split_rank for clip in clips] == [SplitRank.RANDOM, SplitRank.STATED]

@@ -11,7 +11,7 @@ import pytest
 import s3fs
 import zarr
 from botocore.exceptions import ClientError
-from making import contents, counts, extract, write_videos
+from making import contents, counts, extract, write_video, write_videos
 
 import featurize
 from featurize.features import spread_rows
@@ -184,3 +184,17 @@ for _ in range(3):
 def test_a_forked_process_and_its_parent_both_read(s3_server):
     start(new_store("s3://data/forked"), "c", np.ones((2, 3), "f4")).commit()
     assert subprocess.check_output([sys.executable, "-c", FORKING_READER], timeout=120).split() == [b"2"] * 6
+
+
+def test_rows_of_a_replaced_video_are_set_aside_and_come_back(s3_server, tmp_path, pipeline):
+    store = "s3://data/replaced.zarr"
+
+    def extract_version(seed, *options):
+        s3fs.S3FileSystem().put(str(write_video(tmp_path / "a.mp4", seed)), "data/replaced/a.mp4")
+        extract("s3://data/replaced/a.mp4", "--pipeline", pipeline, "--out", store, *options)
+        assert featurize.verify(store) == []
+        return contents(store)
+
+    first = extract_version(0)
+    assert list(extract_version(1, "--features", "cells")) == [("cells", "a")]
+    assert extract_version(0, "--features", "cells") == first
