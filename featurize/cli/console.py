@@ -68,7 +68,7 @@ class Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise SystemExit(BROKEN_PIPE_STATUS) from None
         except click.ClickException as error:
-            error.message = hide_secrets(error.message)
+            error.message = hide_secrets(error.message)  # type: ignore[misc]
             raise
         except (Error, OSError) as error:
             echo(f"Error: {error}", err=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from featurize.clip import Clip, SplitRank, split_name
 from featurize.editing.selection import listed_in
 from featurize.errors import DamagedError, InputError, unknown
-from featurize.extraction.staleness import is_stale
+from featurize.extraction.staleness import is_stale, set_aside_stale
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
 from featurize.pipeline import feature_names
@@ -91,6 +91,7 @@ def copy(
     target.check_ids(clips)
 
     target.create()
+    set_aside_stale(target, clips)
     target.add_clips(clips)
     summary = _copy_arrays(sources, target, clips)
     target.flush()

@@ -14,7 +14,7 @@ from featurize.exchange.subtitles import SUBTITLE_FORMATS
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, is_url
-from featurize.files.outputs import Output, OutputFolder
+from featurize.files.outputs import Inputs, Output, OutputFolder
 from featurize.inputs.manifest import dump_manifest, read_manifest
 from featurize.spans import row_moment
 from featurize.store.names import escape
@@ -99,7 +99,7 @@ class _FeatureExport:
         self.ids = store.ids(feature)
         is_folder = format == "npy"
         values = folder / (feature if is_folder else f"{feature}.h5")
-        inputs = [store.location, *store.clips()]
+        inputs: Inputs = [store.location, *store.clips()]
 
         def output(path: Path) -> Output | OutputFolder:
             if not is_folder:

@@ -21,6 +21,7 @@ from featurize.exchange import layout, rows
 from featurize.exchange.arrays import I3D_STREAMS, by_group, has_group_for_each_clip, is_pattern, open_arrays, streams
 from featurize.exchange.formats import READ_ERRORS, Arrays
 from featurize.exchange.matching import Match, Seconds, match_arrays, own_id
+from featurize.extraction.staleness import set_aside_stale
 from featurize.extraction.summary import Summary
 from featurize.features import ArrayRow, Features, RowType, TextRow
 from featurize.files.documents import PathLike
@@ -295,7 +296,9 @@ class _Import:
         if recompute:
             self._store.remove_feature(self._feature)
         self._store.add_feature(self._feature, recipe)
-        self._store.add_clips([self._as_stored(clip) for clip in self._plan.clips])
+        clips = [self._as_stored(clip) for clip in self._plan.clips]
+        set_aside_stale(self._store, clips)
+        self._store.add_clips(clips)
         self._recipe = recipe
         return recipe
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from featurize.errors import InputError, some
 from featurize.exchange.subtitles import Cue, format_subtitles, subtitle_paths
 from featurize.features import Features, TextRow
-from featurize.files.outputs import OutputFolder
+from featurize.files.outputs import Inputs, OutputFolder
 from featurize.store.record import Record
 from featurize.store.store import Store
 
@@ -25,7 +25,7 @@ def export_subtitles(
     paths = {feature: _paths(store, feature, format) for feature in features or _text_features(store)}
     if any(map(store.ids, paths)) and not any(paths.values()):
         raise InputError(f"No clip of {store.location} has text that can be shown as subtitles.")
-    inputs = [store.location, *store.clips()]
+    inputs: Inputs = [store.location, *store.clips()]
     outputs = {
         feature: OutputFolder(folder / feature, format, by_clip.values(), inputs=inputs, overwrite=overwrite)
         for feature, by_clip in paths.items()

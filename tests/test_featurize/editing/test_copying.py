@@ -182,3 +182,14 @@ def test_no_store_is_made_within_another(tmp_path):
     with pytest.raises(InputError, match="lies within the store"):
         featurize.copy(store, store / "subset")
     assert featurize.verify(store) == []
+
+
+def test_a_made_up_split_yields_to_a_stated_one_in_either_order(tmp_path):
+    clips = {"random": featurize.Clip("a").with_made_up_split("train", 0), "stated": featurize.Clip("a", split="test")}
+    for name, clip in clips.items():
+        store = featurize.Store(tmp_path / name)
+        store.create()
+        store.add_clips([clip])
+    for first, second in (("random", "stated"), ("stated", "random")):
+        featurize.copy([tmp_path / first, tmp_path / second], tmp_path / f"{first} first")
+        assert featurize.open_store(tmp_path / f"{first} first").clips()[0].split == "test"

@@ -281,3 +281,11 @@ def test_a_dataset_s_videos_are_recorded_where_they_are(tmp_path, store):
     dataset = ["--dataset", "activitynet", "--root", tmp_path, "--fps", 2]
     run("featurize", "import", source, "--feature", "f", "--out", store, *dataset)
     assert [clip.video for clip in featurize.open_store(store).clips()] == [str(video), None]
+
+
+def test_an_import_that_gives_a_clip_another_span_hides_its_old_rows(tmp_path, store, pipeline):
+    video = write_video(tmp_path / "v.mp4")
+    featurize.extract([Clip("part", video, end=0.5)], store, pipeline, workers=0)
+    source = save_npy(tmp_path / "features", {"part": ROWS})
+    featurize.import_features(source, "f", store, [Clip("part", video, start=0.5)])
+    assert open_store(store).ids("f") == ["part"] and open_store(store).ids("cells") == []
