@@ -15,7 +15,6 @@ from .clip import seconds_label as seconds_label
 from .clip import split_name as split_name
 from .diagnostics.filmstrip import filmstrip as filmstrip
 from .diagnostics.pages import render_page as render_page
-from .engines.cpu.dense import with_fast_linears as with_fast_linears
 from .engines.cpu.frozen import with_frozen_products as with_frozen_products
 from .engines.interface import NetworkSpec as NetworkSpec
 from .engines.runtime import resolve_device as resolve_device

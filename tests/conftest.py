@@ -25,6 +25,15 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): skip unless these programs are installed")
 
 
+@pytest.fixture
+def no_trial(monkeypatch):
+    """Networks run in plain PyTorch, for a test that is not about engines and need not wait for their trial."""
+    from featurize.engines import choice
+
+    choose = choice.choose
+    monkeypatch.setattr(choice, "choose", lambda spec, precision, engine: choose(spec, precision, "torch"))
+
+
 @pytest.fixture(scope="session")
 def data():
     folder = Path(os.environ.get("FEATURIZE_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data")

@@ -1,5 +1,6 @@
 """A pretrained language model that reads a clip's vision tokens, with LoRA adapters (Hu et al., 2022) to train."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from caption.models.layers.shared_prefix import Cache, Prefix, Trie, read_next_t
 from caption.models.settings import Share
 from caption.text.subwords import Subwords
 from caption.text.vocabulary import PAD, START
-from featurize import for_caption
+from featurize import Runtime, for_caption
 from featurize.for_caption import Settings, import_extra
 
 ADAPTED_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
@@ -28,6 +29,7 @@ AFTER_FRAME = "<fake_token_around_image>"
 BEFORE_RETRIEVED = "Similar videos show:"
 AFTER_RETRIEVED_CAPTION = "\n"
 BEFORE_REPLY = "<end_of_utterance>\nAssistant:"
+TRIAL_WORDS = 32
 
 
 class LoraSettings(Settings):
@@ -113,9 +115,22 @@ class Lora(CaptionModel):
         self.adapted.merge_and_unload()
         self.requires_grad_(False).eval()
         if device == "cpu":
-            for_caption.with_fast_linears(self, may_round=mixed_precision, fewest_bits=8)
+            Runtime(device, "fast" if mixed_precision else "exact").load_in_place(self._as_network())
         else:
             self.prepare_to_train(device, mixed_precision)
+
+    def _as_network(self) -> "for_caption.NetworkSpec":
+        """From words to the logits after them, which is what the engines are tried on."""
+
+        def forward(words: Tensor) -> Tensor:
+            return self.logits(self.network(inputs_embeds=self._embed(words)).last_hidden_state[:, -1])
+
+        digest = hashlib.sha256()
+        for weight in self.parameters():
+            digest.update(weight.numpy().data)
+        module = for_caption.Adapted(self, forward)
+        words = len(self.pretrained_ids)
+        return for_caption.NetworkSpec(lambda: module, digest.hexdigest(), (TRIAL_WORDS,), vocabulary_size=words)
 
     def encode(self, inputs: list[Rows]) -> Prefix:
         prompts = [self._prompt(inputs, clip) for clip in range(len(inputs[0].mask))]

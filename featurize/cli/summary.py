@@ -3,11 +3,11 @@
 import dataclasses
 
 from featurize.cli.console import echo, echo_json, format_size
+from featurize.engines.interface import ENGINE_NAMES
 from featurize.errors import counted, some
 from featurize.extraction.summary import EngineFacts, Estimate, Summary
 
 LISTED_IDS = 20
-ENGINE_NAMES = {"kernels": "the CPU kernels", "torch": "PyTorch"}
 
 
 def print_summary(summary: Summary, as_json: bool) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 from featurize.clip import Clip
 from featurize.engines.cpu.target import Target
 from featurize.engines.devices import find_gpus, resolve_device
+from featurize.engines.interface import ENGINE_NAMES
 from featurize.engines.runtime import Runtime
 from featurize.errors import ClipError, Error, counted, describe, some
 from featurize.extraction.network import Network
@@ -98,10 +99,9 @@ def _describe_libraries() -> str:
 def _describe_devices(device: str) -> str:
     cpu = Target.host()
     cores = counted(os.cpu_count() or 1, f"{cpu.cpu} core")
-    kernels = "our kernels" if cpu.usable else "PyTorch's kernels"
     found = find_gpus()
     gpus = ", ".join(found["names"]) or f"none ({found['problem']})"
-    return f"{cores} ({kernels}); GPUs: {gpus}; using {resolve_device(device)}"
+    return f"{cores}; GPUs: {gpus}; using {resolve_device(device)}"
 
 
 def _describe_weights(name: str, pipeline: Pipeline) -> str:
@@ -141,7 +141,7 @@ def _describe_rows(row_type: RowType) -> str:
 
 
 def _describe_engine(facts: EngineFacts) -> str:
-    engine = "runs on our kernels" if facts["engine"] == "kernels" else "runs in PyTorch"
+    engine = f"runs on {ENGINE_NAMES[facts['engine']]}"
     return f"{engine} ({facts['reason']})" if facts["reason"] else engine
 
 

@@ -1,1 +1,5 @@
-"""Run a network on a device: plain PyTorch, or our own CPU kernels where they are faster."""
+"""Run a network on the engine that is fastest for it here.
+
+An engine is a module with a function `load(spec, precision)`: `cpu.engine` (our kernels), `onednn.engine`, `pytorch`
+and `cuda`. `runtime` is what extractors call, `choice` remembers the engine that won, and `trial` holds the contest.
+"""

@@ -1,11 +1,18 @@
-"""The small types that extractors and engines share."""
+"""What an engine is, and the small types that extractors and engines share."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 import numpy as np
 
+if TYPE_CHECKING:
+    import torch
+
+ENGINE_MODULES = {"kernels": "cpu.engine", "torch": "pytorch", "onednn": "onednn.engine", "cuda": "cuda"}
+ENGINE_NAMES = {"kernels": "the CPU kernels", "onednn": "oneDNN", "torch": "PyTorch"}
+CPU_ENGINES = ("kernels", "torch", "onednn")  # of two that are equally fast, the earlier is taken
 # From a batch of inputs to their rows. What an engine returns may be called from several threads, and after a fork.
 Compute = Callable[[np.ndarray], Any]
 
@@ -36,9 +43,55 @@ IMAGENET = Normalization.of_unit_range((0.485, 0.456, 0.406), (0.229, 0.224, 0.2
 class EngineUse:
     """How a network really runs. `reason` says why that is not what was asked for."""
 
-    engine: str  # "kernels" or "torch"
+    engine: str  # "kernels", "onednn" or "torch"
     precision: str  # "exact" or "fast"
     reason: str | None = None
+
+
+@dataclass(frozen=True)
+class NetworkSpec:
+    """A network as an engine is given it.
+
+    `build` makes the module, and is not called where the cache has all that is needed. `key` identifies the network
+    and its weights. `shape` is that of one input: a uint8 picture or window with its channels last if there is a
+    `normalization`, tokens if there is a `vocabulary_size`, and otherwise float32 as the module takes it.
+    With `keeps_module`, the module's own code must run, because it gets other shapes too or its parts are called.
+    """
+
+    build: "Callable[[], torch.nn.Module]"
+    key: str
+    shape: tuple[int, ...]
+    normalization: Normalization | None = None
+    vocabulary_size: int | None = None
+    keeps_module: bool = False
+    is_on_trial: bool = False
+
+    @property
+    def module_shape(self) -> tuple[int, ...]:
+        """Of one input as the module takes it."""
+        return (self.shape[-1], *self.shape[:-1]) if self.normalization else self.shape
+
+    def identity(self) -> list[Any]:
+        """For the key of what is kept about it."""
+        return [self.key, self.shape, repr(self.normalization), self.keeps_module]
+
+
+class Unsupported(Exception):
+    """An engine cannot run this network. The message says why, as a clause about that engine."""
+
+
+class Loaded(Protocol):
+    """A network on an engine. `use` says at which precision, which may be more exact than was asked for."""
+
+    use: EngineUse
+
+    def __call__(self, batch: np.ndarray) -> Any: ...
+
+
+def load_on(engine: str, spec: NetworkSpec, precision: str) -> Loaded:
+    """Raises Unsupported. Only that engine is imported, because some need torch and others do not."""
+    loaded: Loaded = importlib.import_module(f"featurize.engines.{ENGINE_MODULES[engine]}").load(spec, precision)
+    return loaded
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,27 @@
-"""Choose the engine for a network, and note which one really runs it."""
+"""Put a network on an engine, and note which one really runs it."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import featurize.engines.threads  # noqa: F401  (prepares for a fork)
 from featurize.engines.devices import cuda_devices, resolve_device
-from featurize.engines.interface import IMAGENET, Compute, EngineUse, Normalization
+from featurize.engines.interface import IMAGENET, Compute, EngineUse, NetworkSpec, Normalization, load_on
 
 if TYPE_CHECKING:
-    import torch
+    from featurize.engines.pytorch import Eager
 
-    from featurize.engines.eager import Eager
-
-__all__ = ["IMAGENET", "Compute", "EngineUse", "Normalization", "Runtime", "cuda_devices", "resolve_device"]
+__all__ = [
+    "IMAGENET",
+    "Compute",
+    "EngineUse",
+    "NetworkSpec",
+    "Normalization",
+    "Runtime",
+    "cuda_devices",
+    "resolve_device",
+]
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class Runtime:
     """Where and how precisely networks run.
 
     `device` is "cpu" or "cuda". `precision` is "exact", or "fast" to allow 16-bit or 8-bit arithmetic.
-    `engine="torch"` turns our CPU kernels off.
+    On a CPU, `engine` is "kernels", "onednn" or "torch", or "auto" for the fastest of them.
     """
 
     device: str = "cpu"
@@ -31,40 +38,23 @@ class Runtime:
     # One entry for each network that this runtime has loaded. Each feature is given a runtime of its own.
     used: list[EngineUse] = field(default_factory=list, init=False, compare=False, repr=False)
 
-    def module(self, module: "torch.nn.Module", normalization: Normalization | None = None) -> Compute:
-        """A function that runs a PyTorch module on batches, from NumPy to NumPy.
+    def load(self, spec: NetworkSpec) -> Compute:
+        """A function that runs the network on batches, from NumPy to NumPy.
 
-        With `normalization`, a batch is uint8 pictures with their channels last. The function raises MemoryError for
-        a batch that is too large.
+        That function raises MemoryError for a batch that is too large.
         """
-        eager = self._eager(module, normalization)
-        self.used.append(eager.use)
-        return eager
+        spec = dataclasses.replace(spec, build=functools.cache(spec.build))  # a trial and its winner share one
+        if self.device == "cuda":
+            loaded = load_on("cuda", spec, self.precision)
+            use = loaded.use
+        else:
+            from featurize.engines.choice import choose
 
-    def convnet(
-        self, build: "Callable[[], torch.nn.Module]", normalization: Normalization, shape: tuple[int, ...], key: str
-    ) -> Compute:
-        """Like `module`, through our kernels where they can run the network.
-
-        `build` makes the network, and is not called if the cache has it compiled. `shape` is that of one input.
-        `key` must identify the network and its weights.
-        """
-        if self.device != "cpu" or self.engine == "torch":
-            return self.module(build(), normalization)
-        from featurize.engines.cpu.compiled import load_kernels
-        from featurize.engines.cpu.plan import Unsupported
-
-        try:
-            native, use = load_kernels(build, normalization, shape, key, self.precision)
-        except Unsupported as refusal:
-            eager = self._eager(build(), normalization)
-            reasons = filter(None, [str(refusal), eager.use.reason])
-            self.used.append(dataclasses.replace(eager.use, reason="; ".join(reasons)))
-            return eager
+            use = choose(spec, self.precision, self.engine)
+            loaded = load_on(use.engine, spec, use.precision)
         self.used.append(use)
-        return native
+        return loaded
 
-    def _eager(self, module: "torch.nn.Module", normalization: Normalization | None) -> "Eager":
-        from featurize.engines.eager import Eager
-
-        return Eager(module, normalization, self.device, self.precision, use_kernels=self.engine != "torch")
+    def load_in_place(self, spec: NetworkSpec) -> "Eager":
+        """Like `load`, by changing the module's own layers. So the caller may go on using it, as to generate text."""
+        return cast("Eager", self.load(dataclasses.replace(spec, keeps_module=True)))

@@ -11,9 +11,22 @@ _patching = threading.RLock()
 
 @contextlib.contextmanager
 def patching_torch() -> Iterator[None]:
-    """Let one thread at a time run code that patches PyTorch for a while, as torch.fx and transformers do."""
+    """Let one thread at a time run code that patches PyTorch for a while, as transformers does."""
     with _patching:
         yield
+
+
+@contextlib.contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """Give PyTorch this many threads for a while."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def _after_fork() -> None:

@@ -41,7 +41,9 @@ class ExtractOptions:
     )
     device: str = _option("auto", "auto takes a CUDA GPU where one works.", choices=("auto", "cpu", "cuda"))
     precision: str = _option("exact", "fast allows 16-bit or 8-bit arithmetic.", choices=("exact", "fast"))
-    engine: str = _option("auto", "torch turns our CPU kernels off.", choices=("auto", "torch"))
+    engine: str = _option(
+        "auto", "What runs networks on a CPU. auto takes the fastest.", choices=("auto", "kernels", "onednn", "torch")
+    )
     dtype: str = _option("float32", "How values are stored.", choices=("float32", "float16"))
     scheduler: str | None = _option(None, "Join this Dask cluster.", metavar="ADDRESS")
     cluster: str | PathLike[str] | None = _option(None, "Start SLURM jobs from this YAML file.", metavar="FILE")

@@ -19,8 +19,8 @@ class Outcome:
 class EngineFacts(TypedDict):
     """How a feature was really computed. `reason` says why that is not what was asked for.
 
-    `engine` is "kernels", "torch", or "extractor" where the extractor's own code does all the work. The precision of
-    such code is not known, and is None.
+    `engine` is "kernels", "onednn", "torch", or "extractor" where the extractor's own code does all the work. The
+    precision of such code is not known, and is None.
     """
 
     device: str

@@ -10,7 +10,7 @@ import numpy as np
 import pydantic
 
 from featurize.engines.interface import Survey, Tap, as_tuple
-from featurize.engines.runtime import IMAGENET, Compute, Normalization, Runtime
+from featurize.engines.runtime import IMAGENET, Compute, NetworkSpec, Normalization, Runtime
 from featurize.errors import Error, InputError, first_line
 from featurize.extractors.layers import find_layer, last_map, row_type_of, tap_of
 from featurize.features import ArrayRow, Features, RowType
@@ -280,8 +280,7 @@ def _tapped(network: "nn.Module", taps: Sequence[Tap]) -> "nn.Module":
 class PictureExtractor(NetworkExtractor):
     """A PyTorch network over frames. One over windows of frames is a `VideoExtractor`.
 
-    A subclass implements `view`, `checkpoint`, `network` and `width`. It then runs on our CPU kernels where they can
-    run its layers, and in PyTorch otherwise.
+    A subclass implements `view`, `checkpoint`, `network` and `width`. It then runs on the fastest engine.
     """
 
     default_fps: ClassVar[float] = 24
@@ -333,4 +332,4 @@ class PictureExtractor(NetworkExtractor):
 
     def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
         channels, *sizes = self.input_shape()
-        return runtime.convnet(build, self.normalization(), (*sizes, channels), key)
+        return runtime.load(NetworkSpec(build, key, (*sizes, channels), self.normalization()))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from featurize.errors import InputError, some
 from featurize.extractors.old_format import as_zip_format, is_old_format
+from featurize.files.downloads import Weights, model_files
 
 if TYPE_CHECKING:
     import torch
@@ -48,6 +49,15 @@ def read_state(path: Path) -> State:
     if not isinstance(state, dict):
         raise InputError(f"{path} holds no named tensors.")
     return {str(key).removeprefix("module."): value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+
+def read_model_state(weights: Weights) -> State:
+    """The tensors in a Hub model's folder, from all its shards. Raises InputError as `read_state` does."""
+    state: State = {}
+    for name in model_files(path.name for path in weights.path.iterdir()):
+        if not name.endswith(".json"):
+            state |= read_state(weights.path / name)
+    return state
 
 
 def load_state(network: "torch.nn.Module", state: State, path: Path) -> "torch.nn.Module":

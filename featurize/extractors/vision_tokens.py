@@ -68,7 +68,7 @@ class VisionTokens(HubModel, PictureExtractor):
         return as_module(model, forward)
 
     def load(self, runtime: Runtime) -> Compute:
-        return runtime.module(self.network(), self.normalization())
+        return self.run(runtime, self.network, self.network_key())
 
     def language_model(self) -> tuple["nn.Module", "nn.Linear"]:
         """The Llama network that reads these tokens, and its output layer."""

@@ -3,68 +3,43 @@
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
-from featurize.engines.cpu.dense import with_fast_linears
 from featurize.engines.runtime import resolve_device
-from featurize.errors import InputError, counted, import_extra
-from featurize.extractors.hub import family_of, load_pretrained
+from featurize.engines.threads import torch_threads
+from featurize.errors import InputError, counted
+from featurize.extractors.hub import family_of
 from featurize.files.downloads import Weights
 from featurize.files.hub_models import from_hub
 from featurize.retrieval.sentence_cache import read_embeddings, save_embeddings
 from featurize.retrieval.text_models import ENCODER_CLASSES
+from featurize.retrieval.text_tower import Encode, load_text_tower
 
 log = logging.getLogger(__name__)
-# SigLIP reads its last position, and so needs the padding that it was trained with.
-SIGLIP_PADDING = {"padding": "max_length", "max_length": 64}
-CLIP_PADDING = {"padding": True, "max_length": 77}
 BATCH_SIZE = 16
 SENTENCES_PER_PIECE = 1024  # of the cache; a kill loses no more than these
-Encode = Callable[[list[str]], np.ndarray]
 
 
 def _load_encoder(weights: Weights, device: str) -> Encode:
-    family = family_of(weights)
-    if family not in ENCODER_CLASSES:
+    if family_of(weights) not in ENCODER_CLASSES:
         raise InputError(f"{weights.origin} has no text encoder. Retrieval needs a SigLIP, CLIP or X-CLIP feature.")
-    model = load_pretrained(ENCODER_CLASSES[family], weights).to(device)
-    tower = getattr(model, "text_model", model)
-    if family == "siglip":  # only the last position is read, so the last block's MLP can leave out the others
-        tower.encoder.layers[-1].mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
-    if device == "cpu":
-        with_fast_linears(tower, may_round=True, fewest_bits=8)
-    embed = model if family == "siglip" else model.get_text_features
-
-    transformers = import_extra("transformers", "hf")
-    tokenizer = transformers.AutoTokenizer.from_pretrained(weights.path, trust_remote_code=False)
-    padding: dict[str, Any] = SIGLIP_PADDING if family == "siglip" else CLIP_PADDING
-    tokenizer(["a"], truncation=True, **padding)  # settles the tokenizer's options before threads share it
-
-    @torch.inference_mode()
-    def encode(texts: list[str]) -> np.ndarray:
-        tokens = tokenizer(texts, truncation=True, return_tensors="pt", **padding).input_ids
-        return embed(input_ids=tokens.to(device)).pooler_output.cpu().numpy().astype(np.float16)
-
-    return encode
+    return load_text_tower(weights, device)
 
 
 @contextlib.contextmanager
 def _batches_side_by_side(device: str) -> Iterator[ThreadPoolExecutor]:
     """On a CPU, single-threaded batches side by side are faster than PyTorch's threads within a batch."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    pool = ThreadPoolExecutor(threads if device == "cpu" else 1)
-    try:
-        yield pool
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)
+    pool = ThreadPoolExecutor(torch.get_num_threads() if device == "cpu" else 1)
+    with torch_threads(1):
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 class TextEncoder:

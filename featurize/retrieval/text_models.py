@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from featurize.recipe import Recipe
 
-# The transformers class that holds the text encoder, for each model_type.
-ENCODER_CLASSES = {"siglip": "SiglipTextModel", "clip": "CLIPModel", "xclip": "XCLIPModel"}
+ENCODER_CLASSES = ("siglip", "clip", "xclip")  # the values of model_type that have a text encoder
 EXTRACTORS_WITH_TEXT = ("hf-image", "xclip")
 SETTINGS_OF_INNER_ROWS = ("layer", "pool")
 

@@ -49,7 +49,7 @@ class GatedActivation:
 def _coefficients(layer: nn.Module) -> Coefficients | None:
     if type(layer) is nn.GELU and layer.approximate == "tanh":
         return TANH_GELU
-    is_from_library = type(layer).__module__.startswith(("transformers.activations", "timm.layers"))
+    is_from_library = type(layer).__module__.startswith(("transformers.activations", "timm.layers", "featurize."))
     return KNOWN_CLASSES.get(type(layer).__name__) if is_from_library else None
 
 

@@ -1,7 +1,9 @@
 """Run a PyTorch network's large linear layers, most of a Transformer's work, through our matrix product."""
 
 import functools
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,21 +13,29 @@ from featurize.engines.cpu.activations import with_fast_activations
 from featurize.engines.cpu.kernels import byte_product, compile_steps, kernel_name, scratch_sizes
 from featurize.engines.cpu.kernels.products import round_panels
 from featurize.engines.cpu.kernels.short_sums import ShortSumProduct
-from featurize.engines.cpu.plan import Step, aligned, panels
+from featurize.engines.cpu.plan import aligned, panels
 from featurize.engines.cpu.target import Kernel, Target, call
+from featurize.engines.graph.steps import Step
+from featurize.engines.pytorch import order_attention_keys
+from featurize.engines.storage import Compiled, compiled_once
 
 MIN_WEIGHTS = 1 << 16
 MIN_ROWS_PER_THREAD = 48
+MAX_SHARED_BYTES = 4 * 10**9  # of one network's packed weights in the cache
 NO_OFFSET = np.zeros(1, np.int32)
+
+
+def _kept_code(key: list[Any], compile_code: Callable[[], bytes]) -> bytes:
+    return bytes.fromhex(compiled_once(key, lambda: Compiled({"code": compile_code().hex()}, {})).facts["code"])
 
 
 @functools.cache
 def _kernel(depth: int, width: int, rounded: bool) -> tuple[Kernel, int]:
     """The product's kernel, and the floats of scratch space that it needs."""
     target = Target.host()
-    step = Step("direct", 0, (1, depth), (1, width), kernel=(1,), stride=(1,), padding=(0,), rounded=rounded)
-    find_kernel = target.link(compile_steps([step], target))
-    return find_kernel(kernel_name(step)), scratch_sizes(step, target)[0]
+    step = Step("direct", (1, depth), (1, width), kernel=(1,), stride=(1,), padding=(0,), rounded=rounded)
+    code = _kept_code([kernel_name(step)], lambda: compile_steps([step], target))
+    return target.link(code)(kernel_name(step)), scratch_sizes(step, target)[0]
 
 
 @functools.cache
@@ -33,7 +43,8 @@ def _byte_kernel(depth: int, width: int) -> tuple[Kernel, byte_product.ByteProdu
     target = Target.host()
     product_class = byte_product.ByteProduct if target.has_vnni else ShortSumProduct
     product = product_class(depth, width, target)
-    return target.link(target.compile(product.write()))(byte_product.NAME), product
+    code = _kept_code([byte_product.NAME, depth, width], lambda: target.compile(product.write()))
+    return target.link(code)(byte_product.NAME), product
 
 
 def _product_bits(layer: nn.Linear, fewest_bits: int, target: Target) -> int:
@@ -51,21 +62,26 @@ class LinearProduct:
     """Stands in for a linear layer's `forward`, on as many threads as PyTorch has."""
 
     def __init__(self, layer: nn.Linear, bits: int) -> None:
-        target = Target.host()
         self.bits = bits
         self.width = layer.out_features
         self.bias = np.zeros(self.width, np.float32) if layer.bias is None else layer.bias.detach().numpy().copy()
-        weight = layer.weight.detach()
+        self.plain_weight = layer.weight.detach()
+        self.weight: np.ndarray | None = None  # packed, at the first call or by `share_packed_weights`
         if bits == 8:
-            self.kernel, product = _byte_kernel(layer.in_features, self.width)
-            self.scratch_size = product.scratch_size
-            self.weight = product.panels(weight)
+            self.kernel, self.byte_product = _byte_kernel(layer.in_features, self.width)
+            self.scratch_size = self.byte_product.scratch_size
         else:
             self.kernel, self.scratch_size = _kernel(layer.in_features, self.width, rounded=bits == 16)
-            float_panels = panels(weight.numpy().T, target.columns)
-            self.weight = round_panels(float_panels) if bits == 16 else float_panels
+
+    def packed_weight(self) -> np.ndarray:
+        if self.bits == 8:
+            return self.byte_product.panels(self.plain_weight)
+        float_panels = panels(self.plain_weight.numpy().T, Target.host().columns)
+        return round_panels(float_panels) if self.bits == 16 else float_panels
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self.weight is None:
+            self.weight = self.packed_weight()
         out = torch.empty(*inputs.shape[:-1], self.width)
         rows = inputs.float().contiguous().numpy().reshape(-1, inputs.shape[-1])
         out_rows = out.numpy().reshape(-1, self.width)
@@ -78,6 +94,7 @@ class LinearProduct:
         return out
 
     def _multiply(self, rows: np.ndarray, out: np.ndarray) -> None:
+        assert self.weight is not None
         scratch = aligned(self.scratch_size)
         if self.bits == 8:
             call(self.kernel, len(rows), rows, out, self.weight, self.bias, scratch)
@@ -86,37 +103,35 @@ class LinearProduct:
         call(self.kernel, len(rows), rows, out, unused, self.weight, self.bias, NO_OFFSET, unused, scratch)
 
 
-def _is_large(layer: nn.Linear, target: Target) -> bool:
-    return layer.weight.numel() >= MIN_WEIGHTS and layer.out_features % target.columns == 0
-
-
-def _keys_by_position(_: nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-    """Lays the keys out as nn.MultiheadAttention reads them. It would otherwise take a product for each position."""
-    if len(inputs) != 3 or inputs[1] is not inputs[2] or inputs[0] is inputs[1]:
-        return inputs
-    query, keys, _values = inputs
-    keys = keys.transpose(0, 1).contiguous().transpose(0, 1)
-    return query, keys, keys
-
-
-def with_fast_linears(network: nn.Module, may_round: bool, fewest_bits: int = 16) -> bool:
-    """Change a network, for inference, to use our product where that is faster. Says whether any layer now rounds.
-
-    With `may_round`, products take integers of `fewest_bits`, which is 8 or 16, or of more where they must.
-    """
+def product_for(layer: nn.Module, fewest_bits: int) -> LinearProduct | None:
+    """None unless this is a large linear layer. It takes integers of `fewest_bits`, or more bits where it must."""
     target = Target.host()
-    # In float32, Intel's processors keep MKL, which is tuned for them, and so does a process of several threads.
-    beats_mkl = target.usable and target.cpu.startswith("znver") and torch.get_num_threads() == 1
-    if target.usable:
+    if not (target.usable and type(layer) is nn.Linear):
+        return None
+    is_large = layer.weight.numel() >= MIN_WEIGHTS and layer.out_features % target.columns == 0
+    return LinearProduct(layer, _product_bits(layer, fewest_bits, target)) if is_large else None
+
+
+def use_our_products(network: nn.Module, fewest_bits: int) -> list[LinearProduct]:
+    """Change a network, for inference, and return the products that now stand in for its layers."""
+    products = {layer: product for layer in network.modules() if (product := product_for(layer, fewest_bits))}
+    for layer, product in products.items():
+        layer.forward = product
+    if products:
         with_fast_activations(network)
-    rounds = False
-    for layer in network.modules():
-        if type(layer) is nn.MultiheadAttention and layer.batch_first:  # as in SigLIP's pooling
-            layer.register_forward_pre_hook(_keys_by_position)
-        if not (type(layer) is nn.Linear and _is_large(layer, target)):
-            continue
-        bits = _product_bits(layer, fewest_bits, target) if may_round else 32
-        if bits < 32 or beats_mkl:
-            layer.forward = LinearProduct(layer, bits)  # type: ignore[method-assign, assignment]
-            rounds |= bits < 32
-    return rounds
+        order_attention_keys(network)
+    return list(products.values())
+
+
+def share_packed_weights(products: Sequence[LinearProduct], key: list[Any]) -> None:
+    """Through the cache, a later process need not pack them, and a machine's workers hold them once."""
+    if sum(product.plain_weight.numel() * product.bits // 8 for product in products) > MAX_SHARED_BYTES:
+        return
+
+    def pack() -> Compiled:
+        return Compiled({}, {f"weight{number}": product.packed_weight() for number, product in enumerate(products)})
+
+    layout = [(product.bits, *product.plain_weight.shape) for product in products]
+    arrays = compiled_once([*key, layout], pack).arrays
+    for number, product in enumerate(products):
+        product.weight = arrays[f"weight{number}"]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from featurize.engines.cpu.dense import LinearProduct, with_fast_linears
+from featurize.engines.cpu.dense import LinearProduct, product_for
 
 
 class _Multiply(torch.autograd.Function):
@@ -37,10 +37,10 @@ class _FrozenProduct:
 def _rounded_product(weight: torch.Tensor, bias: nn.Parameter | None, fewest_bits: int) -> LinearProduct | None:
     """None where the processor or the layer does not suit the integer product."""
     layer = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    layer.weight = nn.Parameter(weight.contiguous(), requires_grad=False)
+    layer.weight = nn.Parameter(weight, requires_grad=False)
     layer.bias = bias  # type: ignore[assignment]
-    rounds = with_fast_linears(layer, may_round=True, fewest_bits=fewest_bits)
-    return layer.forward if rounds else None  # type: ignore[return-value]
+    product = product_for(layer, fewest_bits)
+    return product if product and product.bits < 32 else None
 
 
 def with_frozen_products(layers: Iterable[nn.Linear], fewest_bits: int) -> None:

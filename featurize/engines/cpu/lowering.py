@@ -1,30 +1,69 @@
-"""Turn a PyTorch network into a program: choose each layer's kernel, pack its weights, and compile the code."""
+"""Turn a graph into a program: choose each layer's kernel, pack its weights, and compile the code."""
 
-from collections import Counter
+import dataclasses
 
 import numpy as np
-import torch
-from torch import nn
 
-from featurize.engines.cpu.kernels import compile_steps, winograd
+from featurize.engines.cpu.kernels import NUMPY_KINDS, compile_steps, winograd
 from featurize.engines.cpu.kernels.products import round_panels
-from featurize.engines.cpu.plan import Output, Program, Sizes, Step, Unsupported
+from featurize.engines.cpu.plan import Program
 from featurize.engines.cpu.target import Target
-from featurize.engines.cpu.tracing import Layer, trace
+from featurize.engines.graph.steps import Graph, Layer, Step
+from featurize.engines.interface import Unsupported
 
 SIZE_KEEPING = ((3, 1), (1, 0))  # the (kernel, padding) along an axis that Winograd's method can do
 
 
+def _fold_padding(graph: Graph) -> None:
+    """A kernel reads zeros wherever its window leaves the input, so they need not be written around it."""
+    readers = graph.readers()
+    for layer in graph.layers[1:]:
+        step = layer.step
+        pad = layer.inputs[0]
+        if pad.step.kind != "pad" or readers[pad] > 1 or not step.kernel:
+            continue
+        if step.pads_zeros or step.padded_space == step.in_shape[:-1]:
+            step.pads_zeros = True
+            step.padding = tuple(own + more for own, more in zip(step.padding, pad.step.padding))
+            step.in_shape = pad.step.in_shape
+            graph.bypass(pad, pad.inputs[0])
+
+
+def _thin_layers(graph: Graph) -> set[Layer]:
+    """The input, and what only rearranges it. Their few channels lie as they are, and do not fill a vector."""
+    thin = {graph.layers[0]}
+    for layer in graph.layers[1:]:
+        if layer.step.kind in ("pad", "gather") and layer.inputs[0] in thin:
+            thin.add(layer)
+        elif thin.intersection(layer.inputs[1:] if layer.step.kind == "direct" else layer.inputs):
+            raise Unsupported("it needs a convolution as the first layer")
+    return thin
+
+
+def _write_padding_out(graph: Graph, thin: set[Layer]) -> None:
+    """With its border in place, a convolution of a thin value reads each row of its window as one segment."""
+    for layer in graph.layers[1:]:
+        step = layer.step
+        if step.kind == "direct" and layer.inputs[0] in thin and step.padded_space != step.in_shape[:-1]:
+            padded_shape = (*step.padded_space, step.in_channels)
+            pad = Layer(Step("pad", step.in_shape, padded_shape, padding=step.padding), layer.inputs[:1])
+            graph.layers.insert(graph.layers.index(layer), pad)
+            thin.add(pad)
+            layer.inputs[0] = pad
+            step.in_shape = padded_shape
+            step.padding = (0,) * len(step.padding)
+
+
 def _suits_winograd(step: Step) -> bool:
-    if step.kind != "direct" or step.source == 0:  # the input has too few channels to fill a vector
-        return False
     keeps_size = set(step.stride) == {1} and all(pair in SIZE_KEEPING for pair in zip(step.kernel, step.padding))
-    return keeps_size and step.kernel.count(3) >= 2
+    return step.kind == "direct" and keeps_size and step.kernel.count(3) >= 2
 
 
 def _can_pool_in_tiles(convolution: Step, pool: Step) -> bool:
     """Whether each of the pool's windows lies within one tile of the convolution."""
-    if pool.kind != "max" or pool.kernel != pool.stride or any(pool.padding) or convolution.residual is not None:
+    if pool.kind != "max" or pool.kernel != pool.stride or pool.padded_space != pool.in_shape[:-1]:
+        return False
+    if convolution.combine or convolution.activation == "silu":  # the tile is pooled first, and SiLU also falls
         return False
     for window, taps, size in zip(pool.kernel, convolution.kernel, convolution.out_shape):
         halves_evenly = window == 2 and taps == 3 and size % 2 == 0
@@ -33,85 +72,84 @@ def _can_pool_in_tiles(convolution: Step, pool: Step) -> bool:
     return True
 
 
-def _use_winograd(step: Step, pool: Step | None) -> None:
-    step.kind = "winograd"
-    step.pool = pool.kernel if pool else (1,) * len(step.kernel)
-    must_be_even = tuple(window == 2 for window in step.pool)
-    step.tile = winograd.choose_tile(step.out_shape[:-1], step.kernel, must_be_even)
-    if pool:
-        step.out_shape = pool.out_shape
-
-
-def _choose_kernels(layers: list[Layer], outputs: list[Output], target: Target) -> list[Layer]:
-    """Use Winograd's method where it applies, with the max-pool that follows done in the same pass.
-
-    The steps and the outputs are given the new numbers of their values.
-    """
-    readers = Counter(layer.step.source for layer in layers) + Counter(layer.step.residual for layer in layers)
-    readers.update(output.value for output in outputs)
-    if readers[0] > 1 or layers[0].step.kind != "direct":
-        raise Unsupported("the CPU kernels need one convolution as the first layer")
-    kept: list[Layer] = []
-    renumbered = {0: 0}
-    for value, layer in enumerate(layers, 1):
-        if value in renumbered:  # a pool that the step before has taken over
-            continue
+def _choose_winograd(graph: Graph) -> None:
+    """Use Winograd's method where it applies, with the max-pool that follows done in the same pass."""
+    readers = graph.readers()
+    for layer in [layer for layer in graph.layers if _suits_winograd(layer.step)]:
         step = layer.step
-        if step.out_channels % target.columns:
-            raise Unsupported(
-                f"the CPU kernels need channels in multiples of {target.columns}, and a layer has {step.out_channels}"
-            )
-        kept.append(layer)
-        renumbered[value] = len(kept)
-        if _suits_winograd(step):
-            following = layers[value].step if value < len(layers) else None
-            if following and following.source == value and readers[value] == 1 and _can_pool_in_tiles(step, following):
-                _use_winograd(step, following)
-                renumbered[value + 1] = len(kept)
-            else:
-                _use_winograd(step, None)
-        step.source = renumbered[step.source]
-        if step.residual is not None:
-            step.residual = renumbered[step.residual]
-    for output in outputs:
-        output.value = renumbered[output.value]
-    return kept
+        reader = next((other for other in graph.layers if layer in other.inputs), None)
+        pool = reader if reader and readers[layer] == 1 and _can_pool_in_tiles(step, reader.step) else None
+        step.kind = "winograd"
+        step.pool = pool.step.kernel if pool else (1,) * len(step.kernel)
+        step.tile = winograd.choose_tile(step.out_shape[:-1], step.kernel, tuple(size == 2 for size in step.pool))
+        if pool:
+            step.out_shape = pool.step.out_shape
+            graph.bypass(pool, layer)
 
 
-def _move_padding_into_input(stem: Step) -> Sizes:
-    """With its border already in place, the first layer reads each row of its window as one segment."""
-    border = stem.padding
-    padded_space = [size + 2 * padding for size, padding in zip(stem.in_shape, border)]
-    stem.in_shape = (*padded_space, stem.in_channels)
-    stem.padding = (0,) * len(border)
-    return border
+def _padded(array: np.ndarray, *sizes: int) -> np.ndarray:
+    """With zeros after its first axes, up to these sizes."""
+    added = [(0, size - present) for size, present in zip(sizes, array.shape)]
+    if not any(more for _, more in added):
+        return array
+    return np.pad(array, added + [(0, 0)] * (array.ndim - len(sizes)))
 
 
-def _packed(weight: torch.Tensor, step: Step, target: Target) -> np.ndarray:
-    """The weights as panels, in the order in which the step's kernel reads them."""
-    # (panels, columns, in, taps)
-    split = weight.detach().reshape(step.out_channels // target.columns, target.columns, step.in_channels, -1)
+def _packed(weight: np.ndarray, step: Step, target: Target) -> np.ndarray:
+    """The weights in the order in which the step's kernel reads them."""
+    if step.kind == "depthwise":
+        return _padded(weight, step.out_channels).reshape(step.out_channels, -1).T.copy()  # (taps, channels)
+    columns = target.for_width(step.out_channels).columns
+    whole = _padded(weight, step.out_channels, step.in_channels)
+    split = whole.reshape(step.out_channels // columns, columns, step.in_channels, -1)  # (panels, columns, in, taps)
     if step.kind == "winograd":
-        # (points, panels, in, columns)
-        packed = winograd.transform_weights(split.permute(3, 0, 2, 1).contiguous().numpy(), step.tile)
+        packed = winograd.transform_weights(split.transpose(3, 0, 2, 1).copy(), step.tile)  # (points, panels, in, cols)
     else:
-        # (panels, taps * in, columns)
-        packed = split.permute(0, 3, 2, 1).contiguous().flatten(1, 2).numpy()
+        packed = split.transpose(0, 3, 2, 1).copy().reshape(len(split), -1, columns)  # (panels, taps * in, columns)
     return round_panels(packed) if step.rounded else packed
 
 
-@torch.no_grad()
-def lower(network: nn.Module, shape: Sizes, target: Target, rounded: bool) -> Program:
-    """The program for inputs of `shape`. With `rounded`, its products take 16-bit integers. Raises Unsupported."""
-    layers, outputs = trace(network.eval(), shape)
-    layers = _choose_kernels(layers, outputs, target)
-    border = _move_padding_into_input(layers[0].step)
+def lower(graph: Graph, target: Target, rounded: bool) -> Program:
+    """It uses up the graph. With `rounded`, the products take 16-bit integers. Raises Unsupported."""
+    if any(layer.step.groups > 1 for layer in graph.layers):
+        raise Unsupported("it has no grouped convolution")
+    _fold_padding(graph)
+    thin = _thin_layers(graph)
+    _write_padding_out(graph, thin)
+    _choose_winograd(graph)
+
+    def stored_channels(layer: Layer) -> int:
+        """The channels that are added to fill vectors have zero weights in every later convolution."""
+        return layer.step.out_channels if layer in thin else target.padded_width(layer.step.out_channels)
+
+    def stored_indices(indices: np.ndarray, source: Layer) -> np.ndarray:
+        pixel, channel = np.divmod(indices, source.step.out_channels)
+        return np.ascontiguousarray(pixel * stored_channels(source) + channel)
+
+    numbers = {layer: number for number, layer in enumerate(graph.layers)}
+    steps = []
     arrays = {}
-    for index, layer in enumerate(layers):
-        if layer.weight is None or layer.bias is None:
-            continue
-        layer.step.rounded = rounded and layer.step.in_channels % target.lanes == 0
-        arrays[f"weight{index}"] = _packed(layer.weight, layer.step, target)
-        arrays[f"bias{index}"] = layer.bias.detach().numpy().copy()
-    steps = [layer.step for layer in layers]
-    return Program(steps, border, arrays, compile_steps(steps, target), outputs)
+    for number, layer in enumerate(graph.layers):
+        source = layer.inputs[0] if layer.inputs else layer
+        step = dataclasses.replace(
+            layer.step,
+            in_shape=(*layer.step.in_shape[:-1], stored_channels(source)),
+            out_shape=(*layer.step.out_shape[:-1], stored_channels(layer)),
+        )
+        step.rounded = rounded and step.multiplications > 0 and step.in_channels % target.lanes == 0
+        steps.append(step)
+        if layer.weight is not None and layer.bias is not None:
+            arrays[f"weight{number}"] = _packed(layer.weight, step, target)
+            arrays[f"bias{number}"] = _padded(layer.bias, step.out_channels).copy()
+        if layer.indices is not None:
+            arrays[f"indices{number}"] = _padded(stored_indices(layer.indices, source), *step.out_shape)
+    for number, view in enumerate(graph.outputs):
+        arrays[f"output{number}"] = stored_indices(view.all_indices()[0], view.layer)
+    return Program(
+        steps,
+        inputs=[[numbers[source] for source in layer.inputs] for layer in graph.layers],
+        outputs=[numbers[view.layer] for view in graph.outputs],
+        gives_tuple=graph.gives_tuple,
+        arrays=arrays,
+        code=compile_steps([step for step in steps if step.kind not in NUMPY_KINDS], target),
+    )

@@ -1,5 +1,6 @@
 """Run a program through its compiled kernels. Each call takes one core."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from featurize.engines.cpu.kernels import kernel_name, scratch_sizes
-from featurize.engines.cpu.plan import Output, Program, Step, aligned, offsets
+from featurize.engines.cpu.kernels import NUMPY_KINDS, kernel_name, scratch_sizes
+from featurize.engines.cpu.plan import Program, aligned, offsets
 from featurize.engines.cpu.target import Target, call
-from featurize.engines.interface import Normalization
+from featurize.engines.graph.steps import Step
+from featurize.engines.interface import EngineUse, Normalization
 
 ITEMS_BY_POSITIONS = {1: 64, 256: 12, 1024: 4}  # a step with at most so many output pixels takes so many items
 WIDE_LAYER = 256  # channels
@@ -27,49 +29,46 @@ def _items_at_once(step: Step) -> int:
 
 @dataclass
 class _Stage:
-    """Consecutive steps that take the same number of items at once."""
+    """Consecutive steps that take the same number of items at once. They read no value before `steps.start - 1`."""
 
     steps: range
     items: int
 
 
-def _last_readers(steps: Sequence[Step]) -> dict[int, int]:
+def _last_readers(program: Program) -> dict[int, int]:
     """For each value, the last step that reads it."""
-    last_reader = {}
-    for index, step in enumerate(steps):
-        last_reader[step.source] = index
-        if step.residual is not None:
-            last_reader[step.residual] = index
-    return last_reader
+    return {value: number for number, values in enumerate(program.inputs) for value in values}
 
 
-def _stages(steps: Sequence[Step]) -> list[_Stage]:
-    last_reader = _last_readers(steps)
-    starts = [0]
-    for index, step in enumerate(steps):
-        needs_no_earlier_value = all(last_reader.get(value, 0) < index for value in range(index))
-        takes_more_items = _items_at_once(step) > _items_at_once(steps[starts[-1]])
-        if needs_no_earlier_value and step.multiplications and takes_more_items:
-            starts.append(index)
-    stops = [*starts[1:], len(steps)]
-    return [_Stage(range(start, stop), _items_at_once(steps[start])) for start, stop in zip(starts, stops)]
+def _stages(program: Program) -> list[_Stage]:
+    last_reader = _last_readers(program)
+    stages = [_Stage(range(1, len(program.steps)), _items_at_once(program.steps[0]))]
+    for number, step in enumerate(program.steps[2:], 2):
+        needs_no_earlier_value = all(last_reader.get(value, 0) < number for value in range(number - 1))
+        if needs_no_earlier_value and step.multiplications and _items_at_once(step) > stages[-1].items:
+            stages[-1].steps = range(stages[-1].steps.start, number)
+            stages.append(_Stage(range(number, len(program.steps)), _items_at_once(step)))
+    return stages
 
 
-def _buffers(steps: Sequence[Step], stage: _Stage) -> dict[int, np.ndarray]:
-    """An array for each value of the stage but its output. One that is read no more is used again."""
-    last_reader = _last_readers(steps)
-    buffers = {stage.steps.start: aligned(stage.items, *steps[stage.steps.start].in_shape)}
-    for index in stage.steps[:-1]:
-        # The network's input is never used again, because its border must stay zero.
-        busy = {id(buffer) for value, buffer in buffers.items() if value == 0 or last_reader.get(value, 0) >= index}
-        shape = (stage.items, *steps[index].out_shape)
-        free = [buffer for buffer in buffers.values() if buffer.shape == shape and id(buffer) not in busy]
-        buffers[index + 1] = free[0] if free else aligned(*shape)
+def _buffers(program: Program, stage: _Stage) -> dict[int, np.ndarray]:
+    """An array for each value that the stage reads or makes. Memory that is read no more is used again."""
+    last_reader = _last_readers(program)
+    holders: list[tuple[np.ndarray, int]] = []  # pieces of memory, each with the value that it holds now
+    buffers = {}
+    for value in range(stage.steps.start - 1, stage.steps.stop):
+        shape = (stage.items, *program.steps[value].out_shape)
+        size = math.prod(shape)
+        free = [place for place, (_, held) in enumerate(holders) if last_reader.get(held, 0) < value]
+        fitting = [place for place in free if holders[place][0].size >= size]
+        memory = holders.pop(min(fitting, key=lambda place: holders[place][0].size))[0] if fitting else aligned(size)
+        holders.append((memory, value))
+        buffers[value] = memory[:size].reshape(shape)
     return buffers
 
 
 def _offset_tables(step: Step) -> list[np.ndarray]:
-    if step.kind == "mean":
+    if not step.kernel:
         return []
     if step.kind == "winograd":
         no_padding = (0,) * len(step.tile)
@@ -77,10 +76,8 @@ def _offset_tables(step: Step) -> list[np.ndarray]:
             offsets(step.in_shape, step.grid, step.tile, step.padding, step.tile_in),
             offsets(step.out_shape, step.grid, step.tile_out, no_padding, step.tile_out),
         ]
-    if step.kind == "max":
-        return [offsets(step.in_shape, step.out_shape[:-1], step.stride, step.padding, step.kernel, clamp=True)]
-    segments = (*step.kernel[:-1], step.kernel[-1] // step.merged_taps)
-    return [offsets(step.in_shape, step.out_shape[:-1], step.stride, step.padding, segments)]
+    window = (*step.kernel[:-1], step.kernel[-1] // step.merged_taps) if step.kind == "direct" else step.kernel
+    return [offsets(step.in_shape, step.out_shape[:-1], step.stride, step.padding, window, clamp=not step.pads_zeros)]
 
 
 def _widest_access(steps: Sequence[Step]) -> int:
@@ -92,47 +89,54 @@ class _Workspace:
     """All that one call writes to. Calls that run side by side each have their own."""
 
     def __init__(self, program: Program, stages: list[_Stage], target: Target) -> None:
-        steps = program.steps
-        self.buffers = [_buffers(steps, stage) for stage in stages]
-        needs = [scratch_sizes(step, target) for step in steps]
+        self.buffers = [_buffers(program, stage) for stage in stages]
+        needs = [scratch_sizes(step, target) for step in program.steps]
         self.scratch = [aligned(max(sizes)) for sizes in zip(*needs)]
-        self.discarded = aligned(_widest_access(steps))  # takes the outputs of a tile that overhangs the picture
-        within_border = [slice(border, size - border) for border, size in zip(program.border, steps[0].in_shape)]
-        self.input = self.buffers[0][0][:, *within_border]
+        self.discarded = aligned(_widest_access(program.steps))  # takes the outputs of a tile beyond the picture
         self.taken: list[list[np.ndarray]] = []  # for each of the program's outputs, its rows so far
 
 
-def _rows_of(output: Output, values: np.ndarray) -> np.ndarray:
-    """A copy, because the buffer of `values` is used again."""
-    if output.pooled:
-        return values.reshape(len(values), -1, values.shape[-1]).mean(axis=1, dtype=np.float64).astype(np.float32)
-    return np.moveaxis(values, -1, 1).copy().reshape(len(values), *output.shape)
+def _pad(step: Step, source: np.ndarray, out: np.ndarray) -> None:
+    inside = [slice(before, before + size) for before, size in zip(step.padding, step.in_shape)]
+    for axis, part in enumerate(inside, 1):
+        along_axis = np.moveaxis(out, axis, 0)
+        along_axis[: part.start] = 0
+        along_axis[part.stop :] = 0
+    out[:, *inside] = source
+
+
+def _concatenate(step: Step, sources: list[np.ndarray], out: np.ndarray) -> None:
+    for source, width, stop in zip(sources, step.widths, itertools.accumulate(step.widths)):
+        out[..., stop - width : stop] = source[..., :width]
+    out[..., sum(step.widths) :] = 0
 
 
 class Native:
-    """Runs a program on batches of uint8 pictures. `on_call` is told of each batch.
+    """Runs a program on batches, and gives what its network would. `on_call` is told of each batch.
 
-    It gives one vector for each picture, or for a program with `outputs` a tuple with the rows of each.
+    With `normalization` a batch is uint8 pictures with their channels last. Otherwise it is what the network takes.
     """
 
-    def __init__(self, program: Program, normalization: Normalization, target: Target) -> None:
+    def __init__(self, program: Program, normalization: Normalization | None, target: Target) -> None:
         self.program = program
         self.steps = program.steps
         self.target = target
+        self.use = EngineUse("kernels", "fast" if any(step.rounded for step in self.steps) else "exact")
         self.on_call: Callable[[], None] = lambda: None
-        self.stages = _stages(self.steps)
+        self.stages = _stages(program)
         find_kernel = target.link(program.code)
-        self.kernels = [None if step.kind == "mean" else find_kernel(kernel_name(step)) for step in self.steps]
+        self.kernels = [None if step.kind in NUMPY_KINDS else find_kernel(kernel_name(step)) for step in self.steps]
         self.tables = [_offset_tables(step) for step in self.steps]
         self.zeros = aligned(_widest_access(self.steps))
         # Taking from a list is atomic, so there is no lock that a fork could leave held.
         self.idle_workspaces: list[_Workspace] = []
 
-        self.bgr = normalization.bgr
-        # Repeated along a whole row, so that NumPy's inner loop is not three values long.
-        row_length = self.steps[0].in_shape[-2] - 2 * program.border[-1]
-        self.mean = np.tile(np.array(normalization.mean, np.float32), (row_length, 1))
-        self.std = np.tile(np.array(normalization.std, np.float32), (row_length, 1))
+        self.normalization = normalization
+        if normalization:
+            # Repeated along a whole row, so that NumPy's inner loop is not three values long.
+            row_length = self.steps[0].out_shape[-2]
+            self.mean = np.tile(np.array(normalization.mean, np.float32), (row_length, 1))
+            self.std = np.tile(np.array(normalization.std, np.float32), (row_length, 1))
 
     def __call__(self, batch: np.ndarray) -> Any:
         self.on_call()
@@ -140,57 +144,56 @@ class Native:
             workspace = self.idle_workspaces.pop()
         except IndexError:
             workspace = _Workspace(self.program, self.stages, self.target)
-        if self.program.outputs:
-            result: Any = self._take_outputs(batch, workspace)
-        else:
-            out = np.empty((len(batch), *self.steps[-1].out_shape), np.float32)
-            self._run_through(len(self.stages) - 1, batch, out, workspace)
-            result = out.reshape(len(batch), -1)
-        self.idle_workspaces.append(workspace)
-        return result
-
-    def _take_outputs(self, batch: np.ndarray, workspace: _Workspace) -> tuple[np.ndarray, ...]:
-        """The last value may be a large map of which only the mean is wanted, so it is never held for a whole batch."""
-        items = self.stages[-1].items
-        out = aligned(min(items, len(batch)), *self.steps[-1].out_shape)
         workspace.taken = [[] for _ in self.program.outputs]
-        for start in range(0, len(batch), items):
-            self._run_through(len(self.stages) - 1, batch[start : start + items], out, workspace)
-        taken, workspace.taken = workspace.taken, []
-        return tuple(np.concatenate(parts) for parts in taken)
+        self._run_through(len(self.stages) - 1, batch, None, workspace)
+        outputs = tuple(np.concatenate(parts) for parts in workspace.taken)
+        workspace.taken = []
+        self.idle_workspaces.append(workspace)
+        return outputs if self.program.gives_tuple else outputs[0]
 
-    def _run_through(self, last_stage: int, batch: np.ndarray, out: np.ndarray, workspace: _Workspace) -> None:
-        """Run the stages up to this one. Each fills the input of the next, in as many turns as that takes."""
+    def _run_through(self, last_stage: int, batch: np.ndarray, out: np.ndarray | None, workspace: _Workspace) -> None:
+        """Run the stages up to this one. Each fills `out`, the input of the next, in as many turns as that takes."""
         stage = self.stages[last_stage]
-        buffers = workspace.buffers[last_stage]
         for start in range(0, len(batch), stage.items):
             part = batch[start : start + stage.items]
+            values = {value: buffer[: len(part)] for value, buffer in workspace.buffers[last_stage].items()}
+            if out is not None:
+                values[stage.steps[-1]] = out[start : start + len(part)]
             if last_stage == 0:
-                pixels = part[..., ::-1] if self.bgr else part
-                np.divide(pixels - self.mean, self.std, out=workspace.input[: len(part)])
+                self._write_input(part, values[0])
             else:
-                self._run_through(last_stage - 1, part, buffers[stage.steps.start], workspace)
-            values = buffers | {stage.steps.stop: out[start : start + len(part)]}
-            for index in stage.steps:
-                self._run_step(index, values, len(part), workspace)
-                for output, parts in zip(self.program.outputs, workspace.taken):
-                    if output.value == index + 1:
-                        parts.append(_rows_of(output, values[output.value][: len(part)]))
+                self._run_through(last_stage - 1, part, values[stage.steps.start - 1], workspace)
+            for number in stage.steps:
+                sources = [values[value] for value in self.program.inputs[number]]
+                self._run_step(number, sources, values[number], workspace)
+                self._take_outputs(number, values[number], workspace)
 
-    def _run_step(self, index: int, values: dict[int, np.ndarray], items: int, workspace: _Workspace) -> None:
-        step = self.steps[index]
-        kernel = self.kernels[index]
-        tables = self.tables[index]
-        source = values[step.source]
-        out = values[index + 1]
-        if kernel is None:
-            space_axes = tuple(range(1, source.ndim - 1))
-            out[:items] = source[:items].mean(axis=space_axes, keepdims=True)
-        elif step.kind == "max":
-            call(kernel, items * step.positions, source, out, *tables)
+    def _write_input(self, batch: np.ndarray, out: np.ndarray) -> None:
+        if self.normalization is None:
+            out[...] = np.moveaxis(batch, 1, -1)
+            return
+        np.subtract(batch[..., ::-1] if self.normalization.bgr else batch, self.mean, out=out)
+        out /= self.std
+
+    def _take_outputs(self, number: int, values: np.ndarray, workspace: _Workspace) -> None:
+        for output, value in enumerate(self.program.outputs):
+            if value == number:
+                indices = self.program.arrays[f"output{output}"]
+                workspace.taken[output].append(values.reshape(len(values), -1).take(indices, axis=1))
+
+    def _run_step(self, number: int, sources: list[np.ndarray], out: np.ndarray, workspace: _Workspace) -> None:
+        step = self.steps[number]
+        arrays = self.program.arrays
+        if kernel := self.kernels[number]:
+            tables = self.tables[number]
+            parameters = [arrays.get(f"{name}{number}", self.zeros) for name in ("weight", "bias")]
+            other = sources[-1]  # a kernel that combines nothing does not read it
+            count = len(out) * (len(tables[0]) if tables else step.positions)
+            spare = [self.zeros, *workspace.scratch, workspace.discarded]
+            call(kernel, count, sources[0], out, other, *parameters, *tables, *spare)
+        elif step.kind == "pad":
+            _pad(step, sources[0], out)
+        elif step.kind == "concat":
+            _concatenate(step, sources, out)
         else:
-            residual = self.zeros if step.residual is None else values[step.residual]
-            weight = self.program.arrays[f"weight{index}"]
-            bias = self.program.arrays[f"bias{index}"]
-            arrays = [source, out, residual, weight, bias, *tables, self.zeros, *workspace.scratch, workspace.discarded]
-            call(kernel, items * len(tables[0]), *arrays)
+            out[...] = sources[0].reshape(len(out), -1).take(arrays[f"indices{number}"], axis=1)

@@ -1,105 +1,27 @@
-"""A convolutional network as a list of steps over channels-last float32 arrays."""
+"""A compiled network, and how its arrays lie in memory."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
-Sizes = tuple[int, ...]
+from featurize.engines.graph.steps import Sizes, Step
+
 FLOAT_BYTES = 4
 CACHE_LINE = 16  # in floats
 OUTSIDE = -1  # in a table of offsets: this place lies in the padding
 
 
-class Unsupported(Exception):
-    """PyTorch has to run this network. The message says why."""
-
-
-@dataclass
-class Step:
-    """One kernel's work. Value 0 is the input, and step i makes value i + 1.
-
-    `kind` is "direct" or "winograd" (a convolution, then bias, `residual`, ReLU and `pool`), "max" or "mean".
-    A fully connected layer is a direct convolution whose kernel covers its input.
-    `source` and `residual` are the numbers of values. Shapes are for one item: (*space, channels).
-    """
-
-    kind: str
-    source: int
-    in_shape: Sizes
-    out_shape: Sizes
-    kernel: Sizes = ()
-    stride: Sizes = ()
-    padding: Sizes = ()
-    residual: int | None = None
-    relu: bool = False
-    tile: Sizes = ()  # Winograd's outputs along each axis
-    pool: Sizes = ()  # a max-pool done on each tile as it is written
-    rounded: bool = False  # its product is taken in 16-bit integers
-
-    def __post_init__(self) -> None:
-        for name in ("in_shape", "out_shape", "kernel", "stride", "padding", "tile", "pool"):
-            setattr(self, name, tuple(map(int, getattr(self, name))))
-
-    @property
-    def in_channels(self) -> int:
-        return self.in_shape[-1]
-
-    @property
-    def out_channels(self) -> int:
-        return self.out_shape[-1]
-
-    @property
-    def positions(self) -> int:
-        """The number of output pixels."""
-        return math.prod(self.out_shape[:-1])
-
-    @property
-    def tile_in(self) -> Sizes:
-        """The size of the input that one tile reads."""
-        return tuple(outputs + taps - 1 for outputs, taps in zip(self.tile, self.kernel))
-
-    @property
-    def tile_out(self) -> Sizes:
-        """The size of the output that one tile writes, after its pool."""
-        return tuple(outputs // pool for outputs, pool in zip(self.tile, self.pool))
-
-    @property
-    def grid(self) -> Sizes:
-        """The number of tiles along each axis."""
-        return tuple(math.ceil(size / tile) for size, tile in zip(self.out_shape, self.tile_out))
-
-    @property
-    def merged_taps(self) -> int:
-        """A direct convolution reads this many neighbours along the last axis as one segment of memory."""
-        return 1 if self.padding[-1] else self.kernel[-1]
-
-    @property
-    def multiplications(self) -> int:
-        """That a direct convolution would need, for one item."""
-        if self.kind not in ("direct", "winograd"):
-            return 0
-        return self.positions * math.prod(self.pool) * math.prod(self.kernel) * self.in_channels * self.out_channels
-
-
-@dataclass
-class Output:
-    """A value that a tap takes: with its channels first, averaged over space if `pooled`, as rows of `shape`."""
-
-    value: int
-    pooled: bool
-    shape: Sizes
-
-
 @dataclass
 class Program:
-    """A network that is ready to run. Without `outputs` it gives its last value, as one vector."""
+    """A network that is ready to run. Step i makes value i, and value 0 is the input."""
 
     steps: list[Step]
-    border: Sizes  # the zeros to put around the input, along each axis
-    arrays: dict[str, np.ndarray]  # `weight<i>` and `bias<i>` for step i
+    inputs: list[list[int]]  # the values that each step reads
+    outputs: list[int]  # the value that each output is taken from
+    gives_tuple: bool
+    arrays: dict[str, np.ndarray]  # `weight<i>`, `bias<i>` and `indices<i>` of step i; `output<i>` has indices too
     code: bytes  # an object file with the steps' kernels
-    outputs: list[Output] = field(default_factory=list)
 
 
 def offsets(

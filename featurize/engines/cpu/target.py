@@ -1,7 +1,9 @@
 """The processor that kernels are compiled for, and LLVM as their compiler."""
 
 import ctypes
+import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +21,7 @@ llvm.initialize_native_asmprinter()
 Kernel = Callable[[Any, int], None]
 KERNEL_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
 NEON_LANES = 4
+NARROW_BLOCK_ROWS = 8  # each row takes a register for its address
 BEYOND_AVX2 = ("avx512", "avx10", "avxvnni", "amx", "evex")
 L2_SIZE_FILE = Path("/sys/devices/system/cpu/cpu0/cache/index2/size")  # as in "1024K"
 USUAL_L2_BYTES = 512 * 1024
@@ -62,6 +65,18 @@ class Target:
         """The width of a block, in values."""
         return self.lanes * self.vectors
 
+    def padded_width(self, channels: int) -> int:
+        """The fewest channels, of so many or more, that fill whole blocks. A block of one vector is slow."""
+        vectors = math.ceil(channels / self.lanes)
+        while vectors > 1 and not any(vectors % block == 0 for block in range(2, self.vectors + 1)):
+            vectors += 1
+        return vectors * self.lanes
+
+    def for_width(self, channels: int) -> "Target":
+        """The same processor, with the widest block that divides a padded width. A narrower one has more rows."""
+        vectors = max(block for block in range(1, self.vectors + 1) if channels % (block * self.lanes) == 0)
+        return self if vectors == self.vectors else dataclasses.replace(self, vectors=vectors, rows=NARROW_BLOCK_ROWS)
+
     @property
     def usable(self) -> bool:
         """Without fused multiply-add in vectors, PyTorch's own kernels are the better choice."""
@@ -84,11 +99,6 @@ class Target:
     def has_bfloat16(self) -> bool:
         """Whether PyTorch's bfloat16 runs in hardware."""
         return self._has("avx512bf16", "amx-bf16")
-
-    @property
-    def has_amx(self) -> bool:
-        """Intel's matrix unit, which PyTorch uses for bfloat16 and our kernels do not."""
-        return self._has("amx-bf16")
 
     def _machine(self) -> Any:
         features = self.features

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from featurize.engines.runtime import Compute, Runtime
+from featurize.engines.runtime import Compute, NetworkSpec, Runtime
 from featurize.extractors.audio.base import SpeechEncoder
 from featurize.extractors.base import Build
 from featurize.extractors.hub import HubModel
@@ -67,7 +67,7 @@ class HfAudio(HubModel, SpeechEncoder):
 
     def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
         processor = self._processor()
-        encode = runtime.module(build())
+        encode = runtime.load(NetworkSpec(build, key, self.input_shape(), keeps_module=True))
         return lambda batch: encode(_prepare(processor, batch))
 
 

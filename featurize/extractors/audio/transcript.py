@@ -2,12 +2,12 @@
 
 import importlib.metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 
-from featurize.engines.runtime import Compute, Runtime
+from featurize.engines.runtime import Compute, NetworkSpec, Runtime
 from featurize.errors import InputError, import_extra
 from featurize.extractors.audio.speech.lines import group_lines, text_of
 from featurize.extractors.audio.speech.special_tokens import GENERATION_CONFIG, SpecialTokens
@@ -16,13 +16,11 @@ from featurize.extractors.audio.whisper import SAMPLE_RATE, SECONDS
 from featurize.extractors.base import Extractor
 from featurize.extractors.hub import PREPROCESSOR, HubModel, as_module
 from featurize.features import TEXT, Features, TextRow
+from featurize.files.cache import key_of
 from featurize.files.documents import check, read_json
 from featurize.files.downloads import Weights
 from featurize.files.hub_models import from_hub
 from featurize.needs import Sound
-
-if TYPE_CHECKING:
-    import torch
 
 HOP_SECONDS = 25  # so a word that one window's edge cuts is whole in the next
 TYPICAL_ROWS = {"line": 7, "word": 65}  # in one hop of steady speech
@@ -70,6 +68,7 @@ class Transcript(HubModel, Extractor):
         return weights
 
     def load(self, runtime: Runtime) -> Compute:
+        from featurize.extractors.audio.speech.decoder import DecoderNetwork
         from featurize.extractors.audio.speech.recognizer import Recognizer
         from featurize.extractors.audio.speech.voice_activity import VoiceActivity
 
@@ -79,16 +78,19 @@ class Transcript(HubModel, Extractor):
         spectrogram = transformers.WhisperFeatureExtractor.from_dict(self.config(PREPROCESSOR))
         special = _special_tokens(weights)
 
-        def forward(mels: "torch.Tensor") -> "torch.Tensor":
-            return model.model.encoder(mels).last_hidden_state
-
-        encoder = runtime.module(as_module(model, forward))  # this puts the decoder on the device too
+        digest = weights.digest
+        encoder_module = as_module(model.model.encoder, lambda mels: model.model.encoder(mels).last_hidden_state)
+        mel_shape = (spectrogram.feature_size, spectrogram.nb_max_frames)
+        encoder = runtime.load_in_place(NetworkSpec(lambda: encoder_module, key_of("hears", digest), mel_shape))
+        decoder_spec = NetworkSpec(
+            lambda: DecoderNetwork(model), key_of("writes", digest), (1,), vocabulary_size=special.end
+        )
 
         def encode(samples: np.ndarray) -> np.ndarray:
             return encoder(spectrogram(samples, sampling_rate=SAMPLE_RATE, return_tensors="np").input_features)
 
         recognize = Recognizer(
-            model,
+            runtime.load_in_place(decoder_spec),
             encode,
             transformers.WhisperTokenizer.from_pretrained(weights.path),
             special,

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from featurize.engines.runtime import Compute, Runtime
+from featurize.engines.runtime import Compute, NetworkSpec, Runtime
 from featurize.extractors.base import Build, NetworkExtractor
 from featurize.extractors.checkpoints import load_state, read_state
 from featurize.files.downloads import Weights, from_file
@@ -96,5 +96,5 @@ class VGGish(NetworkExtractor):
         return (FRAMES, MEL_BANDS)
 
     def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
-        embed = runtime.module(build())
+        embed = runtime.load(NetworkSpec(build, key, self.input_shape()))
         return lambda batch: embed(log_mel(batch))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pydantic
 
-from featurize.engines.runtime import Compute, Runtime
+from featurize.engines.runtime import Compute, NetworkSpec, Runtime
 from featurize.errors import import_extra
 from featurize.extractors.audio.base import SpeechEncoder
 from featurize.extractors.base import Build
@@ -56,7 +56,7 @@ class Whisper(HubModel, SpeechEncoder):
 
     def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
         spectrogram = import_extra("transformers", "hf").WhisperFeatureExtractor.from_dict(self.config(PREPROCESSOR))
-        encode = runtime.module(build())
+        encode = runtime.load(NetworkSpec(build, key, self.input_shape()))
 
         def compute(batch: np.ndarray) -> Any:
             return encode(spectrogram(list(batch), sampling_rate=SAMPLE_RATE, return_tensors="np").input_features)

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from featurize.engines.runtime import Compute, Normalization, Runtime
-from featurize.extractors.base import Build, PictureExtractor, Resize
+from featurize.engines.runtime import Normalization
+from featurize.extractors.base import PictureExtractor, Resize
 from featurize.extractors.hub import PREPROCESSOR, HubModel, family_of
 from featurize.extractors.hub_encoder import check_modality, load_encoder
 from featurize.extractors.hub_processor import measured_normalization, measured_view
@@ -48,9 +48,6 @@ class HfImage(HubModel, PictureExtractor):
 
     def network(self) -> "nn.Module":
         return load_encoder(self.checkpoint())
-
-    def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
-        return runtime.module(build(), self.normalization())
 
 
 def _is_read_as_declared(weights: Weights) -> bool:

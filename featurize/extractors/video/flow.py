@@ -7,17 +7,21 @@ the right by the later frame, and channel 1 how many it moves down.
 import contextlib
 from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
 
-from featurize.engines.runtime import Compute, Normalization, Runtime
+from featurize.engines.runtime import Compute, NetworkSpec, Normalization, Runtime
 from featurize.extractors.base import Count, Extractor, Fps, Resize
 from featurize.extractors.checkpoints import load_state, read_state
 from featurize.features import ArrayRow
+from featurize.files.cache import key_of
 from featurize.files.downloads import Weights, from_file
 from featurize.needs import Frames, View
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Side = Annotated[int, pydantic.Field(ge=32, le=2160)]
 RaftModel = Literal["raft_large", "raft_small"]
@@ -165,9 +169,13 @@ class Raft(FlowExtractor):
         return from_file(RAFT_URL.format(model=self.model, training=training, digest=digest), digest)
 
     def estimator(self, runtime: Runtime) -> Compute:
+        key = key_of(self.name, self.model, self.iterations, self.checkpoint().digest)
+        return runtime.load(NetworkSpec(self._network, key, (2, *self.size, 3), RAFT_NORMALIZATION, keeps_module=True))
+
+    def _network(self) -> "nn.Module":
         from featurize.extractors.video.raft_network import PairFlow
 
         network = PairFlow(self.model, self.iterations)
         path = self.checkpoint().path
         load_state(network.raft, read_state(path), path)
-        return runtime.module(network, RAFT_NORMALIZATION)
+        return network

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from featurize.engines.runtime import Compute, Normalization, Runtime
-from featurize.extractors.base import Build, Resize
+from featurize.engines.runtime import Normalization
+from featurize.extractors.base import Resize
 from featurize.extractors.hub import HubModel
 from featurize.extractors.hub_encoder import check_modality, load_encoder, model_facts
 from featurize.extractors.hub_processor import measured_normalization, measured_view
@@ -49,6 +49,3 @@ class HfVideo(HubModel, VideoExtractor):
 
     def network(self) -> "nn.Module":
         return load_encoder(self.checkpoint(), self.frames_per_window())
-
-    def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
-        return runtime.module(build(), self.normalization())

@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 import pydantic
 
-from featurize.engines.runtime import Compute, Runtime
+from featurize.engines.runtime import Compute, NetworkSpec, Runtime
 from featurize.errors import InputError
 from featurize.extractors.base import Build
 from featurize.extractors.video.flow import Dis, FlowExtractor, Raft, RaftModel
@@ -56,7 +56,7 @@ class InceptionFlow(InceptionI3D):
 
     def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
         estimate = self._flow_method().estimator(runtime)
-        network = runtime.module(build())
+        network = runtime.load(NetworkSpec(build, key, self.input_shape()))
         return lambda windows: network(np.stack([_scaled_flow(frames, estimate) for frames in windows]))
 
     def _flow_method(self) -> FlowExtractor:

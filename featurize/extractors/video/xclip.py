@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from featurize.engines.runtime import Compute, Normalization, Runtime
-from featurize.extractors.base import Build, Resize
+from featurize.engines.runtime import Normalization
+from featurize.extractors.base import Resize
 from featurize.extractors.hub import HubModel, as_module
 from featurize.extractors.video.base import VideoExtractor
 from featurize.needs import View
@@ -77,9 +77,6 @@ class XClip(HubModel, VideoExtractor):
             return model.visual_projection(pooled).unflatten(0, frames.shape[:2])
 
         return as_module(model, forward)
-
-    def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
-        return runtime.module(build(), self.normalization())
 
 
 def _set_window(model: Any, frames: int) -> None:

@@ -8,18 +8,18 @@ import pytest
 import torch
 from torch import nn
 
-from featurize import Runtime
-from featurize.engines.cpu import compiled
+from featurize.engines import trial
+from featurize.engines.cpu.dense import LinearProduct
 from featurize.engines.cpu.target import Target
-from featurize.engines.runtime import IMAGENET, EngineUse
+from featurize.engines.runtime import EngineUse
 from test_featurize.engines.networks import (
+    CONVOLUTIONAL,
     EXACT_KERNELS,
     TINY_SHAPE,
     assert_close,
+    load,
     needs_avx2,
     needs_kernels,
-    network_2d,
-    network_3d,
     pictures,
     plain,
     seeded,
@@ -33,9 +33,8 @@ VECTORS = np.random.default_rng(0).normal(size=(200, 256)).astype("f4")
 
 def use_of(build=tiny_network, tolerance=1e-4, **settings):
     """How the network runs, once its rows have proved right."""
-    runtime = Runtime(**settings)
-    assert_close(runtime.convnet(build, IMAGENET, TINY_SHAPE, "key")(BATCH), plain(build(), BATCH), tolerance)
-    (use,) = runtime.used
+    compute, use = load(build, **settings)
+    assert_close(compute(BATCH), plain(build(), BATCH), tolerance)
     return use
 
 
@@ -51,38 +50,31 @@ def two_threads():
     torch.set_num_threads(before)
 
 
-def test_what_was_asked_for_needs_no_reason():
-    assert use_of() == EXACT_KERNELS
-    assert use_of(engine="torch") == EngineUse("torch", "exact")
+@pytest.mark.parametrize("engine", ["kernels", "onednn", "torch"])
+def test_what_was_asked_for_needs_no_reason(engine):
+    assert use_of(engine=engine) == EngineUse(engine, "exact")
 
 
-def test_another_layer_runs_in_pytorch_and_is_named_each_time():
+def test_an_engine_that_lacks_a_layer_is_passed_over_and_the_layer_is_named_each_time():
     for _ in range(2):
-        use = use_of(lambda: tiny_network(nn.SiLU))
-        assert use == EngineUse("torch", "exact", "the CPU kernels do not run the layer SiLU")
+        use = use_of(lambda: tiny_network(nn.Tanh), engine="kernels")
+        assert use == EngineUse("torch", "exact", "kernels was passed over at exact, because it has no step for tanh")
 
 
 def test_a_network_whose_rows_are_maps_keeps_their_shape():
-    assert use_of(lambda: tiny_network()[:-1]).engine == "torch"
-
-
-def test_kernels_that_differ_from_pytorch_are_not_used(monkeypatch):
-    monkeypatch.setattr(compiled, "TOLERANCE", -1)
-    use = use_of()
-    assert use.engine == "torch"
-    assert "differ from PyTorch" in use.reason
+    assert use_of(lambda: tiny_network()[:-2], engine="kernels") == EXACT_KERNELS
 
 
 @needs_avx2
 def test_fast_rounds():
-    assert use_of(precision="fast", tolerance=1e-2) == EngineUse("kernels", "fast")
+    assert use_of(precision="fast", engine="kernels", tolerance=1e-2) == EngineUse("kernels", "fast")
 
 
 @needs_avx2
 def test_fast_is_exact_where_rounding_loses_the_answer(monkeypatch):
-    monkeypatch.setattr(compiled, "ROUNDED_TOLERANCE", 1e-9)
-    reason = "the 16-bit kernels differ from PyTorch by more than 1e-09 on this network"
-    assert use_of(precision="fast") == EngineUse("kernels", "exact", reason)
+    monkeypatch.setitem(trial.TOLERANCES, "fast", 1e-9)
+    reason = "kernels was passed over at fast, because its rows differ from PyTorch's by more than 1e-09"
+    assert use_of(precision="fast", engine="kernels") == EngineUse("kernels", "exact", reason)
 
 
 @pytest.mark.parametrize("engine", ["auto", "torch"])
@@ -91,7 +83,7 @@ def test_fast_is_exact_on_a_processor_without_16_bit_arithmetic(monkeypatch, eng
     monkeypatch.setattr(Target, "has_bfloat16", False)
     use = use_of(precision="fast", engine=engine)
     assert use.precision == "exact"
-    assert "16-bit" in use.reason
+    assert "this processor has no" in use.reason
 
 
 def test_fast_takes_bfloat16_in_pytorch(monkeypatch):
@@ -102,22 +94,26 @@ def test_fast_takes_bfloat16_in_pytorch(monkeypatch):
 
 
 @needs_avx2
-def test_fast_linear_layers_give_the_same_rounded_rows_on_any_number_of_threads(two_threads, monkeypatch):
-    monkeypatch.setattr(Target, "has_amx", False)
-    runtime = Runtime(precision="fast")
-    compute = runtime.module(linear_network()[0])
+def test_fast_linear_layers_give_the_same_rounded_rows_on_any_number_of_threads(two_threads):
+    compute, use = load(linear_network, (256,), None, precision="fast", engine="kernels")
     rows = compute(VECTORS)
-    exact = Runtime(engine="torch").module(linear_network()[0])(VECTORS)
-    assert runtime.used == [EngineUse("torch", "fast")]
+    exact = linear_network()(torch.from_numpy(VECTORS)).detach().numpy()
+    assert use == EngineUse("kernels", "fast")
     assert 1e-5 < np.abs(rows - exact).max() < 5e-2
     torch.set_num_threads(1)
     np.testing.assert_array_equal(compute(VECTORS), rows)
 
 
-@pytest.mark.parametrize("engine", ["auto", "torch"])
+def test_a_later_process_packs_no_weights(monkeypatch):
+    rows = load(linear_network, (256,), None, engine="kernels")[0](VECTORS)
+    monkeypatch.delattr(LinearProduct, "packed_weight")
+    np.testing.assert_array_equal(load(linear_network, (256,), None, engine="kernels")[0](VECTORS), rows)
+
+
+@pytest.mark.parametrize("engine", ["kernels", "onednn", "torch"])
 def test_threads_that_share_a_network_get_the_rows_of_one_thread(engine):
     shape = (64, 64, 3)
-    compute = Runtime(engine=engine).convnet(tiny_network, IMAGENET, shape, "key")
+    compute, _ = load(tiny_network, shape, engine=engine)
     batches = [pictures(8, shape, seed) for seed in range(24)]
     alone = [compute(batch) for batch in batches]
     with ThreadPoolExecutor(4) as pool:
@@ -125,7 +121,7 @@ def test_threads_that_share_a_network_get_the_rows_of_one_thread(engine):
 
 
 def test_a_network_runs_while_another_thread_traces_one():
-    running = Runtime(engine="torch").module(tiny_network(), IMAGENET)
+    running, _ = load(tiny_network, engine="torch")
     results = []
 
     class Meanwhile(nn.Module):
@@ -134,8 +130,9 @@ def test_a_network_runs_while_another_thread_traces_one():
                 results.append(pool.submit(running, BATCH).result())
             return maps
 
-    assert use_of(lambda: nn.Sequential(Meanwhile(), tiny_network())) == EXACT_KERNELS
-    assert_close(results[0], plain(tiny_network(), BATCH))
+    assert use_of(lambda: nn.Sequential(Meanwhile(), tiny_network()), engine="kernels") == EXACT_KERNELS
+    for result in results:
+        assert_close(result, plain(tiny_network(), BATCH))
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system cannot fork")
@@ -143,11 +140,8 @@ def test_a_network_runs_while_another_thread_traces_one():
 def test_networks_that_have_run_on_several_threads_work_after_a_fork(two_threads):
     shape = (64, 64, 3)
     batch = pictures(8, shape)
-    cases = [
-        (Runtime().convnet(tiny_network, IMAGENET, shape, "key"), batch),
-        (Runtime(engine="torch").module(tiny_network(), IMAGENET), batch),
-        (Runtime(precision="fast").module(linear_network()), VECTORS),
-    ]
+    cases = [(load(tiny_network, shape, engine=engine)[0], batch) for engine in ("kernels", "onednn", "torch")]
+    cases.append((load(linear_network, (256,), None, precision="fast")[0], VECTORS))
     expected = [compute(inputs) for compute, inputs in cases]
 
     def run_again():
@@ -164,9 +158,9 @@ def test_networks_that_have_run_on_several_threads_work_after_a_fork(two_threads
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 @pytest.mark.parametrize(("precision", "tolerance"), [("exact", 1e-4), ("fast", 2e-2)])
-@pytest.mark.parametrize(("build", "shape"), [(network_2d, (75, 92, 3)), (network_3d, (6, 10, 14, 3))])
+@CONVOLUTIONAL
 def test_on_a_gpu(build, shape, precision, tolerance):
-    runtime = Runtime("cuda", precision)
+    compute, use = load(lambda: seeded(build), shape, device="cuda", precision=precision)
     batch = pictures(9, shape)
-    assert_close(runtime.module(seeded(build), IMAGENET)(batch), plain(seeded(build), batch), tolerance)
-    assert runtime.used == [EngineUse("torch", precision)]
+    assert_close(compute(batch), plain(seeded(build), batch), tolerance)
+    assert use == EngineUse("torch", precision)

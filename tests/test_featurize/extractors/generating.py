@@ -27,7 +27,7 @@ def make(name, **settings):
 
 def on_kernels(extractor, batch):
     """Its rows. Fails if the network falls back to PyTorch on a processor that the kernels are made for."""
-    runtime = featurize.Runtime()
+    runtime = featurize.Runtime(engine="kernels")
     rows = extractor.load(runtime)(batch)
     assert runtime.used == [EXACT_KERNELS] or not Target.host().usable
     return rows

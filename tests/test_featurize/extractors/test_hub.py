@@ -24,7 +24,7 @@ def embeddings(embed):
 def test_image_encoders(tmp_path, kind):
     model = tiny_model(tmp_path, kind)
     extractor = make("hf-image", model="tiny", weights=tmp_path, resize="crop")
-    runtime = Runtime()
+    runtime = Runtime(engine="torch")
     rows = extractor.load(runtime)(BATCH)
     assert_close(rows, embeddings(model if kind == "Dinov2" else model.get_image_features))
     assert rows.shape[1] == extractor.width()

@@ -34,7 +34,7 @@ def test_layers_of_one_network_come_from_one_pass_on_the_kernels():
         "stem": make("timm", **RESNET, layer="maxpool", pool="none"),
     }
     reference = timm.create_model("resnet18", checkpoint_path=downloaded(pipeline["last"])).eval()
-    networks = load_networks(pipeline, Runtime())
+    networks = load_networks(pipeline, Runtime(engine="kernels"))
     (forward_pass,) = {network.forward_pass for network in networks.values()}
     assert forward_pass.engines[0]["engine"] == EXACT_KERNELS.engine or not Target.host().usable
 
@@ -129,7 +129,7 @@ def test_the_real_vgg16_by_the_papers_names():
     names = {"pool5": "features.30", "fc6": "classifier.1", "fc7": "classifier.4", "conv3_3": "features.15"}
     pipeline = {name: make("vgg16", layer=name, pool="none") for name in names} | {"default": make("vgg16")}
     downloaded(pipeline["default"])
-    forward_pass = load_networks(pipeline, Runtime())["default"].forward_pass
+    forward_pass = load_networks(pipeline, Runtime(engine="kernels"))["default"].forward_pass
     assert forward_pass.engines[0]["engine"] == EXACT_KERNELS.engine or not Target.host().usable
     batch = pictures(1, (224, 224, 3))
     (rows,) = forward_pass(list(batch))

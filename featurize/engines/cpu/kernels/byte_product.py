@@ -10,7 +10,6 @@ import functools
 import math
 
 import numpy as np
-import scipy.linalg
 import torch
 from llvmlite import ir
 
@@ -75,7 +74,8 @@ class ByteProduct:
         columns = self.target.columns
         block = rotation_block(self.depth)
         # The kernel's rotation is not normalised, so the weights make up for both.
-        rotation = SIGNS[:block, None] * scipy.linalg.hadamard(block, np.float32) / block
+        hadamard = functools.reduce(np.kron, [np.array([[1, 1], [1, -1]], np.float32)] * int(math.log2(block)))
+        rotation = SIGNS[:block, None] * hadamard / block
         rotated = (weight.reshape(-1, block) @ torch.from_numpy(rotation)).reshape(-1, columns, self.depth)
         factors = self._column_factors(rotated)
         integers = rotated.div_(factors).round_()

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from llvmlite import ir
 
 from featurize.engines.cpu.kernels.emitter import Emitter, Value
+from featurize.engines.cpu.kernels.gated import activate
 from featurize.engines.cpu.kernels.products import (
     PREFETCH_DEPTH,
     Sums,
@@ -18,8 +19,9 @@ from featurize.engines.cpu.kernels.products import (
     round_row,
     words,
 )
-from featurize.engines.cpu.plan import CACHE_LINE, Step, odd_cache_lines
+from featurize.engines.cpu.plan import CACHE_LINE, odd_cache_lines
 from featurize.engines.cpu.target import Target
+from featurize.engines.graph.steps import Step
 
 L2_FLOATS = 48 * 1024  # of a product's left side, kept in the second-level cache while the weights pass
 MIN_BLOCKS = 8  # of registers, in a chunk of rows
@@ -114,7 +116,7 @@ class DirectConvolution:
         self._store(sums, places)
 
     def _prefetch(self, places: list[Value]) -> None:
-        arrays = [self.out] if self.step.residual is None else [self.out, self.residual]
+        arrays = [self.out, self.residual] if self.step.combine else [self.out]
         for place in places:
             for array in arrays:
                 for line in range(0, self.target.columns, CACHE_LINE):
@@ -134,8 +136,6 @@ class DirectConvolution:
         for place, row_sums in zip(places, sums):
             for number, total in enumerate(row_sums):
                 value = emit.value_of(total)
-                if self.step.residual is not None:
+                if self.step.combine:
                     value = emit.add(value, emit.load(emit.at(self.residual, place), number * emit.lanes))
-                if self.step.relu:
-                    value = emit.relu(value)
-                emit.store(value, emit.at(self.out, place), number * emit.lanes)
+                emit.store(activate(emit, value, self.step.activation), emit.at(self.out, place), number * emit.lanes)

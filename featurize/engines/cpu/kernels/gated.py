@@ -1,4 +1,7 @@
-"""x * sigmoid(x * (a + b x²)) in one pass. The tanh form of GELU is this function, and so is CLIP's quick GELU."""
+"""Activations: those that end a step, and x * sigmoid(x * (a + b x²)) as a kernel of its own.
+
+The tanh form of GELU is that function, and so is CLIP's quick GELU.
+"""
 
 import math
 
@@ -9,18 +12,28 @@ from featurize.engines.cpu.target import Target
 
 NAME = "gated"
 MAX_EXPONENT = 60  # beyond this the gate is 0 or 1, and subnormal results would be slow
+TO_EXPONENT = -math.log2(math.e)  # sigmoid(y) = 1 / (1 + 2^(-y log2 e))
 TAYLOR_TERMS = 7  # give 2^f to float32's precision, for f within ±0.5
+
+
+def activate(emit: Emitter, value: Value, activation: str | None) -> Value:
+    """Apply a step's activation to a vector."""
+    if activation is None:
+        return value
+    if activation == "relu":
+        return emit.relu(value)
+    denominator = emit.add(_exp2(emit, emit.multiply(value, emit.constant(TO_EXPONENT))), emit.constant(1))
+    return emit.builder.fdiv({"silu": value, "sigmoid": emit.constant(1)}[activation], denominator)
 
 
 def write_gated(module: ir.Module, linear: float, cubic: float, target: Target) -> None:
     """Its arrays are the source and the result, and its count is that of their values, in whole vectors."""
     emit = Emitter(module, NAME, arrays=2, lanes=target.lanes)
     source, out = emit.arrays
-    to_exponent = -math.log2(math.e)  # sigmoid(y) = 1 / (1 + 2^(-y log2 e))
     with emit.loop(0, emit.count, emit.lanes) as position:
         value = emit.load(source, position)
         square = emit.multiply(value, value)
-        slope = emit.multiply_add(square, emit.constant(to_exponent * cubic), emit.constant(to_exponent * linear))
+        slope = emit.multiply_add(square, emit.constant(TO_EXPONENT * cubic), emit.constant(TO_EXPONENT * linear))
         denominator = emit.add(_exp2(emit, emit.multiply(value, slope)), emit.constant(1))
         emit.store(emit.builder.fdiv(value, denominator), out, position)
     emit.finish()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from featurize.engines.cpu.kernels.emitter import Emitter, Value
-from featurize.engines.cpu.plan import Sizes
+from featurize.engines.graph.steps import Sizes
 
 
 def _dot(emit: Emitter, factors: np.ndarray, vectors: Sequence[Value]) -> Value:

@@ -1,4 +1,4 @@
-"""A convolution by Winograd's method, with its bias, residual, max-pool and ReLU done as each tile is written."""
+"""A convolution by Winograd's method, with its bias, residual, max-pool and activation done as each tile is written."""
 
 import functools
 import math
@@ -8,11 +8,13 @@ import numpy as np
 from llvmlite import ir
 
 from featurize.engines.cpu.kernels.emitter import Emitter, Value
+from featurize.engines.cpu.kernels.gated import activate
 from featurize.engines.cpu.kernels.products import multiply, multiply_rounded, new_sums, round_row, words
 from featurize.engines.cpu.kernels.tile_transforms import transform_tile
 from featurize.engines.cpu.kernels.winograd import transforms
-from featurize.engines.cpu.plan import CACHE_LINE, FLOAT_BYTES, Sizes, Step, odd_cache_lines
+from featurize.engines.cpu.plan import CACHE_LINE, FLOAT_BYTES, odd_cache_lines
 from featurize.engines.cpu.target import Target
+from featurize.engines.graph.steps import Sizes, Step
 
 WEIGHTS_PER_BLOCK = 4096  # a thin layer's chunk has one block of registers for so many weights of a point
 WIDE_LAYER_WEIGHTS = 128 * 256  # of a point. From here on, a layer's weights are read from memory for each chunk
@@ -150,7 +152,7 @@ class TiledConvolution:
         entries = emit.at(self.out_table, tile, math.prod(step.tile_out))
         out_pixels = self._output_pixels(self.out, item, entries, self.discarded)
         residual_pixels = []
-        if step.residual is not None:
+        if step.combine:
             residual_pixels = self._output_pixels(self.residual, item, entries, self.zeros)
         with emit.loop(0, step.out_channels, emit.lanes) as channel:
             products = emit.at(self.products, emit.affine(row, step.out_channels, channel))
@@ -166,9 +168,7 @@ class TiledConvolution:
                 result = emit.add(functools.reduce(emit.maximum, windows[output]), bias)
                 if residual_pixels:
                     result = emit.add(result, emit.load(residual_pixels[output], channel))
-                if step.relu:
-                    result = emit.relu(result)
-                emit.store(result, out_pixels[output], channel)
+                emit.store(activate(emit, result, step.activation), out_pixels[output], channel)
 
             matrices = [transforms(outputs).output for outputs in step.tile]
             transform_tile(emit, matrices, lambda point: emit.load(products, point * self.product_stride), write)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featurize.engines.cpu.plan import Sizes
+from featurize.engines.graph.steps import Sizes
 
 # For each number of outputs m, the interpolation points that lose the least in float32.
 POINTS = {

@@ -8,19 +8,40 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch import nn
 from torch.nn import functional
 
 KeysAndValues = tuple[torch.Tensor, torch.Tensor]  # each (beams, heads, length, head width)
+VOCABULARY_MULTIPLE = 64  # the CPU kernels take layers of such widths
+TRIAL_POSITIONS = 16
+
+
+class DecoderNetwork(nn.Module):
+    """The layers of a transformers model that write text."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.config = model.config
+        self.decoder = model.model.decoder
+        weight = model.proj_out.weight.detach()
+        padded = functional.pad(weight, (0, 0, 0, -len(weight) % VOCABULARY_MULTIPLE))
+        self.output = nn.Linear(padded.shape[1], len(padded), bias=False, device="meta")
+        self.output.weight = nn.Parameter(padded)
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """One step of as many beams, on made-up states of the encoder. Engines are tried on this."""
+        return Decoder(self, self.decoder.embed_positions.weight[None, :TRIAL_POSITIONS]).feed(tokens.tolist())
 
 
 class Decoder:
     """Decodes one piece of sound, whose encoder `states` are (1, positions, width). It remembers what it is fed."""
 
-    def __init__(self, model: Any, states: torch.Tensor) -> None:
-        self.network = model.model.decoder
-        self.vocabulary = model.proj_out.weight  # (tokens, width)
+    def __init__(self, network: DecoderNetwork, states: torch.Tensor) -> None:
+        self.network = network.decoder
+        self.output = network.output
+        self.vocabulary_size = network.config.vocab_size
         self.device = states.device
-        self.max_length = model.config.max_target_positions
+        self.max_length = network.config.max_target_positions
         self.sound = [_keys_and_values(layer.encoder_attn, states) for layer in self.network.layers]
         self.past: list[KeysAndValues] = []
         self.sound_queries: list[torch.Tensor] = []  # of the tokens fed last, for each layer
@@ -63,7 +84,7 @@ class Decoder:
             hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
         self.past = past
         last = self.network.layer_norm(hidden[:, -1])
-        return (self.vocabulary @ last.T).T  # for a few rows, MKL takes half the time in this order
+        return self.output(last)[:, : self.vocabulary_size].float()
 
     def sound_attention(self, tokens: Sequence[int], heads: Sequence[Sequence[int]], positions: int) -> torch.Tensor:
         """How each token attends to the sound's first positions, as (heads, tokens, positions).
@@ -74,7 +95,7 @@ class Decoder:
         self.feed([tokens])
         queries = torch.stack([self.sound_queries[layer][0, head] for layer, head in heads])
         keys = torch.stack([self.sound[layer][0][0, head, :positions] for layer, head in heads])
-        return (queries @ keys.mT / keys.shape[-1] ** 0.5).softmax(-1)
+        return (queries @ keys.mT / keys.shape[-1] ** 0.5).float().softmax(-1)
 
 
 def _split_heads(attention: Any, projected: torch.Tensor) -> torch.Tensor:

@@ -7,16 +7,17 @@ also skips a sentence at times, or repeats one without end. Such a piece is cut 
 import math
 import zlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import scipy.ndimage
 import torch
 
+from featurize.engines.pytorch import Eager
 from featurize.errors import ClipError
 from featurize.extractors.audio.speech.alignment import POSITION_SECONDS, token_starts
 from featurize.extractors.audio.speech.beam_search import beam_search
-from featurize.extractors.audio.speech.decoder import Decoder
+from featurize.extractors.audio.speech.decoder import Decoder, DecoderNetwork
 from featurize.extractors.audio.speech.piece import Piece
 from featurize.extractors.audio.speech.special_tokens import SpecialTokens
 from featurize.extractors.audio.speech.spelling import spell_words
@@ -45,11 +46,14 @@ class _Attempt(NamedTuple):
 
 
 class Recognizer:
-    """`encode` maps up to 30 s of samples to the encoder's states. `language` is a token, or None to detect it."""
+    """`decoding` holds a DecoderNetwork, and `encode` maps up to 30 s of samples to the encoder's states.
+
+    `language` is a token, or None to detect it.
+    """
 
     def __init__(
         self,
-        model: Any,
+        decoding: Eager,
         encode: Callable[[np.ndarray], np.ndarray],
         tokenizer: Any,
         special: SpecialTokens,
@@ -57,16 +61,16 @@ class Recognizer:
         language: int | None,
         beams: int,
     ) -> None:
-        self.model = model
+        self.decoding = decoding
+        self.network = cast(DecoderNetwork, decoding.module)
         self.encode = encode
         self.tokenizer = tokenizer
         self.special = special
         self.voice_activity = voice_activity
         self.language = language
         self.beams = beams
-        self.alignment_heads = special.alignment_heads or _upper_heads(model.config)
+        self.alignment_heads = special.alignment_heads or _upper_heads(self.network.config)
 
-    @torch.inference_mode()
     def __call__(self, samples: np.ndarray) -> list[Word]:
         """The words in a window, with seconds from its start."""
         if not np.isfinite(samples).all():
@@ -76,7 +80,8 @@ class Recognizer:
         voice = self.voice_activity.find_speech(frames)
         is_heard = scipy.ndimage.binary_dilation(voice > 0, iterations=MARGIN_FRAMES)
         window = Piece(frames, voice, np.arange(len(frames)))
-        return self._transcribe(window[is_heard], self.language)
+        with self.decoding.running():
+            return self._transcribe(window[is_heard], self.language)
 
     def _transcribe(self, piece: Piece, language: int | None) -> list[Word]:
         if not piece.is_speech.any():
@@ -89,7 +94,7 @@ class Recognizer:
 
     def _attempt(self, piece: Piece, language: int | None) -> _Attempt:
         states = torch.from_numpy(self.encode(piece.frames.reshape(-1)))
-        decoder = Decoder(self.model, states.to(self.model.device))
+        decoder = Decoder(self.network, states.to(self.decoding.device))
         first_token = decoder.feed([[self.special.start]])[0].softmax(-1).cpu().numpy()
         if language is None and self.special.languages:
             language = max(self.special.languages.values(), key=lambda token: first_token[token])

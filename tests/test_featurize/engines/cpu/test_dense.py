@@ -10,7 +10,7 @@ from torch import nn
 
 from featurize.engines.cpu import dense
 from featurize.engines.cpu.activations import GatedActivation, with_fast_activations
-from featurize.engines.cpu.dense import LinearProduct, with_fast_linears
+from featurize.engines.cpu.dense import LinearProduct, use_our_products
 from featurize.engines.cpu.kernels.byte_product import SIGNS
 from featurize.engines.cpu.target import Target
 from test_featurize.engines.networks import assert_close, needs_avx2, needs_kernels
@@ -87,7 +87,7 @@ def test_8_bits_keep_the_small_channels_beside_a_large_one(depth, each_x86):
 @needs_avx2
 def test_each_layer_gets_the_narrowest_product_that_suits_it():
     network = nn.Sequential(linear(256, 256), linear(272, 256), linear(8, 64))
-    assert with_fast_linears(network, may_round=True, fewest_bits=8)
+    use_our_products(network, fewest_bits=8)
     assert [getattr(layer.forward, "bits", None) for layer in network] == [8, 16, None]
 
 

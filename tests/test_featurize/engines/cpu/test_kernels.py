@@ -5,17 +5,17 @@ import dataclasses
 import numpy as np
 import pytest
 
-from featurize.engines.cpu.compiled import compile_network
 from featurize.engines.cpu.kernels import winograd
+from featurize.engines.cpu.lowering import lower
 from featurize.engines.cpu.native import Native
 from featurize.engines.cpu.target import Target
+from featurize.engines.graph.tracing import trace
 from featurize.engines.runtime import Normalization
 from test_featurize.engines.networks import (
+    CONVOLUTIONAL,
     assert_close,
     needs_avx2,
     needs_kernels,
-    network_2d,
-    network_3d,
     pictures,
     plain,
     seeded,
@@ -24,9 +24,6 @@ from test_featurize.engines.networks import (
 pytestmark = needs_kernels
 NORMALIZATION = Normalization((9, 99, 199), (50, 60, 70), bgr=True)
 REGISTERS = {"avx2": (8, 2), "avx512": (16, 4), "arm": (4, 4)}  # lanes and vectors
-both_networks = pytest.mark.parametrize(
-    ("build", "shape"), [(network_2d, (75, 92, 3)), (network_3d, (6, 10, 14, 3))], ids=["2d", "3d"]
-)
 
 
 @pytest.mark.parametrize("outputs", winograd.POINTS)
@@ -43,7 +40,7 @@ def check_kernels(build, shape, registers, rounded, tolerance):
     lanes, vectors = REGISTERS[registers]
     target = dataclasses.replace(Target.host(), lanes=lanes, vectors=vectors)
     network = seeded(build)
-    native = Native(compile_network(network, NORMALIZATION, shape, target, rounded), NORMALIZATION, target)
+    native = Native(lower(trace(network, (3, *shape[:-1])), target, rounded), NORMALIZATION, target)
     batch = pictures(29, shape)
     rows = native(batch)
     assert_close(rows, plain(network, batch, NORMALIZATION), tolerance)
@@ -53,7 +50,7 @@ def check_kernels(build, shape, registers, rounded, tolerance):
 
 # LLVM splits or widens vectors to fit, so the kernels for AVX-512 and for Arm are checked on any processor.
 @pytest.mark.parametrize("registers", REGISTERS)
-@both_networks
+@CONVOLUTIONAL
 def test_kernels_equal_pytorch(build, shape, registers):
     steps = check_kernels(build, shape, registers, rounded=False, tolerance=1e-4)
     assert {step.kind for step in steps} >= {"winograd", "direct", "max"}
@@ -61,7 +58,7 @@ def test_kernels_equal_pytorch(build, shape, registers):
 
 @needs_avx2
 @pytest.mark.parametrize("registers", ["avx2", "avx512"])
-@both_networks
+@CONVOLUTIONAL
 def test_rounded_kernels_are_near_pytorch(build, shape, registers):
     if registers == "avx512" and "+avx512bw" not in Target.host().features:
         pytest.skip("this processor has no AVX-512")

@@ -5,10 +5,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from featurize import Runtime
 from featurize.extractors.audio.vggish import log_mel
 from test_featurize.engines.networks import assert_close
-from test_featurize.extractors.generating import generated_state, make, with_biases
+from test_featurize.extractors.generating import generated_state, make, on_kernels, with_biases
 
 SOUND = np.random.default_rng(0).uniform(-1, 1, (1, 15_600)).astype("f4")
 CONVOLUTIONS = {0: (64, 1), 3: (128, 64), 6: (256, 128), 8: (256, 256), 11: (512, 256), 13: (512, 512)}
@@ -40,4 +39,4 @@ def test_the_embedding(own_cache):
     embedding = maps.permute(0, 2, 3, 1).flatten(1)
     for layer in EMBEDDINGS:
         embedding = functional.linear(embedding, state[f"{layer}.weight"], state[f"{layer}.bias"]).relu()
-    assert_close(make("vggish", weights=own_cache / "weights.pth").load(Runtime())(SOUND), embedding.numpy())
+    assert_close(on_kernels(make("vggish", weights=own_cache / "weights.pth"), SOUND), embedding.numpy())

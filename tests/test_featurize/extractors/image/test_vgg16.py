@@ -116,6 +116,6 @@ def test_the_real_network_on_real_frames_equals_timms_own(data, precision, toler
     frames = np.stack([item.data for _, item in decode_items(clip, {"vgg16": extractor.needs()})])
     reference = timm.create_model("vgg16", checkpoint_path=path).eval()
     reference.reset_classifier(0)
-    runtime = featurize.Runtime(precision=precision)
+    runtime = featurize.Runtime(precision=precision, engine="kernels")
     assert_close(extractor.load(runtime)(frames), plain(reference, frames), tolerance)
     assert runtime.used == [EngineUse("kernels", precision)]

@@ -12,6 +12,7 @@ import featurize
 from featurize.extractors.audio.transcript import Transcript
 from featurize.extractors.text import vision_language
 from featurize.extractors.text.captioner import DEFAULT_PROMPT, Captioner
+from featurize.extractors.text.processor import Prompter
 from featurize.extractors.text.vision_language import Answer, VisionLanguageModel
 from test_featurize.extractors.generating import tiny_model
 from test_featurize.extractors.text.tiny import SIZE, blip, llava, save_tiny, smolvlm, vit_gpt2
@@ -81,10 +82,10 @@ def test_a_model_without_a_chat_template_captions_the_middle_frame(tmp_path, fam
 
 
 def test_smaller_frames_give_fewer_tokens(folder):
-    model = load(folder, size=16)
-    inputs = model._chat_inputs(CLIPS[:1, :, :16, :16], ["what"])
-    assert (inputs["input_ids"] == model.processor.image_token_id).sum() == 3
-    assert model.answer(CLIPS[:1, :, :16, :16], ["what"], 2)[0].text
+    small = CLIPS[:1, :, :16, :16]
+    prompter = Prompter(captioner(folder).checkpoint(), 16)
+    assert (prompter.inputs(small, ["what"])["input_ids"] == prompter.processor.image_token_id).sum() == 3
+    assert load(folder, size=16).answer(small, ["what"], 2)[0].text
     with pytest.raises(featurize.InputError, match="multiple of 16"):
         load(folder, size=24)
 

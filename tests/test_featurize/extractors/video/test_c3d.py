@@ -63,7 +63,9 @@ def test_fc7_and_pool5(own_cache):
     torch.save(state, own_cache / "c3d.pth")
     layers = {"fc6": {}, "fc7": {"layer": "fc7"}, "pool5": {"layer": "pool5", "pool": "none"}}
     pipeline = {name: make("c3d", weights=own_cache / "c3d.pth", **choice) for name, choice in layers.items()}
-    (rows,) = load_networks(pipeline, Runtime())["fc6"].forward_pass(list(pictures(1, (16, 112, 112, 3))))
+    (rows,) = load_networks(pipeline, Runtime(engine="kernels"))["fc6"].forward_pass(
+        list(pictures(1, (16, 112, 112, 3)))
+    )
     fc6, fc7, pool5 = (torch.from_numpy(rows[name]) for name in layers)
     assert pool5.shape == (1, 512, 1, 4, 4)
     assert_close(

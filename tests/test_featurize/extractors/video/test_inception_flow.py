@@ -53,7 +53,7 @@ def save_raft(path, seed):
 
 def network_input(extractor, frames):
     """What the network would be given for this window."""
-    return extractor.run(featurize.Runtime(), torch.nn.Identity, "")(frames[None])[0]
+    return extractor.run(featurize.Runtime(engine="torch"), torch.nn.Identity, "")(frames[None])[0]
 
 
 def test_flow_is_clipped_at_20_pixels_and_scaled_to_1():

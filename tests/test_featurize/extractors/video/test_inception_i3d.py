@@ -9,7 +9,7 @@ from making import write_video
 from featurize import Clip, Featurizer, Frames, InputError, load_pipeline
 from featurize.engines.runtime import Normalization
 from test_featurize.engines.networks import assert_close, pictures, plain
-from test_featurize.extractors.generating import in_pytorch, make
+from test_featurize.extractors.generating import make, on_kernels
 from test_featurize.extractors.video.inception import generated_inception, reference
 
 
@@ -29,7 +29,7 @@ def extractor(state, tmp_path_factory):
 def test_its_rows_and_classes(state, extractor):
     batch = pictures(1, (16, 64, 64, 3))
     expected = plain(partial(reference, state), batch, Normalization((127.5,) * 3, (127.5,) * 3))
-    assert_close(in_pytorch(extractor, batch), expected)
+    assert_close(on_kernels(extractor, batch), expected)
     assert plain(extractor.classifier(), batch).shape == (1, 400)
 
 

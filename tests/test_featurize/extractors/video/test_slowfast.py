@@ -11,7 +11,7 @@ from featurize.extractors.video import slowfast
 from featurize.extractors.video.slowfast import VARIANTS, SlowFast
 from featurize.extractors.video.slowfast_network import SlowFastNetwork
 from test_featurize.engines.networks import assert_close, pictures, plain
-from test_featurize.extractors.generating import generate_weights, in_pytorch
+from test_featurize.extractors.generating import generate_weights, in_pytorch, on_kernels
 from test_featurize.extractors.video.published import published_network, pytorchvideo_hub, tensor_shapes
 
 NORMALIZATION = Normalization.of_unit_range([0.45] * 3, [0.225] * 3)
@@ -53,7 +53,7 @@ def expected(theirs, weights):
 
 def test_rows_and_classes_equal_pytorchvideos(weights, expected, own_cache):
     extractor = SmallSlowFast(weights=weights)
-    rows = extractor.load(featurize.Runtime())(BATCH)
+    rows = on_kernels(extractor, BATCH)
     assert rows.shape == (1, extractor.width())
     assert_close(rows, expected["blocks.5"].reshape(1, -1))
     assert_close(plain(extractor.classifier(), BATCH, NORMALIZATION), expected["scores"])

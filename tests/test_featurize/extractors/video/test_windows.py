@@ -40,9 +40,6 @@ class FirstPixels(VideoExtractor):
     def network(self):
         return as_module(nn.Identity(), lambda pixels: pixels[:, 0, :, 0, 0])
 
-    def run(self, runtime, build, key):
-        return runtime.module(build(), self.normalization())
-
 
 @pytest.mark.parametrize(
     ("settings", "first_windows"),

@@ -12,7 +12,7 @@ from featurize.extractors.video import x3d, x3d_network
 from featurize.extractors.video.x3d import VARIANTS, X3D
 from featurize.pipeline import pipeline_of
 from test_featurize.engines.networks import assert_close, pictures, plain
-from test_featurize.extractors.generating import generate_weights
+from test_featurize.extractors.generating import generate_weights, on_kernels
 from test_featurize.extractors.video.published import published_network, pytorchvideo_hub, tensor_shapes
 
 NORMALIZATION = Normalization.of_unit_range([0.45] * 3, [0.225] * 3)
@@ -38,7 +38,7 @@ def test_rows_and_classes_equal_pytorchvideos(theirs, weights, own_cache):
     with theirs.blocks[5].pool.register_forward_hook(lambda module, inputs, output: pooled.append(output)):
         scores = plain(theirs, BATCH, NORMALIZATION)
     extractor = X3D(model="x3d_xs", weights=weights)
-    rows = extractor.load(featurize.Runtime())(BATCH)
+    rows = on_kernels(extractor, BATCH)
     assert rows.shape == (1, extractor.width())
     assert_close(rows, pooled[0].flatten(1).numpy())
     assert_close(plain(extractor.classifier(), BATCH, NORMALIZATION), scores)

@@ -7,7 +7,7 @@ import torch
 from transformers.modeling_outputs import BaseModelOutput
 
 from featurize.extractors.audio.speech.beam_search import beam_search
-from featurize.extractors.audio.speech.decoder import Decoder
+from featurize.extractors.audio.speech.decoder import Decoder, DecoderNetwork
 from featurize.extractors.audio.speech.special_tokens import SpecialTokens
 from test_featurize.extractors.audio.speech.speaking import END, GENERATION, START, tiny_whisper
 
@@ -28,7 +28,7 @@ def forward(model, states, tokens, **options):
 
 
 def test_beams_that_branch_and_swap_get_the_logits_of_their_own_tokens(model, states):
-    decoder = Decoder(model, states)
+    decoder = Decoder(DecoderNetwork(model), states)
     decoder.feed([[START, 1, 2]])
     decoder.keep_beams([0, 0])
     decoder.feed([[3], [4]])
@@ -39,7 +39,7 @@ def test_beams_that_branch_and_swap_get_the_logits_of_their_own_tokens(model, st
 
 def test_attention_to_the_sound_is_the_model_s_own(model, states):
     layers = forward(model, states, [[START, 1, 2]], output_attentions=True).cross_attentions
-    found = Decoder(model, states).sound_attention([START, 1, 2], [(1, 0), (0, 1)], positions=30)
+    found = Decoder(DecoderNetwork(model), states).sound_attention([START, 1, 2], [(1, 0), (0, 1)], positions=30)
     torch.testing.assert_close(found, torch.stack([layers[1][0, 0], layers[0][0, 1]]), atol=1e-4, rtol=0)
 
 
@@ -50,10 +50,15 @@ def test_a_wide_beam_finds_the_best_of_all_texts(model, states):
         for text in itertools.product(range(3), repeat=length):
             log_probabilities = forward(model, states, [[START, *text]]).logits[0].log_softmax(-1)
             scores[text] = log_probabilities[range(length + 1), [*text, END]].mean().item()
-    best = beam_search(Decoder(model, states), [START], special, beams=36, max_tokens=3)
+    best = beam_search(Decoder(DecoderNetwork(model), states), [START], special, beams=36, max_tokens=3)
     assert tuple(best.tokens) == max(scores, key=scores.get)
     assert best.score == pytest.approx(max(scores.values()), abs=1e-3)
 
 
 def test_a_text_that_never_ends_is_no_result(model, states):
-    assert beam_search(Decoder(model, states), [START], SpecialTokens(**GENERATION), beams=1, max_tokens=999) is None
+    assert (
+        beam_search(
+            Decoder(DecoderNetwork(model), states), [START], SpecialTokens(**GENERATION), beams=1, max_tokens=999
+        )
+        is None
+    )

@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from featurize import Runtime
-from featurize.engines.cpu import compiled, storage
-from featurize.engines.runtime import IMAGENET
+from featurize.engines import storage
+from featurize.engines.interface import IMAGENET, NetworkSpec, load_on
 from featurize.files.locks import locked
 from test_featurize.engines.networks import EXACT_KERNELS, TINY_SHAPE, needs_kernels, pictures, tiny_network
 from test_featurize.files.fixtures import flip_bit
@@ -29,9 +28,8 @@ class Loader:
         return tiny_network()
 
     def __call__(self, key="key"):
-        runtime = Runtime()
-        compute = runtime.convnet(self.build, IMAGENET, TINY_SHAPE, key)
-        assert runtime.used == [EXACT_KERNELS]
+        compute = load_on("kernels", NetworkSpec(self.build, key, TINY_SHAPE, IMAGENET), "exact")
+        assert compute.use == EXACT_KERNELS
         return compute
 
 
@@ -56,7 +54,7 @@ def test_of_several_that_start_together_one_compiles(load):
     assert load.builds == 1
 
 
-@pytest.mark.parametrize("name", ["plan.json", "weight1.npy", "bias0.npy"])
+@pytest.mark.parametrize("name", ["plan.json", "weight2.npy", "bias1.npy"])
 def test_a_damaged_file_is_made_again(load, own_cache, name):
     expected = load()(BATCH)
     (path,) = own_cache.glob(f"compiled/*/{name}")
@@ -92,9 +90,9 @@ def test_the_key_follows_every_source_file_of_the_engine(tmp_path):
     for version in ("one", "two"):
         (tmp_path / version / "cpu/kernels").mkdir(parents=True)
         (tmp_path / version / "cpu/kernels/direct.py").write_text(version)
-        keys.add(compiled.source_key(tmp_path / version))
+        keys.add(storage.source_key(tmp_path / version))
     assert len(keys) == 2
-    assert (compiled.ENGINE_FOLDER / "cpu/kernels/direct.py").is_file()
+    assert (storage.ENGINE_FOLDER / "cpu/kernels/direct.py").is_file()
 
 
 def test_an_unused_network_is_pruned_and_a_worker_that_has_it_goes_on(load, own_cache):

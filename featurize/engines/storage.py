@@ -5,20 +5,23 @@ into memory, so a machine holds them once. Files are never written over, only de
 """
 
 import contextlib
-import dataclasses
+import functools
+import importlib.resources
 import logging
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import llvmlite
 import numpy as np
 
-from featurize.engines.cpu.plan import Output, Program, Step, Unsupported
-from featurize.files.cache import cache_folder, file_checksum, read_record, write_record
+from featurize.engines.cpu.target import Target
+from featurize.files.cache import cache_folder, file_checksum, key_of, read_record, write_record
 from featurize.files.locks import LockTimeout, locked
 
 log = logging.getLogger(__name__)
@@ -27,7 +30,39 @@ HOUR = 3600
 DAY = 24 * HOUR
 KEEP_SECONDS = 30 * DAY
 MAX_BYTES = 20 * 10**9  # above this the least recently used go early, unless they were used within a day
-LOCK_SECONDS = 300  # compiling takes seconds
+LOCK_SECONDS = 300  # compiling and timing take seconds
+ENGINE_FOLDER = Path(str(importlib.resources.files("featurize.engines")))
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What an engine has worked out for a network. `facts` must be fit for JSON. `mark_used` keeps it in the cache."""
+
+    facts: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+    mark_used: Callable[[], None] = lambda: None
+
+
+@functools.cache
+def source_key(folder: Path) -> str:
+    """Changes with every Python file at any depth of the folder."""
+    return key_of([path.read_text("utf-8") for path in sorted(folder.rglob("*.py"))])
+
+
+def compiled_once(key: list[Any], make: Callable[[], Compiled]) -> Compiled:
+    """`make()`, kept for this kind of processor. Of workers that start together, one calls it and the others wait."""
+    entry = Entry.named(key_of(*key, repr(Target.host()), llvmlite.__version__, source_key(ENGINE_FOLDER)))
+    result = entry.read()
+    if result is None:
+        with entry.writing() as may_write:
+            result = entry.read()
+            if result is None:
+                made = make()
+                if may_write:
+                    entry.save(made)
+                result = entry.read() or made
+    prune()
+    return result
 
 
 @dataclass
@@ -57,14 +92,12 @@ class Entry:
                 is_locked = False
             yield is_locked
 
-    def read(self) -> Program | Unsupported | None:
+    def read(self) -> Compiled | None:
         """What was saved, or None if it is absent or damaged."""
         plan = read_record(self.folder / PLAN)
         if plan is None:
             return None
         self.mark_used()
-        if "refusal" in plan:
-            return Unsupported(plan["refusal"])
         arrays = {}
         try:
             for name, checksum in plan["checksums"].items():
@@ -74,36 +107,25 @@ class Entry:
                 arrays[name] = np.load(path, mmap_mode="r")
         except (OSError, ValueError, EOFError):  # another process may be replacing it
             return None
-        steps = [Step(**step) for step in plan["steps"]]
-        outputs = [Output(**output) for output in plan["outputs"]]
-        return Program(steps, tuple(plan["border"]), arrays, bytes.fromhex(plan["code"]), outputs)
+        return Compiled(plan["facts"], arrays, self.mark_used)
 
-    def save(self, result: Program | Unsupported) -> None:
-        """Keep a program, or the reason that there is none. A cache that cannot be written only costs time."""
+    def save(self, compiled: Compiled) -> None:
+        """A cache that cannot be written only costs time."""
         self._delete()
         try:
             self.folder.mkdir()
-            plan = {"refusal": str(result)} if isinstance(result, Unsupported) else self._save_arrays(result)
-            write_record(self.folder / PLAN, plan)
+            checksums = {name: self._save_array(name, array) for name, array in compiled.arrays.items()}
+            write_record(self.folder / PLAN, {"facts": compiled.facts, "checksums": checksums})
         except OSError as error:
             self._delete()
             self._warn_not_kept(error)
 
-    def _save_arrays(self, program: Program) -> dict[str, object]:
-        """Returns the plan that goes with them."""
-        checksums = {}
-        for name, array in program.arrays.items():
-            path = self.folder / f"{name}.npy"
-            with path.open("xb") as file:
-                np.save(file, array)
-            checksums[name] = file_checksum(path)
-        return {
-            "steps": [dataclasses.asdict(step) for step in program.steps],
-            "outputs": [dataclasses.asdict(output) for output in program.outputs],
-            "border": program.border,
-            "code": program.code.hex(),
-            "checksums": checksums,
-        }
+    def _save_array(self, name: str, array: np.ndarray) -> int:
+        """Returns the file's checksum."""
+        path = self.folder / f"{name}.npy"
+        with path.open("xb") as file:
+            np.save(file, array)
+        return file_checksum(path)
 
     def _delete(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,106 @@
+"""The engine of plain PyTorch on a CPU. `Eager` also runs the modules that other engines have changed."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from featurize.engines.cpu.target import Target
+from featurize.engines.interface import EngineUse, NetworkSpec, Normalization, as_tuple
+
+CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
+CPU_OUT_OF_MEMORY = ("can't allocate memory", "ALLOC_FAILED")  # in the text of a plain RuntimeError
+
+
+def load(spec: NetworkSpec, precision: str) -> "Eager":
+    """`fast` is bfloat16, where the processor has it."""
+    module = spec.build()
+    store_channels_last(module)
+    if precision == "fast" and Target.host().has_bfloat16:
+        return Eager(module, spec.normalization, EngineUse("torch", "fast"), torch.bfloat16)
+    return Eager(module, spec.normalization, EngineUse("torch", "exact"))
+
+
+def store_channels_last(module: torch.nn.Module) -> None:
+    """Convolutions are quicker so, on every device."""
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        elif isinstance(layer, torch.nn.Conv3d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last_3d)
+
+
+def _keys_by_position(_: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    if len(inputs) != 3 or inputs[1] is not inputs[2] or inputs[0] is inputs[1]:
+        return inputs
+    query, keys, _values = inputs
+    keys = keys.transpose(0, 1).contiguous().transpose(0, 1)
+    return query, keys, keys
+
+
+def order_attention_keys(module: torch.nn.Module) -> None:
+    """Lay keys out as nn.MultiheadAttention reads them. SigLIP's pooling would take a product for each position."""
+    for layer in module.modules():
+        if type(layer) is torch.nn.MultiheadAttention and layer.batch_first:
+            layer.register_forward_pre_hook(_keys_by_position)
+
+
+class Eager:
+    """Runs a module on NumPy batches, and gives an array, or a tuple of them."""
+
+    device = torch.device("cpu")
+
+    def __init__(
+        self,
+        module: torch.nn.Module,
+        normalization: Normalization | None,
+        use: EngineUse,
+        autocast_type: torch.dtype | None = None,
+    ) -> None:
+        self.module = module.eval().requires_grad_(False).to(self.device)
+        self.use = use
+        self.autocast_type = autocast_type
+        self.normalization = normalization
+        if normalization:
+            self.mean = torch.tensor(normalization.mean, dtype=torch.float32, device=self.device)
+            self.std = torch.tensor(normalization.std, dtype=torch.float32, device=self.device)
+
+    @contextlib.contextmanager
+    def running(self, may_round: bool = True) -> Iterator[None]:
+        """For a caller that calls the module's parts itself. Running out of memory raises MemoryError."""
+        autocasts = may_round and self.autocast_type is not None
+        try:
+            with torch.inference_mode(), torch.autocast(self.device.type, self.autocast_type, enabled=autocasts):
+                yield
+        except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in CPU_OUT_OF_MEMORY):
+                raise MemoryError(str(error)) from None
+            raise
+
+    def __call__(self, batch: np.ndarray) -> Any:
+        size = self._inputs_at_once(batch)
+        parts = [self._run(batch[start : start + size]) for start in range(0, len(batch), size)]
+        if isinstance(parts[0], tuple):
+            return tuple(np.concatenate(outputs) for outputs in zip(*parts))
+        return np.concatenate(parts)
+
+    def _inputs_at_once(self, batch: np.ndarray) -> int:
+        return max(1, CPU_BATCH_BYTES // batch[0].nbytes)
+
+    def _on_device(self, batch: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(batch)
+
+    def _run(self, batch: np.ndarray, may_round: bool = True) -> Any:
+        with self.running(may_round):
+            inputs = self._on_device(batch)
+            if self.normalization:
+                pixels = inputs.flip(-1) if self.normalization.bgr else inputs
+                inputs = ((pixels - self.mean) / self.std).movedim(-1, 1)
+            result = self.module(inputs)
+            arrays = tuple(rows.float().cpu().numpy() for rows in as_tuple(result))
+        may_overflow = may_round and self.autocast_type is torch.float16
+        if may_overflow and not all(np.isfinite(rows).all() for rows in arrays):
+            return self._run(batch, may_round=False)
+        return arrays if isinstance(result, tuple) else arrays[0]

@@ -1,0 +1,193 @@
+"""Check each engine against float32 PyTorch on made-up inputs, and time it.
+
+The times are one thread's CPU seconds, as a worker has one core, and so other work on the machine hardly changes them.
+"""
+
+import contextlib
+import dataclasses
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from featurize.engines.interface import (
+    CPU_ENGINES,
+    Compute,
+    EngineUse,
+    NetworkSpec,
+    Unsupported,
+    as_tuple,
+    load_on,
+)
+from featurize.engines.threads import torch_threads
+from featurize.errors import first_line
+
+log = logging.getLogger(__name__)
+# The largest distance from PyTorch's output, as a share of its length. 0.1 is a cosine of 0.995.
+TOLERANCES = {"exact": 2e-4, "fast": 0.1}
+BATCH_SECONDS = 1.0  # in PyTorch. A batch has as many inputs as take so long
+MAX_BATCH = 8
+MAX_PASS_SECONDS = 1.5  # a Transformer that takes longer for one input is judged by its first layers
+SECONDS_PER_ENGINE = 1.5  # after so long no further run is begun
+MAX_RUNS = 3
+HOPELESS = 2.5  # times the best so far
+# An engine must be ahead of those before it by more than a timing's noise, and by more than decoding a frame takes.
+MIN_LEAD = 0.05
+MIN_LEAD_SECONDS = 1e-3
+DETAIL_SIZES = (1, 4, 16, 64)  # pixels
+
+
+@dataclass(frozen=True)
+class _Result:
+    use: EngineUse
+    seconds: float  # for one input
+
+    def beats(self, other: "_Result") -> bool:
+        return other.seconds - self.seconds > max(MIN_LEAD * other.seconds, MIN_LEAD_SECONDS)
+
+
+def best_engine(spec: NetworkSpec, precision: str, engine: str) -> EngineUse:
+    """`engine` is "auto", or the only one to try. Where that one fails, PyTorch takes over, and `reason` says why."""
+    log.debug("Timing the engines on the network %s", spec.key)
+    spec = dataclasses.replace(spec, is_on_trial=True)
+    results: list[_Result] = []
+    failures = {}
+    with torch_threads(1):
+        trial = _Trial(spec, is_timed=engine == "auto")
+        for name in CPU_ENGINES if engine == "auto" else [engine]:
+            for own_precision in dict.fromkeys([precision, "exact"]):
+                try:
+                    least_seconds = min((result.seconds for result in results), default=math.inf)
+                    results.append(trial.run(name, own_precision, least_seconds))
+                    break
+                except Exception as error:  # noqa: BLE001  (whatever is wrong with one engine, the others can serve)
+                    failures[name] = f"{name} was passed over at {own_precision}, because {_cause(error)}"
+    log.debug("%s; %s", results, failures)
+    best, *others = results or [_Result(EngineUse("torch", "exact"), 0)]
+    for result in others:
+        if result.beats(best):
+            best = result
+    if best.use.precision == precision and engine in ("auto", best.use.engine):
+        return best.use
+    if any(result.use.precision == precision for result in results):
+        return dataclasses.replace(best.use, reason="narrower arithmetic is no faster for this network here")
+    reason = "; ".join(failures.values()) or "this processor has no narrower arithmetic that suits the network"
+    return dataclasses.replace(best.use, reason=reason)
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, Unsupported) else f"it failed ({first_line(error)})"
+
+
+class _Trial:
+    """One network's inputs, and what float32 PyTorch makes of the first. The network's own errors are raised."""
+
+    def __init__(self, spec: NetworkSpec, is_timed: bool) -> None:
+        self.spec = spec
+        self.is_timed = is_timed
+        self.module = spec.build()
+        self.cutoff = _Cutoff(self.module)
+        first_input = _made_up_inputs(spec, 1)
+        started = time.thread_time()
+        self.expected = self.cutoff.run(load_on("torch", spec, "exact"), first_input)
+        self.seconds_in_pytorch = time.thread_time() - started
+        count = min(MAX_BATCH, int(BATCH_SECONDS / max(self.seconds_in_pytorch, 1e-6)))
+        self.batch = _made_up_inputs(spec, max(1, count))
+
+    def run(self, engine: str, precision: str, seconds_to_beat: float) -> _Result:
+        """Raises Unsupported for an engine that does not apply, or is not accurate."""
+        with _undoing_changes(self.module):
+            loaded = load_on(engine, self.spec, precision)
+            if loaded.use == EngineUse("torch", "exact") and self.seconds_in_pytorch > SECONDS_PER_ENGINE:
+                return _Result(loaded.use, self.seconds_in_pytorch)
+            # The first run also packs weights and touches new memory, so its time counts only where it is hopeless.
+            started = time.thread_time()
+            self._check(self.cutoff.run(loaded, self.batch[:1]), TOLERANCES[loaded.use.precision])
+            first_seconds = time.thread_time() - started
+            if not self.is_timed or first_seconds > max(SECONDS_PER_ENGINE, HOPELESS * seconds_to_beat):
+                return _Result(loaded.use, first_seconds)
+            seconds: list[float] = []
+            while len(seconds) < MAX_RUNS and sum(seconds) < SECONDS_PER_ENGINE:
+                started = time.thread_time()
+                self.cutoff.run(loaded, self.batch)
+                seconds.append(time.thread_time() - started)
+        return _Result(loaded.use, min(seconds) / len(self.batch))
+
+    def _check(self, outputs: tuple[np.ndarray, ...], tolerance: float) -> None:
+        for ours, plain in zip(outputs, self.expected, strict=True):
+            if ours.shape != plain.shape or not np.linalg.norm(ours - plain) <= tolerance * np.linalg.norm(plain):
+                raise Unsupported(f"its rows differ from PyTorch's by more than {tolerance:g}")
+
+
+class _CutOff(Exception):
+    """Ends a forward pass, with the values that it has reached."""
+
+
+class _Cutoff:
+    """Ends every pass where the first had taken long enough: before a layer norm, which no engine changes.
+
+    A network without one is always run to its end.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        self.norms = [layer for layer in module.modules() if type(layer).__name__.endswith(("LayerNorm", "RMSNorm"))]
+        self.norms_per_pass: float | None = None  # known after the first pass
+
+    def run(self, compute: Compute, batch: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The network's outputs, or the input of the norm at which the pass ends."""
+        deadline = time.thread_time() + MAX_PASS_SECONDS
+        passed = 0
+
+        def before_norm(_: nn.Module, inputs: tuple[Any, ...]) -> None:
+            nonlocal passed
+            passed += 1
+            if self.norms_per_pass is None and passed > 2 and time.thread_time() > deadline:
+                self.norms_per_pass = passed
+            if passed == self.norms_per_pass:
+                raise _CutOff(inputs[0].float().numpy())
+
+        hooks = [norm.register_forward_pre_hook(before_norm) for norm in self.norms]
+        try:
+            outputs = as_tuple(compute(batch))
+            self.norms_per_pass = self.norms_per_pass or math.inf
+            return outputs
+        except _CutOff as cut:
+            return cut.args
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+
+@contextlib.contextmanager
+def _undoing_changes(module: nn.Module) -> Iterator[None]:
+    """An engine changes a module only by giving its layers another `forward`."""
+    own_forwards = {layer: vars(layer).get("forward") for layer in module.modules()}
+    try:
+        yield
+    finally:
+        for layer, forward in own_forwards.items():
+            vars(layer).pop("forward", None)
+            if forward is not None:
+                layer.forward = forward
+
+
+def _made_up_inputs(spec: NetworkSpec, count: int) -> np.ndarray:
+    """Copies of one input. A picture has detail of several sizes, as rounding harms plain noise in other ways."""
+    random = np.random.default_rng(0)
+    if spec.vocabulary_size:
+        example = random.integers(0, spec.vocabulary_size, spec.shape)
+    elif spec.normalization is None:
+        example = random.uniform(-1, 1, spec.shape).astype(np.float32)
+    else:
+        *frames, height, width, channels = spec.shape
+        example = np.zeros(spec.shape, np.uint8)
+        for size in DETAIL_SIZES:
+            coarse_shape = (*frames, math.ceil(height / size), math.ceil(width / size), channels)
+            coarse = random.integers(0, 256 // len(DETAIL_SIZES), coarse_shape, np.uint8)
+            example += coarse.repeat(size, -3).repeat(size, -2)[..., :height, :width, :]
+    return np.stack([example] * count)
