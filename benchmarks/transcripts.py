@@ -1,6 +1,7 @@
-"""Count the word errors of `transcript` on synthesised speech, beside those of the transformers pipeline.
+"""Count the word errors of `transcript` on synthesised speech, beside those of faster-whisper and of transformers.
 
-It needs `pip install piper-tts jiwer`, and downloads two Piper voices. The recordings are kept in FOLDER.
+It needs `pip install piper-tts jiwer faster-whisper`, and downloads two Piper voices. FOLDER keeps the recordings,
+and the model as CTranslate2's converter writes it. Every system takes one thread, and searches with five beams.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import jiwer
 import numpy as np
 import scipy.io.wavfile
 import scipy.signal
+import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from measure import machine
@@ -24,8 +26,11 @@ SENTENCES = Path(__file__).with_name("transcript_sentences.txt").read_text().spl
 VOICES = ("en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", "en/en_US/john/medium/en_US-john-medium.onnx")
 SENTENCES_PER_TURN = 7
 MUSIC_LEVEL = 0.5  # against the speech, which is 6 dB
-# The pipeline's two ways through a long recording. Both search with five beams, as we do.
+# The transformers pipeline's two ways through a long recording.
 MODES = {"sequential": {"return_timestamps": True}, "chunked": {"chunk_length_s": 30}}
+FASTER_WHISPER = ("faster-whisper", "faster-whisper-batched")
+SYSTEMS = ("featurize", *FASTER_WHISPER, *MODES)
+COMPUTE_TYPES = {"exact": "float32", "fast": "int8"}
 normalize = EnglishTextNormalizer({})
 
 
@@ -117,24 +122,47 @@ def pipeline_of(model: Path, mode: str) -> Callable[[Path], str]:
     return lambda path: recognize(scipy.io.wavfile.read(path)[1], **MODES[mode])["text"]
 
 
+def faster_whisper_of(model: Path, folder: Path, precision: str, batched: bool) -> Callable[[Path], str]:
+    """With its voice detector and its times of words, which `transcript` has too."""
+    import ctranslate2
+    import faster_whisper
+
+    converted = folder / f"ctranslate2-{model.name}"
+    if not converted.exists():
+        files = ["tokenizer.json", "preprocessor_config.json"]
+        ctranslate2.converters.TransformersConverter(str(model), copy_files=files).convert(str(converted))
+    whisper = faster_whisper.WhisperModel(str(converted), "cpu", compute_type=COMPUTE_TYPES[precision], cpu_threads=1)
+    recognizer = faster_whisper.BatchedInferencePipeline(whisper) if batched else whisper
+
+    def transcribe(path: Path) -> str:
+        segments, _ = recognizer.transcribe(scipy.io.wavfile.read(path)[1], vad_filter=True, word_timestamps=True)
+        return "".join(segment.text for segment in segments)
+
+    return transcribe
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="openai/whisper-base")
     parser.add_argument("--precision", choices=["exact", "fast"], default="exact")
-    parser.add_argument("--systems", nargs="*", choices=["featurize", *MODES], default=["featurize", *MODES])
+    parser.add_argument("--systems", nargs="*", choices=SYSTEMS, default=SYSTEMS)
     parser.add_argument("--recordings", nargs="*", default=["steady", "music", "no-speech"])
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)
     transformers.logging.set_verbosity_error()
+    torch.set_num_threads(1)
     recordings = speech_recordings(arguments.folder) | {"no-speech": (recording_without_speech(), np.empty((0, 2)))}
     pipeline = featurize.load_pipeline({"words": {"extractor": "transcript", "model": arguments.model, "rows": "word"}})
+    model = pipeline["words"].checkpoint().path
     print(f"{arguments.model} on {machine()}")
     for system in arguments.systems:
         if system == "featurize":
             ours = featurize.Featurizer(pipeline, device="cpu", precision=arguments.precision)
+        elif system in FASTER_WHISPER:
+            theirs = faster_whisper_of(model, arguments.folder, arguments.precision, system.endswith("batched"))
         else:
-            theirs = pipeline_of(pipeline["words"].checkpoint().path, system)
+            theirs = pipeline_of(model, system)
         for name in arguments.recordings:
             samples, sentence_times = recordings[name]
             path = save(samples, arguments.folder / f"{name}.wav")
