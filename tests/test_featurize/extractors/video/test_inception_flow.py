@@ -72,7 +72,7 @@ def test_rows_equal_the_reference_on_the_same_fields(state, weights, own_cache):
     assert_close(rows, reference(state, inputs[None]).numpy())
 
 
-def test_both_streams_have_the_same_times(weights, tmp_path, own_cache):
+def test_both_streams_have_the_same_times(weights, tmp_path, own_cache, no_trial):
     torch.save(generated_inception(in_channels=3), tmp_path / "rgb.pt")
     video = write_frames(tmp_path / "a.mkv", sliding([(1, 0)] * 16, 64, 64), 25)
     pipeline = {
@@ -86,7 +86,7 @@ def test_both_streams_have_the_same_times(weights, tmp_path, own_cache):
     assert_close(rows["maps"].values.mean((2, 3)), rows["flow"].values)
 
 
-def test_the_doctor_classifies_flow(weights, tmp_path, own_cache):
+def test_the_doctor_classifies_flow(weights, tmp_path, own_cache, no_trial):
     video = write_frames(tmp_path / "a.mkv", sliding([(1, 0)] * 15, 64, 64), 25)
     findings = featurize.doctor({"flow": SmallFlow(weights=weights, window=16)}, video, device="cpu")
     assert [finding for finding in findings if not finding.ok] == []

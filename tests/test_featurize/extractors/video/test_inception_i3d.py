@@ -6,8 +6,9 @@ import pytest
 import torch
 from making import write_video
 
-from featurize import Clip, Featurizer, Frames, InputError, load_pipeline
+from featurize import Clip, Featurizer, Frames, InputError, View, load_pipeline
 from featurize.engines.runtime import Normalization
+from featurize.extractors.video.inception_i3d import InceptionI3D
 from test_featurize.engines.networks import assert_close, pictures, plain
 from test_featurize.extractors.generating import make, on_kernels
 from test_featurize.extractors.video.inception import generated_inception, reference
@@ -26,14 +27,20 @@ def extractor(state, tmp_path_factory):
     path.unlink()
 
 
-def test_its_rows_and_classes(state, extractor):
+class SmallInception(InceptionI3D):
+    def view(self):
+        return View((64, 64))
+
+
+def test_its_rows_and_classes(state, extractor, own_cache):
+    extractor = SmallInception(weights=str(extractor.weights), window=16)
     batch = pictures(1, (16, 64, 64, 3))
     expected = plain(partial(reference, state), batch, Normalization((127.5,) * 3, (127.5,) * 3))
     assert_close(on_kernels(extractor, batch), expected)
     assert plain(extractor.classifier(), batch).shape == (1, 400)
 
 
-def test_a_clip_shorter_than_one_row(extractor, tmp_path, own_cache):
+def test_a_clip_shorter_than_one_row(extractor, tmp_path, own_cache, no_trial):
     clip = Clip("a", str(write_video(tmp_path / "a.mp4", frames=2)))
     found = Featurizer({"i3d": extractor}, device="cpu")(clip)["i3d"]
     assert found.values.shape == (1, 1024)

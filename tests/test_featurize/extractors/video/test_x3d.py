@@ -44,7 +44,7 @@ def test_rows_and_classes_equal_pytorchvideos(theirs, weights, own_cache):
     assert_close(plain(extractor.classifier(), BATCH, NORMALIZATION), scores)
 
 
-def test_layers_and_windows(weights, tmp_path, own_cache):
+def test_layers_and_windows(weights, tmp_path, own_cache, no_trial):
     settings = {"extractor": "x3d", "model": "x3d_xs", "weights": weights, "fps": 8, "window": 2, "stride": 2, "hop": 3}
     pipeline = {"means": settings | {"layer": "conv5"}, "maps": settings | {"layer": "conv5", "pool": "none"}}
     rows = featurize.Featurizer(pipeline, device="cpu")(write_video(tmp_path / "a.mp4", frames=7))
