@@ -23,6 +23,7 @@ from featurize.files.hub_models import from_hub
 from featurize.needs import Sound
 
 HOP_SECONDS = 25  # so a word that one window's edge cuts is whole in the next
+WINDOWS_AT_ONCE = 6  # their beams share each read of the weights
 TYPICAL_ROWS = {"line": 7, "word": 65}  # in one hop of steady speech
 VOICE_ACTIVITY_FILE = "silero_vad/data/silero_vad_16k.safetensors"
 
@@ -57,6 +58,9 @@ class Transcript(HubModel, Extractor):
     def rows_per_input(self) -> int:
         return TYPICAL_ROWS[self.rows]
 
+    def batch_size(self, device: str) -> int:
+        return WINDOWS_AT_ONCE
+
     def checkpoint(self) -> Weights:
         """The model's folder, with its tokenizer. Raises InputError if it cannot be had, or lacks the language."""
         super().checkpoint()
@@ -89,7 +93,7 @@ class Transcript(HubModel, Extractor):
         def encode(samples: np.ndarray) -> np.ndarray:
             return encoder(spectrogram(samples, sampling_rate=SAMPLE_RATE, return_tensors="np").input_features)
 
-        recognize = Recognizer(
+        return Recognizer(
             runtime.load_in_place(decoder_spec),
             encode,
             transformers.WhisperTokenizer.from_pretrained(weights.path),
@@ -98,7 +102,6 @@ class Transcript(HubModel, Extractor):
             language=special.language_token(self.language) if self.language else None,
             beams=self.beams,
         )
-        return lambda batch: [recognize(window) for window in batch]
 
     def finish_clip(self, rows: Features) -> Features:
         words = join_windows(rows.values, rows.times)

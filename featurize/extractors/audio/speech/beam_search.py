@@ -1,7 +1,10 @@
-"""Beam search for the text of one piece of sound."""
+"""Beam search for the texts of pieces of sound."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import torch
 
 from featurize.extractors.audio.speech.decoder import Decoder
 from featurize.extractors.audio.speech.special_tokens import SpecialTokens
@@ -19,35 +22,59 @@ class Hypothesis(NamedTuple):
         return self.log_probability / (len(self.tokens) + 1)
 
 
-def beam_search(
-    decoder: Decoder, prompt: list[int], special: SpecialTokens, beams: int, max_tokens: int
-) -> Hypothesis | None:
-    """The best text, or None if none comes to an end within `max_tokens`."""
-    suppressed = [token for token in special.suppressed or () if token < special.end]
-    live = [Hypothesis([], 0.0)]
-    finished: list[Hypothesis] = []
-    decoder.restart()
-    fed = [prompt]
-    for _ in range(min(max_tokens, decoder.max_length - len(prompt))):
-        log_probabilities = decoder.feed(fed).log_softmax(-1)[:, : special.end + 1]  # (beams, tokens)
-        log_probabilities[:, suppressed] = -math.inf
-        totals = log_probabilities + log_probabilities.new_tensor([[beam.log_probability] for beam in live])
-        best = totals.flatten().topk(2 * beams)  # enough to go on with, even if every beam ends here
+class _Search:
+    """That for one piece. It has ended when no beam is `live`."""
+
+    def __init__(self, beams: int, max_tokens: int) -> None:
+        self.beams = beams
+        self.max_tokens = max_tokens
+        self.live = [Hypothesis([], 0.0)]
+        self.finished: list[Hypothesis] = []
+
+    def step(self, log_probabilities: torch.Tensor, tokens: torch.Tensor, end: int) -> list[int]:
+        """Takes each live beam's likeliest next tokens, as (beams, candidates). Returns the new beams' parents."""
+        candidates = []
+        for parent, beam in enumerate(self.live):
+            for log_probability, token in zip(log_probabilities[parent].tolist(), tokens[parent].tolist()):
+                candidates.append((beam.log_probability + log_probability, parent, token))
+        candidates.sort(reverse=True)
 
         parents = []
         children = []
-        for total, place in zip(best.values.tolist(), best.indices.tolist()):
-            parent, token = divmod(place, totals.shape[1])
-            if token == special.end:
-                finished.append(Hypothesis(live[parent].tokens, total))
+        for total, parent, token in candidates:
+            if token == end:
+                self.finished.append(Hypothesis(self.live[parent].tokens, total))
                 continue
             parents.append(parent)
-            children.append(Hypothesis([*live[parent].tokens, token], total))
-            if len(children) == beams:
+            children.append(Hypothesis([*self.live[parent].tokens, token], total))
+            if len(children) == self.beams:
                 break
-        if best.indices[0] % totals.shape[1] == special.end:  # the likeliest beam has ended
-            break
-        live = children
-        decoder.keep_beams(parents)
-        fed = [beam.tokens[-1:] for beam in live]
-    return max(finished, key=lambda hypothesis: hypothesis.score, default=None)
+        _, _, likeliest_token = candidates[0]
+        has_ended = likeliest_token == end or len(children[0].tokens) >= self.max_tokens
+        self.live = [] if has_ended else children
+        return [] if has_ended else parents
+
+
+def beam_search(
+    decoder: Decoder, prompts: Sequence[list[int]], special: SpecialTokens, beams: int, max_tokens: Sequence[int]
+) -> list[Hypothesis | None]:
+    """For each piece the best text, or None if none comes to an end within its `max_tokens`."""
+    suppressed = [token for token in special.suppressed or () if token < special.end]
+    searches = [_Search(beams, min(limit, decoder.max_length - len(prompts[0]))) for limit in max_tokens]
+    decoder.restart(range(len(prompts)))
+    fed = list(prompts)
+    while fed:
+        log_probabilities = decoder.feed(fed).log_softmax(-1)[:, : special.end + 1]  # (beams, tokens)
+        log_probabilities[:, suppressed] = -math.inf
+        best = log_probabilities.topk(min(beams, special.end) + 1)  # enough to go on with, even if one is the end
+        parents: list[int] = []
+        first = 0
+        for search in searches:
+            if search.live:
+                own = slice(first, first + len(search.live))
+                parents += [first + parent for parent in search.step(best.values[own], best.indices[own], special.end)]
+                first = own.stop
+        fed = [beam.tokens[-1:] for search in searches for beam in search.live]
+        if fed:
+            decoder.keep_beams(parents)
+    return [max(search.finished, key=lambda hypothesis: hypothesis.score, default=None) for search in searches]

@@ -4,14 +4,15 @@
 beams share one, which makes beam search several times faster.
 """
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
 
-KeysAndValues = tuple[torch.Tensor, torch.Tensor]  # each (beams, heads, length, head width)
+KeysAndValues = tuple[torch.Tensor, torch.Tensor]  # each (beams or pieces, heads, length, head width)
 VOCABULARY_MULTIPLE = 64  # the CPU kernels take layers of such widths
 TRIAL_POSITIONS = 16
 
@@ -34,7 +35,10 @@ class DecoderNetwork(nn.Module):
 
 
 class Decoder:
-    """Decodes one piece of sound, whose encoder `states` are (1, positions, width). It remembers what it is fed."""
+    """Decodes pieces of sound, whose encoder `states` are (pieces, positions, width). It remembers what it is fed.
+
+    Each step reads all the weights, so the beams of all pieces take their steps together.
+    """
 
     def __init__(self, network: DecoderNetwork, states: torch.Tensor) -> None:
         self.network = network.decoder
@@ -43,17 +47,20 @@ class Decoder:
         self.device = states.device
         self.max_length = network.config.max_target_positions
         self.sound = [_keys_and_values(layer.encoder_attn, states) for layer in self.network.layers]
-        self.past: list[KeysAndValues] = []
+        self.sound = [(keys.mT.contiguous().mT, values) for keys, values in self.sound]  # as a product reads them best
         self.sound_queries: list[torch.Tensor] = []  # of the tokens fed last, for each layer
+        self.restart(range(len(states)))
 
-    def restart(self) -> None:
-        """Forget the tokens, and keep the sound."""
-        self.past = []
+    def restart(self, pieces: Iterable[int]) -> None:
+        """Forget the tokens and keep the sound, with one beam for each of these pieces."""
+        self.past: list[KeysAndValues] = []
+        self.piece_of_beam = list(pieces)
 
     def keep_beams(self, beams: Sequence[int]) -> None:
-        """Go on from these beams. One may be named several times."""
+        """Go on from these beams. One may be named several times, and those of one piece must be neighbours."""
         chosen = torch.tensor(beams, device=self.device)
-        self.past = [(keys[chosen], values[chosen]) for keys, values in self.past]
+        self.past = [(keys.index_select(0, chosen), values.index_select(0, chosen)) for keys, values in self.past]
+        self.piece_of_beam = [self.piece_of_beam[beam] for beam in beams]
 
     def feed(self, tokens: Sequence[Sequence[int]]) -> torch.Tensor:
         """The logits of each beam's next token, as (beams, vocabulary).
@@ -73,28 +80,40 @@ class Decoder:
                 values = torch.cat([self.past[number][1], values], 2)
             past.append((keys, values))
             queries = _queries(layer.self_attn, normalized)
-            hidden = hidden + _attend(layer.self_attn, queries, (keys, values), is_causal=not position)
+            attended = functional.scaled_dot_product_attention(queries, keys, values, is_causal=not position)
+            hidden = hidden + layer.self_attn.out_proj(attended.transpose(1, 2).flatten(2))
 
-            # All beams' tokens are queries of one sequence, because they attend to the same sound.
-            normalized = layer.encoder_attn_layer_norm(hidden).flatten(0, 1)[None]
-            queries = _queries(layer.encoder_attn, normalized)
+            queries = _queries(layer.encoder_attn, layer.encoder_attn_layer_norm(hidden))
             self.sound_queries.append(queries)
-            hidden = hidden + _attend(layer.encoder_attn, queries, self.sound[number]).view_as(hidden)
+            hidden = hidden + layer.encoder_attn.out_proj(self._listen(queries, self.sound[number]))
 
             hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
         self.past = past
         last = self.network.layer_norm(hidden[:, -1])
         return self.output(last)[:, : self.vocabulary_size].float()
 
-    def sound_attention(self, tokens: Sequence[int], heads: Sequence[Sequence[int]], positions: int) -> torch.Tensor:
-        """How each token attends to the sound's first positions, as (heads, tokens, positions).
+    def _listen(self, queries: torch.Tensor, sound: KeysAndValues) -> torch.Tensor:
+        """From (beams, heads, tokens, head width) to (beams, tokens, width). A piece's beams read its sound once."""
+        beams_of_piece = Counter(self.piece_of_beam)
+        attended = []
+        for piece, own in zip(beams_of_piece, queries.split(list(beams_of_piece.values()))):
+            as_one_sequence = own.transpose(0, 1).flatten(1, 2)
+            keys, values = (part[piece] for part in sound)
+            weights = (as_one_sequence * keys.shape[-1] ** -0.5 @ keys.mT).softmax(-1)
+            attended.append((weights @ values).transpose(0, 1).reshape(len(own), own.shape[2], -1))
+        return torch.cat(attended)
+
+    def sound_attention(
+        self, piece: int, tokens: Sequence[int], heads: Sequence[Sequence[int]], positions: int
+    ) -> torch.Tensor:
+        """How each token attends to a piece's first positions, as (heads, tokens, positions).
 
         Each of `heads` is the number of a layer, and of a head in it.
         """
-        self.restart()
+        self.restart([piece])
         self.feed([tokens])
         queries = torch.stack([self.sound_queries[layer][0, head] for layer, head in heads])
-        keys = torch.stack([self.sound[layer][0][0, head, :positions] for layer, head in heads])
+        keys = torch.stack([self.sound[layer][0][piece, head, :positions] for layer, head in heads])
         return (queries @ keys.mT / keys.shape[-1] ** 0.5).float().softmax(-1)
 
 
@@ -108,8 +127,3 @@ def _queries(attention: Any, inputs: torch.Tensor) -> torch.Tensor:
 
 def _keys_and_values(attention: Any, inputs: torch.Tensor) -> KeysAndValues:
     return _split_heads(attention, attention.k_proj(inputs)), _split_heads(attention, attention.v_proj(inputs))
-
-
-def _attend(attention: Any, queries: torch.Tensor, memory: KeysAndValues, is_causal: bool = False) -> torch.Tensor:
-    attended = functional.scaled_dot_product_attention(queries, *memory, is_causal=is_causal)
-    return attention.out_proj(attended.transpose(1, 2).flatten(2))

@@ -1,12 +1,13 @@
-"""Turn one window of sound into words with times.
+"""Turn windows of sound into words with times.
 
 Whisper invents text for sound without speech, so it hears only the frames near those in which a voice was found. It
 also skips a sentence at times, or repeats one without end. Such a piece is cut in two at a pause and heard again.
 """
 
+import functools
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,7 +17,7 @@ import torch
 from featurize.engines.pytorch import Eager
 from featurize.errors import ClipError
 from featurize.extractors.audio.speech.alignment import POSITION_SECONDS, token_starts
-from featurize.extractors.audio.speech.beam_search import beam_search
+from featurize.extractors.audio.speech.beam_search import Hypothesis, beam_search
 from featurize.extractors.audio.speech.decoder import Decoder, DecoderNetwork
 from featurize.extractors.audio.speech.piece import Piece
 from featurize.extractors.audio.speech.special_tokens import SpecialTokens
@@ -35,6 +36,7 @@ MAX_COMPRESSION_RATIO = 2.4  # text that compresses better repeats itself (Radfo
 MIN_SCORES = (-math.inf, -1.0, -0.4)
 MIN_VOICE_PROBABILITY = 0.8
 MAX_NO_SPEECH_PROBABILITY = 0.5
+SoundAttention = Callable[..., torch.Tensor]  # `Decoder.sound_attention` for one piece
 
 
 class _Attempt(NamedTuple):
@@ -71,40 +73,62 @@ class Recognizer:
         self.beams = beams
         self.alignment_heads = special.alignment_heads or _upper_heads(self.network.config)
 
-    def __call__(self, samples: np.ndarray) -> list[Word]:
-        """The words in a window, with seconds from its start."""
+    def __call__(self, windows: Sequence[np.ndarray]) -> list[list[Word]]:
+        """The words in each window, with seconds from its start."""
+        pieces = [self._heard_part(samples) for samples in windows]
+        with self.decoding.running():
+            return self._transcribe(pieces, [self.language] * len(pieces))
+
+    def _heard_part(self, samples: np.ndarray) -> Piece:
         if not np.isfinite(samples).all():
             raise ClipError("its sound has NaN or infinite samples")
         gain = QUIET_PEAK / np.clip(np.abs(samples).max(), QUIET_PEAK / MAX_GAIN, QUIET_PEAK)
         frames = np.pad(samples * np.float32(gain), (0, -len(samples) % FRAME)).reshape(-1, FRAME)
         voice = self.voice_activity.find_speech(frames)
         is_heard = scipy.ndimage.binary_dilation(voice > 0, iterations=MARGIN_FRAMES)
-        window = Piece(frames, voice, np.arange(len(frames)))
-        with self.decoding.running():
-            return self._transcribe(window[is_heard], self.language)
+        return Piece(frames, voice, np.arange(len(frames)))[is_heard]
 
-    def _transcribe(self, piece: Piece, language: int | None) -> list[Word]:
-        if not piece.is_speech.any():
+    def _transcribe(self, pieces: Sequence[Piece], languages: Sequence[int | None]) -> list[list[Word]]:
+        spoken = [number for number, piece in enumerate(pieces) if piece.is_speech.any()]
+        attempts = self._attempts([pieces[number] for number in spoken], [languages[number] for number in spoken])
+        words: list[list[Word]] = [[] for _ in pieces]
+        for number, attempt in zip(spoken, attempts):
+            if attempt.is_complete or len(pieces[number].frames) < MIN_FRAMES_TO_SPLIT:
+                words[number] = attempt.words
+            else:
+                first, second = self._transcribe(pieces[number].halves(), [attempt.language] * 2)
+                words[number] = first + second
+        return words
+
+    def _attempts(self, pieces: list[Piece], languages: list[int | None]) -> list[_Attempt]:
+        if not pieces:
             return []
-        attempt = self._attempt(piece, language)
-        if attempt.is_complete or len(piece.frames) < MIN_FRAMES_TO_SPLIT:
-            return attempt.words
-        first, second = piece.halves()
-        return self._transcribe(first, attempt.language) + self._transcribe(second, attempt.language)
+        states = np.concatenate([self.encode(piece.frames.reshape(-1)) for piece in pieces])
+        decoder = Decoder(self.network, torch.from_numpy(states).to(self.decoding.device))
+        first_tokens = decoder.feed([[self.special.start]] * len(pieces)).softmax(-1).cpu().numpy()
+        languages = [given or self._likeliest_language(first) for given, first in zip(languages, first_tokens)]
+        prompts = [self.special.prompt(language) for language in languages]
+        max_tokens = [math.ceil(piece.seconds * TOKENS_PER_SECOND) for piece in pieces]
+        texts = beam_search(decoder, prompts, self.special, self.beams, max_tokens)
+        attempts = []
+        for number, piece in enumerate(pieces):
+            attend = functools.partial(decoder.sound_attention, number)
+            no_speech = first_tokens[number, self.special.no_speech]
+            attempts.append(self._judge(piece, languages[number], texts[number], no_speech, attend))
+        return attempts
 
-    def _attempt(self, piece: Piece, language: int | None) -> _Attempt:
-        states = torch.from_numpy(self.encode(piece.frames.reshape(-1)))
-        decoder = Decoder(self.network, states.to(self.decoding.device))
-        first_token = decoder.feed([[self.special.start]])[0].softmax(-1).cpu().numpy()
-        if language is None and self.special.languages:
-            language = max(self.special.languages.values(), key=lambda token: first_token[token])
-        prompt = self.special.prompt(language)
-        best = beam_search(decoder, prompt, self.special, self.beams, math.ceil(piece.seconds * TOKENS_PER_SECOND))
+    def _likeliest_language(self, probabilities: np.ndarray) -> int | None:
+        return max(self.special.languages.values(), key=lambda token: probabilities[token], default=None)
+
+    def _judge(
+        self, piece: Piece, language: int | None, best: Hypothesis | None, no_speech: float, attend: SoundAttention
+    ) -> _Attempt:
+        """`no_speech` is Whisper's own probability that nobody speaks."""
         if best is None:
             return _Attempt([], language, is_complete=False)
 
         detector_doubts = bool(piece.voice[piece.is_speech].mean() < MIN_VOICE_PROBABILITY)
-        whisper_doubts = bool(first_token[self.special.no_speech] > MAX_NO_SPEECH_PROBABILITY)
+        whisper_doubts = bool(no_speech > MAX_NO_SPEECH_PROBABILITY)
         doubts = detector_doubts + whisper_doubts
         if best.score < MIN_SCORES[doubts]:
             return _Attempt([], language, is_complete=detector_doubts)
@@ -113,16 +137,16 @@ class Recognizer:
         if repeats and doubts:
             return _Attempt([], language, is_complete=False)
 
-        starts = self._align(decoder, prompt, best.tokens, piece)
+        starts = self._align(attend, self.special.prompt(language), best.tokens, piece)
         spelled = spell_words(best.tokens, self._text)
         words = [piece.place_word(word.text, starts[word.first], starts[word.end]) for word in spelled]
         skips = piece.most_speech_between(starts) > MAX_TOKEN_SECONDS
         return _Attempt(words, language, is_complete=not (skips or repeats))
 
-    def _align(self, decoder: Decoder, prompt: list[int], tokens: list[int], piece: Piece) -> np.ndarray:
+    def _align(self, attend: SoundAttention, prompt: list[int], tokens: list[int], piece: Piece) -> np.ndarray:
         """The second of the piece at which each token starts, and that at which the last one ends."""
         positions = round(piece.seconds / POSITION_SECONDS)
-        attention = decoder.sound_attention([*prompt, *tokens], self.alignment_heads, positions)
+        attention = attend([*prompt, *tokens], self.alignment_heads, positions)
         # The decoder attends to a token's sound while it predicts that token, which is one step before it is fed.
         return token_starts(attention[:, len(prompt) - 1 :].cpu().numpy())
 

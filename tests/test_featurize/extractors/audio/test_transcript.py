@@ -36,10 +36,10 @@ def tiny(folder):
 def script(monkeypatch):
     """Each search gives the next of `script.results`, and notes its prompt and the seconds that it heard."""
 
-    def search(decoder, prompt, special, beams, max_tokens):
-        search.prompts.append(prompt)
-        search.seconds.append(max_tokens / recognizer.TOKENS_PER_SECOND)
-        return search.results.pop(0)
+    def search(decoder, prompts, special, beams, max_tokens):
+        search.prompts += prompts
+        search.seconds += [limit / recognizer.TOKENS_PER_SECOND for limit in max_tokens]
+        return [search.results.pop(0) for _ in prompts]
 
     search.prompts = []
     search.seconds = []
