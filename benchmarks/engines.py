@@ -9,22 +9,24 @@ import importlib.util
 import math
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
+sys.modules["openvino_telemetry"] = None  # OpenVINO then sends nothing
 
 import numpy as np
 import torch
 from llvmlite import ir
 from measure import machine
 
-from featurize import Runtime
 from featurize.engines.cpu.kernels.emitter import Emitter
-from featurize.engines.cpu.plan import Step
 from featurize.engines.cpu.target import Target, call
+from featurize.engines.graph.steps import Step
+from featurize.engines.interface import NetworkSpec, load_on
 from featurize.extractors import extractor_class
 from featurize.extractors.base import PictureExtractor
 
@@ -127,7 +129,8 @@ def multiplications_done(step: Step) -> int:
 
 def compare(name: str, extractor: PictureExtractor, engines: list[str], peak: float) -> None:
     shape = extractor.needs().shape
-    ours = extractor.load(Runtime())
+    spec = NetworkSpec(extractor.network, extractor.network_key(), shape, extractor.normalization())
+    ours = load_on("kernels", spec, "exact")
     batch = np.zeros((12 if extractor.frames_per_window() else 24, *shape), np.uint8)
     seconds = best_seconds(lambda: ours(batch)) / len(batch)
     share = sum(map(multiplications_done, ours.steps)) / seconds / peak

@@ -35,7 +35,8 @@ MAX_BATCH = 8
 MAX_PASS_SECONDS = 1.5  # a Transformer that takes longer for one input is judged by its first layers
 SECONDS_PER_ENGINE = 1.5  # after so long no further run is begun
 MAX_RUNS = 3
-HOPELESS = 2.5  # times the best so far
+SLOW_NETWORK_SECONDS = 3  # for one input in PyTorch
+HOPELESS = 2  # times the best so far
 # An engine must be ahead of those before it by more than a timing's noise, and by more than decoding a frame takes.
 MIN_LEAD = 0.05
 MIN_LEAD_SECONDS = 1e-3
@@ -93,8 +94,9 @@ class _Trial:
         self.module = spec.build()
         self.cutoff = _Cutoff(self.module)
         first_input = _made_up_inputs(spec, 1)
+        plain = load_on("torch", spec, "exact")
         started = time.thread_time()
-        self.expected = self.cutoff.run(load_on("torch", spec, "exact"), first_input)
+        self.expected = self.cutoff.run(plain, first_input)
         self.seconds_in_pytorch = time.thread_time() - started
         count = min(MAX_BATCH, int(BATCH_SECONDS / max(self.seconds_in_pytorch, 1e-6)))
         self.batch = _made_up_inputs(spec, max(1, count))
@@ -103,13 +105,14 @@ class _Trial:
         """Raises Unsupported for an engine that does not apply, or is not accurate."""
         with _undoing_changes(self.module):
             loaded = load_on(engine, self.spec, precision)
-            if loaded.use == EngineUse("torch", "exact") and self.seconds_in_pytorch > SECONDS_PER_ENGINE:
+            is_slow_network = self.seconds_in_pytorch > SLOW_NETWORK_SECONDS
+            if is_slow_network and loaded.use == EngineUse("torch", "exact"):
                 return _Result(loaded.use, self.seconds_in_pytorch)
-            # The first run also packs weights and touches new memory, so its time counts only where it is hopeless.
             started = time.thread_time()
             self._check(self.cutoff.run(loaded, self.batch[:1]), TOLERANCES[loaded.use.precision])
             first_seconds = time.thread_time() - started
-            if not self.is_timed or first_seconds > max(SECONDS_PER_ENGINE, HOPELESS * seconds_to_beat):
+            # The first run also packs weights and touches new memory. Only in a slow network is that a small share.
+            if not self.is_timed or (is_slow_network and first_seconds > HOPELESS * seconds_to_beat):
                 return _Result(loaded.use, first_seconds)
             seconds: list[float] = []
             while len(seconds) < MAX_RUNS and sum(seconds) < SECONDS_PER_ENGINE:
