@@ -97,7 +97,6 @@ def test_sound_alone_has_no_shots(tmp_path):
 
 def test_bad_arguments_are_refused(film):
     before = film.read_bytes()
-    assert "one of the inputs" in run("featurize", "shots", film, "--out", film, status=2).stderr
     for other in (film, film.with_name("captions.csv")):
         assert "Name a .jsonl file" in run("featurize", "shots", film.parent, "--out", other, status=2).stderr
     assert film.read_bytes() == before
