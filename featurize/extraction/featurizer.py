@@ -27,18 +27,20 @@ CLIPS_AT_ONCE = 8  # whose inputs may share a batch
 class Featurizer:
     """A pipeline with its networks loaded, for computing features without a store or a cluster.
 
-    `pipeline` is what `load_pipeline` takes. `device` and `precision` are those of `extract`. One Featurizer may be
-    shared by several threads, and on a CPU it may be used after a fork.
+    `pipeline` is what `load_pipeline` takes. `device`, `precision` and `engine` are those of `extract`. One Featurizer
+    may be shared by several threads, and on a CPU it may be used after a fork.
 
     Raises InputError for a wrong pipeline or option, and for weights that cannot be had.
     """
 
-    def __init__(self, pipeline: PipelineLike = DEFAULT, *, device: str = "auto", precision: str = "exact") -> None:
+    def __init__(
+        self, pipeline: PipelineLike = DEFAULT, *, device: str = "auto", precision: str = "exact", engine: str = "auto"
+    ) -> None:
         try:
-            self._options = ExtractOptions(device=device, precision=precision)
+            self._options = ExtractOptions(device=device, precision=precision, engine=engine)
         except InputError as error:
             raise InputError(f"Featurizer: {error}") from error
-        runtime = Runtime(resolve_device(device), precision)
+        runtime = Runtime(resolve_device(device), precision, engine)
         self.networks = load_networks(load_pipeline(pipeline), runtime)
         for name, network in self.networks.items():
             for use in network.engines:
@@ -48,7 +50,8 @@ class Featurizer:
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process, such as a DataLoader's worker, loads the networks for itself."""
         pipeline = {name: network.extractor for name, network in self.networks.items()}
-        make = functools.partial(Featurizer, device=self._options.device, precision=self._options.precision)
+        options = self._options
+        make = functools.partial(Featurizer, device=options.device, precision=options.precision, engine=options.engine)
         return make, (pipeline,)
 
     def __call__(self, clip: Clip | PathLike) -> dict[str, Features]:

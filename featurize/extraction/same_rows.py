@@ -46,7 +46,7 @@ def check_same_rows(feature: str, change: CodeChange, job: Job, store: Store, cl
     precision = "fast" if "fast" in precisions else "exact"
     device = "cpu" if job.options.is_remote else job.options.device
     try:
-        rows = Featurizer({feature: job.pipeline[feature]}, device=device)(clip)[feature]
+        rows = Featurizer({feature: job.pipeline[feature]}, device=device, engine=job.options.engine)(clip)[feature]
     except ClipError as error:
         raise InputError(f"{change.description}, and now fails on a stored clip ({error}). {advice}") from error
     if not are_alike(store.read(feature, clip.id), rows, TOLERANCE[precision]):

@@ -71,3 +71,10 @@ def test_each_keeps_the_order_and_names_what_failed(tmp_path):
     results = list(featurize.Featurizer({"f": Cells()}).each([good, tmp_path / "absent.mp4", str(good)]))
     assert [clip.id for clip, _ in results] == ["a", "absent", "a"]
     assert [isinstance(result, featurize.ClipError) for _, result in results] == [False, True, False]
+
+
+def test_its_engine_reaches_the_extractor_in_another_process_too(monkeypatch):
+    engines = []
+    monkeypatch.setattr(Cells, "load", lambda self, runtime: engines.append(runtime.engine))
+    pickle.loads(pickle.dumps(featurize.Featurizer({"f": Cells()}, engine="torch")))
+    assert engines == ["torch", "torch"]
