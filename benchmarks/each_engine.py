@@ -5,16 +5,10 @@ Inception I3D has the weights that you name. The others have generated ones, whi
 
 import argparse
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-
-# As a worker has them.
-SETTINGS = {"OMP_NUM_THREADS": "1", "MALLOC_TRIM_THRESHOLD_": "268435456", "MALLOC_MMAP_THRESHOLD_": "33554432"}
-if not SETTINGS.items() <= os.environ.items():
-    os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | SETTINGS)
 
 import numpy as np
 import torch
@@ -79,6 +73,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=["exact", "fast"], default="exact")
     arguments = parser.parse_args()
     print(machine())
+    torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as cache:
         os.environ["FEATURIZE_CACHE"] = cache
         settings = {"extractor": "inception-i3d", "weights": str(arguments.inception_weights)}

@@ -16,7 +16,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ORT_DISABLE_TELEMETRY": "1"}
-sys.modules["openvino_telemetry"] = None  # OpenVINO then sends nothing
 
 import numpy as np
 import torch
@@ -24,9 +23,9 @@ from llvmlite import ir
 from measure import machine
 
 from featurize.engines.cpu.kernels.emitter import Emitter
-from featurize.engines.cpu.target import Target, call
 from featurize.engines.graph.steps import Step
 from featurize.engines.interface import NetworkSpec, load_on
+from featurize.engines.target import Target, call
 from featurize.extractors import extractor_class
 from featurize.extractors.base import PictureExtractor
 
@@ -80,6 +79,7 @@ def onnxruntime(network: torch.nn.Module, inputs: torch.Tensor) -> Run:
 
 
 def openvino(network: torch.nn.Module, inputs: torch.Tensor) -> Run:
+    sys.modules["openvino_telemetry"] = None  # OpenVINO then sends nothing
     import openvino
 
     options = {"INFERENCE_NUM_THREADS": 1, "INFERENCE_PRECISION_HINT": "f32"}

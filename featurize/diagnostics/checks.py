@@ -10,10 +10,10 @@ from importlib.metadata import PackageNotFoundError, version
 import numpy as np
 
 from featurize.clip import Clip
-from featurize.engines.cpu.target import Target
 from featurize.engines.devices import find_gpus, resolve_device
 from featurize.engines.interface import ENGINE_NAMES
 from featurize.engines.runtime import Runtime
+from featurize.engines.target import Target
 from featurize.errors import ClipError, Error, counted, describe, some
 from featurize.extraction.network import Network
 from featurize.extraction.summary import EngineFacts

@@ -3,9 +3,9 @@
 import dataclasses
 from importlib.metadata import version
 
-from featurize.engines.cpu.target import Target
 from featurize.engines.interface import EngineUse, NetworkSpec
 from featurize.engines.storage import Compiled, compiled_once
+from featurize.engines.target import Target
 
 NO_FAST_ARITHMETIC = "this processor has no 16-bit arithmetic in PyTorch"
 

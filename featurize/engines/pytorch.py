@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from featurize.engines.cpu.target import Target
 from featurize.engines.interface import EngineUse, NetworkSpec, Normalization, as_tuple
+from featurize.engines.target import Target
 
 CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
 CPU_OUT_OF_MEMORY = ("can't allocate memory", "ALLOC_FAILED")  # in the text of a plain RuntimeError

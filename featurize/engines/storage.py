@@ -20,7 +20,7 @@ from typing import Any
 import llvmlite
 import numpy as np
 
-from featurize.engines.cpu.target import Target
+from featurize.engines.target import Target
 from featurize.files.cache import cache_folder, file_checksum, key_of, read_record, write_record
 from featurize.files.locks import LockTimeout, locked
 

@@ -5,6 +5,7 @@ built from these layers, and tests hold them equal to transformers' own.
 """
 
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, TypedDict
 
 import torch
@@ -17,7 +18,11 @@ class QuickGELU(nn.Module):
         return values * (1.702 * values).sigmoid()
 
 
-ACTIVATIONS = {"gelu": nn.GELU, "gelu_pytorch_tanh": lambda: nn.GELU("tanh"), "quick_gelu": QuickGELU}
+ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
+    "gelu": nn.GELU,
+    "gelu_pytorch_tanh": lambda: nn.GELU("tanh"),
+    "quick_gelu": QuickGELU,
+}
 
 
 class EncoderSizes(TypedDict):

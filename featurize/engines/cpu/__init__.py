@@ -1,6 +1,6 @@
 """Kernels that are compiled for this processor.
 
 A traced network's way: `lowering` makes it a `plan` of steps with packed weights, `kernels` writes code for each step,
-`target` compiles that, and `native` runs it. `dense` lends the matrix product to networks that stay in PyTorch.
+and `native` runs it. `dense` lends the matrix product to networks that stay in PyTorch.
 `engine` drives both.
 """

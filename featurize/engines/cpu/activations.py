@@ -8,7 +8,7 @@ from llvmlite import ir
 from torch import nn
 
 from featurize.engines.cpu.kernels import gated
-from featurize.engines.cpu.target import Kernel, Target, call
+from featurize.engines.target import Kernel, Target, call
 
 Coefficients = tuple[float, float]  # a and b of x * sigmoid(x * (a + b x²))
 TANH_GELU = (math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi))

@@ -14,10 +14,10 @@ from featurize.engines.cpu.kernels import byte_product, compile_steps, kernel_na
 from featurize.engines.cpu.kernels.products import round_panels
 from featurize.engines.cpu.kernels.short_sums import ShortSumProduct
 from featurize.engines.cpu.plan import aligned, panels
-from featurize.engines.cpu.target import Kernel, Target, call
 from featurize.engines.graph.steps import Step
 from featurize.engines.pytorch import order_attention_keys
 from featurize.engines.storage import Compiled, compiled_once
+from featurize.engines.target import Kernel, Target, call
 
 MIN_WEIGHTS = 1 << 16
 MIN_ROWS_PER_THREAD = 48

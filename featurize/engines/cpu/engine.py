@@ -7,10 +7,10 @@ import dataclasses
 
 from featurize.engines.cpu.native import Native
 from featurize.engines.cpu.plan import Program
-from featurize.engines.cpu.target import Target
 from featurize.engines.graph.steps import Step
 from featurize.engines.interface import EngineUse, Loaded, NetworkSpec, Unsupported
 from featurize.engines.storage import Compiled, compiled_once
+from featurize.engines.target import Target
 
 
 def load(spec: NetworkSpec, precision: str) -> Loaded:

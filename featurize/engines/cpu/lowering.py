@@ -7,9 +7,9 @@ import numpy as np
 from featurize.engines.cpu.kernels import NUMPY_KINDS, compile_steps, winograd
 from featurize.engines.cpu.kernels.products import round_panels
 from featurize.engines.cpu.plan import Program
-from featurize.engines.cpu.target import Target
 from featurize.engines.graph.steps import Graph, Layer, Step
 from featurize.engines.interface import Unsupported
+from featurize.engines.target import Target
 
 SIZE_KEEPING = ((3, 1), (1, 0))  # the (kernel, padding) along an axis that Winograd's method can do
 

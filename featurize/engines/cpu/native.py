@@ -10,9 +10,9 @@ import numpy as np
 
 from featurize.engines.cpu.kernels import NUMPY_KINDS, kernel_name, scratch_sizes
 from featurize.engines.cpu.plan import Program, aligned, offsets
-from featurize.engines.cpu.target import Target, call
 from featurize.engines.graph.steps import Step
 from featurize.engines.interface import EngineUse, Normalization
+from featurize.engines.target import Target, call
 
 ITEMS_BY_POSITIONS = {1: 64, 256: 12, 1024: 4}  # a step with at most so many output pixels takes so many items
 WIDE_LAYER = 256  # channels

@@ -4,12 +4,12 @@ import contextlib
 
 import torch
 
-from featurize.engines.cpu.target import Target
 from featurize.engines.graph.tracing import trace
 from featurize.engines.interface import EngineUse, NetworkSpec, Unsupported
 from featurize.engines.onednn.graph import FusedNetwork
 from featurize.engines.onednn.layers import use_packed_layers
 from featurize.engines.pytorch import Eager, order_attention_keys
+from featurize.engines.target import Target
 
 
 def load(spec: NetworkSpec, precision: str) -> Eager:

@@ -34,7 +34,7 @@ def _activation_name(layer: object) -> str | None:
 def _activations_to_fuse(network: nn.Module) -> dict[nn.Module, nn.Module]:
     """By the linear layer before each. One that serves several layers, or whose input is tapped, stays."""
     uses = [layer for _, layer in network.named_modules(remove_duplicate=False)]
-    found = {}
+    found: dict[nn.Module, nn.Module] = {}
     for parent in network.modules():
         for linear_name, activation_name in MLP_NAMES:
             linear = getattr(parent, linear_name, None)

@@ -68,5 +68,5 @@ class PackedConvolution(_Packed):
         if residual is None:
             return self._result(convolve(maps, weight, self.bias, *self.geometry, self.activation, [], self.variant))
         residual = residual.to(self.dtype).contiguous(memory_format=layout)
-        fused = ("add", None, None if self.activation == "none" else self.activation, [], None)
+        fused: tuple[Any, ...] = ("add", None, None if self.activation == "none" else self.activation, [], None)
         return self._result(convolve.binary(maps, residual, weight, self.bias, *self.geometry, *fused))

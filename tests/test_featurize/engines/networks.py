@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 from featurize import Runtime
-from featurize.engines.cpu.target import Target
 from featurize.engines.runtime import IMAGENET, EngineUse, NetworkSpec
+from featurize.engines.target import Target
 
 needs_kernels = pytest.mark.skipif(not Target.host().usable, reason="this processor has no vector multiply-add")
 needs_avx2 = pytest.mark.skipif("+avx2" not in Target.host().features, reason="this processor has no AVX2")

@@ -7,8 +7,8 @@ import pytest
 from torch import nn
 
 from featurize.engines import trial
-from featurize.engines.cpu.target import Target
 from featurize.engines.interface import EngineUse, load_on
+from featurize.engines.target import Target
 from test_featurize.engines.networks import load, seeded, tiny_network
 
 pytestmark = pytest.mark.usefixtures("own_cache")

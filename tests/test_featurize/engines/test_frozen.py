@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from featurize.engines.cpu.frozen import with_frozen_products
-from featurize.engines.cpu.target import Target
+from featurize.engines.target import Target
 
 
 @pytest.mark.parametrize(("bits", "tolerance"), [(8, 0.03), (16, 0.002)])

@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch import nn
 
-from featurize.engines.cpu.target import Target
 from featurize.engines.interface import IMAGENET, EngineUse, NetworkSpec, load_on
 from featurize.engines.onednn import packed
 from featurize.engines.onednn.graph import FusedNetwork
 from featurize.engines.tapping import Tap, Tapped
+from featurize.engines.target import Target
 from test_featurize.engines.networks import CONVOLUTIONAL, assert_close, pictures, plain, seeded
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this PyTorch has no oneDNN")

@@ -10,8 +10,8 @@ from torch import nn
 
 from featurize.engines import trial
 from featurize.engines.cpu.dense import LinearProduct
-from featurize.engines.cpu.target import Target
 from featurize.engines.runtime import EngineUse
+from featurize.engines.target import Target
 from test_featurize.engines.networks import (
     CONVOLUTIONAL,
     EXACT_KERNELS,

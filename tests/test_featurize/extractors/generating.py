@@ -6,7 +6,7 @@ import math
 import torch
 
 import featurize
-from featurize.engines.cpu.target import Target
+from featurize.engines.target import Target
 from featurize.extractors import extractor_class
 from test_featurize.engines.networks import EXACT_KERNELS
 

@@ -8,7 +8,7 @@ from making import contents, downloaded, write_videos
 
 import featurize
 from featurize import ArrayRow, InputError, Runtime
-from featurize.engines.cpu.target import Target
+from featurize.engines.target import Target
 from featurize.extraction.network import load_networks
 from featurize.extractors.image.timm_image import Timm
 from test_featurize.engines.networks import EXACT_KERNELS, assert_close, pictures, plain

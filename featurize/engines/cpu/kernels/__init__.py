@@ -7,8 +7,8 @@ from llvmlite import ir
 from featurize.engines.cpu.kernels.channelwise import write_elementwise, write_window
 from featurize.engines.cpu.kernels.direct import DirectConvolution, direct_scratch_size
 from featurize.engines.cpu.kernels.tiled import TiledConvolution, tiled_scratch_sizes
-from featurize.engines.cpu.target import Target
 from featurize.engines.graph.steps import Step
+from featurize.engines.target import Target
 
 NUMPY_KINDS = ("input", "pad", "concat", "gather")  # these only copy, and have no kernel
 

@@ -16,7 +16,7 @@ from llvmlite import ir
 from featurize.engines.cpu.kernels.emitter import FLOAT, Emitter, Value
 from featurize.engines.cpu.kernels.products import accumulate, new_sums
 from featurize.engines.cpu.plan import aligned, odd_cache_lines
-from featurize.engines.cpu.target import Target
+from featurize.engines.target import Target
 
 NAME = "byte_product"
 MIN_BLOCK = 64

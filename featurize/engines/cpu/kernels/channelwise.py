@@ -6,8 +6,8 @@ from llvmlite import ir
 
 from featurize.engines.cpu.kernels.emitter import Emitter, Value
 from featurize.engines.cpu.kernels.gated import activate
-from featurize.engines.cpu.target import Target
 from featurize.engines.graph.steps import Step
+from featurize.engines.target import Target
 
 MAX_VECTORS = 6  # of a pixel at once. Each takes two registers
 

@@ -20,8 +20,8 @@ from featurize.engines.cpu.kernels.products import (
     words,
 )
 from featurize.engines.cpu.plan import CACHE_LINE, odd_cache_lines
-from featurize.engines.cpu.target import Target
 from featurize.engines.graph.steps import Step
+from featurize.engines.target import Target
 
 L2_FLOATS = 48 * 1024  # of a product's left side, kept in the second-level cache while the weights pass
 MIN_BLOCKS = 8  # of registers, in a chunk of rows

@@ -8,7 +8,7 @@ import math
 from llvmlite import ir
 
 from featurize.engines.cpu.kernels.emitter import ROUNDING_OFFSET, Emitter, Value
-from featurize.engines.cpu.target import Target
+from featurize.engines.target import Target
 
 NAME = "gated"
 MAX_EXPONENT = 60  # beyond this the gate is 0 or 1, and subnormal results would be slow

@@ -12,7 +12,7 @@ import numpy as np
 
 from featurize.engines.cpu.kernels.emitter import FLOAT, Emitter, Value
 from featurize.engines.cpu.plan import CACHE_LINE, aligned
-from featurize.engines.cpu.target import Target
+from featurize.engines.target import Target
 
 LENGTH = 32000  # just inside int16
 TINY = 1e-30  # added to a squared length, for a row of zeros

@@ -13,8 +13,8 @@ from featurize.engines.cpu.kernels.products import multiply, multiply_rounded, n
 from featurize.engines.cpu.kernels.tile_transforms import transform_tile
 from featurize.engines.cpu.kernels.winograd import transforms
 from featurize.engines.cpu.plan import CACHE_LINE, FLOAT_BYTES, odd_cache_lines
-from featurize.engines.cpu.target import Target
 from featurize.engines.graph.steps import Sizes, Step
+from featurize.engines.target import Target
 
 WEIGHTS_PER_BLOCK = 4096  # a thin layer's chunk has one block of registers for so many weights of a point
 WIDE_LAYER_WEIGHTS = 128 * 256  # of a point. From here on, a layer's weights are read from memory for each chunk

@@ -73,7 +73,7 @@ class Recognizer:
         self.beams = beams
         self.alignment_heads = special.alignment_heads or _upper_heads(self.network.config)
 
-    def __call__(self, windows: Sequence[np.ndarray]) -> list[list[Word]]:
+    def __call__(self, windows: np.ndarray) -> list[list[Word]]:
         """The words in each window, with seconds from its start."""
         pieces = [self._heard_part(samples) for samples in windows]
         with self.decoding.running():

@@ -12,7 +12,7 @@ from featurize.engines.cpu import dense
 from featurize.engines.cpu.activations import GatedActivation, with_fast_activations
 from featurize.engines.cpu.dense import LinearProduct, use_our_products
 from featurize.engines.cpu.kernels.byte_product import SIGNS
-from featurize.engines.cpu.target import Target
+from featurize.engines.target import Target
 from test_featurize.engines.networks import assert_close, needs_avx2, needs_kernels
 
 pytestmark = needs_kernels

@@ -8,9 +8,9 @@ import pytest
 from featurize.engines.cpu.kernels import winograd
 from featurize.engines.cpu.lowering import lower
 from featurize.engines.cpu.native import Native
-from featurize.engines.cpu.target import Target
 from featurize.engines.graph.tracing import trace
 from featurize.engines.runtime import Normalization
+from featurize.engines.target import Target
 from test_featurize.engines.networks import (
     CONVOLUTIONAL,
     assert_close,

@@ -11,8 +11,8 @@ import torchvision
 from making import downloaded
 
 import featurize
-from featurize.engines.cpu.target import Target
 from featurize.engines.runtime import EngineUse
+from featurize.engines.target import Target
 from featurize.extractors.image import vgg16
 from featurize.files.downloads import WeightsUnavailable, from_file
 from featurize.media.decode import decode_items
