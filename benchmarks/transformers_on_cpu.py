@@ -10,6 +10,7 @@ import contextlib
 import functools
 import importlib.util
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -135,6 +136,7 @@ def main() -> None:
     parser.add_argument("--model", default="google/siglip-base-patch16-224")
     parser.add_argument("--engines", nargs="+", choices=ENGINES[1:], default=ENGINES[1:])
     arguments = parser.parse_args()
+    sys.modules["openvino_telemetry"] = None  # OpenVINO then sends nothing
     extractor = featurize.load_pipeline({"model": {"extractor": "hf-image", "model": arguments.model, "count": 1}})[
         "model"
     ]
