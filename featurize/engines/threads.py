@@ -6,7 +6,25 @@ import sys
 import threading
 from collections.abc import Iterator
 
+import psutil
+
+MAX_THREADS = 8  # on our kernels each has buffers of its own, of up to some hundred MB
 _patching = threading.RLock()
+_is_forked = False
+
+
+def cpu_threads() -> int:
+    """Among how many threads a batch is divided: as many as PyTorch has, or would have if it were imported."""
+    return min(MAX_THREADS, _threads_of_torch())
+
+
+def _threads_of_torch() -> int:
+    if get_num_threads := getattr(sys.modules.get("torch"), "get_num_threads", None):
+        return int(get_num_threads())
+    if _is_forked:
+        return 1
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    return int(setting) if setting.isdigit() and int(setting) else psutil.cpu_count(logical=False) or 1
 
 
 @contextlib.contextmanager
@@ -30,7 +48,8 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 def _after_fork() -> None:
-    global _patching
+    global _patching, _is_forked
+    _is_forked = True
     _patching = threading.RLock()  # the thread that held it does not exist here
     # OpenMP's threads do not survive a fork, and the child's first parallel loop would wait for them for ever.
     set_num_threads = getattr(sys.modules.get("torch"), "set_num_threads", None)

@@ -15,6 +15,7 @@ import numpy as np
 
 from featurize.clip import Clip
 from featurize.engines.runtime import Runtime
+from featurize.engines.threads import cpu_threads
 from featurize.extraction.summary import EngineFacts
 from featurize.extractors.base import Extractor, forward_pass_key, has_last_stage, load_together, treated_needs
 from featurize.features import RowType, TextRow
@@ -77,7 +78,8 @@ class ForwardPass:
             return
         needs = self.needs
         input_bytes = math.prod(needs.shape) * (SAMPLE_BYTES if isinstance(needs, Sound) else 1)
-        inputs_that_fit = min(BATCH_BYTES[device] // input_bytes, self.max_inputs_held)
+        threads = cpu_threads() if device == "cpu" else 1  # the kernels give each its own inputs
+        inputs_that_fit = min(max(threads, BATCH_BYTES[device] // input_bytes), self.max_inputs_held)
         self.max_batch_size = max(1, min(BATCH_ITEMS[device], inputs_that_fit))
         # The first batch has no timing to go by, and a large model on long sound could outlast the timeout.
         is_long_sound = isinstance(needs, Sound) and needs.window >= LONG_SOUND_SECONDS * needs.rate

@@ -80,12 +80,14 @@ class LinearProduct:
         return round_panels(float_panels) if self.bits == 16 else float_panels
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
+        threads = min(torch.get_num_threads(), inputs.shape[:-1].numel() // MIN_ROWS_PER_THREAD)
+        if self.bits == 32 and max(threads, 1) < torch.get_num_threads():  # PyTorch can also divide the columns
+            return nn.functional.linear(inputs, self.plain_weight, torch.from_numpy(self.bias))
         if self.weight is None:
             self.weight = self.packed_weight()
         out = torch.empty(*inputs.shape[:-1], self.width)
         rows = inputs.float().contiguous().numpy().reshape(-1, inputs.shape[-1])
         out_rows = out.numpy().reshape(-1, self.width)
-        threads = min(torch.get_num_threads(), len(rows) // MIN_ROWS_PER_THREAD)
         if threads > 1:
             with ThreadPoolExecutor(threads) as pool:  # a pool that was kept would not survive a fork
                 list(pool.map(self._multiply, np.array_split(rows, threads), np.array_split(out_rows, threads)))

@@ -1,8 +1,9 @@
-"""Run a program through its compiled kernels. Each call takes one core."""
+"""Run a program through its compiled kernels. Each input takes one core."""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,7 @@ from featurize.engines.cpu.plan import Program, aligned, offsets
 from featurize.engines.graph.steps import Step
 from featurize.engines.interface import EngineUse, Normalization
 from featurize.engines.target import Target, call
+from featurize.engines.threads import cpu_threads
 
 ITEMS_BY_POSITIONS = {1: 64, 256: 12, 1024: 4}  # a step with at most so many output pixels takes so many items
 WIDE_LAYER = 256  # channels
@@ -140,16 +142,26 @@ class Native:
 
     def __call__(self, batch: np.ndarray) -> Any:
         self.on_call()
+        threads = min(cpu_threads(), len(batch))
+        if threads == 1:
+            parts = [self._run(batch)]
+        else:
+            with ThreadPoolExecutor(threads) as pool:  # a pool that was kept would not survive a fork
+                parts = list(pool.map(self._run, np.array_split(batch, threads)))
+        outputs = tuple(np.concatenate([rows for part in own for rows in part]) for own in zip(*parts))
+        return outputs if self.program.gives_tuple else outputs[0]
+
+    def _run(self, batch: np.ndarray) -> list[list[np.ndarray]]:
+        """For each of the program's outputs, its rows in pieces."""
         try:
             workspace = self.idle_workspaces.pop()
         except IndexError:
             workspace = _Workspace(self.program, self.stages, self.target)
         workspace.taken = [[] for _ in self.program.outputs]
         self._run_through(len(self.stages) - 1, batch, None, workspace)
-        outputs = tuple(np.concatenate(parts) for parts in workspace.taken)
-        workspace.taken = []
+        taken, workspace.taken = workspace.taken, []
         self.idle_workspaces.append(workspace)
-        return outputs if self.program.gives_tuple else outputs[0]
+        return taken
 
     def _run_through(self, last_stage: int, batch: np.ndarray, out: np.ndarray | None, workspace: _Workspace) -> None:
         """Run the stages up to this one. Each fills `out`, the input of the next, in as many turns as that takes."""

@@ -104,6 +104,14 @@ def test_fast_linear_layers_give_the_same_rounded_rows_on_any_number_of_threads(
     np.testing.assert_array_equal(compute(VECTORS), rows)
 
 
+def test_the_kernels_give_the_same_rows_on_any_number_of_threads(two_threads):
+    compute, _ = load(tiny_network, engine="kernels")
+    rows = compute(BATCH)
+    assert_close(rows, plain(tiny_network(), BATCH))
+    torch.set_num_threads(1)
+    np.testing.assert_array_equal(compute(BATCH), rows)
+
+
 def test_a_later_process_packs_no_weights(monkeypatch):
     rows = load(linear_network, (256,), None, engine="kernels")[0](VECTORS)
     monkeypatch.delattr(LinearProduct, "packed_weight")
