@@ -26,6 +26,7 @@ from .errors import unknown as unknown
 from .exchange.subtitles import SUBTITLE_FORMATS as SUBTITLE_FORMATS
 from .exchange.subtitles import format_subtitles as format_subtitles
 from .exchange.subtitles import subtitle_paths as subtitle_paths
+from .extraction.weight_sizes import loaded_bytes as loaded_bytes
 from .extractors import CLASS_NOTE as CLASS_NOTE
 from .extractors.audio.transcript import Transcript as Transcript
 from .extractors.text.captioner import Captioner as Captioner

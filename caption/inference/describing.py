@@ -42,7 +42,7 @@ EXTRACT_OPTIONS = (
 NEED_A_STORE = ("scheduler", "cluster", "shard", "recompute")
 SHOT_OPTIONS = ("workers", "scheduler", "cluster", "allow_partial", "timeout")
 MIN_CLIPS_PER_WORKER = 4  # fewer are done before workers have started
-MEMORY_PER_CHECKPOINT_BYTE = 3  # the weights in float32, their copy for the CPU kernels, and a batch
+MEMORY_PER_WEIGHT_BYTE = 3  # the weights in float32, their copy for the CPU kernels, and a batch
 
 
 class _Cue(NamedTuple):
@@ -211,14 +211,13 @@ def _default_workers(captioner: Extractor, clips: int, device: str) -> int | Non
         return None
     # Dask is slow to import. Unlike psutil, it knows a container's limits.
     from dask.system import CPU_COUNT
+
+    if clips < CPU_COUNT * MIN_CLIPS_PER_WORKER:
+        return 0
     from distributed.system import MEMORY_LIMIT
 
-    weights = captioner.checkpoint()
-    assert weights is not None
-    checkpoint_bytes = sum(path.stat().st_size for path in weights.path.iterdir() if path.is_file())
-    needed_bytes = CPU_COUNT * MEMORY_PER_CHECKPOINT_BYTE * checkpoint_bytes
-    fits = needed_bytes <= min(MEMORY_LIMIT, psutil.virtual_memory().available)
-    return None if fits and clips >= CPU_COUNT * MIN_CLIPS_PER_WORKER else 0
+    needed_bytes = CPU_COUNT * MEMORY_PER_WEIGHT_BYTE * for_caption.loaded_bytes({FEATURE: captioner})
+    return None if needed_bytes <= min(MEMORY_LIMIT, psutil.virtual_memory().available) else 0
 
 
 @contextlib.contextmanager

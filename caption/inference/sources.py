@@ -5,7 +5,7 @@ from pathlib import Path
 
 from caption.runs.hub_names import as_hub_name
 from featurize import InputError
-from featurize.for_caption import PathLike, files_from_hub
+from featurize.for_caption import PathLike, files_from_hub, without_secrets
 
 RUN_DESCRIPTION = "run.json"
 # All that writing captions needs. Nothing else is fetched, and none of these can hold code.
@@ -27,6 +27,10 @@ def locate(name: PathLike) -> Path | PretrainedSource:
 
     `OWNER/NAME` is looked for on the Hub unless a folder `OWNER` is here. Raises InputError if the Hub fails.
     """
+    if "://" in str(name):
+        raise InputError(
+            f"{without_secrets(str(name))} is a URL. Name a folder, or OWNER/NAME on the Hugging Face Hub."
+        )
     path = Path(name)
     on_hub = as_hub_name(name) if isinstance(name, str) else None
     if on_hub is None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from caption.scoring import permutation
-from caption.scoring.predictions import Predictions, is_entry, is_run, predictions_of
+from caption.scoring.predictions import Predictions, is_entry, is_run, name_of, predictions_of
 from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth, with_ids_of
 from caption.scoring.scorer import Metrics, Scorer, confidence_interval
 from caption.scoring.tables import Cell, Comparison
@@ -26,6 +26,16 @@ class _Estimate(NamedTuple):
     std: float
     resampled: np.ndarray
     runs: permutation.Runs
+
+
+def _by_name(paths: Sequence[PathLike]) -> dict[str, PathLike]:
+    """A name goes into the table, so a URL's has no secret."""
+    named = {name_of(path): path for path in paths}
+    if len(named) < len(set(map(os.fspath, paths))):
+        raise InputError(
+            "Two of the URLs differ only in their query, which a table does not show. Download them first."
+        )
+    return named
 
 
 def _one_for_each_seed(given: Any) -> list[Predictions]:
@@ -102,10 +112,12 @@ def compare(
     Raises InputError as `evaluate` does, and for a baseline that is none of the systems.
     """
     if not isinstance(systems, Mapping):
-        systems = {os.fspath(path): path for path in systems}
+        systems = _by_name(systems)
     if not systems or bootstrap < 1:
         raise InputError("A comparison needs at least one system and one bootstrap resample.")
-    baseline = os.fspath(baseline or next(iter(systems)))
+    baseline = baseline or next(iter(systems))
+    if baseline not in systems:
+        baseline = name_of(baseline)
     if baseline not in systems:
         raise unknown("baseline", baseline, systems)
 

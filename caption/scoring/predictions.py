@@ -23,6 +23,7 @@ from featurize.for_caption import (
     read_text,
     some,
     split_name,
+    without_secrets,
 )
 
 # A file, a run's folder, captions by clip id, or a list of Captions or of COCO results.
@@ -51,7 +52,7 @@ def is_entry(item: object) -> bool:
 
 def name_of(source: Predictions) -> str:
     """What a message calls these predictions."""
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "The predictions"
+    return without_secrets(os.fspath(source)) if isinstance(source, str | os.PathLike) else "The predictions"
 
 
 def _column_names(cells: list[str]) -> list[str]:

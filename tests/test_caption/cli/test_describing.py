@@ -233,3 +233,17 @@ def test_a_run_comes_from_the_hub_without_its_other_files(filmed, server, tmp_pa
     assert server.requests == []
     server.lasting_fault = 404
     assert "no such folder, and the Hugging Face Hub" in describe("some/other", video, status=2).stderr
+
+
+def test_no_output_or_message_shows_the_secret_of_a_url(filmed, server, tmp_path, monkeypatch):  # noqa: F811
+    def signed(name):
+        return f"http://127.0.0.1:{server.server_port}/{name}?token=MADEUP"
+
+    monkeypatch.setattr("caption.scoring.predictions.read_text", lambda url: '[{"id": "1", "caption": "a dog"}]')
+    manifest = tmp_path / "m.jsonl"
+    manifest.write_text(json.dumps({"video": signed("gone.mp4")}))
+    (failure,) = caption.describe(manifest, filmed.run)
+    assert "gone.mp4" in failure.error and "MADEUP" not in repr(failure)
+    table = caption.compare([signed("p.json")], {"1": ["a dog"]}, baseline=signed("p.json"), meteor=False).table()
+    assert "p.json" in table and "MADEUP" not in table
+    assert "MADEUP" not in describe(signed("model"), filmed.videos, status=2).output
