@@ -15,6 +15,7 @@ ZOOMS = ((1, 1), (0.85, 0.85), (1.18, 1.18), (0.75, 1), (1.33, 1), (1, 0.75), (1
 BOX_STEPS = (0.04, 0.02, 0.01, 0.005, 0.0025)
 BOX_MOVES = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [-1, 1, 0, 0], [0, 0, -1, 1]])  # down, right, taller, wider
 MOVES_PER_STEP = 4
+MIN_BOX_SIDE = 0.4  # between unrelated clips, the box may shrink to nothing
 CORNER_HEIGHT = 1 / 4
 CORNER_WIDTH = 3 / 8
 COARSE_SIDE = 12
@@ -37,14 +38,19 @@ class Alignment:
     @property
     def view(self) -> float:
         """How much the part shows of the scene, beside the whole: below 1 if it is cropped. Bars leave it at 1."""
-        height, width = (self.box[1::2] - self.box[::2]) / (MIDDLE[1::2] - MIDDLE[::2])
+        height, width = _sides(self.box) / _sides(MIDDLE)
         return float(np.median([height, width, 1]))
 
     def shared_boxes(self) -> tuple[np.ndarray, np.ndarray]:
         """The boxes, in the part and in the whole, of all that both show."""
-        zoom = np.repeat((self.box[1::2] - self.box[::2]) / (MIDDLE[1::2] - MIDDLE[::2]), 2)
+        zoom = np.repeat(_sides(self.box) / _sides(MIDDLE), 2)
         in_whole = (self.box + (WITHOUT_RIM - MIDDLE) * zoom).clip(WITHOUT_RIM.min(), WITHOUT_RIM.max())
         return MIDDLE + (in_whole - self.box) / zoom, in_whole
+
+
+def _sides(box: np.ndarray) -> np.ndarray:
+    """Its height and width."""
+    return box[1::2] - box[::2]
 
 
 def _weights(first: float, last: float, size: int, side: int) -> np.ndarray:
@@ -106,7 +112,8 @@ def align(part: Footage, whole: Footage) -> Alignment | None:
     if correlation < MIN_ROUGH_CORRELATION:
         return None
     _, found = _best_offset(part, whole, _best_box(part, whole, rough))
-    return Alignment(found.offset, _best_box(part, whole, found))
+    box = _best_box(part, whole, found)
+    return Alignment(found.offset, box) if _sides(box).min() >= MIN_BOX_SIDE else None
 
 
 def _best_offset(part: Footage, whole: Footage, box: np.ndarray) -> tuple[float, Alignment]:
