@@ -6,6 +6,7 @@ into memory, so a machine holds them once. Files are never written over, only de
 
 import contextlib
 import functools
+import importlib.metadata
 import importlib.resources
 import logging
 import os
@@ -17,7 +18,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import llvmlite
 import numpy as np
 
 from featurize.engines.target import Target
@@ -31,36 +31,50 @@ DAY = 24 * HOUR
 KEEP_SECONDS = 30 * DAY
 MAX_BYTES = 20 * 10**9  # above this the least recently used go early, unless they were used within a day
 LOCK_SECONDS = 300  # compiling and timing take seconds
-ENGINE_FOLDER = Path(str(importlib.resources.files("featurize.engines")))
+PACKAGE_FOLDER = Path(str(importlib.resources.files("featurize")))
+LIBRARIES = ("llvmlite", "torch", "torchvision", "timm", "transformers")  # they build or compile networks
 
 
 @dataclass(frozen=True)
 class Compiled:
-    """What an engine has worked out for a network. `facts` must be fit for JSON. `mark_used` keeps it in the cache."""
+    """What has been worked out for a network: its code, its packed weights, its tokenizer or its best engine.
+
+    `facts` must be fit for JSON. What `is_provisional` lasts only for this process. `mark_used` keeps it in the cache.
+    """
 
     facts: dict[str, Any]
     arrays: dict[str, np.ndarray]
+    is_provisional: bool = False
     mark_used: Callable[[], None] = lambda: None
 
 
-@functools.cache
+_not_kept: dict[Path, Compiled] = {}  # by the folder that it would have in the cache
+
+
 def source_key(folder: Path) -> str:
     """Changes with every Python file at any depth of the folder."""
     return key_of([path.read_text("utf-8") for path in sorted(folder.rglob("*.py"))])
 
 
+@functools.cache
+def code_key() -> str:
+    """Changes with our code and with the libraries' versions, since either may build a network in another way."""
+    versions = [package.version for name in LIBRARIES for package in importlib.metadata.distributions(name=name)]
+    return key_of(source_key(PACKAGE_FOLDER), versions)
+
+
 def compiled_once(key: list[Any], make: Callable[[], Compiled]) -> Compiled:
     """`make()`, kept for this kind of processor. Of workers that start together, one calls it and the others wait."""
-    entry = Entry.named(key_of(*key, repr(Target.host()), llvmlite.__version__, source_key(ENGINE_FOLDER)))
-    result = entry.read()
+    entry = Entry.named(key_of(*key, repr(Target.host()), code_key()))
+    result = entry.read() or _not_kept.get(entry.folder)
     if result is None:
         with entry.writing() as may_write:
             result = entry.read()
             if result is None:
                 made = make()
-                if may_write:
+                if may_write and not made.is_provisional:
                     entry.save(made)
-                result = entry.read() or made
+                result = entry.read() or _not_kept.setdefault(entry.folder, made)
     prune()
     return result
 
@@ -107,7 +121,7 @@ class Entry:
                 arrays[name] = np.load(path, mmap_mode="r")
         except (OSError, ValueError, EOFError):  # another process may be replacing it
             return None
-        return Compiled(plan["facts"], arrays, self.mark_used)
+        return Compiled(plan["facts"], arrays, mark_used=self.mark_used)
 
     def save(self, compiled: Compiled) -> None:
         """A cache that cannot be written only costs time."""

@@ -17,6 +17,7 @@ from torch import nn
 
 from featurize.engines.interface import (
     CPU_ENGINES,
+    ENGINE_NAMES,
     Compute,
     EngineUse,
     NetworkSpec,
@@ -24,6 +25,7 @@ from featurize.engines.interface import (
     as_tuple,
     load_on,
 )
+from featurize.engines.target import Target
 from featurize.engines.threads import torch_threads
 from featurize.errors import first_line
 
@@ -33,6 +35,7 @@ TOLERANCES = {"exact": 2e-4, "fast": 0.1}
 BATCH_SECONDS = 1.0  # in PyTorch. A batch has as many inputs as take so long
 MAX_BATCH = 8
 MAX_PASS_SECONDS = 1.5  # a Transformer that takes longer for one input is judged by its first layers
+MIN_NORMS = 3  # so that a whole block is among them
 SECONDS_PER_ENGINE = 1.5  # after so long no further run is begun
 MAX_RUNS = 3
 SLOW_NETWORK_SECONDS = 3  # for one input in PyTorch
@@ -52,33 +55,53 @@ class _Result:
         return other.seconds - self.seconds > max(MIN_LEAD * other.seconds, MIN_LEAD_SECONDS)
 
 
-def best_engine(spec: NetworkSpec, precision: str, engine: str) -> EngineUse:
-    """`engine` is "auto", or the only one to try. Where that one fails, PyTorch takes over, and `reason` says why."""
+def best_engine(spec: NetworkSpec, precision: str, engine: str) -> tuple[EngineUse, bool]:
+    """The winner, and whether an engine was passed over for a cause that may pass, such as a lack of memory.
+
+    `engine` is "auto", or the only one to try. Where that one fails, PyTorch takes over, and `reason` says why.
+    """
     log.debug("Timing the engines on the network %s", spec.key)
-    spec = dataclasses.replace(spec, is_on_trial=True)
     results: list[_Result] = []
-    failures = {}
+    failures: dict[str, str] = {}
+    is_provisional = False
     with torch_threads(1):
-        trial = _Trial(spec, is_timed=engine == "auto")
-        for name in CPU_ENGINES if engine == "auto" else [engine]:
-            for own_precision in dict.fromkeys([precision, "exact"]):
+        trial = _Trial(dataclasses.replace(spec, is_on_trial=True), is_timed=engine == "auto")
+        for name, own_precision in _contestants(engine, precision):
+            for attempt in dict.fromkeys([own_precision, "exact"]):
+                least_seconds = min((result.seconds for result in results), default=math.inf)
                 try:
-                    least_seconds = min((result.seconds for result in results), default=math.inf)
-                    results.append(trial.run(name, own_precision, least_seconds))
+                    results.append(trial.run(name, attempt, least_seconds))
                     break
-                except Exception as error:  # noqa: BLE001  (whatever is wrong with one engine, the others can serve)
-                    failures[name] = f"{name} was passed over at {own_precision}, because {_cause(error)}"
+                except Exception as error:  # whatever is wrong with one engine, the others can serve
+                    if (name, attempt) == ("torch", "exact") and not isinstance(error, Unsupported | MemoryError):
+                        raise  # the network's own fault
+                    failures[name] = f"{name} was passed over at {attempt}, because {_cause(error)}"
+                    is_provisional |= isinstance(error, MemoryError | OSError)
     log.debug("%s; %s", results, failures)
     best, *others = results or [_Result(EngineUse("torch", "exact"), 0)]
     for result in others:
         if result.beats(best):
             best = result
+
     if best.use.precision == precision and engine in ("auto", best.use.engine):
-        return best.use
-    if any(result.use.precision == precision for result in results):
-        return dataclasses.replace(best.use, reason="narrower arithmetic is no faster for this network here")
-    reason = "; ".join(failures.values()) or "this processor has no narrower arithmetic that suits the network"
-    return dataclasses.replace(best.use, reason=reason)
+        reason = None
+    elif any(result.use.precision == precision for result in results):
+        reason = "narrower arithmetic is no faster for this network here"
+    elif failures:
+        reason = "; ".join(failures.values())
+    else:
+        reason = f"this processor has no narrower arithmetic that {ENGINE_NAMES[best.use.engine]} can use"
+    return dataclasses.replace(best.use, reason=reason), is_provisional
+
+
+def _contestants(engine: str, precision: str) -> list[tuple[str, str]]:
+    """Engines with a precision, in the order that settles a tie. Plain PyTorch rounds only where that is faster."""
+    if engine != "auto":
+        return [(engine, precision)]
+    contestants = [(name, precision) for name in CPU_ENGINES]
+    if precision == "fast" and Target.host().has_bfloat16:
+        contestants.insert(CPU_ENGINES.index("torch"), ("torch", "exact"))
+    return contestants
 
 
 def _cause(error: Exception) -> str:
@@ -127,7 +150,7 @@ class _Trial:
                 raise Unsupported(f"its rows differ from PyTorch's by more than {tolerance:g}")
 
 
-class _CutOff(Exception):
+class _PassEnded(Exception):
     """Ends a forward pass, with the values that it has reached."""
 
 
@@ -139,36 +162,36 @@ class _Cutoff:
 
     def __init__(self, module: nn.Module) -> None:
         self.norms = [layer for layer in module.modules() if type(layer).__name__.endswith(("LayerNorm", "RMSNorm"))]
-        self.norms_per_pass: float | None = None  # known after the first pass
+        self.is_first_pass = True
+        self.last_norm: int | None = None  # counted in the order of the calls
 
     def run(self, compute: Compute, batch: np.ndarray) -> tuple[np.ndarray, ...]:
         """The network's outputs, or the input of the norm at which the pass ends."""
         deadline = time.thread_time() + MAX_PASS_SECONDS
-        passed = 0
+        norms_reached = 0
 
         def before_norm(_: nn.Module, inputs: tuple[Any, ...]) -> None:
-            nonlocal passed
-            passed += 1
-            if self.norms_per_pass is None and passed > 2 and time.thread_time() > deadline:
-                self.norms_per_pass = passed
-            if passed == self.norms_per_pass:
-                raise _CutOff(inputs[0].float().numpy())
+            nonlocal norms_reached
+            norms_reached += 1
+            if self.is_first_pass and norms_reached >= MIN_NORMS and time.thread_time() > deadline:
+                self.last_norm = norms_reached
+            if norms_reached == self.last_norm:
+                raise _PassEnded(inputs[0].float().numpy())
 
         hooks = [norm.register_forward_pre_hook(before_norm) for norm in self.norms]
         try:
-            outputs = as_tuple(compute(batch))
-            self.norms_per_pass = self.norms_per_pass or math.inf
-            return outputs
-        except _CutOff as cut:
-            return cut.args
+            return as_tuple(compute(batch))
+        except _PassEnded as ended:
+            return ended.args
         finally:
+            self.is_first_pass = False
             for hook in hooks:
                 hook.remove()
 
 
 @contextlib.contextmanager
 def _undoing_changes(module: nn.Module) -> Iterator[None]:
-    """An engine changes a module only by giving its layers another `forward`."""
+    """Takes back each `forward` that an engine gives a layer. Its other changes, of layouts, leave the values alone."""
     own_forwards = {layer: vars(layer).get("forward") for layer in module.modules()}
     try:
         yield

@@ -1,12 +1,11 @@
 """A Hub model's tokenizer, which a later process loads without importing transformers."""
 
 from collections.abc import Callable
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
-from featurize.engines.storage import Compiled, compiled_once
+from featurize.engines.storage import Compiled, code_key, compiled_once
 from featurize.errors import import_extra
 from featurize.extractors.hub import import_transformers
 from featurize.files.cache import file_digest, key_of
@@ -18,7 +17,7 @@ SETTINGS_SUFFIXES = (".json", ".jinja", ".txt", ".model")
 def settings_key(weights: Weights) -> str:
     """Changes with whatever transformers makes of a model's config, tokenizer and processor."""
     paths = sorted(path for path in weights.path.iterdir() if path.suffix in SETTINGS_SUFFIXES)
-    return key_of(version("transformers"), [(path.name, file_digest(path)) for path in paths])
+    return key_of(code_key(), [(path.name, file_digest(path)) for path in paths])
 
 
 def transformers_tokenizer(weights: Weights) -> Any:

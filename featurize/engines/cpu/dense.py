@@ -1,7 +1,7 @@
 """Run a PyTorch network's large linear layers, most of a Transformer's work, through our matrix product."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -114,26 +114,27 @@ def product_for(layer: nn.Module, fewest_bits: int) -> LinearProduct | None:
     return LinearProduct(layer, _product_bits(layer, fewest_bits, target)) if is_large else None
 
 
-def use_our_products(network: nn.Module, fewest_bits: int) -> list[LinearProduct]:
-    """Change a network, for inference, and return the products that now stand in for its layers."""
-    products = {layer: product for layer in network.modules() if (product := product_for(layer, fewest_bits))}
-    for layer, product in products.items():
-        layer.forward = product
+def use_our_products(network: nn.Module, fewest_bits: int) -> dict[str, LinearProduct]:
+    """Change a network, for inference. Returns the products that now stand in for its layers, by their names."""
+    products = {}
+    for name, layer in network.named_modules():
+        if product := product_for(layer, fewest_bits):
+            layer.forward = products[name] = product
     if products:
         with_fast_activations(network)
         order_attention_keys(network)
-    return list(products.values())
+    return products
 
 
-def share_packed_weights(products: Sequence[LinearProduct], key: list[Any]) -> None:
+def share_packed_weights(products: Mapping[str, LinearProduct], key: list[Any]) -> None:
     """Through the cache, a later process need not pack them, and a machine's workers hold them once."""
-    if sum(product.plain_weight.numel() * product.bits // 8 for product in products) > MAX_SHARED_BYTES:
+    if sum(product.plain_weight.numel() * product.bits // 8 for product in products.values()) > MAX_SHARED_BYTES:
         return
 
     def pack() -> Compiled:
-        return Compiled({}, {f"weight{number}": product.packed_weight() for number, product in enumerate(products)})
+        return Compiled({}, {str(number): product.packed_weight() for number, product in enumerate(products.values())})
 
-    layout = [(product.bits, *product.plain_weight.shape) for product in products]
+    layout = [(name, product.bits, *product.plain_weight.shape) for name, product in products.items()]
     arrays = compiled_once([*key, layout], pack).arrays
-    for number, product in enumerate(products):
-        product.weight = arrays[f"weight{number}"]
+    for number, product in enumerate(products.values()):
+        product.weight = arrays[str(number)]

@@ -62,5 +62,5 @@ def _with_our_linear_layers(spec: NetworkSpec, rounded: bool, refusal: str) -> L
     store_channels_last(module)
     if not spec.is_on_trial:  # which may run only the first layers
         share_packed_weights(products, ["products", *spec.identity(), rounded])
-    rounds = any(product.bits < 32 for product in products)
+    rounds = any(product.bits < 32 for product in products.values())
     return Eager(module, spec.normalization, EngineUse("kernels", "fast" if rounds else "exact"))

@@ -41,7 +41,10 @@ def _for_each_axis(size: Any, maps: Tensor) -> Sizes:
 
 
 class _Recorder(TorchFunctionMode):
-    """A method for one of PyTorch's functions has that function's arguments, and gives None where no step does that."""
+    """A method for one of PyTorch's functions has that function's arguments, and gives None where no step does that.
+
+    That for a convolution or a pool is first given the size of its output.
+    """
 
     def __init__(self, inputs: Tensor) -> None:
         super().__init__()
@@ -97,8 +100,9 @@ class _Recorder(TorchFunctionMode):
         handler = handlers.get(name.removesuffix("2d").removesuffix("3d"))
         if handler is None:
             return None
-        # A batch of no items costs nothing, and PyTorch then tells the size of a window's output.
-        self._out_space = lambda: tuple(function(torch.empty(0, *args[0].shape[1:]), *args[1:], **kwargs).shape[2:])
+        if name.endswith(("2d", "3d")):  # a batch of no items costs nothing, and shows the size of the output
+            out_space = function(torch.empty(0, *args[0].shape[1:]), *args[1:], **kwargs).shape[2:]
+            return handler(tuple(out_space), *args, **kwargs)
         return handler(*args, **kwargs)
 
     def _window(self, maps: Tensor, kernel: Any, stride: Any, padding: Any) -> dict[str, Sizes]:
@@ -107,6 +111,7 @@ class _Recorder(TorchFunctionMode):
 
     def _convolution(
         self,
+        out_space: Sizes,
         maps: Tensor,
         weight: Tensor,
         bias: Tensor | None = None,
@@ -119,7 +124,7 @@ class _Recorder(TorchFunctionMode):
             return None
         window = self._window(maps, weight.shape[2:], stride, padding)
         weights = weight.detach().numpy()
-        return self.builder.convolution(self.views[maps], weights, _array(bias), groups, self._out_space(), window)
+        return self.builder.convolution(self.views[maps], weights, _array(bias), groups, out_space, window)
 
     def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> View | None:
         if self._is_traced([weight, bias]):
@@ -143,15 +148,23 @@ class _Recorder(TorchFunctionMode):
         return self.builder.affine(self.views[maps], scale.numpy(), (bias - running_mean * scale).numpy())
 
     def _max_pool(
-        self, maps: Tensor, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, **_: Any
+        self,
+        out_space: Sizes,
+        maps: Tensor,
+        kernel_size: Any,
+        stride: Any = None,
+        padding: Any = 0,
+        dilation: Any = 1,
+        **_: Any,
     ) -> View | None:
         if set(_for_each_axis(dilation, maps)) != {1}:
             return None
         window = self._window(maps, kernel_size, stride, padding)
-        return self.builder.pool(self.views[maps], "max", self._out_space(), window)
+        return self.builder.pool(self.views[maps], "max", out_space, window)
 
     def _average_pool(
         self,
+        out_space: Sizes,
         maps: Tensor,
         kernel_size: Any,
         stride: Any = None,
@@ -161,14 +174,13 @@ class _Recorder(TorchFunctionMode):
         divisor_override: int | None = None,
     ) -> View | None:
         window = self._window(maps, kernel_size, stride, padding)
-        view = self.builder.pool(self.views[maps], "average", self._out_space(), window)
+        view = self.builder.pool(self.views[maps], "average", out_space, window)
         step = view.layer.step
         counted = [size + 2 * count_include_pad * before for size, before in zip(step.in_shape, step.padding)]
         divides_by_whole_window = all(read <= size for read, size in zip(step.padded_space, counted))
         return view if divides_by_whole_window and not divisor_override else None
 
-    def _adaptive_pool(self, maps: Tensor, output_size: Any) -> View | None:
-        out_space = self._out_space()
+    def _adaptive_pool(self, out_space: Sizes, maps: Tensor, output_size: Any) -> View | None:
         if any(size % out for size, out in zip(maps.shape[2:], out_space)):
             return None
         kernel = [size // out for size, out in zip(maps.shape[2:], out_space)]

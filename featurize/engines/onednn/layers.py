@@ -1,11 +1,13 @@
 """Put the linear layers and convolutions of any module on oneDNN. The rest of it stays with PyTorch."""
 
+from collections import Counter
+
 import torch
 from torch import nn
 
 from featurize.engines.onednn.packed import PackedConvolution, PackedLinear
 
-# A Transformer's MLP passes its first layer's output to its activation alone. These are their names in the libraries.
+# The libraries' names for the first layer of a Transformer's MLP, and for the activation after it.
 MLP_NAMES = (
     ("fc1", "activation_fn"),
     ("fc1", "activation"),
@@ -33,7 +35,8 @@ def _activation_name(layer: object) -> str | None:
 
 def _activations_to_fuse(network: nn.Module) -> dict[nn.Module, nn.Module]:
     """By the linear layer before each. One that serves several layers, or whose input is tapped, stays."""
-    uses = [layer for _, layer in network.named_modules(remove_duplicate=False)]
+    uses = Counter(layer for _, layer in network.named_modules(remove_duplicate=False))
+    can_fuse: dict[tuple[type, str, str], bool] = {}
     found: dict[nn.Module, nn.Module] = {}
     for parent in network.modules():
         for linear_name, activation_name in MLP_NAMES:
@@ -41,9 +44,29 @@ def _activations_to_fuse(network: nn.Module) -> dict[nn.Module, nn.Module]:
             activation = getattr(parent, activation_name, None)
             if type(linear) is not nn.Linear or not isinstance(activation, nn.Module) or linear._forward_hooks:
                 continue
-            if _activation_name(activation) and uses.count(activation) == 1:
+            if not _activation_name(activation) or uses[activation] > 1:
+                continue
+            kind = (type(parent), linear_name, activation_name)
+            if kind not in can_fuse:
+                can_fuse[kind] = _feeds_activation_alone(parent, linear, activation)
+            if can_fuse[kind]:
                 found[linear] = activation
     return found
+
+
+@torch.no_grad()
+def _feeds_activation_alone(parent: nn.Module, linear: nn.Linear, activation: nn.Module) -> bool:
+    """Found by trying, because a gated MLP has the same names, and activates only half of that layer's output."""
+    inputs = torch.linspace(-2, 2, linear.in_features)[None, None]
+    try:
+        expected = parent(inputs)
+        with (
+            linear.register_forward_hook(lambda _, __, output: activation.forward(output)),
+            activation.register_forward_hook(lambda _, given, __: given[0]),
+        ):
+            return torch.equal(parent(inputs), expected)
+    except (TypeError, ValueError, RuntimeError):  # it takes other arguments, or inputs of another shape
+        return False
 
 
 def _is_plain(convolution: nn.Conv2d | nn.Conv3d) -> bool:

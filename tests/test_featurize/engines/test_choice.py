@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from torch import nn
 
-from featurize.engines import trial
+from featurize.engines import storage, trial
 from featurize.engines.interface import EngineUse, load_on
 from featurize.engines.target import Target
 from test_featurize.engines.networks import load, seeded, tiny_network
@@ -69,6 +69,17 @@ def test_an_engine_that_fails_or_is_inaccurate_is_passed_over(engines, fault):
     assert "kernels was passed over" in chosen(engine="kernels").reason
 
 
+def test_a_lack_of_memory_decides_nothing_for_later_processes(engines):
+    def lacks_memory(rows):
+        raise MemoryError
+
+    engines.faults["kernels"] = lacks_memory
+    assert chosen().engine == "torch"
+    del engines.faults["kernels"]
+    storage._not_kept.clear()
+    assert chosen().engine == "kernels"
+
+
 def test_fast_says_why_it_is_exact(engines):
     engines.seconds["torch"] = 0.01
     use = chosen(precision="fast")
@@ -98,6 +109,6 @@ def test_a_slow_transformer_is_judged_by_its_first_layers(monkeypatch):
         block.register_forward_hook(lambda *_, number=number: reached.add(number))
     monkeypatch.setattr(trial, "MAX_PASS_SECONDS", -1)
     spec = trial.NetworkSpec(lambda: network, "key", (8,), keeps_module=True)
-    assert trial.best_engine(spec, "exact", "onednn") == EngineUse("onednn", "exact")
+    assert trial.best_engine(spec, "exact", "onednn")[0] == EngineUse("onednn", "exact")
     assert reached == {0, 1}
     assert not any("forward" in vars(layer) for layer in network.modules()), "the trial left its changes behind"

@@ -85,6 +85,12 @@ def test_an_mlps_activation_is_fused(activation, precision):
     del activation.forward
 
 
+def test_a_gated_mlp_is_not_fused(precision):
+    from timm.layers import GluMlp
+
+    check_tokens(seeded(lambda: GluMlp(32, 64)), precision)
+
+
 def test_an_activation_stays_where_its_input_is_tapped_or_it_serves_two_layers(precision):
     taps = [Tap("fc1", (5, 64), channel_axis=1), Tap()]
     check_tokens(Tapped(seeded(lambda: Block(nn.GELU())), taps), precision)

@@ -112,6 +112,16 @@ def test_the_kernels_give_the_same_rows_on_any_number_of_threads(two_threads):
     np.testing.assert_array_equal(compute(BATCH), rows)
 
 
+def test_packed_weights_follow_their_layers_names():
+    def declared_in_order(*names):
+        layers = dict(zip("ab", linear_network()[::2]))
+        network = nn.ModuleDict({name: layers[name] for name in names})
+        network.forward = lambda rows: network["b"](network["a"](rows))
+        return load(lambda: network, (256,), None, engine="kernels")[0](VECTORS)
+
+    np.testing.assert_array_equal(declared_in_order("a", "b"), declared_in_order("b", "a"))
+
+
 def test_a_later_process_packs_no_weights(monkeypatch):
     rows = load(linear_network, (256,), None, engine="kernels")[0](VECTORS)
     monkeypatch.delattr(LinearProduct, "packed_weight")

@@ -72,7 +72,9 @@ def test_a_damaged_file_is_made_again(load, own_cache, name):
 
 def test_a_cache_that_cannot_be_written_only_costs_time(load, own_cache):
     own_cache.write_text("a file where the folder should be")
-    assert load()(BATCH).shape == (2, 64)
+    for _ in range(2):
+        assert load()(BATCH).shape == (2, 64)
+    assert load.builds == 1
 
 
 def test_a_lock_that_stays_taken_only_costs_time(load, own_cache, monkeypatch):
@@ -92,7 +94,7 @@ def test_the_key_follows_every_source_file_of_the_engine(tmp_path):
         (tmp_path / version / "cpu/kernels/direct.py").write_text(version)
         keys.add(storage.source_key(tmp_path / version))
     assert len(keys) == 2
-    assert (storage.ENGINE_FOLDER / "cpu/kernels/direct.py").is_file()
+    assert (storage.PACKAGE_FOLDER / "engines/cpu/kernels/direct.py").is_file()
 
 
 def test_an_unused_network_is_pruned_and_a_worker_that_has_it_goes_on(load, own_cache):

@@ -31,7 +31,9 @@ class DecoderNetwork(nn.Module):
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         """One step of as many beams, on made-up states of the encoder. Engines are tried on this."""
-        return Decoder(self, self.decoder.embed_positions.weight[None, :TRIAL_POSITIONS]).feed(tokens.tolist())
+        decoder = Decoder(self, self.decoder.embed_positions.weight[None, :TRIAL_POSITIONS])
+        decoder.restart([0] * len(tokens))
+        return decoder.feed(tokens.tolist())
 
 
 class Decoder:

@@ -2,10 +2,12 @@
 
 import itertools
 
+import numpy as np
 import pytest
 import torch
 from transformers.modeling_outputs import BaseModelOutput
 
+from featurize.engines.runtime import NetworkSpec, Runtime
 from featurize.extractors.audio.speech.beam_search import beam_search
 from featurize.extractors.audio.speech.decoder import Decoder, DecoderNetwork
 from featurize.extractors.audio.speech.special_tokens import SpecialTokens
@@ -35,6 +37,13 @@ def test_beams_that_branch_and_swap_get_the_logits_of_their_own_tokens(model, st
     decoder.keep_beams([1, 0, 1])
     expected = forward(model, states, [[START, 1, 2, 4, 5], [START, 1, 2, 3, 6], [START, 1, 2, 4, 7]]).logits[:, -1]
     torch.testing.assert_close(decoder.feed([[5], [6], [7]]), expected, atol=1e-3, rtol=0)
+
+
+def test_engines_can_be_tried_on_it(model, own_cache):
+    spec = NetworkSpec(lambda: DecoderNetwork(model), "key", (1,), vocabulary_size=END)
+    logits = Runtime().load_in_place(spec)(np.array([[1], [2], [1]]))
+    np.testing.assert_allclose(logits[0], logits[2], atol=1e-4)
+    assert not np.allclose(logits[0], logits[1])
 
 
 def test_attention_to_the_sound_is_the_model_s_own(model, states):
