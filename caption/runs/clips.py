@@ -42,7 +42,7 @@ def usable_clips(store: Store, features: Iterable[str], split: str, captioned: b
     clips = clips_of_split(store, split)
     usable = sorted(clips, key=lambda clip: clip.id)
     for feature in features:
-        stored = set(store.ids(feature))
+        stored = set(store.current_ids(feature))
         usable = [clip for clip in usable if clip.id in stored]
     message = f"{split}: {len(usable):,} of {len(clips):,} {'clip has' if len(clips) == 1 else 'clips have'} features"
     uncaptioned = [clip.id for clip in usable if not clip.captions]

@@ -66,7 +66,7 @@ def _lacking_features(store: featurize.Store, clip_ids: set[str], systems: Syste
     predicted_ids = [clip_ids.intersection(_spelt_as(clip_ids, predicted)) for predicted in systems.values()]
     lacking: set[str] = set()
     for feature in store.features:
-        stored = set(store.ids(feature))
+        stored = set(store.current_ids(feature))
         if any(own and own <= stored for own in predicted_ids):
             lacking |= clip_ids - stored
     return frozenset(lacking)

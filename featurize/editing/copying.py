@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from featurize.clip import Clip, SplitRank, split_name
 from featurize.editing.selection import listed_in
 from featurize.errors import DamagedError, InputError, unknown
-from featurize.extraction.staleness import is_stale, set_aside_stale
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
 from featurize.pipeline import feature_names
@@ -21,6 +20,7 @@ from featurize.store.names import check_feature_name
 from featurize.store.pieces import PieceLog
 from featurize.store.record import Origin, Record
 from featurize.store.splits import with_better_split
+from featurize.store.staleness import is_stale, set_aside_stale
 from featurize.store.store import Store, open_store
 
 

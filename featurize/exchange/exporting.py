@@ -96,7 +96,7 @@ class _FeatureExport:
         self.store = store
         self.feature = feature
         self.format = format
-        self.ids = store.ids(feature)
+        self.ids = store.current_ids(feature)
         is_folder = format == "npy"
         values = folder / (feature if is_folder else f"{feature}.h5")
         inputs: Inputs = [store.location, *store.clips()]

@@ -21,7 +21,6 @@ from featurize.exchange import layout, rows
 from featurize.exchange.arrays import I3D_STREAMS, by_group, has_group_for_each_clip, is_pattern, open_arrays, streams
 from featurize.exchange.formats import READ_ERRORS, Arrays
 from featurize.exchange.matching import Match, Seconds, match_arrays, own_id
-from featurize.extraction.staleness import set_aside_stale
 from featurize.extraction.summary import Summary
 from featurize.features import ArrayRow, Features, RowType, TextRow
 from featurize.files.documents import PathLike
@@ -34,6 +33,7 @@ from featurize.recipe import IMPORTED, Recipe
 from featurize.spans import MOMENT_NOTE, RowMoment
 from featurize.store.names import check_feature_name, escape
 from featurize.store.record import Origin
+from featurize.store.staleness import set_aside_stale
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)

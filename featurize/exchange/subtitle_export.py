@@ -42,7 +42,7 @@ def export_subtitles(
 
 def _paths(store: Store, feature: str, format: str) -> dict[str, str]:
     """The relative path of each clip that gets subtitles."""
-    paths = subtitle_paths(store.ids(feature), format)
+    paths = subtitle_paths(store.current_ids(feature), format)
     summed_up = []
     for record in filter(None, (store.record(feature, clip_id) for clip_id in paths)):
         _check_is_timed_text(feature, record)

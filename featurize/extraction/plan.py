@@ -10,15 +10,14 @@ from dataclasses import dataclass, field
 from featurize.clip import Clip
 from featurize.errors import DamagedError, InputError
 from featurize.extraction.job import Job, Work
-from featurize.extraction.staleness import Sources
 from featurize.files.locations import is_numbered, is_url, may_be_any_file
 from featurize.media.probe import declared_seconds
 from featurize.recipe import IMPORTED, Recipe
 from featurize.redaction import without_secrets
 from featurize.store.record import Origin
+from featurize.store.staleness import REMOTE_THREADS, Sources
 from featurize.store.store import Store
 
-REMOTE_THREADS = 16
 PROBED_CLIPS = 64
 PROBE_SECONDS = 5
 USUAL_BYTES_PER_SECOND = 100_000

@@ -12,8 +12,8 @@ from featurize.extraction.continuation import CodeChange
 from featurize.extraction.featurizer import Featurizer
 from featurize.extraction.job import Job
 from featurize.extraction.plan import Plan
-from featurize.extraction.staleness import Sources
 from featurize.features import Features
+from featurize.store.staleness import Sources
 from featurize.store.store import Store
 
 MAX_CANDIDATES = 16  # of which the shortest is computed again

@@ -100,7 +100,8 @@ def _candidates(store: Store, feature: str) -> list[_Candidate]:
     """Each clip that has rows. Imported clips are often filled up with rows of zeros, which show no footage."""
     row_type = comparable_row_type(store, feature)
     candidates = []
-    for clip_id, rows in read_clips(store, feature, store.ids(feature), functools.partial(store.read, feature)):
+    clip_ids = store.current_ids(feature)
+    for clip_id, rows in read_clips(store, feature, clip_ids, functools.partial(store.read, feature)):
         vectors = as_vectors(rows.values, row_type)
         is_footage = vectors.any(1)
         if is_footage.any():

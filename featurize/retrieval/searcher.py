@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,6 +32,7 @@ from featurize.retrieval.text_models import ENCODER_CLASSES, text_model_of
 from featurize.retrieval.vector_index import vector_index
 from featurize.retrieval.vectors import as_vectors
 from featurize.retrieval.word_index import WordIndex
+from featurize.store.staleness import replaced_ids
 from featurize.store.store import Store, open_store
 
 if TYPE_CHECKING:
@@ -129,7 +130,8 @@ class Searcher:
         results = []
         for text in texts:
             vectors = {space: space.query(text) for space in set(spaces.values())}
-            results.append(ranker.rank([(feature, vectors[space]) for feature, space in spaces.items()], text, top))
+            by_feature = [(feature, vectors[space]) for feature, space in spaces.items()]
+            results.append(_current_hits(snapshot.store, functools.partial(ranker.rank, by_feature, text), top))
         return results
 
     def like(self, example: Example, top: int = DEFAULT_TOP) -> list[Hit]:
@@ -149,7 +151,7 @@ class Searcher:
                     self._check_named_model(store, feature, from_hub(self._named_models[feature]))
             if features not in snapshot.for_examples:
                 snapshot.for_examples[features] = self._load_for_examples(store, features)
-        return snapshot.for_examples[features].rank(vectors, "", top)
+        return _current_hits(store, functools.partial(snapshot.for_examples[features].rank, vectors, ""), top)
 
     def _current(self) -> _Snapshot:
         snapshot = self._snapshot
@@ -221,6 +223,23 @@ class Searcher:
         if is_first_use:
             _warn_of_clips_without(store, feature, segments)
         return segments
+
+
+def _current_hits(store: Store, rank: Callable[[int], list[Hit]], top: int) -> list[Hit]:
+    """The `top` hits whose videos have not changed since their extraction. Only the videos of hits are looked at."""
+    checked: set[str] = set()
+    replaced: set[str] = set()
+    count = top
+    while True:
+        hits = rank(count)
+        unchecked = [hit for hit in hits if hit.id not in checked]
+        checked.update(hit.id for hit in unchecked)
+        for feature in {hit.feature for hit in unchecked}:
+            replaced.update(replaced_ids(store, feature, [hit.id for hit in unchecked if hit.feature == feature]))
+        current = [hit for hit in hits if hit.id not in replaced]
+        if len(current) >= top or len(hits) < count:
+            return current[:top]
+        count *= 2
 
 
 def _warn_of_clips_without(store: Store, feature: str, segments: list[Segment]) -> None:

@@ -22,7 +22,7 @@ class StoreDataset(torch.utils.data.Dataset):
         self.store = store
         self.features = features
         self.max_rows = max_rows
-        stored = [set(store.ids(feature)) for feature in features]
+        stored = [set(store.current_ids(feature)) for feature in features]
         self.clips = [clip for clip in store.clips(split) if all(clip.id in ids for ids in stored)]
 
     def __len__(self) -> int:

@@ -20,6 +20,7 @@ from featurize.store.names import METADATA, PRIVATE
 from featurize.store.pieces import PieceLog
 from featurize.store.reader import StoreReader
 from featurize.store.record import Origin, Record
+from featurize.store.staleness import replaced_ids
 from featurize.store.writer import ArrayWriter
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Store(StoreReader):
     def __init__(self, location: PathLike) -> None:
         super().__init__(location)
         self._is_upgraded = False
+        self._replaced_ids: dict[str, set[str]] = {}
 
     def __repr__(self) -> str:
         return f"Store({self.location!r})"
@@ -46,12 +48,20 @@ class Store(StoreReader):
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.location,)
 
+    def current_ids(self, feature: str) -> list[str]:
+        """Like `ids`, without the clips whose video on this machine has changed since. Videos are looked at once."""
+        clip_ids = self.ids(feature)
+        if feature not in self._replaced_ids:
+            self._replaced_ids[feature] = set(replaced_ids(self, feature, clip_ids))
+        return [clip_id for clip_id in clip_ids if clip_id not in self._replaced_ids[feature]]
+
     def dataset(
         self, features: Iterable[str] | None = None, split: str | None = None, max_rows: int | None = None
     ) -> "StoreDataset":
         """A PyTorch dataset of the split's clips that have all of these features, by default all of the store's.
 
         An item is a clip and its `Features` by name. Give the dataset's `collate` to a DataLoader as `collate_fn`.
+        A clip whose video has changed since its extraction is left out.
         Raises InputError for an unknown feature or split.
         """
         from featurize.store.dataset import StoreDataset

@@ -12,7 +12,7 @@ from probes import Cells, Loudness
 
 import featurize
 from featurize import Clip, open_store
-from featurize.extraction import staleness
+from featurize.store import staleness
 from featurize.store.record import Record
 
 BOTH = {"cells": Cells(), "loudness": Loudness()}
@@ -55,6 +55,33 @@ def test_other_features_and_spans_of_a_replaced_video_go_and_come_back_with_it(t
     write_video(video)
     assert extract(video, store, "cells").done == 1
     assert contents(store) == before and featurize.verify(store) == []
+
+
+@pytest.mark.parametrize("is_old_store", [False, True])
+def test_readers_leave_out_a_replaced_video_before_any_extract(tmp_path, store, is_old_store):
+    videos = [write_video(tmp_path / f"{name}.mp4", seed) for seed, name in enumerate("abcd")]
+    extract(videos, store, "cells")
+    if is_old_store:
+        as_earlier_releases_wrote(store)
+    searcher = featurize.Searcher(store)
+    example = shutil.copy(videos[0], tmp_path / "example.mp4")
+    assert searcher.like(example, top=1)[0].id == "a"
+    write_video(videos[0], seed=9, frames=30)
+    os.utime(videos[1], (1e9, 1e9))
+    videos[2].unlink()
+    assert sorted(hit.id for hit in searcher.like(example, top=3)) == ["b", "c", "d"]
+    assert featurize.export(store, tmp_path / "out") == {"cells": 3}
+    assert [clip.id for clip in open_store(store).dataset().clips] == ["b", "c", "d"]
+
+
+def test_a_reader_reads_a_video_only_once_its_time_has_changed(tmp_path, store, monkeypatch):
+    sound = write_sound(tmp_path / "talk.wav")
+    extract(sound, store, "loudness")
+    with monkeypatch.context() as patched:
+        patched.setattr(staleness, "fingerprint", lambda *_: pytest.fail("the file is read"))
+        assert open_store(store).current_ids("loudness") == ["talk"]
+    write_sound(sound, slice(16_000, 32_000), 2e9)
+    assert open_store(store).current_ids("loudness") == []
 
 
 def test_a_replacement_that_fails_leaves_no_rows_in_sight_and_loses_none(tmp_path, store):

@@ -6,14 +6,19 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
 
 from featurize.clip import Clip, Span
-from featurize.files.locations import fingerprint, size_of
+from featurize.errors import DamagedError, counted, some
+from featurize.files.locations import fingerprint, is_url, size_of
 from featurize.files.versions import FileVersion, is_remote, version_of, with_checksum
 from featurize.recipe import IMPORTED
 from featurize.store.record import Origin, Record
 from featurize.store.sources import SourceLog
-from featurize.store.store import Store
+
+if TYPE_CHECKING:
+    from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
 # A file is read whole, for its checksum, only where that costs less than its clips do. Without a checksum, a file whose
@@ -21,6 +26,7 @@ log = logging.getLogger(__name__)
 ALWAYS_READ_BYTES = 32 << 20
 READ_BYTES_PER_SECOND_OF_CLIP = 2 << 20
 MENTIONED_BYTES = 2 << 30
+REMOTE_THREADS = 16
 
 
 class Sources:
@@ -29,7 +35,7 @@ class Sources:
     What is learnt of them goes into the log of `store`, if `save` is called.
     """
 
-    def __init__(self, clips: Iterable[Clip], store: Store | None = None) -> None:
+    def __init__(self, clips: Iterable[Clip], store: "Store | None" = None) -> None:
         self.size_of = functools.cache(size_of)
         self._fingerprint = functools.cache(fingerprint)
         self._version = functools.cache(version_of)
@@ -74,6 +80,12 @@ class Sources:
             return all(self.has_changed(origin, span, sound) for span in spans)
         except OSError:
             return False
+
+    def looks_untouched(self, origin: Origin, location: str) -> bool:
+        """Whether a file still has the size, and the time if one was recorded. None of it is read. Raises OSError."""
+        if not origin.source.startswith(f"{self.size_of(location)}:"):
+            return False
+        return origin.version is None or origin.version.time == self._version(location).time
 
     def is_present(self, clip: Clip) -> bool:
         """Whether the clip's video and sound can be read, so that rows which are not stale are known to be current."""
@@ -150,7 +162,50 @@ def is_stale(record: Record, clip: Clip) -> bool:
     return Sources([]).is_stale(record.origin, clip)
 
 
-def set_aside_stale(store: Store, clips: Iterable[Clip]) -> None:
+def replaced_ids(store: "Store", feature: str, clip_ids: Iterable[str]) -> list[str]:
+    """For a reader: those of these clips whose files on this machine have changed since the feature was computed.
+
+    It changes nothing, asks no server about a video, and reads a file only if its size or time is new.
+    """
+    recipe = store.written_recipe(feature)
+    if recipe.extractor == IMPORTED:
+        return []
+    reads = recipe.notes.get("input")
+    sources = Sources([], store)
+
+    def is_replaced(clip: Clip) -> bool:
+        location = clip.span(sound=reads == "sound").location
+        if not location or is_remote(location) or is_remote(clip.audio or location) or not sources.size_of(location):
+            return False
+        try:
+            record = store.record(feature, clip.id)
+            if record is None:
+                return False
+            origin = record.origin
+            files = [(origin, location)]
+            if origin.sound and clip.audio:
+                files.append((origin.sound, clip.audio))
+            if all(sources.looks_untouched(*file) for file in files):
+                return False
+        except (DamagedError, OSError):
+            return False  # a damaged record is reported when its rows are read
+        return sources.is_stale(origin, clip, reads)
+
+    clips = [store.manifest[clip_id] for clip_id in clip_ids if clip_id in store.manifest]
+    with ThreadPoolExecutor(REMOTE_THREADS) as pool:
+        verdicts = pool.map(is_replaced, clips) if is_url(store.location) else map(is_replaced, clips)
+        replaced = [clip.id for clip, verdict in zip(clips, verdicts) if verdict]
+    if replaced:
+        log.warning(
+            "%s is left out for %s whose video has changed since (%s). Run `featurize extract` again.",
+            feature,
+            counted(len(replaced), "clip"),
+            some(replaced, 3),
+        )
+    return replaced
+
+
+def set_aside_stale(store: "Store", clips: Iterable[Clip]) -> None:
     """For a command other than `extract`, before it lists stored clips with another video or span."""
     stored = store.manifest
     moved = [clip for clip in clips if clip.video and clip.id in stored and _has_other_spans(clip, stored[clip.id])]
