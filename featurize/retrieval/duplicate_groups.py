@@ -6,7 +6,8 @@ Nearness only proposes a pair. A second test, which sees nothing but that pair, 
 import functools
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -18,10 +19,10 @@ from featurize.files.outputs import Output
 from featurize.inputs.manifest import dump_manifest
 from featurize.retrieval.alignment import align
 from featurize.retrieval.choosing import comparable_row_type, picture_features
-from featurize.retrieval.footage import read_footage
+from featurize.retrieval.footage import read_footage, time_of_file
 from featurize.retrieval.neighbours import nearest_neighbours
 from featurize.retrieval.reading import read_clips
-from featurize.retrieval.same_pictures import may_be_within, pictures_are_within, sketch
+from featurize.retrieval.same_pictures import Retouching, may_be_within, pictures_are_within, retouching, sketch
 from featurize.retrieval.same_rows import compact, rows_are_within
 from featurize.retrieval.vectors import as_vectors, mean_direction
 from featurize.store.store import Store, open_store
@@ -34,6 +35,9 @@ MIN_SHARE_OF_LENGTH = 0.4  # a shorter part is an excerpt, and no copy
 MAX_LACKING_SECONDS = 0.5
 MAX_LACKING_SHARE = 0.05
 MIN_UNCROPPED_VIEW = 0.96  # of the widest
+MIN_LOGO_SHARE = 0.005  # of the frame
+MIN_BRIGHTENING_LEVELS = 6  # of 255
+MAX_BIT_RATE_OF_RETOUCHING = 1.5  # times the source's, which a brightened copy reaches without being any better
 CACHED_VIDEOS = 4
 KEPT_FIRST = ("test", "val", "train", None)  # among equal copies, so that the clips which score a model stay the same
 
@@ -44,12 +48,18 @@ class DuplicateGroup:
 
     `ids` is sorted. `splits` holds those that the clips are in: with more than one, a model is scored on what it has
     seen. `keep` is the best copy, which shows all that the others do: of those that are neither trimmed nor cropped,
-    one with sound, then the one with the largest frames, then the least compressed.
+    one with sound, then the one with the largest frames, then one without an added logo, then the least compressed.
     """
 
     ids: tuple[str, ...]
     splits: tuple[str, ...]
     keep: str
+
+
+class _Quality(NamedTuple):
+    has_sound: bool = False
+    pixels: int = 0
+    bit_rate: float = 0
 
 
 @dataclass(eq=False)
@@ -60,8 +70,9 @@ class _Candidate:
     rows: np.ndarray
     seconds: float
     sketch: np.ndarray | None = None
-    quality: tuple[bool, int, float] = (False, 0, 0)  # sound, pixels and bit rate
+    quality: _Quality = field(default_factory=_Quality)
     view: float = 1  # how much it shows of the scene, beside the longest clip of its group
+    retouching: Retouching = field(default_factory=Retouching)  # beside the same clip
 
 
 def find_duplicates(
@@ -155,7 +166,7 @@ class _Grouping:
         if footage := self._footage(candidate.clip):
             candidate.seconds = footage.seconds
             candidate.sketch = sketch(footage)
-            candidate.quality = (footage.has_sound, footage.pixels, footage.bit_rate)
+            candidate.quality = _Quality(footage.has_sound, footage.pixels, footage.bit_rate)
 
     def _parts_of(self, whole: _Candidate, free: set[_Candidate]) -> list[_Candidate]:
         """The neighbours of a copy are tried too, since a clip may have more copies than MAX_NEIGHBOURS."""
@@ -185,20 +196,42 @@ class _Grouping:
         if place is None or not pictures_are_within(part_footage, whole_footage, place):
             return False
         part.view = place.view
+        part.retouching = retouching(part_footage, whole_footage, place)
         return True
 
 
 def _group_of(members: list[_Candidate]) -> DuplicateGroup:
+    ids = tuple(sorted(member.clip.id for member in members))
+    splits = tuple(split for split in SPLITS if any(member.clip.split == split for member in members))
+    return DuplicateGroup(ids, splits, _best_copy(members).clip.id)
+
+
+def _best_copy(members: list[_Candidate]) -> _Candidate:
     longest = max(member.seconds for member in members)
     enough = longest - min(MAX_LACKING_SECONDS, MAX_LACKING_SHARE * longest)
     whole_copies = sorted((member for member in members if member.seconds >= enough), key=lambda each: each.clip.id)
     widest = max(member.view for member in whole_copies)
     uncropped = [member for member in whole_copies if member.view >= MIN_UNCROPPED_VIEW * widest]
+    largest = max((member.quality.has_sound, member.quality.pixels) for member in uncropped)
+    large = [member for member in uncropped if (member.quality.has_sound, member.quality.pixels) == largest]
+    least_covered = min(member.retouching.covered for member in large)
+    without_logo = [member for member in large if member.retouching.covered < least_covered + MIN_LOGO_SHARE]
+    return _least_compressed(without_logo)
 
-    def merit(member: _Candidate) -> tuple[object, ...]:
+
+def _least_compressed(copies: list[_Candidate]) -> _Candidate:
+    """The one with the highest bit rate, unless it seems to be a brightened or darkened copy of another.
+
+    The pictures cannot tell which of those two came first, so the older file is taken for the source.
+    """
+
+    def merit(copy: _Candidate) -> tuple[object, ...]:
         """Among equal files, a copy's name is usually the longer."""
-        return member.quality, member.seconds, -KEPT_FIRST.index(member.clip.split), -len(member.clip.id)
+        return copy.quality.bit_rate, copy.seconds, -KEPT_FIRST.index(copy.clip.split), -len(copy.clip.id)
 
-    ids = tuple(sorted(member.clip.id for member in members))
-    splits = tuple(split for split in SPLITS if any(member.clip.split == split for member in members))
-    return DuplicateGroup(ids, splits, max(uncropped, key=merit).clip.id)
+    best_first = sorted(copies, key=merit, reverse=True)
+    enough = best_first[0].quality.bit_rate / MAX_BIT_RATE_OF_RETOUCHING
+    rivals = [copy for copy in best_first if copy.quality.bit_rate >= enough]
+    oldest = min(rivals, key=lambda copy: time_of_file(copy.clip))
+    brightness = oldest.retouching.brightness
+    return next(copy for copy in best_first if abs(copy.retouching.brightness - brightness) < MIN_BRIGHTENING_LEVELS)

@@ -1,7 +1,9 @@
 """Read a clip's video as thumbnails, with the facts that make one copy better than another."""
 
 import contextlib
+import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -74,6 +76,14 @@ def _quality(video: str) -> tuple[int, float, bool]:
         decoder = media.video.codec_context
         bit_rate = media.video.bit_rate or 8 * (size_of(video) or 0) / (media.declared_seconds or 1)
         return decoder.width * decoder.height, bit_rate, media.audio is not None
+
+
+def time_of_file(clip: Clip) -> float:
+    """When the clip's video was last written. Infinite where that is not known, as for a URL."""
+    try:
+        return Path(clip.video).stat().st_mtime if clip.video else math.inf
+    except OSError:
+        return math.inf
 
 
 def read_spectrum(clip: Clip) -> np.ndarray:

@@ -4,6 +4,8 @@ Pictures that are alike prove little: two takes from a fixed camera are alike th
 it must change in the same way in both. Where it stands still, it must be the same in every place but one corner.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.signal
 
@@ -40,6 +42,20 @@ PAUSE_TIMES_THE_USUAL = 2
 MAX_UNMATCHED_SHARE = 0.1
 MAX_UNMATCHED_IN_A_ROW = 2
 MIN_SOUND_CORRELATION = 0.9
+# Standard deviations of a pixel over time, of 255 levels.
+MAX_STILL_LEVELS = 3
+MIN_MOVING_LEVELS = 10
+
+
+class Retouching(NamedTuple):
+    """How a copy's pictures differ from another's.
+
+    `brightness` is in levels of 255. `covered` is the share of the frame that a logo hides in this copy and not in the
+    other, and is negative if it is the other that has the logo.
+    """
+
+    brightness: float = 0
+    covered: float = 0
 
 
 def sketch(footage: Footage) -> np.ndarray:
@@ -73,6 +89,17 @@ def pictures_are_within(part: Footage, whole: Footage, place: Alignment) -> bool
         return bool(is_matched.all()) and _sound_is_within(part, whole)
     has_own_changes = np.mean(~is_same_change[has_changed]) > 1 / 2
     return is_nearly_all(is_matched) and not has_own_changes
+
+
+def retouching(part: Footage, whole: Footage, place: Alignment) -> Retouching:
+    """Of `part`, beside `whole`. A logo is a place in a corner that stands still, where the other copy moves."""
+    ours, theirs = _matched_frames(part, whole, place)
+    our_motion = ours.std(0).max(0)
+    their_motion = theirs.std(0).max(0)
+    hidden_in_ours = (our_motion < MAX_STILL_LEVELS) & (their_motion > MIN_MOVING_LEVELS)
+    hidden_in_theirs = (their_motion < MAX_STILL_LEVELS) & (our_motion > MIN_MOVING_LEVELS)
+    pixels = sum(int(hidden_in_ours[corner].sum()) - int(hidden_in_theirs[corner].sum()) for corner in corners(SIDE))
+    return Retouching(float(without_corners(ours - theirs).mean()), pixels / SIDE**2)
 
 
 def is_nearly_all(is_matched: np.ndarray) -> bool:

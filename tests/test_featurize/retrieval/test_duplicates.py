@@ -1,6 +1,7 @@
 """Grouping the clips that show the same footage."""
 
 import json
+import os
 import shutil
 
 import cv2
@@ -145,6 +146,21 @@ def test_the_videos_confirm_a_pair_and_the_best_copy_is_kept(takes, tmp_path):
     (group,) = groups_of_videos(tmp_path, list(takes.glob("*.mp4")))
     assert group.ids == ("cropped", "logo", "rough", "small", "take", "trimmed")
     assert group.keep == "take"
+
+
+@pytest.mark.parametrize(
+    ("retouching", "time"), [("drawbox=120:6:36:24:red:fill", 1e9), ("eq=brightness=0.1:contrast=1.1", 3e9)]
+)
+def test_a_retouched_copy_of_a_higher_bit_rate_is_not_kept(tmp_path, retouching, time):
+    wall = cv2.resize(np.random.default_rng(0).integers(40, 200, (9, 24, 3), np.uint8), (320, 120))
+    np.stack([wall[:, left : left + 160] for left in range(0, 160, 5)]).tofile(tmp_path / "raw")
+    source, copy = tmp_path / "the source.mp4", tmp_path / "copy.mp4"
+    ffmpeg(f"-f rawvideo -pix_fmt rgb24 -s 160x120 -r 8 -i {tmp_path}/raw -b:v 80k", tmp_path / "first.mp4")
+    ffmpeg(f"-i {tmp_path}/first.mp4 -vf {retouching} -b:v 100k", copy)
+    (tmp_path / "first.mp4").rename(source)
+    os.utime(copy, (time, time))
+    assert copy.stat().st_size > source.stat().st_size
+    assert [group.keep for group in groups_of_videos(tmp_path / "s", [source, copy])] == ["the source"]
 
 
 def test_still_pictures_must_have_the_same_words_and_sound(tmp_path):
