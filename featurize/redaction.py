@@ -11,6 +11,13 @@ NAMING_PARAMETERS = frozenset(
     "alt clip clip_id dl download export file file_id filename format generation id name path raw ref v version"
     " versionid video video_id".split()
 )
+# The usual parameters of a signature. Any other that is not kept may be a secret, or may say what file is meant.
+SIGNING_PARAMETER = re.compile(
+    r".*(token|sig|auth|expir|secret|passw|credential|policy|hmac|jwt|session|(api|access).?key).*"
+    r"|(x-amz|x-goog|response)-.*|key-pair-id|googleaccessid|hdnts|md5|exp|ts|e|t"
+    r"|s[eprstv]|spr|srt|sk[a-z]+",  # Azure's
+    re.IGNORECASE,
+)
 ARCHIVE_MEMBER = re.compile(r"(?:zip|tar)://.*?::", re.DOTALL)
 WEB_SCHEME = re.compile(r"https?$", re.IGNORECASE)
 # A password may hold any character. Digits alone, before the path, are a port.
@@ -45,6 +52,15 @@ def _names_a_file(parameter: str) -> bool:
     name, _, value = parameter.partition("=")
     holds_more_parameters = re.search(r"[?;]|%3F|://|%3A%2F", value, re.IGNORECASE)
     return name.lower() in NAMING_PARAMETERS and not holds_more_parameters
+
+
+def unknown_parameters(location: str) -> list[str]:
+    """Those of a URL's query that `without_secrets` drops, though no signature is known to have them: `asset=7`."""
+    if without_secrets(location) == location:
+        return []
+    parameters = location.partition("#")[0].partition("?")[2].split("&")
+    dropped = [parameter for parameter in parameters if parameter and not _names_a_file(parameter)]
+    return sorted(parameter for parameter in dropped if not SIGNING_PARAMETER.fullmatch(parameter.partition("=")[0]))
 
 
 def hide_secrets(text: str) -> str:

@@ -11,11 +11,12 @@ from featurize.clip import Clip
 from featurize.errors import DamagedError, InputError
 from featurize.extraction.job import Job, Work
 from featurize.files.locations import is_numbered, is_url, may_be_any_file
+from featurize.files.versions import is_remote
 from featurize.media.probe import declared_seconds
 from featurize.recipe import IMPORTED, Recipe
 from featurize.redaction import without_secrets
 from featurize.store.record import Origin
-from featurize.store.staleness import REMOTE_THREADS, Sources
+from featurize.store.staleness import REMOTE_THREADS, Sources, had_same_query, recorded_places
 from featurize.store.store import Store
 
 PROBED_CLIPS = 64
@@ -68,11 +69,11 @@ def make_plan(clips: list[Clip], job: Job, store: Store, kept: list[str]) -> Pla
     relatives = _stored_relatives(clips, store)
     plan = Plan(Sources(clips, store))
     comparison = _Comparison(job, store, kept, plan.sources)
-    is_remote = is_url(store.location) or any(is_url(clip.video or "") for clip in clips[:1])
+    waits_for_servers = is_url(store.location) or any(is_url(clip.video or "") for clip in clips[:1])
     all_clips = [*clips, *relatives]
     pool = ThreadPoolExecutor(REMOTE_THREADS)
     try:
-        findings = list(pool.map(comparison.of, all_clips) if is_remote else map(comparison.of, all_clips))
+        findings = list(pool.map(comparison.of, all_clips) if waits_for_servers else map(comparison.of, all_clips))
     finally:
         pool.shutdown(cancel_futures=True)
     for clip, found in zip(all_clips, findings):
@@ -96,11 +97,15 @@ def _stored_relatives(clips: list[Clip], store: Store) -> list[Clip]:
     """The store's other clips of these clips' videos, such as their shots, with the locations to read them by."""
     own_ids = {clip.id for clip in clips}
     videos = {without_secrets(clip.video): clip.video for clip in clips if clip.video}
-    return [
-        dataclasses.replace(clip, video=videos[clip.video])
-        for clip in store.clips()
-        if clip.video in videos and clip.id not in own_ids and not (may_be_any_file(clip.video) or is_numbered(clip.id))
-    ]
+    features = store.features
+    relatives = []
+    for clip in store.clips():
+        if clip.video not in videos or clip.id in own_ids or may_be_any_file(clip.video) or is_numbered(clip.id):
+            continue
+        location = videos[clip.video]
+        if not is_remote(location) or had_same_query(recorded_places(store, features, clip.id), location):
+            relatives.append(dataclasses.replace(clip, video=location))
+    return relatives
 
 
 class _Comparison:

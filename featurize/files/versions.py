@@ -14,9 +14,10 @@ import google_crc32c
 from featurize.files import archives
 from featurize.files.cache import READ_BYTES, key_of
 from featurize.files.locations import archive_parts, frame_files, is_in_archive, is_url, open_location, url_details
-from featurize.redaction import without_secrets
+from featurize.redaction import unknown_parameters, without_secrets
 
 KEY_DIGITS = 16
+QUERY_DIGITS = 5  # enough to tell two queries apart, and too few to test guesses of a secret by
 VERSION_HEADERS = ("ETag", "etag", "Last-Modified", "LastModified", "last_modified", "mtime")  # as fsspec names them
 
 
@@ -45,7 +46,17 @@ def is_remote(location: str) -> bool:
 
 def version_of(location: str) -> FileVersion:
     """The version of a file or a folder of frames, without a checksum. Raises OSError if it cannot be reached."""
-    return FileVersion(key_of(without_secrets(location))[:KEY_DIGITS], key_of(_time_of(location))[:KEY_DIGITS])
+    return FileVersion(place_of(location), key_of(_time_of(location))[:KEY_DIGITS])
+
+
+def place_of(location: str) -> str:
+    """Stands for a location. It is the same for a URL that is signed anew, and not for `?asset=1` and `?asset=2`.
+
+    It begins with the place of the URL without its secrets.
+    """
+    place = key_of(without_secrets(location))[:KEY_DIGITS]
+    unknown = unknown_parameters(location)
+    return place + key_of(unknown)[:QUERY_DIGITS] if unknown else place
 
 
 def _time_of(location: str) -> object:

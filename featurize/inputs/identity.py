@@ -10,6 +10,7 @@ import functools
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from featurize.clip import Clip, seconds_label
@@ -25,9 +26,11 @@ from featurize.files.locations import (
     size_of,
     tails_of,
 )
+from featurize.files.versions import is_remote, place_of
 from featurize.inputs.splits import with_stored_splits
 from featurize.recipe import IMPORTED
-from featurize.redaction import without_secrets
+from featurize.redaction import unknown_parameters, without_secrets
+from featurize.store.staleness import REMOTE_THREADS, had_same_query, recorded_places
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -103,11 +106,13 @@ class _Video:
     location: str
     shortest: str
     labels: set[str] = field(default_factory=set)
+    is_ambiguous: bool = False  # its URL is another video's too, once their secrets are gone
 
     @functools.cached_property
     def names(self) -> list[str]:
         """The names that it may get, shortest first."""
-        if may_be_any_file(self.location) and without_secrets(self.location) != self.location:
+        has_secrets = without_secrets(self.location) != self.location
+        if has_secrets and (self.is_ambiguous or may_be_any_file(self.location)):
             return [self.shortest]
         names = _tails(self.location)
         if self.shortest in names:
@@ -200,29 +205,63 @@ class StoredVideos:
 
     def note_arriving(self, locations: Iterable[str]) -> None:
         """Find the URLs that do not say which file they mean once their secrets are gone."""
-        signed = defaultdict(set)
+        by_public = defaultdict(set)
         for location in locations:
-            if without_secrets(location) != location:
-                signed[without_secrets(location)].add(location)
-        numbered = {clip.video for clip in self.clips.values() if clip.video in signed and is_numbered(clip.id)}
-        for public, urls in signed.items():
-            has_several_files = len(urls) > 1 and len(set(map(self._fingerprint, urls)) - {None}) > 1
-            if has_several_files or public in numbered or may_be_any_file(public):
-                self.ambiguous |= urls
+            if is_remote(location):
+                by_public[without_secrets(location)].add(location)
+        stored = defaultdict(list)
+        for clip in self.clips.values():
+            if clip.video in by_public:
+                stored[clip.video].append(clip)
+
+        def is_ambiguous(public: str) -> bool:
+            urls = by_public[public]
+            if urls != {public} and may_be_any_file(public):
+                return True
+            if len(urls) > 1 and len(set(map(self._fingerprint, urls)) - {None}) > 1:
+                return True
+            clips = stored.get(public, [])
+            if any(is_numbered(clip.id) for clip in clips):
+                return True
+            return any(self._is_another_query_for_another_file(clip, min(urls)) for clip in clips)
+
+        with ThreadPoolExecutor(REMOTE_THREADS) as pool:
+            for urls, verdict in zip(by_public.values(), pool.map(is_ambiguous, by_public)):
+                if verdict:
+                    self.ambiguous |= urls
+
+    def _places(self, clip: Clip) -> set[str]:
+        return recorded_places(self._store, self._features, clip.id) if self._store else set()
+
+    def _is_another_query_for_another_file(self, clip: Clip, url: str) -> bool:
+        """As `video.mp4?asset=2` is, where the clip came from `video.mp4?asset=1`."""
+        if had_same_query(self._places(clip), url):
+            return False
+        known = self._contents(clip)
+        return bool(known) and self._fingerprint(url) not in {None, *known}
 
     def is_at(self, clip: Clip, location: str) -> bool:
         """Whether this stored clip's video is the one at `location`, by that alone."""
         return clip.video == without_secrets(location) and location not in self.ambiguous
 
     @functools.cached_property
-    def _by_url_and_content(self) -> dict[tuple[str | None, str | None, str], str]:
+    def _at_ambiguous_urls(self) -> dict[tuple[str | None, str | None, str], str]:
+        """The stored ids, by a clip's URL, a fingerprint or a place of its file, and its span's label."""
         urls = set(map(without_secrets, self.ambiguous))
-        at_urls = [clip for clip in self.clips.values() if clip.video in urls]
-        return {(clip.video, content, _label(clip)): clip.id for clip in at_urls for content in self._contents(clip)}
+        ids: dict[tuple[str | None, str | None, str], str] = {}
+        for clip in self.clips.values():
+            if clip.video in urls:
+                for evidence in self._contents(clip) | self._places(clip):
+                    ids[clip.video, evidence, _label(clip)] = clip.id
+        return ids
 
-    def id_by_content(self, url: str, label: str) -> str | None:
-        """For an ambiguous URL, the id of the stored span that came from the same file, under whichever secret."""
-        return self._by_url_and_content.get((without_secrets(url), self._fingerprint(url), label))
+    def id_at_ambiguous_url(self, url: str, label: str) -> str | None:
+        """The id of the stored span that came from the same file, under whichever secret, or else by the same query."""
+        public = without_secrets(url)
+        by_content = self._at_ambiguous_urls.get((public, self._fingerprint(url), label))
+        if by_content or not unknown_parameters(url):
+            return by_content
+        return self._at_ambiguous_urls.get((public, place_of(url), label))
 
     def is_another_video(self, clip: Clip, location: str) -> bool:
         """Whether this stored clip is known to be of another video than the one at `location`."""
@@ -288,13 +327,14 @@ def _choose_ids(clips: list[Clip], stored: StoredVideos) -> dict[tuple[str, str]
             taken.add(clip.id.casefold())
         else:
             location = clip.video or ""
-            video = videos.setdefault(_video_key(location, stored), _Video(location, _video_name(clip)))
+            video = _Video(location, _video_name(clip), is_ambiguous=location in stored.ambiguous)
+            video = videos.setdefault(_video_key(location, stored), video)
             video.labels.add(_label(clip))
 
     ids: dict[tuple[str, str], str] = {}
     if stored.clips:
         in_use = {without_secrets(clip.video or "") for clip in clips}
-        placed = [video.location for video in videos.values() if video.location not in stored.ambiguous]
+        placed = [video.location for video in videos.values() if not video.is_ambiguous]
         for location, earlier in _stored_locations(placed, stored, in_use).items():
             ids |= _take_stored_ids(videos[without_secrets(location)], stored.named_after[earlier], taken)
         for video in videos.values():
@@ -355,8 +395,10 @@ def _take_stored_ids(video: _Video, own_clips: list[Clip], taken: set[str]) -> d
 def _take_unplaced_ids(video: _Video, stored: StoredVideos, taken: set[str]) -> dict[tuple[str, str], str]:
     ids = {}
     for label in sorted(video.labels):
-        is_ambiguous = video.location in stored.ambiguous
-        clip_id = stored.id_by_content(video.location, label) if is_ambiguous else stored.unplaced_id(video, label)
+        if video.is_ambiguous:
+            clip_id = stored.id_at_ambiguous_url(video.location, label)
+        else:
+            clip_id = stored.unplaced_id(video, label)
         if clip_id and clip_id.casefold() not in taken:
             ids[video.location, label] = clip_id
             taken.add(clip_id.casefold())

@@ -1,5 +1,6 @@
 """Tell whether stored rows are of a clip's files as they are now."""
 
+import contextlib
 import functools
 import logging
 import math
@@ -12,8 +13,9 @@ from typing import TYPE_CHECKING
 from featurize.clip import Clip, Span
 from featurize.errors import DamagedError, counted, some
 from featurize.files.locations import fingerprint, is_url, size_of
-from featurize.files.versions import FileVersion, is_remote, version_of, with_checksum
+from featurize.files.versions import FileVersion, is_remote, place_of, version_of, with_checksum
 from featurize.recipe import IMPORTED
+from featurize.redaction import unknown_parameters, without_secrets
 from featurize.store.record import Origin, Record
 from featurize.store.sources import SourceLog
 
@@ -160,6 +162,26 @@ class Sources:
 def is_stale(record: Record, clip: Clip) -> bool:
     """Whether the rows are known to be of another file or span. Not so where the file cannot be read."""
     return Sources([]).is_stale(record.origin, clip)
+
+
+def recorded_places(store: "Store", features: list[str], clip_id: str) -> set[str]:
+    """The `place_of` each file that these features of the clip were computed from, where their records say it."""
+    places = set()
+    for feature in features:
+        with contextlib.suppress(DamagedError):
+            record = store.record(feature, clip_id)
+            if record and record.origin.version:
+                places.add(record.origin.version.place)
+    return places
+
+
+def had_same_query(places: set[str], url: str) -> bool:
+    """Whether a clip that is stored under this URL without its secrets was read by this one, but for its signature.
+
+    `places` are the clip's `recorded_places`. If it was not, other content there is another video, and no replacement.
+    """
+    at_this_url = {place for place in places if place.startswith(place_of(without_secrets(url)))}
+    return place_of(url) in at_this_url if at_this_url else not unknown_parameters(url)
 
 
 def replaced_ids(store: "Store", feature: str, clip_ids: Iterable[str]) -> list[str]:

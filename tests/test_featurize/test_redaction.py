@@ -111,6 +111,28 @@ def test_videos_that_only_their_queries_tell_apart_stay_apart(host, tmp_path, pa
     assert_no_secret(store)
 
 
+@pytest.mark.parametrize("ids", [(None, None), ("first", "second")])
+def test_a_later_run_with_another_query_adds_a_clip_and_one_with_the_same_replaces_it(host, tmp_path, ids):
+    store = tmp_path / "s.zarr"
+
+    def line(number, signature):
+        video = f"{host}/video.mp4?t={SECRET}{signature}&n={'ab'[number]}.mp4"
+        return {"video": video, "id": ids[number]} if ids[number] else video
+
+    assert extract(store, line(0, 1)).done == 1
+    first = contents(store)
+    assert extract(store, line(1, 2)).done == 1
+    both = contents(store)
+    assert len(both) == 2 and first.items() < both.items()
+    assert extract(store, line(0, 3)).skipped == 1 and contents(store) == both
+    write_video(tmp_path / "served/a.mp4", 5, sound=False)
+    assert extract(store, line(0, 4)).done == 1
+    assert (
+        contents(store).keys() == both.keys() and contents(store).items() & both.items() == both.items() - first.items()
+    )
+    assert_no_secret(store)
+
+
 def test_messages_show_no_secret(host, tmp_path, into):
     (tmp_path / "served/bad.mp4").write_text("no video")
     said = run("featurize", "extract", f"{host}/bad.mp4?t={SECRET}", *into, "--workers", 0, status=1).output
