@@ -29,6 +29,7 @@ from .exchange.subtitles import subtitle_paths as subtitle_paths
 from .extraction.weight_sizes import loaded_bytes as loaded_bytes
 from .extractors import CLASS_NOTE as CLASS_NOTE
 from .extractors.audio.transcript import Transcript as Transcript
+from .extractors.text.blank import blank_screen as blank_screen
 from .extractors.text.captioner import Captioner as Captioner
 from .extractors.user_files import FILE_NOTE as FILE_NOTE
 from .extractors.vision_tokens import VisionTokens as VisionTokens
@@ -58,6 +59,7 @@ from .inputs.annotations.cells import without_float_ending as without_float_endi
 from .inputs.collect import MANIFESTS as MANIFESTS
 from .inputs.collect import as_clips as as_clips
 from .inputs.folders import list_files as list_files
+from .media.decode import decode_items as decode_items
 from .media.decode import duration as duration
 from .pipeline import pipeline_of as pipeline_of
 from .recipe import IMPORTED as IMPORTED

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from caption.inference.black_clips import caption_if_black
 from caption.inference.captions import Caption, failed, failures_last, only_text
 from caption.inference.consensus import Consensus, Ranking, add_guided, add_samples
 from caption.inference.cues import Timing, cues_of, flattened, list_videos
@@ -172,7 +173,7 @@ class Describer:
         return write_resumably(clips, keys, write, key_of(runs, self.search.model_dump()))
 
     def _video_requests(self, clips: list[Clip]) -> Iterator[_Request | Caption]:
-        """A clip that has no usable features gives its failure."""
+        """A clip that has no usable features gives its failure, and a black one its caption."""
         for clip, result in self._video_features.each(clips):
             if isinstance(result, ClipError):
                 yield failed(clip, result)
@@ -182,14 +183,14 @@ class Describer:
             except NotFiniteError as error:
                 yield failed(clip, error)
             else:
-                yield _Request(clip, None, inputs)
+                yield caption_if_black(clip, self.recipes) or _Request(clip, None, inputs)
 
     def _batch_size(self) -> int:
         sentences_per_clip = max(self.search.beam, self.search.consensus // len(self.runs))
         return min(MAX_CLIPS_PER_BATCH, max(1, MAX_SENTENCES_PER_BATCH // sentences_per_clip))
 
     def _describe(self, requests: Iterator[_Request | Caption]) -> Iterator[Caption]:
-        """A caption for each request, in order. A failure among them stays as it is."""
+        """A caption for each request, in order. A caption or a failure among them stays as it is."""
         while batch := list(itertools.islice(requests, self._batch_size())):
             ready = [request for request in batch if isinstance(request, _Request)]
             written = iter(self._describe_batch(ready) if ready else [])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import psutil
 
 import featurize
+from caption.inference.black_clips import caption_if_black
 from caption.inference.captions import Caption, failed, failures_last
 from caption.inference.cues import Timing, cues_of, flattened, list_videos, with_made_up_id
 from caption.inference.loading import load_runs
@@ -161,7 +162,8 @@ def _describe_with_run(
                 ready[stored.id] = named
         captions += _failures(cues, summaries)
         for caption, named in zip(describer.decode(location, ids=list(ready)), ready.values()):
-            captions.append(dataclasses.replace(caption, id=named.id, start=named.start, end=named.end))
+            written = dataclasses.replace(caption, id=named.id, start=named.start, end=named.end)
+            captions.append(caption_if_black(named, describer.recipes) or written)
     return failures_last(captions)
 
 

@@ -41,6 +41,15 @@ def test_a_video_gets_the_caption_of_its_stored_features(filmed):
     assert describer.caption(filmed.videos / "v003.mp4") == stored["v003"]
 
 
+@pytest.mark.parametrize("in_store", [False, True])
+def test_a_black_clip_gets_no_invented_scene_unless_the_run_hears_something(filmed, tmp_path, in_store):
+    write_video(tmp_path / "in/black.mp4", colour=(1, 1, 1), sound=False)
+    write_video(tmp_path / "in/radio.mp4", colour=(1, 1, 1))
+    write_video(tmp_path / "in/silent.mp4", sound=False)
+    captions = caption.describe(tmp_path / "in", filmed.run, store=tmp_path / "s" if in_store else None, workers=0)
+    assert [own.id for own in captions if own.text == "a blank black screen"] == ["black"]
+
+
 def test_two_videos_of_one_name_keep_their_own_captions(filmed, tmp_path):
     describer = caption.load(filmed.run)
     expected = {}
