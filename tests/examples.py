@@ -42,6 +42,7 @@ ANY_LINES = "..."
 UNSTABLE_LINE = re.compile(
     r"Downloading |\S+ needs a download |Embedding |Indexing |Compiling |\S+: ran (on|in) |[\d,]+ of [\d,]+ clips?, "
 )
+CHOSEN_ENGINE = re.compile(r"(?<=; runs on ).*")
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,7 @@ def run_example(example, with_models):
 
 def _comparable_lines(text):
     lines = [line for line in text.splitlines() if line.strip() and not UNSTABLE_LINE.match(line)]
+    lines = [CHOSEN_ENGINE.sub("", line) for line in lines]
     without_numbers = [re.sub(r"[-+]?\d[\d,.e-]*( [kMG]?B)?", "0", line) for line in lines]
     return [" ".join(re.sub("--+", "-", line).split()) for line in without_numbers]
 

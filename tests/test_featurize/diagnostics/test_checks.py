@@ -11,6 +11,7 @@ from making import extract, run, write_video
 
 import featurize
 from featurize.diagnostics import checks
+from featurize.engines.interface import NetworkSpec
 from test_featurize.files.fixtures import impatient, own_cache, server  # noqa: F401
 
 CAT_AT_A_KEYBOARD = "msvd/videos/J---aiyznGQ_0_6.avi"
@@ -74,7 +75,7 @@ class WrongOnTheKernels(Maps):
     def load(self, runtime):
         import torch
 
-        compute = runtime.module(torch.nn.Identity())
+        compute = runtime.load(NetworkSpec(torch.nn.Identity, "identity", self.needs().shape))
         return lambda batch: compute(batch) + (runtime.engine == "auto")
 
 
