@@ -18,6 +18,7 @@ SIGNING_PARAMETER = re.compile(
     r"|s[eprstv]|spr|srt|sk[a-z]+",  # Azure's
     re.IGNORECASE,
 )
+PATH_PARAMETER = re.compile(r";([\w-]+)=[^;/]*")  # as in `a.mp4;jsessionid=...`
 ARCHIVE_MEMBER = re.compile(r"(?:zip|tar)://.*?::", re.DOTALL)
 WEB_SCHEME = re.compile(r"https?$", re.IGNORECASE)
 # A password may hold any character. Digits alone, before the path, are a port.
@@ -42,6 +43,8 @@ def without_secrets(location: str) -> str:
     if is_web:
         address = address.partition("#")[0]
     path, _, query = address.partition("?")
+    if is_web:
+        path = PATH_PARAMETER.sub(lambda found: "" if SIGNING_PARAMETER.fullmatch(found[1]) else found[0], path)
     if not is_web and "=" not in query:  # a key on S3 may hold a question mark
         return f"{scheme}://{address}"
     kept = "&".join(filter(_names_a_file, query.split("&")))

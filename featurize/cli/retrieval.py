@@ -9,6 +9,7 @@ import click
 import featurize
 from featurize.cli.console import PATH, device_option, echo, echo_json, echo_table, json_option, overwrite_option, pairs
 from featurize.errors import counted
+from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ def search(
         page_output(featurize.open_store(store), html, overwrite).protect([like, queries, *models.values()])
     searcher = featurize.Searcher(store, features=",".join(features) or None, text_models=models, device=device)
     if like is not None:
-        titles = [f"Like {like}"]
+        titles = [f"Like {without_secrets(like)}"]
         results = [searcher.like(like, top)]
     else:
         titles = [" ".join(words)] if queries is None else read_queries(queries)

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from featurize.errors import import_extra, some
+from featurize.errors import Error, import_extra, some
 from featurize.files import archives
 from featurize.files.cache import key_of
 from featurize.redaction import hide_secrets, without_secrets
@@ -146,6 +146,12 @@ def url_details(url: str) -> dict[str, Any]:
         return dict(filesystem(url).info(url))
 
 
+def is_remote_folder(url: str) -> bool:
+    """Whether a server lists files under this URL. Raises OSError."""
+    with _errors_without_secrets():
+        return bool(filesystem(url).isdir(url))
+
+
 @contextlib.contextmanager
 def _errors_without_secrets() -> Iterator[None]:
     """A library's error quotes the URL, and so would a traceback of ours that it had caused."""
@@ -156,6 +162,10 @@ def _errors_without_secrets() -> Iterator[None]:
             raise
         kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
         raise kind(hide_secrets(str(error))) from None
+    except Exception as error:
+        if isinstance(error, Error) or "://" not in str(error):
+            raise
+        raise OSError(hide_secrets(str(error))) from None  # a server's refusal, which the HTTP client has a class for
 
 
 def archive_index(scheme: str, archive: str) -> archives.Index:
@@ -287,7 +297,7 @@ def fingerprint(location: str) -> str:
 
 def _file_fingerprint(location: str) -> str:
     digest = hashlib.sha256()
-    with open_location(location) as file:
+    with _errors_without_secrets(), open_location(location) as file:
         size = file.seek(0, io.SEEK_END)
         stride = max(SAMPLED_BLOCK_BYTES, (size - SAMPLED_BLOCK_BYTES) / (SAMPLED_BLOCKS - 1))
         for index in range(SAMPLED_BLOCKS):

@@ -12,10 +12,10 @@ from featurize.files.listing import ARCHIVES, MEDIA, SOUND, VIDEO, folder_of, is
 from featurize.files.locations import (
     absolute,
     archive_parts,
-    filesystem,
     frame_series,
     is_folder,
     is_in_archive,
+    is_remote_folder,
     is_url,
     pure_path,
     size_of,
@@ -85,7 +85,7 @@ def _holds_files(top: str, given: PathLike) -> bool:
         return True
     is_remote = is_url(top) and suffix(top) not in MEDIA | ARCHIVES
     try:
-        if is_remote and filesystem(top).isdir(top):
+        if is_remote and is_remote_folder(top):
             return True
     except OSError as error:
         raise InputError(f"{given}: {error}.") from error

@@ -4,6 +4,7 @@ import functools
 import http.server
 import json
 import threading
+import traceback
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,7 @@ SECRET = "NOTREAL"
         ("https://host/get?NOTREAL&id=7", "https://host/get?id=7"),
         ("https://host/get?file=a.mp4%3Fsig%3DNOTREAL", "https://host/get"),
         ("zip://a?.mp4::https://host/a.zip?sig=NOTREAL", "zip://a?.mp4::https://host/a.zip"),
+        ("https://host/a;take=2.mp4;jsessionid=NOTREAL", "https://host/a;take=2.mp4"),
         ("sftp://me:NOTREAL@host/a.mp4", "sftp://host/a.mp4"),
         *((same, same) for same in ("/a/b?c=d@e.mp4", "s3://bucket/why?.mp4", "abfs://box@me/a", "http://h:8/a@b")),
     ],
@@ -140,6 +142,13 @@ def test_messages_show_no_secret(host, tmp_path, into):
     with pytest.raises(featurize.ClipError) as raised:
         featurize.Featurizer({"cells": Cells()})(f"{host}/absent.mp4?t={SECRET}")
     assert "absent.mp4" in said and SECRET not in said + str(raised.value)
+
+
+@pytest.mark.parametrize("path", ["download", "folder/"])
+def test_a_refused_url_without_a_videos_ending_is_a_plain_error(host, path):
+    with pytest.raises(featurize.InputError) as raised:
+        featurize.find_clips(f"{host}/{path}?t={SECRET}")
+    assert SECRET not in "".join(traceback.format_exception(raised.value))
 
 
 @pytest.fixture
