@@ -13,7 +13,7 @@ from caption.inference.cues import list_videos
 from caption.inference.loading import load_runs
 from caption.inference.sources import locate
 from caption.runs.clips import means_all
-from featurize import InputError, find_clips, for_caption
+from featurize import InputError, find_clips, for_caption, open_store
 from featurize.for_caption import SUBTITLE_FORMATS, device_option, overwrite_option, pairs
 
 NOT_SETTINGS = {"weights": "--weights FEATURE=PATH", "device": "--device NAME"}
@@ -104,8 +104,10 @@ def decode(
     if manifest:
         clips = find_clips(manifest=manifest, columns=columns, split=None if means_all(split) else split)
     moved_weights = pairs(weights, "--weights")
-    other_inputs = [*runs, store, manifest, *moved_weights.values()]
+    other_inputs: list[Any] = [*runs, store, manifest, *moved_weights.values()]
     other_inputs += [path for path in videos if not Path(path).is_dir()]
+    if store and out:
+        other_inputs += open_store(store).clips()
     several = writing.are_several(videos, clips)
     destination = Destination(
         out, output_format, clips, several=several, other_inputs=other_inputs, overwrite=overwrite

@@ -49,7 +49,7 @@ class Destination:
         videos: Sequence[Clip],
         *,
         several: bool,
-        other_inputs: Sequence[PathLike | None],
+        other_inputs: Sequence[PathLike | Clip | None],
         overwrite: bool,
     ) -> None:
         self._format = output_format
@@ -57,21 +57,22 @@ class Destination:
         self._inputs = [*videos, *other_inputs]
         self._overwrite = overwrite
         self._folder = _subtitle_folder(out, several) if output_format in SUBTITLE_FORMATS else None
-        self._file = self._checked(out) if out and not self._folder else None
+        self._kind = "subtitles" if output_format in SUBTITLE_FORMATS else "captions"
+        self._file = None
+        if out and not self._folder:
+            self._file = Output(out, self._kind, inputs=self._inputs, overwrite=overwrite)
         self._file_by_video: dict[str, Output] = {}
         self._add_subtitle_files([video.id for video in videos])
-
-    def _checked(self, path: PathLike) -> Output:
-        kind = "subtitles" if self._format in SUBTITLE_FORMATS else "captions"
-        return Output(path, kind, inputs=self._inputs, overwrite=self._overwrite)
 
     def _add_subtitle_files(self, video_ids: list[str]) -> None:
         if self._folder is None:
             return
         all_ids = dict.fromkeys([*self._file_by_video, *video_ids])
-        for video_id, path in subtitle_paths(all_ids, self._format).items():
-            if video_id not in self._file_by_video:
-                self._file_by_video[video_id] = self._checked(self._folder / path)
+        names = subtitle_paths(all_ids, self._format)
+        new_ids = [video_id for video_id in names if video_id not in self._file_by_video]
+        paths = [self._folder / names[video_id] for video_id in new_ids]
+        files = Output.several(paths, self._kind, inputs=self._inputs, overwrite=self._overwrite)
+        self._file_by_video.update(zip(new_ids, files))
 
     def write(self, captions: list[Caption], n_best: int = 0) -> None:
         """Write the captions that have no `error`. If all have one, an earlier output stays as it is."""

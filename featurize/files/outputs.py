@@ -55,6 +55,16 @@ class Output:
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot write {self.name}: {getattr(error, 'strerror', None) or error}.") from error
 
+    @classmethod
+    def several(cls, paths: Iterable[PathLike], kind: str, *, inputs: Inputs, overwrite: bool) -> list["Output"]:
+        """An Output for each path. The inputs are looked at for all of them together, and not once for each."""
+        outputs = [cls(path, kind, overwrite=overwrite) for path in paths]
+        is_ours = {output.path: output.is_ours() for output in outputs if output.path.is_file()}
+        inputs = list(inputs)
+        _refuse_inputs([path for path in is_ours if is_ours[path]], inputs, with_folders=False)
+        _refuse_inputs([path for path in is_ours if not is_ours[path]], inputs)
+        return outputs
+
     def protect(self, inputs: Inputs) -> None:
         """Raise InputError if the target is one of these inputs, under any name.
 

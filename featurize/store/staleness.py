@@ -29,6 +29,7 @@ ALWAYS_READ_BYTES = 32 << 20
 READ_BYTES_PER_SECOND_OF_CLIP = 2 << 20
 MENTIONED_BYTES = 2 << 30
 REMOTE_THREADS = 16
+MENTIONS_REMEMBERED = 64
 
 
 class Sources:
@@ -218,13 +219,20 @@ def replaced_ids(store: "Store", feature: str, clip_ids: Iterable[str]) -> list[
         verdicts = pool.map(is_replaced, clips) if is_url(store.location) else map(is_replaced, clips)
         replaced = [clip.id for clip, verdict in zip(clips, verdicts) if verdict]
     if replaced:
-        log.warning(
-            "%s is left out for %s whose video has changed since (%s). Run `featurize extract` again.",
-            feature,
-            counted(len(replaced), "clip"),
-            some(replaced, 3),
-        )
+        _mention_once(store.location, feature, tuple(replaced))
     return replaced
+
+
+@functools.lru_cache(maxsize=MENTIONS_REMEMBERED)
+def _mention_once(location: str, feature: str, clip_ids: tuple[str, ...]) -> None:
+    """One command may open a store several times, or answer many queries."""
+    log.warning(
+        "The video of %s has changed (%s), so its %s in %s is left out. Run `featurize extract` again.",
+        counted(len(clip_ids), "clip"),
+        some(clip_ids, 3),
+        feature,
+        location,
+    )
 
 
 def set_aside_stale(store: "Store", clips: Iterable[Clip]) -> None:

@@ -39,6 +39,11 @@ def test_an_input_is_never_replaced_and_no_work_is_begun(command, filmed, tmp_pa
     assert "is a folder" in run(*command, tmp_path, status=2).stderr
 
 
+def test_a_stores_video_counts_as_an_input(filmed):
+    command = ["caption", "decode", filmed.run, "--store", filmed.store, "--out", filmed.videos / "v000.mp4"]
+    assert "one of the inputs" in run(*command, "--overwrite", status=2).stderr
+
+
 def test_subtitles_that_a_person_wrote_stop_the_command(filmed, tmp_path):
     (tmp_path / "v001.srt").write_text("By hand.")
     videos = [filmed.videos / "v000.mp4", filmed.videos / "v001.mp4"]

@@ -5,6 +5,7 @@ import stat
 import pytest
 
 from featurize import Clip, InputError, StorageError
+from featurize.files import outputs
 from featurize.files.outputs import Output
 
 
@@ -94,3 +95,17 @@ def test_a_pipe_is_written_to_directly():
     assert os.read(reading, 10) == b"text"
     os.close(reading)
     os.close(writing)
+
+
+def test_several_outputs_look_at_their_inputs_together(tmp_path, monkeypatch):
+    paths = [tmp_path / f"{number}.srt" for number in range(20)]
+    inputs = [tmp_path / f"{number}.mp4" for number in range(20)]
+    for path in paths + inputs:
+        path.write_text("mine")
+    looked_at = []
+    identity = outputs._identity
+    monkeypatch.setattr(outputs, "_identity", lambda path: looked_at.append(path) or identity(path))
+    assert len(Output.several(paths, "subtitles", inputs=inputs, overwrite=True)) == 20
+    assert looked_at.count(inputs[0]) == 1
+    with pytest.raises(InputError, match="one of the inputs"):
+        Output.several([*paths, inputs[3]], "subtitles", inputs=inputs, overwrite=True)
