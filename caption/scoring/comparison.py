@@ -31,7 +31,7 @@ class _Estimate(NamedTuple):
 def _by_name(paths: Sequence[PathLike]) -> dict[str, PathLike]:
     """A name goes into the table, so a URL's has no secret."""
     named = {name_of(path): path for path in paths}
-    if len(named) < len(set(map(os.fspath, paths))):
+    if len(named) < len({os.fspath(path) for path in paths}):
         raise InputError(
             "Two of the URLs differ only in their query, which a table does not show. Download them first."
         )
