@@ -1,5 +1,7 @@
 """What both commands do around their work: print, log to standard error, and end with the right status."""
 
+import atexit
+import gc
 import json
 import logging
 import os
@@ -14,6 +16,7 @@ from featurize.errors import Error
 from featurize.redaction import hide_secrets
 
 Command = Callable[..., Any]
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
 Decorator = Callable[[Command], Command]
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True}
 PATH = click.Path()
@@ -58,6 +61,12 @@ def pairs(values: Iterable[str], option: str) -> dict[str, str]:
 
 class Commands(click.Group):
     """Prints the errors that a user can mend without a traceback, and treats SIGTERM as it does Ctrl-C."""
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """As a program. Collecting PyTorch's objects would take a second, while importing it and at the end."""
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)
+        return super().__call__(*arguments, **options)
 
     def invoke(self, context: click.Context) -> Any:
         _log_to_standard_error()

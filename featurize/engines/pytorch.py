@@ -1,6 +1,7 @@
 """The engine of plain PyTorch on a CPU. `Eager` also runs the modules that other engines have changed."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from featurize.engines.interface import EngineUse, NetworkSpec, Normalization, as_tuple
 from featurize.engines.target import Target
+from featurize.engines.threads import side_by_side
 
 CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
 CPU_OUT_OF_MEMORY = ("can't allocate memory", "ALLOC_FAILED")  # in the text of a plain RuntimeError
@@ -81,7 +83,14 @@ class Eager:
 
     def __call__(self, batch: np.ndarray) -> Any:
         size = self._inputs_at_once(batch)
-        parts = [self._run(batch[start : start + size]) for start in range(0, len(batch), size)]
+        threads = torch.get_num_threads()
+        # PyTorch's idle threads spin, and would take the cores from those of our products.
+        if self.use.engine == "kernels" and 1 < threads <= len(batch):
+            pieces = np.array_split(batch, threads * math.ceil(len(batch) / (threads * size)))
+            with side_by_side(threads) as pool:
+                parts = list(pool.map(self._run, [piece for piece in pieces if len(piece)]))
+        else:
+            parts = [self._run(batch[start : start + size]) for start in range(0, len(batch), size)]
         if isinstance(parts[0], tuple):
             return tuple(np.concatenate(outputs) for outputs in zip(*parts))
         return np.concatenate(parts)

@@ -75,7 +75,7 @@ def compiled_once(key: list[Any], make: Callable[[], Compiled]) -> Compiled:
                 if may_write and not made.is_provisional:
                     entry.save(made)
                 result = entry.read() or _not_kept.setdefault(entry.folder, made)
-    prune()
+        prune()
     return result
 
 

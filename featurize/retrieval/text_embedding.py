@@ -1,17 +1,15 @@
 """Embed sentences in the space that SigLIP, CLIP or X-CLIP shares with its picture features."""
 
-import contextlib
 import logging
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from featurize.engines.runtime import resolve_device
-from featurize.engines.threads import torch_threads
+from featurize.engines.threads import side_by_side
 from featurize.errors import InputError, counted
 from featurize.extractors.hub import family_of
 from featurize.files.downloads import Weights
@@ -29,17 +27,6 @@ def _load_encoder(weights: Weights, device: str) -> Encode:
     if family_of(weights) not in ENCODER_CLASSES:
         raise InputError(f"{weights.origin} has no text encoder. Retrieval needs a SigLIP, CLIP or X-CLIP feature.")
     return load_text_tower(weights, device)
-
-
-@contextlib.contextmanager
-def _batches_side_by_side(device: str) -> Iterator[ThreadPoolExecutor]:
-    """On a CPU, single-threaded batches side by side are faster than PyTorch's threads within a batch."""
-    pool = ThreadPoolExecutor(torch.get_num_threads() if device == "cpu" else 1)
-    with torch_threads(1):
-        try:
-            yield pool
-        finally:
-            pool.shutdown(cancel_futures=True)
 
 
 class TextEncoder:
@@ -76,7 +63,8 @@ class TextEncoder:
         digest = self.weights.digest
         embeddings: dict[str, np.ndarray] = {}
         unsaved: dict[str, np.ndarray] = {}
-        with _batches_side_by_side(resolve_device(self.device)) as pool:
+        threads = torch.get_num_threads() if resolve_device(self.device) == "cpu" else 1
+        with side_by_side(threads) as pool:
             results = pool.map(self._loaded(), batches)
             for batch, vectors in zip(batches, tqdm(results, total=len(batches), disable=None, leave=False)):
                 embeddings.update(zip(batch, vectors))

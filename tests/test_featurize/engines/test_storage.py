@@ -107,7 +107,7 @@ def test_an_unused_network_is_pruned_and_a_worker_that_has_it_goes_on(load, own_
     load("new")
     assert old.exists()
     last_used(old, days_ago=31)
-    load("new")
+    load("newer")
     assert not list(old.parent.glob(f"{old.name}*"))
     assert (own_cache / "compiled" / "notes").exists()
     np.testing.assert_array_equal(running(BATCH), expected)
