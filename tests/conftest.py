@@ -21,6 +21,12 @@ def pytest_runtest_setup(item):
                 pytest.skip(f"{program} is not installed")
 
 
+def pytest_runtest_call(item):
+    """As root, the SVT-AV1 encoder leaves its caller with real-time priority, where busy threads starve each other."""
+    if hasattr(os, "sched_setscheduler") and os.sched_getscheduler(0) in (os.SCHED_FIFO, os.SCHED_RR):
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): skip unless these programs are installed")
 
