@@ -31,6 +31,14 @@ class StorageError(Error):
     """The store cannot be reached or written: every clip would fail, so the run stops."""
 
 
+def argument(name: str, value: object = ...) -> str:
+    """One of the library's arguments, as a message names it: "`fps=`", or with a value "`recompute=['vgg16']`".
+
+    The commands print these as flags. So the value must be a literal: a text, a number, or a list or dict of them.
+    """
+    return f"`{name}=`" if value is ... else f"`{name}={value!r}`"
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is none of the known ones, with the nearest of them."""
     choices = sorted(known)
@@ -68,10 +76,13 @@ def first_line(error: BaseException) -> str:
     return hide_secrets(str(error)).strip().partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
 
 
-def describe(error: BaseException) -> str:
+def error_message(error: BaseException) -> str:
     """Any error as one line for a user."""
     if isinstance(error, Error):
         return str(error)
     if isinstance(error, OSError) and error.strerror:
         return hide_secrets(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
     return hide_secrets(f"{type(error).__name__}: {error}")
+
+
+describe = error_message

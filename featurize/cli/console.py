@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from featurize.cli.flags import flags_of, with_flags
 from featurize.errors import Error
 from featurize.redaction import hide_secrets
 
@@ -68,6 +69,11 @@ class Commands(click.Group):
         atexit.register(gc.freeze)
         return super().__call__(*arguments, **options)
 
+    def resolve_command(self, context: click.Context, arguments: list[str]) -> Any:
+        name, command, rest = super().resolve_command(context, arguments)
+        context.with_resource(flags_of(command))
+        return name, command, rest
+
     def invoke(self, context: click.Context) -> Any:
         _log_to_standard_error()
         earlier_handler = signal.signal(signal.SIGTERM, _raise_terminated)
@@ -123,8 +129,8 @@ def _is_harmless(character: str) -> bool:
 
 
 def echo(text: str, err: bool = False) -> None:
-    """Messages, which go to standard error, show no URL's secret."""
-    click.echo(printable(hide_secrets(text) if err else text), err=err)
+    """Messages, which go to standard error, name flags and show no URL's secret."""
+    click.echo(printable(with_flags(hide_secrets(text)) if err else text), err=err)
 
 
 def echo_json(data: Any) -> None:

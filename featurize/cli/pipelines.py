@@ -18,6 +18,7 @@ from featurize.cli.console import (
     options,
     pairs,
 )
+from featurize.cli.flags import with_flags
 from featurize.files.cache import VARIABLE
 
 
@@ -106,6 +107,6 @@ def doctor(
     else:
         for finding in findings:
             verdict = "ok" if finding.ok else "FAILED"
-            echo(f"{verdict:6} {finding.subject}: {finding.detail}")
+            echo(f"{verdict:6} {finding.subject}: {with_flags(finding.detail)}")
     if not all(finding.ok for finding in findings):
         raise SystemExit(1)

@@ -3,6 +3,7 @@
 import dataclasses
 
 from featurize.cli.console import echo, echo_json, format_size
+from featurize.cli.flags import with_flags
 from featurize.engines.interface import ENGINE_NAMES
 from featurize.errors import counted, some
 from featurize.extraction.summary import EngineFacts, Estimate, Summary
@@ -57,11 +58,11 @@ def _print_result(summary: Summary) -> None:
     if summary.missing_ids:
         echo(f"Missing: {some(summary.missing_ids, LISTED_IDS)}")
     for clip_id, cause in summary.damage.items():
-        echo(f"Stored as partial {clip_id}: {cause}")
+        echo(f"Stored as partial {clip_id}: {with_flags(cause)}")
     for clip_id, cause in summary.failures.items():
-        echo(f"Failed {clip_id}: {cause}")
+        echo(f"Failed {clip_id}: {with_flags(cause)}")
 
 
 def _describe_engine(use: EngineFacts) -> str:
     text = f"ran on {ENGINE_NAMES[use['engine']]} ({use['device']}, {use['precision']})"
-    return f"{text}: {use['reason']}" if use["reason"] else text
+    return f"{text}: {with_flags(use['reason'])}" if use["reason"] else text

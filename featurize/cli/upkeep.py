@@ -8,6 +8,7 @@ import click
 
 import featurize
 from featurize.cli.console import PATH, echo, echo_json, echo_table, format_size, json_option, overwrite_option
+from featurize.cli.flags import with_flags
 from featurize.errors import counted
 
 if TYPE_CHECKING:
@@ -67,9 +68,9 @@ def _print_store(facts: "StoreFacts") -> None:
         damage |= feature["damage"]
     echo_table(rows, header)
     for clip_id, cause in sorted(damage.items()):
-        echo(f"Stored as partial {clip_id}: {cause}")
+        echo(f"Stored as partial {clip_id}: {with_flags(cause)}")
     for clip_id, cause in facts["failures"].items():
-        echo(f"Failed {clip_id}: {cause}")
+        echo(f"Failed {clip_id}: {with_flags(cause)}")
 
 
 def _place_of(clip: "ClipFacts") -> str:
@@ -113,7 +114,7 @@ def verify(store: str, repair: bool, as_json: bool) -> None:
         echo_json({"damaged": list(map(dataclasses.asdict, found)), "repaired": repair})
     else:
         for damage in found:
-            echo(f"{_subject_of(damage)}: {damage.cause}")
+            echo(f"{_subject_of(damage)}: {with_flags(damage.cause)}")
         echo(_verdict(len(found), len(remaining), repair))
     if remaining:
         raise SystemExit(1)
