@@ -7,7 +7,7 @@ from caption.cli.describing import describe
 from caption.cli.explanation import explain
 from caption.cli.scoring import compare, evaluate
 from caption.cli.training import experiment, train
-from featurize.for_caption import CONTEXT, Commands
+from featurize.cli.console import CONTEXT, Commands
 
 COMMANDS = [describe, train, decode, evaluate, compare, explain, experiment]
 

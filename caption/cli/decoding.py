@@ -13,8 +13,10 @@ from caption.inference.cues import list_videos
 from caption.inference.loading import load_runs
 from caption.inference.sources import locate
 from caption.runs.clips import means_all
-from featurize import InputError, find_clips, for_caption, open_store
-from featurize.for_caption import SUBTITLE_FORMATS, device_option, overwrite_option, pairs
+from featurize import InputError, find_clips, open_store
+from featurize.cli.console import device_option, overwrite_option, pairs
+from featurize.exchange.subtitles import SUBTITLE_FORMATS
+from featurize.inputs.folders import list_files
 
 NOT_SETTINGS = {"weights": "--weights FEATURE=PATH", "device": "--device NAME"}
 
@@ -23,7 +25,7 @@ def _holds_videos(path: str) -> bool:
     if Path(path, "run.json").exists():
         return False
     try:
-        return bool(for_caption.list_files([path]))
+        return bool(list_files([path]))
     except InputError:
         return False
 

@@ -11,7 +11,9 @@ from caption.cli import writing
 from caption.cli.options import PATH, manifest_options
 from caption.cli.writing import TEXT_FORMAT, Destination
 from caption.inference.cues import list_videos
-from featurize.for_caption import SUBTITLE_FORMATS, extract_options, overwrite_option
+from featurize.cli.console import overwrite_option
+from featurize.cli.extraction import extract_options
+from featurize.exchange.subtitles import SUBTITLE_FORMATS
 
 MAX_SUBTITLE_SECONDS = 15
 FORMATS = (TEXT_FORMAT, *writing.FORMATS)

@@ -7,7 +7,7 @@ import click
 
 import caption
 from caption.cli.options import PATH, given, split_option
-from featurize.for_caption import device_option, echo, echo_json, echo_table, json_option, overwrite_option
+from featurize.cli.console import device_option, echo, echo_json, echo_table, json_option, overwrite_option
 
 if TYPE_CHECKING:
     from caption.explanation.results import ClipAttention, StepAttention, WordAttention, WordWeight

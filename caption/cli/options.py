@@ -4,8 +4,10 @@ from typing import Any
 
 import click
 
-from featurize import InputError, for_caption
-from featurize.for_caption import column_option, json_option, options, pairs
+from featurize import InputError
+from featurize.cli.clips import column_option
+from featurize.cli.console import json_option, options, pairs
+from featurize.files.documents import parse_yaml
 
 PATH = click.Path()
 set_option = click.option(
@@ -56,5 +58,5 @@ def parse_changes(changes: tuple[str, ...], not_settings: dict[str, str]) -> dic
     for key, text in pairs(changes, "--set").items():
         if usage := not_settings.get(key.partition(".")[0]):
             raise InputError(f"--set {key}: that is no setting. Give it as {usage}.")
-        parsed[key] = for_caption.parse_yaml(text, f"--set {key}")
+        parsed[key] = parse_yaml(text, f"--set {key}")
     return parsed

@@ -17,7 +17,7 @@ from caption.cli.options import (
 )
 from caption.cli.scoring import print_comparison
 from caption.models import DEFAULT_MODEL, model_classes
-from featurize.for_caption import device_option, echo, echo_json, json_option
+from featurize.cli.console import device_option, echo, echo_json, json_option
 
 NOT_SETTINGS = {"store": "--store STORE", "out": "--out FOLDER", "device": "--device NAME"}
 

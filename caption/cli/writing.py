@@ -9,7 +9,10 @@ import click
 from caption.inference import outputs
 from caption.inference.captions import Caption
 from featurize import Clip
-from featurize.for_caption import SUBTITLE_FORMATS, Output, PathLike, echo, subtitle_paths
+from featurize.cli.console import echo
+from featurize.exchange.subtitles import SUBTITLE_FORMATS, subtitle_paths
+from featurize.files.documents import PathLike
+from featurize.files.outputs import Output
 
 log = logging.getLogger(__name__)
 FORMATS = ("json", "csv", *SUBTITLE_FORMATS)

@@ -20,17 +20,9 @@ from caption.scoring.tables import Comparison
 from caption.training.defaults import fit_to_store
 from caption.training.train import train
 from featurize import Clip, InputError, Store, open_store
-from featurize.for_caption import (
-    PathLike,
-    Settings,
-    built_in_or_file,
-    check,
-    file_digest,
-    key_of,
-    read_yaml,
-    unknown,
-    write_file,
-)
+from featurize.errors import unknown
+from featurize.files.cache import file_digest, key_of
+from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml, write_file
 
 log = logging.getLogger(__name__)
 BUILT_IN_PLANS = Path(__file__).parent

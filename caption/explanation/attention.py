@@ -20,7 +20,7 @@ from caption.runs.retrieval import RETRIEVED
 from caption.runs.run import Run
 from caption.text.vocabulary import START
 from featurize import Store, open_store
-from featurize.for_caption import PathLike
+from featurize.files.documents import PathLike
 
 RETRIEVED_LABEL = "retrieved captions"
 

@@ -10,8 +10,12 @@ from caption.explanation.results import ClipAttention, Explanation, Times, WordA
 from caption.text.metrics.cider import cider
 from caption.text.metrics.ngrams import Corpus
 from caption.text.tokens import Tokenizer
-from featurize import Clip, for_caption, open_store
-from featurize.for_caption import Output, PathLike
+from featurize import Clip, open_store
+from featurize.diagnostics.filmstrip import filmstrip
+from featurize.diagnostics.pages import render_page
+from featurize.errors import counted
+from featurize.files.documents import PathLike
+from featurize.files.outputs import Output
 
 CELLS = 8  # frames in a filmstrip
 EPSILON = 1e-9
@@ -70,7 +74,7 @@ def _card(attention: ClipAttention, clip: Clip, score: float | None) -> dict[str
         "caption": attention["caption"],
         "references": clip.captions,
         "score": score,
-        "frames": for_caption.filmstrip(clip, CELLS),
+        "frames": filmstrip(clip, CELLS),
         "labels": [f"{seconds * cell / CELLS:.1f} s" if known_ends else "" for cell in range(CELLS)],
         "words": [_word(entry, attention["times"], seconds) for entry in attention["words"]],
         "fta": fta_cells,
@@ -96,9 +100,9 @@ def _scope(scored: list[Clip], stored: list[Clip]) -> str:
     (split, *other_splits) = splits
     noun = f"{split} clip" if split and not other_splits else "clip"
     if len(scored) == whole:
-        return f"on all {for_caption.counted(whole, noun)} that have references"
+        return f"on all {counted(whole, noun)} that have references"
     return (
-        f"on a subset: {len(scored):,} of the {for_caption.counted(whole, noun)} that have references."
+        f"on a subset: {len(scored):,} of the {counted(whole, noun)} that have references."
         " It does not compare with the score of the whole split"
     )
 
@@ -119,7 +123,7 @@ def write_report(explanation: Explanation, out: PathLike, *, overwrite: bool = F
     captions = {attention["id"]: attention["caption"] for attention in explanation["clips"]}
     clips = [stored.get(attention["id"]) or Clip(attention["id"]) for attention in explanation["clips"]]
     total, scores = _cider(captions, clips)
-    page = for_caption.render_page(
+    page = render_page(
         "caption.explanation",
         "captions.html",
         run=Path(explanation["run"]).absolute().name,  # the page may be shared

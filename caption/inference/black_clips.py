@@ -5,7 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 
 from caption.inference.captions import Caption
-from featurize import Clip, ClipError, Frames, Recipe, Sound, View, for_caption
+from featurize import Clip, ClipError, Frames, Recipe, Sound, View
+from featurize.extractors.text.blank import blank_screen
+from featurize.media.decode import decode_items
 
 FRAMES = Frames(View((224, 224), interpolation="area"), count=8)
 SOUND = Sound(rate=8000, window=8000, hop=8000)
@@ -29,13 +31,13 @@ def caption_if_black(clip: Clip, recipes: Mapping[str, Recipe]) -> Caption | Non
 
 def _is_black(clip: Clip) -> bool:
     has_pictures = False
-    for _, item in for_caption.decode_items(clip, {"frames": FRAMES}):
+    for _, item in decode_items(clip, {"frames": FRAMES}):
         has_pictures = True
-        if item.data is not None and for_caption.blank_screen(item.data[None]) != BLACK:
+        if item.data is not None and blank_screen(item.data[None]) != BLACK:
             return False
     return has_pictures
 
 
 def _is_silent(clip: Clip) -> bool:
-    items = for_caption.decode_items(clip, {"sound": SOUND})
+    items = decode_items(clip, {"sound": SOUND})
     return all(item.data is None or np.abs(item.data).max() <= MAX_SILENT_AMPLITUDE for _, item in items)

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from featurize import Clip, ClipError, InputError
-from featurize.for_caption import PathLike, hide_secrets
+from featurize.files.documents import PathLike
+from featurize.redaction import hide_secrets
 
 
 @dataclass(frozen=True)

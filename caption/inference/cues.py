@@ -10,8 +10,12 @@ from typing import Any
 
 import featurize
 from caption.inference.captions import Caption, failed
-from featurize import Clip, ClipError, InputError, for_caption
-from featurize.for_caption import PathLike, seconds_label
+from featurize import Clip, ClipError, InputError
+from featurize.clip import seconds_label
+from featurize.files.documents import PathLike
+from featurize.inputs.collect import MANIFESTS, as_clips
+from featurize.inputs.folders import list_files
+from featurize.media.decode import duration
 
 SHORTEST_CUE = 0.25  # as a share of --every; a shorter rest joins the cue before it
 MIN_CUE_SECONDS = 0.1
@@ -35,12 +39,12 @@ def list_videos(paths: Sequence[PathLike | Clip]) -> list[Clip]:
     for given in paths:
         if isinstance(given, Clip):
             clips.append(given)
-        elif Path(given).suffix.lower() in for_caption.MANIFESTS and not Path(given).is_dir():
+        elif Path(given).suffix.lower() in MANIFESTS and not Path(given).is_dir():
             clips += featurize.find_clips(manifest=given)
         else:
             locations.append(given)
     if locations or not clips:
-        for location, clip_id in for_caption.list_files(locations).items():
+        for location, clip_id in list_files(locations).items():
             clips.append(with_made_up_id(Clip(clip_id, location), clip_id))
     return clips
 
@@ -94,7 +98,7 @@ def cues_of(videos: list[Clip], timing: Timing, **shot_options: Any) -> tuple[li
 
 def _shots(videos: list[Clip], options: dict[str, Any]) -> tuple[list[Clip], list[Caption]]:
     # A store may know a video by a longer id than its own.
-    stored = for_caption.as_clips(videos, options.get("store"))
+    stored = as_clips(videos, options.get("store"))
     video_of = {clip.id: video for clip, video in zip(stored, videos)}
     failures: list[Caption] = []
 
@@ -113,7 +117,7 @@ def _even_spans(videos: list[Clip], every: float) -> tuple[list[Clip], list[Capt
     failures = []
     for video in videos:
         try:
-            seconds = for_caption.duration(video.span())
+            seconds = duration(video.span())
         except (ClipError, OSError) as error:
             failures.append(failed(video, f"{video.video}: {error}"))
             continue

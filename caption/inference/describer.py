@@ -20,7 +20,10 @@ from caption.runs.local_paths import shareable_recipe
 from caption.runs.run import NotFiniteError, Run, load_run
 from caption.runs.settings import SearchSettings
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
-from featurize.for_caption import PathLike, check, key_of, resolve_device, version_of
+from featurize.engines.runtime import resolve_device
+from featurize.files.cache import key_of
+from featurize.files.documents import PathLike, check
+from featurize.files.versions import version_of
 
 MAX_CLIPS_PER_BATCH = 32
 MAX_SENTENCES_PER_BATCH = 512

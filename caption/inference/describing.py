@@ -19,8 +19,15 @@ from caption.inference.sources import PretrainedSource, locate
 from caption.inference.unfinished import work_folder
 from caption.inference.video import group_by_precision
 from caption.runs.local_paths import check_weights_are_known
-from featurize import Clip, Extractor, InputError, Summary, for_caption
-from featurize.for_caption import PathLike, resolve_device, seconds_label, unknown, without_secrets
+from featurize import Clip, Extractor, InputError, Summary
+from featurize.clip import seconds_label
+from featurize.engines.runtime import resolve_device
+from featurize.errors import unknown
+from featurize.extraction.weight_sizes import loaded_bytes
+from featurize.files.documents import PathLike
+from featurize.inputs.collect import as_clips
+from featurize.pipeline import pipeline_of
+from featurize.redaction import without_secrets
 
 if TYPE_CHECKING:
     from caption.inference.describer import Describer
@@ -188,7 +195,7 @@ def _extract_as_trained(
         if name not in recipes:
             raise unknown("feature to recompute", name, recipes)
     check_weights_are_known(recipes, {})
-    extractors = for_caption.pipeline_of(recipes)
+    extractors = pipeline_of(recipes)
     pipelines: dict[tuple[str, str], dict[str, Extractor]] = {}
     for precision, group in group_by_precision(recipes).items():
         for name, recipe in group.items():
@@ -218,7 +225,7 @@ def _default_workers(captioner: Extractor, clips: int, device: str) -> int | Non
         return 0
     from distributed.system import MEMORY_LIMIT
 
-    needed_bytes = CPU_COUNT * MEMORY_PER_WEIGHT_BYTE * for_caption.loaded_bytes({FEATURE: captioner})
+    needed_bytes = CPU_COUNT * MEMORY_PER_WEIGHT_BYTE * loaded_bytes({FEATURE: captioner})
     return None if needed_bytes <= min(MEMORY_LIMIT, psutil.virtual_memory().available) else 0
 
 
@@ -239,9 +246,9 @@ def _store_or_own(
 def _as_stored(spans: list[Clip], timing: Timing, store: PathLike) -> list[_Cue]:
     """In a store, a part of a video is `VIDEO_START_END`. VIDEO grows longer if the store has a namesake."""
     if not timing.cuts:
-        return [_Cue(clip, clip) for clip in for_caption.as_clips(spans, store)]
+        return [_Cue(clip, clip) for clip in as_clips(spans, store)]
     labels = [seconds_label(span.start, span.end) for span in spans]
-    stored = for_caption.as_clips([with_made_up_id(span, span.id + label) for span, label in zip(spans, labels)], store)
+    stored = as_clips([with_made_up_id(span, span.id + label) for span, label in zip(spans, labels)], store)
     cues = []
     for span, label, clip in zip(spans, labels, stored):
         cues.append(_Cue(dataclasses.replace(span, id=clip.id.removesuffix(label)), clip))

@@ -8,7 +8,7 @@ from caption.inference.cues import flattened
 from caption.inference.pretrained import PretrainedDescriber, make_captioner
 from caption.inference.sources import PretrainedSource, locate
 from featurize import InputError
-from featurize.for_caption import PathLike
+from featurize.files.documents import PathLike
 
 if TYPE_CHECKING:
     from caption.inference.describer import Describer

@@ -7,7 +7,8 @@ from typing import Any
 from caption.inference.captions import Caption
 from caption.text import spreadsheet
 from featurize import InputError
-from featurize.for_caption import SUBTITLE_FORMATS, format_subtitles, some, unknown
+from featurize.errors import some, unknown
+from featurize.exchange.subtitles import SUBTITLE_FORMATS, format_subtitles
 
 
 def _entries(captions: Iterable[Caption], n_best: int) -> list[dict[str, Any]]:

@@ -9,8 +9,10 @@ import featurize
 from caption.inference.captions import Caption, failed, failures_last, only_text
 from caption.inference.cues import Timing, cues_of, flattened, list_videos
 from caption.inference.sources import PretrainedSource
-from featurize import Clip, ClipError, Extractor, Features, for_caption
-from featurize.for_caption import PathLike, check
+from featurize import Clip, ClipError, Extractor, Features
+from featurize.extractors.audio.transcript import Transcript
+from featurize.extractors.text.captioner import Captioner
+from featurize.files.documents import PathLike, check
 
 FEATURE = "caption"
 
@@ -20,14 +22,14 @@ def make_captioner(source: PretrainedSource, settings: Mapping[str, Any]) -> Ext
     chosen = {**dataclasses.asdict(source), **settings}
     chosen["transcript"] = _whisper_model(chosen.get("transcript"))
     given = {key: value for key, value in chosen.items() if value is not None}
-    return check(for_caption.Captioner, given, "The model's settings")
+    return check(Captioner, given, "The model's settings")
 
 
 def _whisper_model(transcript: bool | PathLike | None) -> str | None:
     if not transcript:
         return None
     if transcript is True:
-        return for_caption.Transcript().model
+        return Transcript().model
     return str(Path(transcript).absolute() if Path(transcript).is_dir() else transcript)
 
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from caption.runs.hub_names import as_hub_name
 from featurize import InputError
-from featurize.for_caption import PathLike, files_from_hub, without_secrets
+from featurize.files.documents import PathLike
+from featurize.files.hub_models import files_from_hub
+from featurize.redaction import without_secrets
 
 RUN_DESCRIPTION = "run.json"
 # All that writing captions needs. Nothing else is fetched, and none of these can hold code.

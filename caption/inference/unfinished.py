@@ -14,7 +14,9 @@ from pathlib import Path
 
 from caption.inference.captions import Caption
 from featurize import Clip
-from featurize.for_caption import LockTimeout, cache_folder, counted, key_of, locked
+from featurize.errors import counted
+from featurize.files.cache import cache_folder, key_of
+from featurize.files.locks import LockTimeout, locked
 
 log = logging.getLogger(__name__)
 KEPT_SECONDS = 30 * 24 * 3600  # for work that nobody comes back to

@@ -8,8 +8,9 @@ import numpy as np
 
 import featurize
 from caption.runs.local_paths import check_weights_are_known
-from featurize import Clip, ClipError, Features, Recipe, for_caption
-from featurize.for_caption import PathLike
+from featurize import Clip, ClipError, Features, Recipe
+from featurize.files.documents import PathLike
+from featurize.pipeline import pipeline_of
 
 
 def group_by_precision(recipes: Mapping[str, Recipe]) -> dict[str, dict[str, Recipe]]:
@@ -43,7 +44,7 @@ class VideoFeatures:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if not self._featurizers:
                 check_weights_are_known(self.recipes, self.weights)
-                pipeline = for_caption.pipeline_of(self.recipes, self.weights)
+                pipeline = pipeline_of(self.recipes, self.weights)
                 self._featurizers = [
                     featurize.Featurizer(
                         {name: pipeline[name] for name in names}, device=self.device, precision=precision

@@ -3,7 +3,7 @@
 import pkgutil
 from typing import TYPE_CHECKING
 
-from featurize.for_caption import unknown
+from featurize.errors import unknown
 
 if TYPE_CHECKING:
     from caption.models.base import CaptionModel

@@ -10,7 +10,7 @@ from caption.models.layers.attention import AttentionWeights
 from caption.models.layers.inputs import Modality, Preparation, Prepared, Rows
 from caption.models.layers.lstm import State
 from caption.models.settings import ModelSettings
-from featurize.for_caption import Settings
+from featurize.files.documents import Settings
 
 
 class Step(NamedTuple):

@@ -15,8 +15,12 @@ from caption.models.layers.shared_prefix import Cache, Prefix, Trie, read_next_t
 from caption.models.settings import Share
 from caption.text.subwords import Subwords
 from caption.text.vocabulary import PAD, START
-from featurize import Runtime, for_caption
-from featurize.for_caption import Settings, import_extra
+from featurize import Runtime
+from featurize.engines.cpu.frozen import with_frozen_products
+from featurize.engines.interface import NetworkSpec
+from featurize.engines.tapping import Adapted
+from featurize.errors import import_extra
+from featurize.files.documents import Settings
 
 ADAPTED_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 ADAPTER_MARK = ".lora_"  # in the name of each of peft's weights
@@ -104,8 +108,8 @@ class Lora(CaptionModel):
         linears = {name: layer for name, layer in self.network.named_modules() if isinstance(layer, nn.Linear)}
         frozen = [layer for name, layer in linears.items() if ADAPTER_MARK not in name]
         if device == "cpu":
-            for_caption.with_frozen_products(frozen, fewest_bits=8)
-            for_caption.with_frozen_products([self.output], fewest_bits=16)  # its gradient has many small values
+            with_frozen_products(frozen, fewest_bits=8)
+            with_frozen_products([self.output], fewest_bits=16)  # its gradient has many small values
         elif torch.cuda.is_bf16_supported(including_emulation=False):
             self.in_bfloat16 = True
             nn.ModuleList([*frozen, self.output]).bfloat16()
@@ -119,7 +123,7 @@ class Lora(CaptionModel):
         else:
             self.prepare_to_train(device, mixed_precision)
 
-    def _as_network(self) -> "for_caption.NetworkSpec":
+    def _as_network(self) -> "NetworkSpec":
         """From words to the logits after them, which is what the engines are tried on."""
 
         def forward(words: Tensor) -> Tensor:
@@ -128,9 +132,9 @@ class Lora(CaptionModel):
         digest = hashlib.sha256()
         for weight in self.parameters():
             digest.update(weight.numpy().data)
-        module = for_caption.Adapted(self, forward)
+        module = Adapted(self, forward)
         words = len(self.pretrained_ids)
-        return for_caption.NetworkSpec(lambda: module, digest.hexdigest(), (TRIAL_WORDS,), vocabulary_size=words)
+        return NetworkSpec(lambda: module, digest.hexdigest(), (TRIAL_WORDS,), vocabulary_size=words)
 
     def encode(self, inputs: list[Rows]) -> Prefix:
         prompts = [self._prompt(inputs, clip) for clip in range(len(inputs[0].mask))]

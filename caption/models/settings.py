@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import pydantic
 
-from featurize.for_caption import Settings
+from featurize.files.documents import Settings
 
 MAX_WORDS = 256  # the longest sentence that any setting allows
 Share = Annotated[float, pydantic.Field(ge=0, lt=1)]

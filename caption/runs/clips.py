@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterable, Sequence
 
 from featurize import ArrayRow, Clip, InputError, Store
-from featurize.for_caption import VisionTokens, some
+from featurize.errors import some
+from featurize.extractors.vision_tokens import VisionTokens
 
 log = logging.getLogger(__name__)
 ALL_SPLITS = "all"

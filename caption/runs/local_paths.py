@@ -12,7 +12,9 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from featurize import InputError, Recipe
-from featurize.for_caption import PathLike, cache_folder, key_of, read_record, without_secrets, write_record
+from featurize.files.cache import cache_folder, key_of, read_record, write_record
+from featurize.files.documents import PathLike
+from featurize.redaction import without_secrets
 
 KEY_DIGITS = 16
 STAND_IN = re.compile(rf"<local (?P<key>[0-9a-f]{{{KEY_DIGITS}}})>/(?P<name>.*)", re.DOTALL)

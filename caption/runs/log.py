@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from featurize.for_caption import parse_json, read_lines, write_file
+from featurize.files.documents import parse_json, read_lines, write_file
 
 LOG = "log.jsonl"
 Stage = Literal["teacher", "self-critical"]

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import softmax
 
 from featurize import Features
-from featurize.for_caption import mean_direction, unit_length
+from featurize.retrieval.vectors import mean_direction, unit_length
 
 RETRIEVED = "<retrieved>"  # the modality's name; no feature can have it
 SAME_CLIP_COSINE = 0.9999

@@ -28,7 +28,9 @@ from caption.text.subwords import Subwords
 from caption.text.tokens import Tokenizer
 from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
-from featurize.for_caption import PathLike, VisionTokens, pipeline_of, read_json, write_file
+from featurize.extractors.vision_tokens import VisionTokens
+from featurize.files.documents import PathLike, read_json, write_file
+from featurize.pipeline import pipeline_of
 
 FORMAT = 2  # which names its tokenizer; a reader of format 1 would take the English rules for every script
 DESCRIPTION = "run.json"

@@ -15,7 +15,10 @@ from typing import Any, Literal
 import numpy as np
 
 from featurize import Clip, Recipe, Store
-from featurize.for_caption import CLASS_NOTE, FILE_NOTE, IMPORTED, key_of
+from featurize.extractors import CLASS_NOTE
+from featurize.extractors.user_files import FILE_NOTE
+from featurize.files.cache import key_of
+from featurize.recipe import IMPORTED
 
 CLIPS_PER_SPLIT = 16
 COLUMNS = 256

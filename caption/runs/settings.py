@@ -16,7 +16,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from caption.models import DEFAULT_MODEL, FINE_TUNED_MODELS, model_class, model_classes
 from caption.models.settings import MAX_WORDS, Share
 from caption.runs.hub_names import as_hub_name
-from featurize.for_caption import PathLike, Settings, built_in_or_file, check, read_yaml
+from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
 
 PRESETS = Path(__file__).with_name("presets")
 PATH_KEYS = ("glove", "init")  # in a file, these start from its folder

@@ -13,7 +13,8 @@ from caption.scoring.references import Columns, Ids, ReferenceSource, choose_cli
 from caption.scoring.scorer import Metrics, Scorer, confidence_interval
 from caption.scoring.tables import Cell, Comparison
 from featurize import InputError
-from featurize.for_caption import PathLike, unknown
+from featurize.errors import unknown
+from featurize.files.documents import PathLike
 
 METRICS = ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr")
 MIN_BASELINE_SCORE = 1e-4  # a gain relative to less says nothing

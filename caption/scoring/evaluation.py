@@ -8,7 +8,7 @@ from caption.scoring.originality import count_copies, count_distinct, training_c
 from caption.scoring.predictions import Predictions, is_run, name_of, predictions_of
 from caption.scoring.references import Columns, Ids, ReferenceSource, choose_clips, read_ground_truth, with_ids_of
 from caption.scoring.scorer import Metrics, Scorer, confidence_interval, scores_by_metric
-from featurize.for_caption import PathLike
+from featurize.files.documents import PathLike
 
 
 class Spread(TypedDict):

@@ -6,7 +6,7 @@ from pathlib import Path
 import featurize
 from caption.scoring.predictions import Predictions, is_run, name_of
 from caption.text.metrics.statistics import Candidates
-from featurize.for_caption import PathLike
+from featurize.files.documents import PathLike
 
 
 def training_captions(predictions: Predictions, store: PathLike | None) -> list[str]:

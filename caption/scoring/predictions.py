@@ -14,17 +14,10 @@ from caption.inference.captions import Caption
 from caption.runs.clips import DEFAULT_SPLIT, means_all
 from caption.text import spreadsheet
 from featurize import InputError, Store, open_store
-from featurize.for_caption import (
-    MAX_CAPTION_CHARACTERS,
-    PathLike,
-    check,
-    counted,
-    parse_json,
-    read_text,
-    some,
-    split_name,
-    without_secrets,
-)
+from featurize.clip import MAX_CAPTION_CHARACTERS, split_name
+from featurize.errors import counted, some
+from featurize.files.documents import PathLike, check, parse_json, read_text
+from featurize.redaction import without_secrets
 
 # A file, a run's folder, captions by clip id, or a list of Captions or of COCO results.
 Predictions = PathLike | Mapping[str, str] | Sequence[Caption] | Sequence[Mapping[str, Any]]

@@ -12,7 +12,9 @@ import featurize
 from caption.runs.clips import DEFAULT_SPLIT, clips_of_split, means_all, split_to_caption
 from caption.text.tokens import mostly_match
 from featurize import InputError
-from featurize.for_caption import PathLike, counted, read_lines, some, without_float_ending
+from featurize.errors import counted, some
+from featurize.files.documents import PathLike, read_lines
+from featurize.inputs.annotations.cells import without_float_ending
 
 log = logging.getLogger(__name__)
 ReferenceSource = PathLike | Mapping[str, Sequence[str]]

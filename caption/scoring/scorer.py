@@ -15,7 +15,7 @@ from caption.text.metrics.rouge import rouge_l
 from caption.text.metrics.statistics import Candidates, ClipStatistics, References
 from caption.text.tokens import NON_LATIN_LETTER, UNSEGMENTED_SENTENCE, Tokenizer, mostly_match
 from featurize import InputError
-from featurize.for_caption import counted, some
+from featurize.errors import counted, some
 
 log = logging.getLogger(__name__)
 Metrics = dict[str, ClipStatistics]  # by name

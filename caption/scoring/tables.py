@@ -7,7 +7,7 @@ from typing import NotRequired, TypedDict
 from tabulate import tabulate
 
 from caption.text import spreadsheet
-from featurize.for_caption import counted, unknown
+from featurize.errors import counted, unknown
 
 TABULATE_STYLES = {"terminal": "simple", "markdown": "github", "latex": "latex_booktabs"}
 FORMATS = (*TABULATE_STYLES, "csv")

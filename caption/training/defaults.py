@@ -9,7 +9,7 @@ from caption.runs.clips import has_vector_rows, has_vision_tokens, tokens_width,
 from caption.runs.settings import RunSettings
 from caption.text.tokens import UNSPACED_CHARACTER, Tokenizer, mostly_match
 from featurize import Clip, InputError, Store
-from featurize.for_caption import some, unknown
+from featurize.errors import some, unknown
 
 log = logging.getLogger(__name__)
 MAX_CHARACTERS = 100  # in place of the default of `max_words`, where each character is a token

@@ -10,7 +10,7 @@ from caption.inference.sources import PretrainedSource, locate
 from caption.runs.run import Run, best_weights, read_run
 from caption.runs.tensors import Tensors
 from featurize import InputError, Store
-from featurize.for_caption import counted, some
+from featurize.errors import counted, some
 
 log = logging.getLogger(__name__)
 # These describe the earlier run's own data or history, and not its model.

@@ -13,7 +13,9 @@ from caption.runs.log import Epoch
 from caption.runs.run import CAPTIONS, Run
 from caption.runs.settings import PATH_KEYS
 from featurize import Clip
-from featurize.for_caption import IMPORTED, counted, write_file
+from featurize.errors import counted
+from featurize.files.documents import write_file
+from featurize.recipe import IMPORTED
 
 MODEL_CARD = "README.md"
 END_MARK = "<!-- `caption train` writes all above this line again. What you add below it is kept. -->"

@@ -8,7 +8,10 @@ import torch
 from caption.runs.retrieval import Retriever, clip_vector
 from caption.runs.run import RETRIEVAL, Run, check_values
 from caption.runs.tensors import save_tensors
-from featurize import Clip, InputError, Store, for_caption
+from featurize import Clip, InputError, Store
+from featurize.retrieval.space_check import MIN_CAPTIONED_CLIPS, captions_fit
+from featurize.retrieval.text_embedding import embed_texts
+from featurize.retrieval.text_models import text_model_of
 
 TESTED_CLIPS = 256
 
@@ -16,14 +19,14 @@ TESTED_CLIPS = 256
 def _embed_captions(run: Run, feature: str, texts: Sequence[str], device: str) -> np.ndarray:
     """In the space of this feature."""
     if named_model := run.settings.data.text_models.get(feature):
-        return for_caption.embed_texts(named_model, None, texts, device)
-    own_model = for_caption.text_model_of(run.recipes[feature])
+        return embed_texts(named_model, None, texts, device)
+    own_model = text_model_of(run.recipes[feature])
     if own_model is None:
         raise InputError(
             f"Retrieval needs the model behind the feature {feature}. If it came from SigLIP, CLIP or X-CLIP, name"
             f" that, as in --set text_models.{feature}=google/siglip-base-patch16-224."
         )
-    return for_caption.embed_texts(own_model.name, own_model.revision, texts, device)
+    return embed_texts(own_model.name, own_model.revision, texts, device)
 
 
 def _embed_clips(run: Run, feature: str, store: Store, clips: list[Clip]) -> np.ndarray:
@@ -45,10 +48,10 @@ def _check_named_model(
         if clip.captions[0].isascii() and clip_vectors[clip_index].any():
             pairs[clip.captions[0].lower()] = (clip_index, caption_index)
         caption_index += len(clip.captions)
-    if len(pairs) < for_caption.MIN_CAPTIONED_CLIPS:
+    if len(pairs) < MIN_CAPTIONED_CLIPS:
         return
     tested = np.array(list(pairs.values()))[:: 1 + len(pairs) // TESTED_CLIPS]
-    if not for_caption.captions_fit(clip_vectors[tested[:, 0]], caption_vectors[tested[:, 1]]):
+    if not captions_fit(clip_vectors[tested[:, 0]], caption_vectors[tested[:, 1]]):
         raise InputError(
             f"{feature} and {run.settings.data.text_models[feature]} share no space: the clips' own captions find them"
             f" no better than chance. Set text_models.{feature} to the very model that made the rows."

@@ -30,7 +30,7 @@ from caption.training.retrieval_index import save_retrieval_index
 from caption.training.splits import Splits, split_clips
 from caption.training.trainer import Trainer
 from featurize import DamagedError, InputError, Recipe, Store
-from featurize.for_caption import write_file
+from featurize.files.documents import write_file
 
 log = logging.getLogger(__name__)
 SOUND_NAMES = ("mfcc", "vggish", "whisper")

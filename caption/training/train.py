@@ -21,7 +21,10 @@ from caption.training.schedule import is_best, next_stage, stopped_early
 from caption.training.setup import MAY_CHANGE, check_folder, open_trainer
 from caption.training.trainer import Trainer
 from featurize import InputError, Store, open_store
-from featurize.for_caption import LockTimeout, PathLike, counted, import_extra, locked, resolve_device
+from featurize.engines.runtime import resolve_device
+from featurize.errors import counted, import_extra
+from featurize.files.documents import PathLike
+from featurize.files.locks import LockTimeout, locked
 
 log = logging.getLogger(__name__)
 EPOCH_LINE = (

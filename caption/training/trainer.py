@@ -21,7 +21,7 @@ from caption.training.batches import Batch, CaptionDataset, Group
 from caption.training.losses import teacher_forcing_loss, word_logits
 from caption.training.self_critical import self_critical_loss
 from featurize import Error
-from featurize.for_caption import some
+from featurize.errors import some
 
 DEFAULT_LEARNING_RATES = {"adam": 1e-3, "rmsprop": 2e-4, "adadelta": 1.0}
 AVERAGING_WARMUP_STEPS = 9

@@ -18,6 +18,7 @@ import featurize
 from caption.inference.cues import Timing, cues_of
 from featurize.extractors.text import captioner
 from featurize.files.cache import cache_folder
+from featurize.pipeline import pipeline_of
 
 QUICK = {"size": SIZE, "max_tokens": 6}
 TWO_SHOTS = "-f lavfi -i testsrc2=s=64x48:d=1 -f lavfi -i smptebars=s=64x48:d=1 -filter_complex concat"
@@ -206,7 +207,7 @@ def test_a_run_takes_no_name_for_its_captions(filmed, tmp_path):
 def test_a_run_with_features_of_two_types_recomputes_one(filmed, tmp_path):
     trained_on = shutil.copytree(filmed.store, tmp_path / "store")
     opened = featurize.open_store(trained_on)
-    cells = featurize.for_caption.pipeline_of({"cells": opened.recipe("cells")})["cells"]
+    cells = pipeline_of({"cells": opened.recipe("cells")})["cells"]
     featurize.extract(opened.clips(), trained_on, {"half": cells}, dtype="float16", workers=0)
     caption.train(trained_on, tmp_path / "run", **SMALL | {"epochs": 1})
     arguments = ["describe", filmed.videos / "v003.mp4", "--model", tmp_path / "run", "--store", tmp_path / "s.zarr"]

@@ -88,7 +88,7 @@ def test_the_prompt_has_captions_of_other_clips(tuned, tmp_path, monkeypatch):
     def embed_texts(model, revision, sentences, device):
         return np.eye(3)[[list(COLOURS).index(sentence.split()[1]) for sentence in sentences]]
 
-    monkeypatch.setattr(featurize.for_caption, "embed_texts", embed_texts)
+    monkeypatch.setattr("caption.training.retrieval_index.embed_texts", embed_texts)
     store = shutil.copytree(tuned.store, tmp_path / "store")
     noise = np.random.default_rng(0).normal(0, 0.1, (15, 1, 3))
     np.savez(tmp_path / "colour.npz", **{f"v{n:02d}": np.eye(3)[n % 3] + noise[n] for n in range(15)})

@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import caption
 from caption.models import MODELS
 from caption.runs.run import load_run, read_run
-from featurize import Error, InputError, for_caption, open_store
+from featurize import Error, InputError, open_store
 from test_caption.stores import CHINESE, QUICK, import_store, make_clips, make_rows, share_right
 
 
@@ -78,7 +78,7 @@ def test_retrieved_captions_are_a_modality_and_candidates(small, tmp_path, monke
     def embed_texts(model, revision, texts, device):
         return np.eye(6)[[["red", "green", "blue"].index(text.split()[1]) for text in texts]]
 
-    monkeypatch.setattr(for_caption, "embed_texts", embed_texts)
+    monkeypatch.setattr("caption.training.retrieval_index.embed_texts", embed_texts)
     folder = tmp_path / "run"
     caption.train(small.store, folder, retrieval="picture", text_models={"picture": "colours"}, **QUICK)
     assert share_right(small.store, folder, consensus=4, retrieved_share=1) == 1
@@ -94,7 +94,7 @@ def test_a_text_model_of_another_space_is_refused(tmp_path, monkeypatch):
     def embed_texts(model, revision, texts, device):
         return spaces[model][[sentences.index(text) for text in texts]]
 
-    monkeypatch.setattr(for_caption, "embed_texts", embed_texts)
+    monkeypatch.setattr("caption.training.retrieval_index.embed_texts", embed_texts)
     caption.train(store, tmp_path / "right", retrieval="picture", text_models={"picture": "right"}, **QUICK)
     with pytest.raises(InputError, match="picture and wrong share no space"):
         caption.train(store, tmp_path / "wrong", retrieval="picture", text_models={"picture": "wrong"}, **QUICK)

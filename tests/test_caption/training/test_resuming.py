@@ -8,7 +8,8 @@ from making import run
 import caption
 from caption.runs.run import read_run
 from caption.training.trainer import Trainer
-from featurize import InputError, for_caption
+from featurize import InputError
+from featurize.files.locks import locked
 from test_caption.stores import QUICK, import_store, make_clips, make_rows
 
 REGULARISED = {
@@ -132,7 +133,7 @@ def test_changes_that_the_run_never_saw_do_not_stop_it(small, tmp_path):
 
 
 def test_one_process_trains_in_a_folder(small, tmp_path):
-    with for_caption.locked(tmp_path / ".lock", timeout=0), pytest.raises(InputError, match="Another process"):
+    with locked(tmp_path / ".lock", timeout=0), pytest.raises(InputError, match="Another process"):
         caption.train(small.store, tmp_path, **QUICK)
 
 
