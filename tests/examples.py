@@ -9,7 +9,8 @@ The word after a block's language says what to do with it:
 - `file=NAME`: write it to that file.
 
 A `text` block right after an example is its output. Numbers and the widths of columns may differ, and a line of
-three dots stands for any lines. With `text varies` the words depend on the machine, and are not compared.
+three dots stands for any lines. With `text varies` a model chooses the words, so only the form is compared: the
+lines, and in each its label, keys, brackets and times.
 """
 
 import contextlib
@@ -43,6 +44,19 @@ UNSTABLE_LINE = re.compile(
     r"Downloading |\S+ needs a download |Embedding |Indexing |Compiling |\S+: ran (on|in) |[\d,]+ of [\d,]+ clips?, "
 )
 CHOSEN_ENGINE = re.compile(r"(?<=; runs on ).*")
+# What is left of a line's form once each of its numbers is 0.
+FORM = re.compile(
+    r"""
+    ^[\w /]+:(?=\ )     # a label, such as "Epoch 0:"
+    | ^Wrote\ .*
+    | "\w+":            # a key of JSON
+    | [][{}]
+    | 0(?::0)+          # a time
+    | ^\w+(?:,\w+)+$    # the header of a CSV file
+    | ^-(?:\ -)*$       # the rule under a table's header, with a dash for each column
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -119,12 +133,18 @@ def _comparable_lines(text):
     return [" ".join(re.sub("--+", "-", line).split()) for line in without_numbers]
 
 
+def _form(line):
+    return " ".join(FORM.findall(line))
+
+
 def shows(example, printed):
     """Whether the docs show what the example printed."""
     if example.output is None:
         return True
-    if example.output_mark == "varies":
-        return bool(printed.strip())
     shown = _comparable_lines(example.output)
+    found = _comparable_lines(printed)
+    if example.output_mark == "varies":
+        shown = [line if line == ANY_LINES else _form(line) for line in shown]
+        found = [_form(line) for line in found]
     pattern = "".join("(.*\n)*" if line == ANY_LINES else re.escape(line) + "\n" for line in shown)
-    return bool(re.fullmatch(pattern, "".join(line + "\n" for line in _comparable_lines(printed))))
+    return bool(re.fullmatch(pattern, "".join(line + "\n" for line in found)))

@@ -51,6 +51,21 @@ def test_only_numbers_and_left_out_lines_may_differ(printed, is_shown):
     assert shows(Example("sh", "", "", "", "3 clips\n...\nDone in 2.25 s\n"), printed) == is_shown
 
 
+@pytest.mark.parametrize(
+    ("printed", "is_shown"),
+    [
+        ('{"caption": "two dogs, running"}\n00:00:03,000 --> 00:00:04,500\nEpoch 7: done', True),
+        ('{"text": "a cat"}\n00:00:00,000 --> 00:00:01,000\nEpoch 1: kept', False),
+        ('{"caption": "a cat"}\nno times\nEpoch 1: kept', False),
+        ('{"caption": "a cat"}\n00:00:00,000 --> 00:00:01,000\nError: no such file', False),
+        ('{"caption": "a cat"}\n00:00:00,000 --> 00:00:01,000', False),
+    ],
+)
+def test_words_that_vary_keep_their_form(printed, is_shown):
+    output = '{"caption": "a cat"}\n00:00:00,000 --> 00:00:01,000\nEpoch 1: kept\n'
+    assert shows(Example("sh", "", "", "varies", output), printed) == is_shown
+
+
 @pytest.mark.parametrize(("program", "name"), COMMANDS)
 def test_each_help_has_an_example_and_explains_each_option(program, name):
     examples = our_commands(run(program, name, "--help").stdout.partition("Example")[2].partition("Options:")[0])
