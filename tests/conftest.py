@@ -1,11 +1,10 @@
 import os
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["browsing", "s3_server"]
+pytest_plugins = ["browsing", "s3_server", "skip_rules"]
 
 PLUGIN = str(Path(__file__).with_name("plugin"))
 sys.path.insert(0, PLUGIN)
@@ -14,21 +13,10 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")  # the test files run side by side
 os.environ.setdefault("FEATURIZE_CACHE", str(Path(__file__).parents[1] / ".test_cache"))
 
 
-def pytest_runtest_setup(item):
-    for mark in item.iter_markers("needs"):
-        for program in mark.args:
-            if shutil.which(program) is None:
-                pytest.skip(f"{program} is not installed")
-
-
 def pytest_runtest_call(item):
     """As root, the SVT-AV1 encoder leaves its caller with real-time priority, where busy threads starve each other."""
     if hasattr(os, "sched_setscheduler") and os.sched_getscheduler(0) in (os.SCHED_FIFO, os.SCHED_RR):
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "needs(*programs): skip unless these programs are installed")
 
 
 @pytest.fixture
