@@ -7,7 +7,7 @@ from featurize.errors import DamagedError
 from featurize.files.documents import PathLike
 from featurize.files.outputs import Output
 from featurize.redaction import hide_secrets, without_secrets
-from featurize.store import groups, inventory, layout, manifest, runs, setups
+from featurize.store import decisions, groups, inventory, layout, manifest, runs, setups
 from featurize.store.names import METADATA, escape
 from featurize.store.pieces import PieceLog, number_of, piece_key
 from featurize.store.store import RECIPE_COPIES, Store, open_store
@@ -53,6 +53,8 @@ class _Packer:
         for key, data in self._files(SET_ASIDE):  # damaged, so its secrets cannot be told from the rest
             text = data.decode(errors="replace")
             self.archive.writestr(key, data if hide_secrets(text) == text else b"")
+        if decided := self.store.decisions().dump():
+            self.archive.writestr(piece_key(decisions.FOLDER, 1, decided), decided)
         listed = inventory.dump_change("added", self.keys)
         self.archive.writestr(piece_key(inventory.FOLDER, 1, listed), listed)
         self.archive.writestr(METADATA, self.backend.get(METADATA) or b"")

@@ -15,6 +15,7 @@ from featurize.files.locations import is_url
 from featurize.recipe import Recipe
 from featurize.store import groups, inventory, layout, manifest, setups
 from featurize.store.backends.base import Destination
+from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
 from featurize.store.names import METADATA, PRIVATE
 from featurize.store.pieces import PieceLog
@@ -54,6 +55,13 @@ class Store(StoreReader):
         if feature not in self._replaced_ids:
             self._replaced_ids[feature] = set(replaced_ids(self, feature, clip_ids))
         return [clip_id for clip_id in clip_ids if clip_id not in self._replaced_ids[feature]]
+
+    def decisions(self) -> Decisions:
+        """What a person has kept, dropped or corrected, as of now. Raises DamagedError for a damaged piece."""
+        found = Decisions(self.backend)
+        if found.damaged_pieces:
+            raise self._damaged(f"the piece of decisions {found.damaged_pieces[0]}", "it does not match its digest")
+        return found
 
     def dataset(
         self, features: Iterable[str] | None = None, split: str | None = None, max_rows: int | None = None

@@ -10,6 +10,7 @@ from featurize.clip import Clip
 from featurize.errors import DamagedError, some
 from featurize.files.documents import PathLike
 from featurize.store import checksums, groups, manifest, runs, setups
+from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
 from featurize.store.names import METADATA, PRIVATE, escape, is_feature_name, unescape
 from featurize.store.pieces import PIECE_NAME, PieceLog, number_of
@@ -134,6 +135,8 @@ class _Check:
     def _records(self) -> Iterator[_Finding]:
         for key in self.manifest.damaged_pieces:
             yield self._setting_aside(key, "this piece of the manifest does not match its digest")
+        for key in Decisions(self.backend).damaged_pieces:
+            yield self._removal(Damage(None, None, "this piece of the decisions does not match its digest", key))
         for key in self.inventory.damaged_pieces:
             yield self._removal(Damage(None, None, "this piece of the inventory does not match its digest", key))
         for key in SourceLog(self.backend).damaged_pieces:
