@@ -27,6 +27,7 @@ FIELDS = ("id", "video", "split", "captions", "start", "end", "audio", "audio_st
 MAX_ID_CHARACTERS = 1024
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_FPS = 100_000
+DECIMALS = 6  # of the seconds in a store
 
 
 class Span(NamedTuple):
@@ -171,6 +172,33 @@ def split_name(name: str) -> str:
         return SPLIT_NAMES[name.strip().lower()]
     except KeyError:
         raise unknown("split", name, SPLITS) from None
+
+
+def part_of(clip: Clip, start: float, end: float) -> Clip:
+    """A shot or another part of a clip, between two seconds that count from the clip's own start.
+
+    Its id is the clip's with its seconds in the file added. It keeps the clip's split, and has no captions.
+    """
+    span = _shifted(clip.start, start, end)
+    audio_span = _shifted(clip.audio_start, start, end) if clip.audio else (None, None)
+    part_id = clip.id + seconds_label(*span)
+    is_named_after_file = clip.id == clip.made_up.id and clip.start is None and clip.end is None
+    part = replace(
+        clip,
+        id=part_id,
+        captions=(),
+        start=span[0],
+        end=span[1],
+        audio_start=audio_span[0],
+        audio_end=audio_span[1],
+        made_up=clip.made_up._replace(id=part_id if is_named_after_file else None),
+    )
+    return part.with_inherited_split()
+
+
+def _shifted(origin: float | None, start: float, end: float) -> tuple[float, float]:
+    offset = origin or 0.0
+    return round(offset + start, DECIMALS), round(offset + end, DECIMALS)
 
 
 def check_distinct(clips: Iterable[Clip], where: object) -> None:

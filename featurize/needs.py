@@ -1,6 +1,6 @@
-"""What an extractor asks of the decoder."""
+"""What one input of an extractor is: frames or sound from the decoder, or the rows of other features."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from featurize.errors import InputError
 
@@ -32,6 +32,9 @@ class Frames:
     `every_frame` takes each picture of the video once, with its own start and end, in place of all those. With a
     `window` of 2, it takes each picture with the next one, from the start of one to the start of the other.
 
+    `per` names another feature, such as "shots". The `count` frames or windows are then taken from each of its rows,
+    in place of the whole clip. The decoder is given those rows' times as `spans`, which an extractor leaves alone.
+
     `tone_map` and `deinterlace` apply only to a stream that says it is HDR, or interlaced.
 
     Raises InputError without an `fps`, a `count` or `every_frame`, for a negative number, and for settings that
@@ -46,8 +49,12 @@ class Frames:
     tone_map: bool = True
     deinterlace: bool = True
     every_frame: bool = False
+    per: str | None = None
+    spans: tuple[tuple[float, float], ...] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        if self.per and not self.count:
+            raise InputError(f"`per` needs a `count`: how many frames or windows to take from each row of {self.per}.")
         if self.every_frame:
             if self.fps or self.count or self.hop or self.window not in (None, 2):
                 raise InputError("`every_frame` takes no `fps`, `count` or `hop`, and no `window` but 2.")
@@ -86,3 +93,43 @@ class Sound:
     def shape(self) -> tuple[int, ...]:
         """Of one input."""
         return (self.window,)
+
+
+@dataclass(frozen=True)
+class EachRow:
+    """Each row of another feature is one input, and gives its times to the result. No video is read.
+
+    A batch is (batch,) strings for a text feature, and otherwise (batch, *shape).
+    """
+
+    feature: str
+
+
+@dataclass(frozen=True)
+class AllRows:
+    """One input holds a clip's rows of these features, as a dict of `Features` by name. No video is read.
+
+    `per` names another feature, such as "shots". There is then an input for each of its rows, with the rows that were
+    seen or heard in it, which may be none. Their times count from its start.
+
+    Raises InputError without a feature.
+    """
+
+    features: tuple[str, ...]
+    per: str | None = None
+
+    def __post_init__(self) -> None:
+        features = (self.features,) if isinstance(self.features, str) else tuple(self.features)
+        if not features:
+            raise InputError("AllRows needs the name of at least one feature.")
+        object.__setattr__(self, "features", features)
+
+
+Need = Frames | Sound | EachRow | AllRows
+
+
+def row_giver(need: Need) -> str | None:
+    """The feature from each of whose rows the inputs are taken, if there is one."""
+    if isinstance(need, EachRow):
+        return need.feature
+    return None if isinstance(need, Sound) else need.per

@@ -12,16 +12,16 @@ import featurize_pipelines
 
 from featurize.errors import InputError, unknown
 from featurize.extractors import CLASS_NOTE, extractor_class, full_name, is_built_in, recorded_extractor_class
-from featurize.extractors.base import LOCATORS, Extractor, Fps, has_last_stage
+from featurize.extractors.base import LOCATORS, Extractor, Fps
 from featurize.extractors.by_name import model_features
 from featurize.extractors.user_files import FILE_NOTE, file_note, named_class
 from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
 from featurize.files.downloads import WeightsUnavailable, cached_under_any_signature
 from featurize.files.locations import absolute, is_url
-from featurize.needs import Sound
+from featurize.needs import Frames, Sound, row_giver
 from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of
-from featurize.spans import MOMENT_NOTE, RowMoment
 from featurize.store.names import check_feature_name
+from featurize.traits import Modality, RowMoment
 
 FOLDER = Path(featurize_pipelines.__file__).parent
 DEFAULT = "hori2017"
@@ -183,7 +183,14 @@ def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
     with advice_on_weights(name, pipeline):
         recipe = extractor.recipe()
     notes = recipe.notes | {"input": "sound" if isinstance(extractor.needs(), Sound) else "frames"}
-    notes[MOMENT_NOTE] = _row_moment(extractor)
+    declared = {
+        "modality": extractor.modality or _modality(extractor),
+        "role": extractor.role,
+        "text_model": extractor.text_model(),
+        "row_moment": _row_moment(extractor),
+        "per": row_giver(extractor.needs()),
+    }
+    notes |= {key: value for key, value in declared.items() if value is not None}
     if note := file_note(extractor):
         notes[FILE_NOTE] = note
     elif not is_built_in(type(extractor)):
@@ -193,10 +200,17 @@ def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
     return dataclasses.replace(recipe, notes=notes)
 
 
+def _modality(extractor: Extractor) -> Modality:
+    needs = extractor.needs()
+    if isinstance(needs, Frames):
+        return "motion" if needs.window else "picture"
+    return "sound"
+
+
 def _row_moment(extractor: Extractor) -> RowMoment:
     """A row starts with its frame where each frame of a steady stream has a row of its own."""
     needs = extractor.needs()
-    if isinstance(needs, Sound) or needs.count or has_last_stage(extractor):
+    if not isinstance(needs, Frames) or needs.count or extractor.has_last_stage:
         return "middle"
     return "start" if extractor.rows_per_input() == (needs.window or 1) else "middle"
 

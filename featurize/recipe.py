@@ -12,7 +12,7 @@ The rule must hold as extractors gain settings, because a recipe that changes wo
 import hashlib
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,6 +25,10 @@ IMPORTED = "imported"
 # What the decoder does to HDR and interlaced pictures. Ordinary video is the same either way, so these are no part of
 # a recipe's identity. They stand in its notes, and a feature keeps them for all of its clips.
 TREATMENTS = ("tone_map", "deinterlace")
+# The recipes of the features that an extractor reads. Their ids stand among the settings, under a key that no setting
+# can have, and so are part of the identity. The whole recipes stand in the notes, so that they can be made again.
+UPSTREAM_IDS = "upstream recipes"
+UPSTREAM_NOTE = "upstream"
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,11 @@ class Recipe:
         identity = json.dumps([self.extractor, self.revision, settings, self.weights], sort_keys=True)
         return hashlib.sha256(identity.encode()).hexdigest()[:16]
 
+    @cached_property
+    def upstream(self) -> dict[str, "Recipe"]:
+        """By name, the recipes of the features that this one is computed from."""
+        return {name: Recipe(**fields) for name, fields in self.notes.get(UPSTREAM_NOTE, {}).items()}
+
     def difference(self, other: "Recipe") -> str:
         """What differs from `other`, as `key: ours against theirs`. Empty for equal recipes."""
         if self.extractor != other.extractor:
@@ -78,6 +87,16 @@ class Recipe:
             if our_value != their_value:
                 differences.append(f"{key}: {our_value} against {their_value}")
         return "; ".join(differences)
+
+
+def with_upstream(recipe: Recipe, upstream: Mapping[str, Recipe]) -> Recipe:
+    """The recipe with these in place of any upstream recipes that it has."""
+    settings = {key: value for key, value in recipe.settings.items() if key != UPSTREAM_IDS}
+    notes = {key: value for key, value in recipe.notes.items() if key != UPSTREAM_NOTE}
+    if upstream:
+        settings[UPSTREAM_IDS] = {name: each.id for name, each in upstream.items()}
+        notes[UPSTREAM_NOTE] = {name: asdict(each) for name, each in upstream.items()}
+    return replace(recipe, settings=settings, notes=notes)
 
 
 def _without_secrets(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,7 +146,7 @@ def recorded_settings(extractor: pydantic.BaseModel, leave_out: Collection[str])
 
 def restored_settings(kind: type[pydantic.BaseModel], recorded: Mapping[str, Any]) -> dict[str, Any]:
     """The inverse of `recorded_settings`, for a recipe of any age: the arguments that make its extractor again."""
-    settings = dict(recorded)
+    settings = {key: value for key, value in recorded.items() if key != UPSTREAM_IDS}
     for key, setting in kind.model_fields.items():
         if key in settings:
             continue
@@ -139,8 +158,11 @@ def restored_settings(kind: type[pydantic.BaseModel], recorded: Mapping[str, Any
 def continues(extractor: pydantic.BaseModel, made: Recipe, stored: Recipe) -> bool:
     """Whether this extractor, whose own recipe is `made`, computes the rows that `stored` describes.
 
-    It does where the recipes are equal, and where it has only gained settings that are at their defaults.
+    It does where the recipes are equal, and where it has only gained settings that are at their defaults. What is
+    upstream of either is not compared.
     """
+    made = with_upstream(made, {})
+    stored = with_upstream(stored, {})
     kind = type(extractor)
     known = restored_settings(kind, stored.settings)
     settings = dict(made.settings)

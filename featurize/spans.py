@@ -5,28 +5,19 @@ the next second, and a shot that begins at 2.5 s does not show it. So each row h
 that holds that moment. Spans that lie end to end share no row and lose none.
 """
 
-from typing import Literal
-
 import numpy as np
 
 from featurize.features import Features
 from featurize.recipe import Recipe
+from featurize.traits import RowMoment, traits_of
 
-# "start" for a frame that was taken at the start of its row. "middle" for a window, a line of speech, or a frame that
-# was taken from the centre of a part of the clip.
-RowMoment = Literal["start", "middle"]
 MOMENT_NOTE = "row_moment"  # the key in a recipe's notes
 TOLERANCE = 1e-6  # seconds, to which stored times are rounded
-# For recipes that were written before the note was.
-EXTRACTORS_OF_SINGLE_FRAMES = ("timm", "vgg16", "hf-image", "vision-tokens")
 
 
 def row_moment(recipe: Recipe) -> RowMoment:
     """When, within its times, each row of this recipe was seen or heard."""
-    if MOMENT_NOTE in recipe.notes:
-        return "start" if recipe.notes[MOMENT_NOTE] == "start" else "middle"
-    has_single_frames = recipe.extractor in EXTRACTORS_OF_SINGLE_FRAMES
-    return "start" if has_single_frames and not recipe.settings.get("count") else "middle"
+    return traits_of(recipe).row_moment
 
 
 def rows_in_span(times: np.ndarray, start: float | None, end: float | None, moment: RowMoment) -> np.ndarray:
@@ -43,5 +34,10 @@ def rows_in_span(times: np.ndarray, start: float | None, end: float | None, mome
 def span_of(whole: Features, start: float | None, end: float | None, moment: RowMoment) -> Features:
     """The rows that belong to a span, with times that count from its start and stay within it."""
     rows = rows_in_span(whole.times, start, end, moment)
+    return Features(whole.values[rows], on_clock_of_span(whole.times[rows], start, end))
+
+
+def on_clock_of_span(times: np.ndarray, start: float | None, end: float | None) -> np.ndarray:
+    """These times, counted from the span's start and kept within it."""
     first = start or 0
-    return Features(whole.values[rows], whole.times[rows].clip(first, end) - first)
+    return times.clip(first, end) - first

@@ -74,7 +74,7 @@ def _with_stored_treatments(extractor: Extractor, stored: Recipe) -> Extractor:
     """
     if not isinstance(extractor.needs(), Frames):
         return extractor
-    kept = {key: stored.settings.get(key) for key in getattr(extractor, "settings_kept_by_store", ())}
+    kept = {key: stored.settings.get(key) for key in extractor.settings_kept_by_store}
     unchosen = {key: value for key, value in (treatments_of(stored) | kept).items() if getattr(extractor, key) is None}
     return extractor.model_copy(update=unchosen)
 

@@ -17,7 +17,7 @@ from featurize.clip import Clip
 from featurize.engines.runtime import Runtime
 from featurize.engines.threads import cpu_threads
 from featurize.extraction.summary import EngineFacts
-from featurize.extractors.base import Extractor, forward_pass_key, has_last_stage, load_together, treated_needs
+from featurize.extractors.base import Extractor, forward_pass_key, load_together, treated_needs
 from featurize.features import RowType, TextRow
 from featurize.media.item import Item
 from featurize.needs import Sound
@@ -46,8 +46,8 @@ class ForwardPass:
         self.needs = treated_needs(first)
         self.row_types = {name: extractor.row_type() for name, extractor in self.extractors.items()}
         self.takes_clips = first.takes_clips()
-        self.has_last_stage = has_last_stage(first)
-        self.takes_short_sound = not getattr(first, "pads_sound", True)
+        self.has_last_stage = first.has_last_stage
+        self.takes_short_sound = not first.pads_sound
         own_runtime = dataclasses.replace(runtime)  # its list of engines is then this network's alone
         if len(extractors) > 1:
             self.compute: Any = load_together(list(self.extractors.values()), own_runtime)  # type: ignore[arg-type]

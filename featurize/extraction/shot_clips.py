@@ -1,10 +1,9 @@
 """Split videos into a clip for each shot, by way of the `shots` feature."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from featurize.clip import Clip, seconds_label
+from featurize.clip import Clip, part_of
 from featurize.errors import ClipError, InputError, some
 from featurize.extraction.extract import extract
 from featurize.extraction.featurizer import Featurizer
@@ -12,13 +11,11 @@ from featurize.extractors.video.shots import MIN_SECONDS, Shots
 from featurize.features import Features
 from featurize.files.documents import PathLike
 from featurize.inputs.collect import ClipsLike, as_clips
-from featurize.inputs.identity import has_made_up_id
 from featurize.media.container import decoding_on_all_cores
 from featurize.pipeline import Pipeline, load_pipeline
 from featurize.store.store import Store, open_store
 
 FEATURE = "shots"
-DECIMALS = 6  # of the seconds in a store
 
 
 def find_shots(
@@ -56,7 +53,7 @@ def find_shots(
         if not isinstance(result, ClipError) and len(result[FEATURE]) == 0:
             result = ClipError(f"{clip.without_secrets().video}: it has no picture, and so no shots")
         if not isinstance(result, ClipError):
-            shots += [_shot_of(clip, start, end) for start, end in result[FEATURE].times.tolist()]
+            shots += [part_of(clip, start, end) for start, end in result[FEATURE].times.tolist()]
         elif on_error:
             on_error(clip, result)
         else:
@@ -99,27 +96,3 @@ def _by_way_of_store(
             yield clip, ClipError(f"{clip.without_secrets().video}: {causes[clip.id]}")
         else:
             yield clip, {FEATURE: opened.read(FEATURE, clip.id)}
-
-
-def _shot_of(clip: Clip, start: float, end: float) -> Clip:
-    """The part of a clip between two seconds, which count from the clip's own start."""
-    span = _shifted(clip.start, start, end)
-    audio_span = _shifted(clip.audio_start, start, end) if clip.audio else (None, None)
-    shot_id = clip.id + seconds_label(*span)
-    is_named_after_file = has_made_up_id(clip) and clip.start is None and clip.end is None
-    shot = dataclasses.replace(
-        clip,
-        id=shot_id,
-        captions=(),
-        start=span[0],
-        end=span[1],
-        audio_start=audio_span[0],
-        audio_end=audio_span[1],
-        made_up=clip.made_up._replace(id=shot_id if is_named_after_file else None),
-    )
-    return shot.with_inherited_split()
-
-
-def _shifted(origin: float | None, start: float, end: float) -> tuple[float, float]:
-    offset = origin or 0.0
-    return round(offset + start, DECIMALS), round(offset + end, DECIMALS)

@@ -17,8 +17,9 @@ from featurize.features import ArrayRow, Features, RowType
 from featurize.files.cache import key_of, remembered
 from featurize.files.documents import Settings
 from featurize.files.downloads import Weights
-from featurize.needs import Frames, Sound, View
+from featurize.needs import AllRows, Frames, Need, View, row_giver
 from featurize.recipe import TREATMENTS, Added, Recipe, recorded_settings
+from featurize.traits import Modality
 
 if TYPE_CHECKING:
     from torch import nn
@@ -33,24 +34,55 @@ Build = Callable[[], "nn.Module"]
 
 
 class Extractor(Settings):
-    """The base class of everything that turns frames or sound into rows.
+    """The base class of everything that turns frames, sound or other features into rows.
 
     A subclass gives a `name`, and implements `needs`, `load`, and either `width` or `row_type`. Its fields are its
     settings in a pipeline file, and they make up its recipe. Raise `version` whenever its output changes.
 
     Every extractor of pictures also takes `tone_map` and `deinterlace`. Left out, they are on for a new feature,
     and stay as they were for a feature that is already in the store.
+
+    It may declare a `role`, which tells readers what its rows are for: "shots", "speech", "caption", "score" or
+    "tokens". Its `modality` is "picture", "motion", "sound" or "text", and by default follows from its needs.
     """
 
     name: ClassVar[str]
     version: ClassVar[int] = 1
+    role: ClassVar[str | None] = None
+    modality: ClassVar[Modality | None] = None
+    has_last_stage: ClassVar[bool] = False  # declared by defining `finish_clip`
+    supports_layers: ClassVar[bool] = False  # `layer` and `pool` work, and such features share a forward pass
+    pads_sound: ClassVar[bool] = True  # otherwise a clip's last window is as short as its sound, and comes alone
+    settings_kept_by_store: ClassVar[tuple[str, ...]] = ()  # left at None, they stay as the stored feature has them
 
     tone_map: bool | None = None
     deinterlace: bool | None = None
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A class that defines one of these two methods need not say so as well."""
+        super().__init_subclass__(**options)
+        if cls.finish_clip is not Extractor.finish_clip:
+            cls.has_last_stage = True
+        if "load" in vars(cls) and "supports_layers" not in vars(cls):
+            cls.supports_layers = False
+
     @abstractmethod
-    def needs(self) -> Frames | Sound:
-        """The pictures or samples that make one input."""
+    def needs(self) -> Need:
+        """What makes one input: `Frames`, `Sound`, or `EachRow` or `AllRows` of other features."""
+
+    def also_reads(self) -> tuple[str, ...]:
+        """The features whose rows the function from `load` gets beside its inputs.
+
+        It then takes a further argument, with a dict for each input: the rows of that input's time, by feature name.
+        """
+        return ()
+
+    def brings(self) -> Mapping[str, "Extractor"]:
+        """By name, the extractors of the features that this one reads, for a pipeline that does not name them.
+
+        Without one, such a feature is the store's own, or else that of the built-in extractor of its name.
+        """
+        return {}
 
     def width(self) -> int:
         """The number of values in a row, for an extractor whose rows are vectors."""
@@ -88,6 +120,14 @@ class Extractor(Settings):
         """How many inputs to compute at once. By default that follows from their size and their time."""
         return None
 
+    def text_model(self) -> str | None:
+        """The model whose embeddings of sentences lie in the same space as these rows, if there is one."""
+        return None
+
+    def memory_bytes(self) -> int | None:
+        """The memory that one loaded copy needs. By default, the size of its weights in float32."""
+        return None
+
     def checkpoint(self) -> Weights | None:
         """The weights on this machine, downloaded if need be. Raises InputError where they cannot be had."""
         return None
@@ -105,18 +145,24 @@ class Extractor(Settings):
         return Recipe(self.name, self.version, settings, weights.digest if weights else None, notes)
 
 
-def treated_needs(extractor: Extractor) -> Frames | Sound:
-    """What the decoder is asked for: the extractor's needs, with its `tone_map` and `deinterlace` applied."""
+def treated_needs(extractor: Extractor) -> Need:
+    """The extractor's needs, with its `tone_map` and `deinterlace` applied."""
     needs = extractor.needs()
-    if isinstance(needs, Sound):
+    if not isinstance(needs, Frames):
         return needs
     chosen = extractor.model_dump(include=set(TREATMENTS), exclude_none=True)
     return dataclasses.replace(needs, **chosen)
 
 
-def has_last_stage(extractor: Extractor) -> bool:
-    """Whether the extractor defines `finish_clip`."""
-    return type(extractor).finish_clip is not Extractor.finish_clip
+def upstream_names(extractor: Extractor) -> tuple[str, ...]:
+    """All the features that the extractor reads. The first is the one that its inputs are made of, or taken from."""
+    needs = extractor.needs()
+    names = list(needs.features) if isinstance(needs, AllRows) else []
+    if giver := row_giver(needs):
+        names.append(giver)
+    beside = extractor.also_reads()
+    names += [beside] if isinstance(beside, str) else beside
+    return tuple(dict.fromkeys(names))
 
 
 class NetworkExtractor(Extractor):
@@ -130,14 +176,14 @@ class NetworkExtractor(Extractor):
 
     layer_aliases: ClassVar[Mapping[str, str]] = {}  # the names that papers use, each with its module
     default_layer: ClassVar[str | None] = None  # where `network` ends, if `whole_network` goes further
-    pads_sound: ClassVar[bool] = True  # otherwise a clip's last window is as short as its sound, and comes alone
+    supports_layers = True
 
     layer: Annotated[str | None, pydantic.Field(coerce_numbers_to_str=True)] = None
     pool: Annotated[Literal["mean", "none"], Added(before="mean")] = "mean"
 
     @pydantic.model_validator(mode="after")
     def _has_layers(self) -> "NetworkExtractor":
-        if type(self).load is not NetworkExtractor.load and (self.layer or self.pool == "none"):
+        if not self.supports_layers and (self.layer or self.pool == "none"):
             raise ValueError(f"{self.name} loads its network in a way of its own, and takes no `layer` or `pool`")
         return self
 
@@ -242,7 +288,7 @@ class NetworkExtractor(Extractor):
 
 def forward_pass_key(extractor: Extractor) -> str | None:
     """Equal for extractors that can be given to `load_together`. None for one that must be loaded by itself."""
-    if type(extractor).load is not NetworkExtractor.load:
+    if not extractor.supports_layers:
         return None
     settings = extractor.model_dump_json(exclude={*OUTPUT_SETTINGS, *TREATMENTS})
     return key_of(id(type(extractor)), settings, repr(treated_needs(extractor)))

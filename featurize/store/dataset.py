@@ -23,7 +23,8 @@ class StoreDataset(torch.utils.data.Dataset):
         self.features = features
         self.max_rows = max_rows
         stored = [set(store.current_ids(feature)) for feature in features]
-        self.clips = [clip for clip in store.clips(split) if all(clip.id in ids for ids in stored)]
+        kept = store.decisions().apply(store.clips(split))
+        self.clips = [clip for clip in kept if all(clip.id in ids for ids in stored)]
 
     def __len__(self) -> int:
         return len(self.clips)

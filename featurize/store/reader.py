@@ -1,8 +1,11 @@
 """Read a store: its recipes, its manifest, and each clip's rows. `store.py` adds the writing."""
 
+import contextlib
 import dataclasses
 import functools
+import math
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,10 +16,12 @@ from featurize.features import Features, RowType, spread_rows
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute
 from featurize.recipe import Recipe
+from featurize.spans import on_clock_of_span, row_moment, rows_in_span
 from featurize.store import checksums, groups, layout, manifest, setups
 from featurize.store.backends import backend_for
 from featurize.store.names import METADATA, PRIVATE, SHORTENED, escape, is_feature_name, unescape
 from featurize.store.record import Origin, Record
+from featurize.traits import traits_of
 
 NOT_USERS_FILES = {PRIVATE, "lost+found", ".DS_Store"}
 BLOCK_BYTES = 16 << 20
@@ -29,6 +34,7 @@ class StoreReader:
         self.location = absolute(location)
         self.backend = backend_for(self.location)
         self._manifest: dict[str, Clip] | None = None
+        self._by_video: tuple[dict[str, Clip], dict[str, list[Clip]]] | None = None
         self._recipes: dict[str, Recipe] = {}
         self._noted_recipes: dict[str, Recipe] = {}
         self._row_types: dict[str, RowType] = {}
@@ -59,6 +65,19 @@ class StoreReader:
             return True
         self.check_root()
         raise InputError(f"{self.location} holds other files and is not a store. Name another folder.")
+
+    def check_format(self) -> None:
+        """Raises InputError unless this place is empty, or holds a store that this release can read."""
+        self.exists()
+
+    def change_mark(self) -> str | None:
+        """A text that changes whenever a feature, an array or a clip enters or leaves. None where that is not known."""
+        marks = [self.backend.listing_version(folder) for folder in ("", manifest.FOLDER, *self.features)]
+        return None if None in marks else " ".join(map(str, marks))
+
+    def listing_version(self, feature: str = "") -> str | None:
+        """Like `change_mark`, for one feature's arrays, or without a name for the list of features."""
+        return self.backend.listing_version(feature)
 
     def is_root_lost(self) -> bool:
         """Whether this has been a store, whose own `zarr.json` is now deleted or torn."""
@@ -104,6 +123,27 @@ class StoreReader:
             self._recipes[feature] = recipe
         return self._recipes[feature]
 
+    def readable_recipes(self) -> dict[str, Recipe]:
+        """Each feature's `written_recipe`. A damaged one is left out, for `verify` to report."""
+        recipes = {}
+        for name in self.features:
+            with contextlib.suppress(DamagedError):
+                recipes[name] = self.written_recipe(name)
+        return recipes
+
+    def features_with_role(self, role: str) -> list[str]:
+        """Those whose extractor has declared this role, such as "shots". One that is named after it comes first."""
+        names = [name for name, recipe in self.readable_recipes().items() if traits_of(recipe).role == role]
+        return sorted(names, key=lambda name: name != role)
+
+    def downstream_of(self, feature: str) -> list[str]:
+        """The features that are computed from this one, directly or by way of others."""
+        recipes = self.readable_recipes()
+        found = [feature]
+        for name in found:  # which grows meanwhile
+            found += [other for other, recipe in recipes.items() if name in recipe.upstream and other not in found]
+        return found[1:]
+
     def _read_recipe(self, feature: str) -> Recipe | None:
         data = self.backend.get(f"{feature}/{METADATA}") if is_feature_name(feature) else None
         try:
@@ -148,6 +188,14 @@ class StoreReader:
             return list(self.manifest.values())
         name = split_name(split)
         return [clip for clip in self.manifest.values() if clip.split == name]
+
+    def retired_ids(self) -> set[str]:
+        """Those of the clips that have been removed."""
+        return manifest.read(self.backend).retired
+
+    def array_names(self, feature: str) -> set[str]:
+        """The `array_name` of each clip that has this feature. It takes one listing."""
+        return self.backend.arrays(feature)
 
     def ids(self, feature: str) -> list[str]:
         """The ids of the clips that have this feature, sorted. Raises InputError for an unknown feature."""
@@ -231,18 +279,74 @@ class StoreReader:
 
         Raises InputError where the clip lacks the feature, and DamagedError for values that fail their check.
         """
+        record = self._required_record(feature, clip_id)
+        overlapping = _overlapping_rows(record.times, start, end)
+        return self._read_rows(feature, record, overlapping[spread_rows(len(overlapping), max_rows)])
+
+    def read_span(self, feature: str, clip_id: str, start: float | None, end: float | None) -> Features:
+        """The rows that were seen or heard between two seconds of a clip, with times that count from `start`.
+
+        Unlike `read`, it gives no row to two spans that lie end to end. There may be none. Raises as `read` does.
+        """
+        record = self._required_record(feature, clip_id)
+        moment = row_moment(self.written_recipe(feature))
+        rows = self._read_rows(feature, record, rows_in_span(record.times, start, end, moment))
+        return Features(rows.values, on_clock_of_span(rows.times, start, end))
+
+    def view(self, feature: str, clip: Clip) -> Features:
+        """The rows of any span of a stored video, such as a shot or a search hit. It needs no array of its own.
+
+        Raises InputError where no stored clip with this feature covers it, and DamagedError as `read` does.
+        """
+        holder = self.holder_of(feature, clip)
+        if holder is None:
+            self.written_recipe(feature)
+            raise InputError(f"{self.location} has no {feature} for clip {clip.id!r}, or for its video.")
+        if not clip.video or (holder.start or 0, holder.end) == (clip.start or 0, clip.end):
+            return self.read(feature, holder.id)
+        offset = holder.start or 0
+        end = None if clip.end is None else clip.end - offset
+        return self.read_span(feature, holder.id, (clip.start or 0) - offset, end)
+
+    def holder_of(self, feature: str, clip: Clip) -> Clip | None:
+        """The stored clip whose array holds this clip's rows: itself, or the shortest of its video that covers it."""
+        public = clip.without_secrets()
+        own = self.manifest.get(clip.id)
+        if own and (not public.video or own.span() == public.span()) and self.has(feature, own.id):
+            return own
+        covering = [stored for stored in self._clips_by_video().get(public.video or "", ()) if _covers(stored, public)]
+        covering.sort(key=lambda stored: (stored.end or math.inf) - (stored.start or 0))
+        for stored in covering:
+            record = self.record(feature, stored.id)
+            if record and record.timed:
+                return stored
+        return None
+
+    def _clips_by_video(self) -> dict[str, list[Clip]]:
+        """Made again whenever the manifest has been replaced."""
+        clips = self.manifest
+        if self._by_video is None or self._by_video[0] is not clips:
+            by_video = defaultdict(list)
+            for clip in clips.values():
+                if clip.video:
+                    by_video[clip.video].append(clip)
+            self._by_video = (clips, by_video)
+        return self._by_video[1]
+
+    def _required_record(self, feature: str, clip_id: str) -> Record:
         record = self.record(feature, clip_id)
         if record is None:
             self.written_recipe(feature)
             raise InputError(f"{self.location} has no {feature} for clip {clip_id!r}.")
-        in_span = _rows_in_span(record.times, start, end)
-        rows = in_span[spread_rows(len(in_span), max_rows)]
+        return record
+
+    def _read_rows(self, feature: str, record: Record, rows: np.ndarray) -> Features:
         try:
             values = self._read_values(feature, record, rows)
         except FileNotFoundError as error:
-            raise self._damaged(f"{feature} of clip {clip_id!r}", "its chunk is lost") from error
+            raise self._damaged(f"{feature} of clip {record.id!r}", "its chunk is lost") from error
         if values is None:
-            raise self._damaged(f"{feature} of clip {clip_id!r}", "its values do not match their checksum")
+            raise self._damaged(f"{feature} of clip {record.id!r}", "its values do not match their checksum")
         return Features(values, record.times[rows])
 
     def _read_values(self, feature: str, record: Record, rows: np.ndarray) -> np.ndarray | None:
@@ -298,7 +402,12 @@ class StoreReader:
         )
 
 
-def _rows_in_span(times: np.ndarray, start: float | None, end: float | None) -> np.ndarray:
+def _covers(whole: Clip, part: Clip) -> bool:
+    """For two clips of one video."""
+    return (whole.start or 0) <= (part.start or 0) and (part.end or math.inf) <= (whole.end or math.inf)
+
+
+def _overlapping_rows(times: np.ndarray, start: float | None, end: float | None) -> np.ndarray:
     overlaps = np.ones(len(times), bool)
     if start is not None:
         overlaps &= (times[:, 1] > start) | (times[:, 0] >= start)  # a row may last no time

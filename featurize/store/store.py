@@ -13,7 +13,7 @@ from featurize.files.cache import key_of
 from featurize.files.documents import PathLike
 from featurize.files.locations import is_url
 from featurize.recipe import Recipe
-from featurize.store import groups, inventory, layout, manifest, setups
+from featurize.store import decisions, groups, inventory, layout, manifest, setups
 from featurize.store.backends.base import Destination
 from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
@@ -35,7 +35,7 @@ class Store(StoreReader):
     """The features of many clips. Made by `open_store`, and safe to share between threads and forked processes.
 
     Its manifest and recipes are read once. Open it again to see those of a later run.
-    The public members are `features`, `recipe`, `row_type`, `clips`, `ids`, `has`, `read` and `dataset`.
+    The public members are `features`, `recipe`, `row_type`, `clips`, `ids`, `has`, `read`, `view` and `dataset`.
     """
 
     def __init__(self, location: PathLike) -> None:
@@ -63,13 +63,31 @@ class Store(StoreReader):
             raise self._damaged(f"the piece of decisions {found.damaged_pieces[0]}", "it does not match its digest")
         return found
 
+    def decisions_mark(self) -> tuple[str, ...]:
+        """Changes with each decision. It takes one listing."""
+        return tuple(PieceLog(self.backend, decisions.FOLDER).keys())
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether it is packed, or is a folder that this user may not write to."""
+        return not is_url(self.location) and not (Path(self.location).is_dir() and os.access(self.location, os.W_OK))
+
+    def expected_keys(self) -> set[str]:
+        """What the store should hold, by its inventory. An array's key is `FEATURE/ARRAY_NAME`."""
+        return Inventory(self.backend).keys
+
+    def lost_manifest_pieces(self) -> set[str]:
+        """Those that the inventory lists, and that are gone."""
+        listed = {key for key in self.expected_keys() if key.startswith(f"{manifest.FOLDER}/")}
+        return listed - set(PieceLog(self.backend, manifest.FOLDER).keys())
+
     def dataset(
         self, features: Iterable[str] | None = None, split: str | None = None, max_rows: int | None = None
     ) -> "StoreDataset":
         """A PyTorch dataset of the split's clips that have all of these features, by default all of the store's.
 
         An item is a clip and its `Features` by name. Give the dataset's `collate` to a DataLoader as `collate_fn`.
-        A clip whose video has changed since its extraction is left out.
+        A clip whose video has changed since its extraction is left out, and so is one that a person has dropped.
         Raises InputError for an unknown feature or split.
         """
         from featurize.store.dataset import StoreDataset
@@ -85,6 +103,10 @@ class Store(StoreReader):
         if not self.exists():
             self._check_not_within_a_store()
             self.backend.put(METADATA, groups.dump_root())
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Delete the drafts of writers that died."""
         self.backend.sweep()
 
     def _check_not_within_a_store(self) -> None:
