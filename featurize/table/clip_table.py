@@ -1,0 +1,211 @@
+"""The table of a store's clips or shots. A score is read only when a condition or a page needs it."""
+
+import itertools
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from featurize.clip import FIELDS, Clip
+from featurize.columns import Column
+from featurize.errors import InputError, counted, some, unknown
+from featurize.features import ArrayRow
+from featurize.files.documents import PathLike
+from featurize.spans import row_moment, rows_in_span
+from featurize.store.decisions import Decision, Decisions
+from featurize.store.store import Store, open_store
+from featurize.table.conditions import matching, named_in
+from featurize.table.scores import declared_columns, summed_up
+from featurize.table.shots import DECIMALS, SHOTS, shot_of
+
+log = logging.getLogger(__name__)
+Per = Literal["clip", "shot"]
+CLIP_COLUMNS = ("id", "video", "start", "end", "duration", "split", "captions", "decision")
+RESERVED = {*CLIP_COLUMNS, *FIELDS, "dropped", "duplicate_of", "label", "label_score"}  # keys of a manifest of rows
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """A clip or a shot. `whole` is the stored clip that it is, or is a part of.
+
+    `span` is a shot's start and end, counted from the start of `whole`. It is None for a clip.
+    """
+
+    number: int
+    clip: Clip
+    whole: Clip
+    span: tuple[float, float] | None = None
+
+
+class ClipTable:
+    """A row for each of a store's clips, or for each of their shots. It is safe to share between threads.
+
+    `rows` lists them in the order of the store. `columns` names the columns, and `declared` holds those that come
+    from features. `decisions` are a person's. They are looked up at each use, so they may be added to or replaced.
+
+    Raises InputError for a `per` other than "clip" or "shot", and for shots where the store has none.
+    """
+
+    def __init__(self, store: Store, per: Per = "clip") -> None:
+        if per not in ("clip", "shot"):
+            raise InputError(f"`per=` is 'clip' or 'shot', not {per!r}.")
+        self.store = store
+        self.decisions: Decisions = store.decisions()
+        self.rows = _shot_rows(store) if per == "shot" else _clip_rows(store)
+        self._features = store.features
+        self._columns_by_feature = declared_columns(store, RESERVED)
+        self._feature_of: dict[str, str] = {}
+        self.declared: dict[str, Column] = {}
+        for feature, columns in self._columns_by_feature.items():
+            for column in columns:
+                self._feature_of[column.name] = feature
+                self.declared[column.name] = column
+        self._values: dict[str, dict[int, Any]] = {name: {} for name in self.declared}  # by the row's number
+        self._lengths: dict[str, float | None] = {}  # by the stored clip's id
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def columns(self) -> list[str]:
+        return [*CLIP_COLUMNS, *self._values]
+
+    def add_column(self, name: str, values: Sequence[Any]) -> None:
+        """Give the table one more column, with a value for each row."""
+        self._values[name] = dict(enumerate(values))
+
+    def where(self, condition: str) -> list[Row]:
+        """The rows for which a SQL condition is true. Raises InputError for a wrong condition."""
+        names = named_in(condition, self.columns)
+        columns = {name: self.values(name, self.rows) for name in names}
+        return [self.rows[number] for number in matching(columns, condition, rows=len(self), known=self.columns)]
+
+    def ordered(self, rows: Sequence[Row], column: str, *, descending: bool = False) -> list[Row]:
+        """The rows by their values in a column. Those without a value come last."""
+        pairs = list(zip(self.values(column, rows), rows))
+        with_values = [pair for pair in pairs if pair[0] is not None]
+        with_values.sort(key=lambda pair: pair[0], reverse=descending)
+        return [row for _, row in with_values] + [row for value, row in pairs if value is None]
+
+    def records(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
+        """Each of these rows as a dict with every column."""
+        columns = {name: self.values(name, rows) for name in self.columns}
+        return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+    def values(self, column: str, rows: Sequence[Row]) -> list[Any]:
+        """One column of these rows, with None where a row has no value. Raises InputError for a wrong name."""
+        if column in CLIP_COLUMNS:
+            return [self._of_clip(row, column) for row in rows]
+        if column not in self._values:
+            raise unknown("column", column, self.columns)
+        values = self._values[column]
+        with self._lock:
+            if unread := [row for row in rows if row.number not in values]:
+                self._read_scores(self._feature_of[column], unread)
+        return [values[row.number] for row in rows]
+
+    def feature_of(self, column: str) -> str:
+        """The feature that declared a column."""
+        return self._feature_of[column]
+
+    def decision(self, row: Row) -> Decision:
+        """What a person has said of the clip or shot."""
+        if row.span is None:
+            return self.decisions.of(row.whole.id)
+        return self.decisions.of(row.whole.id, row.clip.start, row.clip.end)
+
+    def decided_clip(self, row: Row) -> Clip:
+        """The row's clip, with the captions that a person has corrected."""
+        captions = self.decision(row).captions
+        return row.clip if captions is None else replace(row.clip, captions=captions)
+
+    def _of_clip(self, row: Row, column: str) -> Any:
+        start = float(row.clip.start or 0)
+        match column:
+            case "start":
+                return start
+            case "end":
+                return self._end(row)
+            case "duration":
+                end = self._end(row)
+                return None if end is None else round(end - start, DECIMALS)
+            case "captions":
+                return list(self.decided_clip(row).captions)
+            case "decision":
+                return self.decision(row).verdict
+        return getattr(row.clip, column)
+
+    def _end(self, row: Row) -> float | None:
+        """A whole video has no end in the manifest, so its rows must tell."""
+        if row.clip.end is not None:
+            return float(row.clip.end)
+        if row.whole.id not in self._lengths:
+            self._lengths[row.whole.id] = self._length(row.whole)
+        length = self._lengths[row.whole.id]
+        return None if length is None else round((row.clip.start or 0) + length, DECIMALS)
+
+    def _length(self, clip: Clip) -> float | None:
+        """Shots reach the last frame. Other text, such as speech, may stop long before it."""
+        if SHOTS in self._features and (shots := self.store.record(SHOTS, clip.id)) and shots.rows:
+            return float(shots.times.max())
+        ends = []
+        for feature in self._features:
+            record = self.store.record(feature, clip.id)
+            if record and record.timed and record.rows and isinstance(record.row_type, ArrayRow):
+                ends.append(float(record.times.max()))
+        return max(ends, default=None)
+
+    def _read_scores(self, feature: str, rows: Sequence[Row]) -> None:
+        """Each stored clip is read once, for all of its shots and all of the feature's columns."""
+        columns = self._columns_by_feature[feature]
+        moment = row_moment(self.store.written_recipe(feature))
+        for clip_id, parts in itertools.groupby(sorted(rows, key=lambda row: row.number), lambda row: row.whole.id):
+            whole = self.store.read(feature, clip_id) if self.store.has(feature, clip_id) else None
+            for row in parts:
+                if whole is None:
+                    scores = [None] * len(columns)
+                elif row.span is None:
+                    scores = summed_up(whole.values, columns)
+                else:
+                    scores = summed_up(whole.values[rows_in_span(whole.times, *row.span, moment)], columns)
+                for column, score in zip(columns, scores):
+                    self._values[column.name][row.number] = score
+
+
+def _clip_rows(store: Store) -> list[Row]:
+    return [Row(number, clip, clip) for number, clip in enumerate(store.clips())]
+
+
+def _shot_rows(store: Store) -> list[Row]:
+    if SHOTS not in store.features:
+        raise InputError(
+            f"{store.location} has no feature {SHOTS}, which `per='shot'` needs."
+            f" Add it with: featurize extract VIDEOS --model {SHOTS} --out STORE"
+        )
+    rows: list[Row] = []
+    lacking = []
+    for clip in store.clips():
+        record = store.record(SHOTS, clip.id)
+        if record is None:
+            lacking.append(clip.id)
+            continue
+        for start, end in record.times.tolist():
+            rows.append(Row(len(rows), shot_of(clip, start, end), clip, (start, end)))
+    if lacking:
+        log.warning("Left out %s whose shots have not been found: %s", counted(len(lacking), "clip"), some(lacking))
+    return rows
+
+
+def clips_where(store: Store | PathLike, where: str | None = None, per: Per = "clip") -> list[Clip]:
+    """A store's clips or shots that meet a SQL condition, but for those that a person has dropped.
+
+    Raises InputError where there is no store, and for a wrong condition.
+    """
+    table = ClipTable(store if isinstance(store, Store) else open_store(store), per)
+    rows = table.rows if where is None else table.where(where)
+    kept = [table.decided_clip(row) for row in rows if table.decision(row).verdict != "drop"]
+    if len(kept) < len(rows):
+        log.info("Left out %s that a person has dropped", counted(len(rows) - len(kept), per))
+    return kept

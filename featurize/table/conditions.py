@@ -1,0 +1,82 @@
+"""Evaluate a SQL condition over columns, in a DuckDB that can reach no file, no network and no Python object."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from featurize.errors import InputError, unknown
+
+SANDBOX: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_persistent_secrets": False,
+    "temp_directory": "",  # or a large query would spill to the working folder
+    "memory_limit": "1GB",
+    "threads": 1,
+}
+ROW_NUMBER = "row number"  # no column can have this name
+MISSING_COLUMN = re.compile(r'Referenced column "(.+?)" (was )?not found')
+EXAMPLE = "duration > 2 and split = 'train'"
+
+
+def named_in(condition: str, columns: Iterable[str]) -> list[str]:
+    """The columns whose names are words of the condition. It can need no others."""
+    words = set(re.findall(r"\w+", condition.lower()))
+    return [name for name in columns if name in words]
+
+
+def matching(
+    columns: Mapping[str, Sequence[Any]], condition: str, *, rows: int | None = None, known: Iterable[str] = ()
+) -> list[int]:
+    """The numbers of the rows for which the condition is true. A value of None is NULL.
+
+    `rows` is their count, which is needed only without any column. `known` names further columns, for a message.
+
+    Raises InputError for a condition that is no SQL, names a wrong column, or is not true or false.
+    """
+    if rows is None:
+        rows = len(next(iter(columns.values())))
+    arrays = {name: _as_arrow(values) for name, values in columns.items()}
+    table = pa.table({ROW_NUMBER: pa.array(range(rows), pa.int64()), **arrays})
+    with duckdb.connect(config=SANDBOX) as connection:
+        connection.execute("set python_enable_replacements = false; set lock_configuration = true")
+        try:
+            expression = duckdb.SQLExpression(_with_end_quoted(condition))
+            answers = connection.from_arrow(table).select(duckdb.SQLExpression(f'"{ROW_NUMBER}"'), expression)
+            if [str(kind) for kind in answers.types[1:]] != ["BOOLEAN"]:
+                raise InputError(f"`where=` must be true or false, and {condition!r} is not. Write it like: {EXAMPLE}")
+            return sorted({number for number, is_true in answers.fetchall() if is_true})
+        except (duckdb.Error, UnicodeError) as error:
+            raise _explained(error, condition, [*columns, *known]) from error
+
+
+def _as_arrow(values: Sequence[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except UnicodeError:  # a file's name that is not UTF-8
+        return pa.array([value and value.encode(errors="replace").decode() for value in values])
+
+
+def _with_end_quoted(condition: str) -> str:
+    """`end` is one of our columns, and in SQL it closes a CASE. Without a CASE it can only be the column."""
+    text = condition.encode()  # the tokens' places count bytes
+    keywords = [place for place, kind in duckdb.tokenize(condition) if kind == duckdb.token_type.keyword]
+    if any(text[place : place + 4].lower() == b"case" for place in keywords):
+        return condition
+    for place in reversed(keywords):
+        if re.match(rb"end\b", text[place:], re.IGNORECASE):
+            text = text[:place] + b'"end"' + text[place + 3 :]
+    return text.decode()
+
+
+def _explained(error: Exception, condition: str, columns: list[str]) -> InputError:
+    if isinstance(error, duckdb.PermissionException):
+        return InputError("`where=` can read no file and no URL. It is a condition over the table's columns.")
+    if missing := MISSING_COLUMN.search(str(error)):
+        return InputError(f"`where=`: {unknown('column', missing[1], set(columns))} Text goes in 'single quotes'.")
+    complaint = str(error).partition("\n")[0].rstrip(".")
+    return InputError(f"`where=` cannot evaluate {condition!r}: {complaint}. Write a SQL condition, like: {EXAMPLE}")
