@@ -1,4 +1,6 @@
 from .clip import Clip as Clip
+from .columns import Column as Column
+from .columns import Defect as Defect
 from .diagnostics.checks import doctor as doctor
 from .diagnostics.search_page import write_search_page as write_search_page
 from .diagnostics.store_page import write_report as write_report
@@ -25,6 +27,8 @@ from .inputs.collect import find_clips as find_clips
 from .inputs.manifest import read_manifest as read_manifest
 from .inputs.manifest import write_manifest as write_manifest
 from .inputs.references import read_references as read_references
+from .needs import AllRows as AllRows
+from .needs import EachRow as EachRow
 from .needs import Frames as Frames
 from .needs import Sound as Sound
 from .needs import View as View

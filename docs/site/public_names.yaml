@@ -40,10 +40,14 @@ Your own extractor:
   featurize.Frames:
   featurize.View:
   featurize.Sound:
+  featurize.EachRow:
+  featurize.AllRows:
   featurize.ArrayRow:
   featurize.TextRow:
   featurize.Runtime:
   featurize.Added:
+  featurize.Column:
+  featurize.Defect:
 Writing captions:
   caption.describe:
   caption.load:
