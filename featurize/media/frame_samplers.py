@@ -6,6 +6,7 @@ complete. Its seconds count from the start of the clip. It renders only the pict
 
 import bisect
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -35,7 +36,8 @@ class _Stacker:
 class RateSampler:
     """Takes a frame at every tick, k/fps seconds, before the end. A window starts at every `hop` ticks.
 
-    The last window is filled up with its last frame. There is no window that adds no frame to the one before it.
+    A last short window is filled up with its last frame, or dropped unless it is the only one. There is no window that
+    adds no frame to the one before it.
     """
 
     def __init__(self, needs: Frames) -> None:
@@ -82,44 +84,51 @@ class RateSampler:
 
 
 class CountSampler:
-    """Takes one frame or window at the centre of each of `count` equal parts of a clip of known duration."""
+    """Takes one frame or window at the centre of each of `count` equal parts of each span, in the spans' order.
 
-    def __init__(self, needs: Frames, duration: float) -> None:
+    Without `needs.spans`, the one span is the whole clip, which lasts `duration` seconds. Only the frames of windows
+    that have begun are held, and of those that wait for an earlier span which overlaps theirs.
+    """
+
+    def __init__(self, needs: Frames, duration: float = 0.0) -> None:
         assert needs.count
-        window = needs.window or 1
-        part = duration / needs.count
-        centres = (np.arange(needs.count) + 0.5) * part
-        if needs.fps and needs.window:
-            self._length = window / needs.fps
-            self._starts = np.clip(centres - self._length / 2, 0, max(0, duration - self._length))
-            offsets = np.arange(window) / needs.fps
-        else:
-            self._length = part
-            self._starts = centres - part / 2
-            offsets = (np.arange(window) + 0.5) * part / window
-        moments = self._starts[:, None] + offsets  # (count, window)
-        self._moments_in_order: list[float] = np.sort(moments, axis=None).tolist()
-        self._due: list[list[float]] = (moments + TOLERANCE).tolist()  # a picture that stays longer is taken
         self._needs = needs
-        self._duration = duration
+        self._window = needs.window or 1
+        spans = np.array(needs.spans or [(0.0, duration)], float)
+        firsts, ends = np.repeat(spans, needs.count, axis=0).T  # of each item's span
+        parts = (ends - firsts) / needs.count
+        centres = firsts + (np.tile(np.arange(needs.count), len(spans)) + 0.5) * parts
+        if needs.fps and needs.window:
+            lengths = np.full_like(parts, self._window / needs.fps)
+            starts = np.clip(centres - lengths / 2, firsts, np.maximum(firsts, ends - lengths))
+            offsets = np.arange(self._window) / needs.fps
+        else:
+            lengths = parts
+            starts = centres - parts / 2
+            offsets = (np.arange(self._window) + 0.5) * parts[:, None] / self._window
+        moments = starts[:, None] + offsets  # (items, window)
+        if needs.spans:  # the picture that starts at a span's end is the next span's
+            starts = np.maximum(starts, firsts)
+            moments = np.minimum(moments, np.maximum(firsts, ends - 2 * TOLERANCE)[:, None])
+        self._times = np.column_stack([starts, lengths, np.minimum(starts + lengths, ends)])
+
+        order = np.argsort(moments, axis=None, kind="stable")
+        self._moments: list[float] = moments.ravel()[order].tolist()
+        self._item_of_moment: list[int] = (order // self._window).tolist()
+        self._moments_done = 0
+        self._items_done = 0
+        self._frames: defaultdict[int, list[np.ndarray]] = defaultdict(list)  # by item
         self._stack = _Stacker(needs)
-        self._windows: list[list[np.ndarray]] = [[] for _ in range(needs.count)]
-        self._windows_done = 0
 
     def push(self, picture: Render, until: float) -> Iterator[Item]:
         """`picture` is on screen from the previous call's `until` to this one's."""
-        for index in range(self._windows_done, len(self._windows)):
-            frames = self._windows[index]
-            frames_due = bisect.bisect_left(self._due[index], until)
-            if not frames_due:
-                break
-            while len(frames) < frames_due:
-                frames.append(picture(self._needs))
-            if len(frames) == len(self._due[index]):
-                self._windows[index] = []
-                self._windows_done = index + 1
-                start = float(self._starts[index])
-                yield Item(self._stack(frames), start, self._length, min(start + self._length, self._duration))
+        while self._moments_done < len(self._moments) and self._moments[self._moments_done] + TOLERANCE < until:
+            self._frames[self._item_of_moment[self._moments_done]].append(picture(self._needs))
+            self._moments_done += 1
+            while len(self._frames[self._items_done]) == self._window:
+                data = self._stack(self._frames.pop(self._items_done))
+                yield Item(data, *self._times[self._items_done].tolist())
+                self._items_done += 1
 
     def finish(self, last_picture: Render, end: float) -> Iterator[Item]:
         """The items that are still due, from the last picture."""
@@ -127,7 +136,7 @@ class CountSampler:
 
     def takes_between(self, first: float, last: float) -> bool:
         """Whether a frame is taken at some moment between these two."""
-        return bisect.bisect_left(self._moments_in_order, first) < bisect.bisect_right(self._moments_in_order, last)
+        return bisect.bisect_left(self._moments, first) < bisect.bisect_right(self._moments, last)
 
 
 class EveryFrameSampler:
@@ -177,6 +186,8 @@ class FrameSamplers:
         for name, need in needs.items():
             if need.every_frame:
                 self._samplers[name] = EveryFrameSampler(need)
+            elif need.spans:
+                self._samplers[name] = CountSampler(need)
             elif need.count:
                 self._samplers[name] = CountSampler(need, max(TOLERANCE, duration()))
             else:

@@ -117,3 +117,18 @@ def test_every_frame_alone_or_with_the_next(window, starts, pictures, times):
     found, found_times = sample(EveryFrameSampler(Frames(VIEW, window=window, every_frame=True)), starts, end=1)
     assert found == pictures
     np.testing.assert_allclose(found_times, times)
+
+
+def test_frames_of_each_span_come_in_the_order_of_the_spans():
+    """The spans overlap, leave a gap, last no time, and pass the clip's end."""
+    spans = ((0, 8), (1, 2), (3, 3), (9, 13))
+    windows, times = sample(CountSampler(Frames(VIEW, count=1, window=2, spans=spans)), np.arange(100) / 10, 10)
+    assert windows == [[20, 60], [12, 17], [30, 30], [99, 99]]
+    np.testing.assert_allclose(times, spans)
+
+
+def test_a_window_that_is_longer_than_its_shot_has_no_frame_of_the_next():
+    needs = Frames(VIEW, fps=10, count=1, window=4, spans=((0, 0.2), (0.2, 1)))
+    windows, times = sample(CountSampler(needs), np.arange(10) / 10, 1)
+    assert windows == [[0, 1, 1, 1], [4, 5, 6, 7]]
+    np.testing.assert_allclose(times, [[0, 0.2], [0.4, 0.8]])

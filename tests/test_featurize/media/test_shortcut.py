@@ -386,3 +386,10 @@ def test_a_read_that_fails_is_not_the_end_of_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(container, "open_location", lambda location: FailingFile(data))
     with pytest.raises(OSError, match="the disk has gone"):
         list(decode(Clip("clip", str(tmp_path / "a.mkv")), {"picture": Frames(VIEW, 1)}))
+
+
+def test_frames_of_each_shot_are_those_of_a_full_decode(tmp_path, reasons, decoded):
+    shots = ((0, 0.04), (0.04, 1), (0.5, 0.6), (14, 15.2), (15.9, 17))
+    (found,) = assert_as_in_full(write(tmp_path / "a.mp4"), picture=Frames(VIEW, count=2, window=2, spans=shots))
+    assert len(found["picture"]) == 2 * len(shots)
+    assert not reasons() and len(decoded) < 150
