@@ -13,7 +13,8 @@ from featurize.extractors.hub_encoder import EXTRACTOR_OF_MODALITY, model_facts
 from featurize.extractors.video.flow import RaftModel
 from featurize.files.cache import key_of, remembered
 from featurize.files.documents import PathLike, read_json
-from featurize.files.hub_models import CONFIG, published_config
+from featurize.files.hub_models import published_config
+from featurize.files.model_folders import CONFIG
 
 DEFAULT_FPS = 1  # for an image model of timm or the Hub
 WITH_OWN_EXTRACTOR = ("whisper", "xclip")  # each is a `model_type`, and an extractor's name

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from featurize.errors import InputError, some
 from featurize.extractors.old_format import as_zip_format, is_old_format
-from featurize.files.downloads import Weights, model_files
+from featurize.files.downloads import Weights
 
 if TYPE_CHECKING:
     import torch
@@ -54,9 +54,8 @@ def read_state(path: Path) -> State:
 def read_model_state(weights: Weights) -> State:
     """The tensors in a Hub model's folder, from all its shards. Raises InputError as `read_state` does."""
     state: State = {}
-    for name in model_files(path.name for path in weights.path.iterdir()):
-        if not name.endswith(".json"):
-            state |= read_state(weights.path / name)
+    for path in weights.tensor_files:
+        state |= read_state(path)
     return state
 
 

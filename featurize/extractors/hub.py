@@ -10,8 +10,9 @@ from featurize.engines.interface import Normalization
 from featurize.engines.threads import patching_torch
 from featurize.errors import InputError, import_extra, some
 from featurize.files.documents import Settings, read_json
-from featurize.files.downloads import PREPROCESSOR, SAFETENSORS_ENTRIES, Weights
-from featurize.files.hub_models import CONFIG, from_hub, published_config
+from featurize.files.downloads import Weights
+from featurize.files.hub_models import from_hub, published_config
+from featurize.files.model_folders import CONFIG, PREPROCESSOR, PROCESSOR
 from featurize.needs import View
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class HubModel(Settings):
 
     name: ClassVar[str]
     families: ClassVar[tuple[str, ...]] = ()
+    needs_tokenizer: ClassVar[bool] = False
+    needs_preprocessor: ClassVar[bool] = True
 
     model: str
     revision: str | None = None
@@ -36,22 +39,29 @@ class HubModel(Settings):
     def checkpoint(self) -> Weights:
         """The model's folder. Raises InputError if it cannot be had, or holds another kind of model."""
         require_transformers()
-        weights = from_hub(self.weights or self.model, self.revision)
-        family = family_of(weights)
-        if self.families and family not in self.families:
+        name = self.weights or self.model
+        if self.families and (family := published_family(name, self.revision)) not in self.families:
             raise InputError(
-                f"{weights.origin} is a model of type {family}, and the extractor {self.name} runs only"
+                f"{name} is a model of type {family}, and the extractor {self.name} runs only"
                 f" {', '.join(self.families)}. Name another `model`, or another extractor from `featurize list`."
             )
-        return weights
+        return from_hub(name, self.revision, self.needs_tokenizer, self.needs_preprocessor)
 
     def library_versions(self) -> list[str]:
         """Of the libraries that name the network's layers."""
         return [version(library) for library in ("featurize-caption", "transformers")]
 
-    def config(self, name: str = CONFIG) -> dict[str, Any]:
-        """One of the model's JSON files."""
-        return _read_config(self.checkpoint(), name)
+    def config(self) -> dict[str, Any]:
+        """The model's config.json."""
+        return read_config(self.checkpoint())
+
+    def _picture_settings(self) -> dict[str, Any]:
+        """The settings of the model's processor of pictures, which transformers saves in one of two places."""
+        weights = self.checkpoint()
+        if (weights.path / PREPROCESSOR).is_file() or not (weights.path / PROCESSOR).is_file():
+            return read_config(weights, PREPROCESSOR)
+        parts = read_config(weights, PROCESSOR)
+        return dict(parts.get("image_processor") or parts.get("video_processor") or {})
 
     def pretrained(self, kind: str) -> Any:
         """The model, as the transformers class of this name."""
@@ -59,14 +69,14 @@ class HubModel(Settings):
 
     def picture_normalization(self) -> Normalization:
         """How the model's own preprocessor scales pixels."""
-        config = self.config(PREPROCESSOR)
+        config = self._picture_settings()
         if not (config.get("image_mean") and config.get("image_std")):
             raise InputError(f"{self.weights or self.model} gives no image_mean and image_std in its {PREPROCESSOR}.")
         return Normalization.of_unit_range(config["image_mean"], config["image_std"])
 
     def picture_view(self, resize: str) -> View:
         """The picture that the model takes. With "crop" it is cut out as the model's own preprocessor does."""
-        config = self.config(PREPROCESSOR)
+        config = self._picture_settings()
         scale = _size(config.get("size"))
         crop = _size(config.get("crop_size"))
         size = crop if crop and config.get("do_center_crop", True) else scale
@@ -101,7 +111,8 @@ def _size(value: Any) -> tuple[int, int] | int | None:
     return value.get("shortest_edge")
 
 
-def _read_config(weights: Weights, name: str) -> dict[str, Any]:
+def read_config(weights: Weights, name: str = CONFIG) -> dict[str, Any]:
+    """One of the model's JSON files."""
     config = read_json(weights.path / name)
     if not isinstance(config, dict):
         raise InputError(f"{weights.path / name} must hold a JSON object.")
@@ -110,7 +121,7 @@ def _read_config(weights: Weights, name: str) -> dict[str, Any]:
 
 def family_of(weights: Weights) -> str:
     """The `model_type` of the model in this folder, such as "siglip"."""
-    return str(_read_config(weights, CONFIG).get("model_type", "unknown"))
+    return str(read_config(weights).get("model_type", "unknown"))
 
 
 def published_family(repository: str, revision: str | None) -> str:
@@ -118,12 +129,17 @@ def published_family(repository: str, revision: str | None) -> str:
     return family_of(Weights(published_config(repository, revision).parent, repository))
 
 
-def load_pretrained(kind: str, weights: Weights) -> Any:
-    """The model in this folder, as the transformers class named `kind`, in float32 and eval mode.
+def load_config(weights: Weights) -> Any:
+    """The model's config as transformers reads it, with its defaults filled in."""
+    return import_transformers().AutoConfig.from_pretrained(weights.path, trust_remote_code=False)
+
+
+def load_pretrained(kind: str, weights: Weights, dtype: "torch.dtype | None" = None) -> Any:
+    """The model in this folder, as the transformers class named `kind`, in eval mode, and by default in float32.
 
     No code that comes with the model is run. Raises InputError if its tensors cannot be read, or do not fit.
     """
-    model, gaps = load_with_gaps(kind, weights)
+    model, gaps = load_with_gaps(kind, weights, dtype)
     refuse_gaps(gaps, kind, weights)
     return model
 
@@ -134,20 +150,22 @@ def refuse_gaps(gaps: list[str], kind: str, weights: Weights) -> None:
         raise InputError(f"{weights.origin} does not fit {kind}: {some(gaps, 3)} missing or of another shape.")
 
 
-def load_with_gaps(kind: str, weights: Weights, **config_changes: Any) -> tuple[Any, list[str]]:
+def load_with_gaps(
+    kind: str, weights: Weights, dtype: "torch.dtype | None" = None, **config_changes: Any
+) -> tuple[Any, list[str]]:
     """Like `load_pretrained`, but returns the names of the tensors that transformers has filled at random too."""
     import safetensors
     import torch
 
     transformers = import_transformers()
-    has_safetensors = any((weights.path / name).is_file() for name in SAFETENSORS_ENTRIES)
     try:
         with patching_torch():
             model, report = getattr(transformers, kind).from_pretrained(
                 weights.path,
-                dtype=torch.float32,
-                use_safetensors=has_safetensors,
+                dtype=dtype or torch.float32,
+                use_safetensors=weights.tensor_files[0].suffix == ".safetensors",
                 weights_only=True,
+                trust_remote_code=False,
                 ignore_mismatched_sizes=True,  # so that they are named in the report
                 output_loading_info=True,
                 **config_changes,

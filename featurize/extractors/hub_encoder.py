@@ -13,11 +13,18 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from featurize.engines.threads import patching_torch
 from featurize.errors import InputError, first_line
-from featurize.extractors.hub import as_module, import_transformers, load_with_gaps, refuse_gaps, require_transformers
+from featurize.extractors.hub import (
+    as_module,
+    import_transformers,
+    load_config,
+    load_with_gaps,
+    refuse_gaps,
+    require_transformers,
+)
 from featurize.files.cache import remembered
 from featurize.files.documents import read_json
 from featurize.files.downloads import Weights
-from featurize.files.hub_models import CONFIG
+from featurize.files.model_folders import CONFIG
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -85,7 +92,7 @@ def _read_facts(config_path: Path, label: str) -> ModelFacts:
             " A newer transformers may. Code that comes with a model is never run."
         )
     try:
-        config = transformers.AutoConfig.from_pretrained(config_path.parent, trust_remote_code=False)
+        config = load_config(Weights(config_path.parent, label))
         kind = _class_of(config)
         with patching_torch(), torch.device("meta"):
             model = kind(config)

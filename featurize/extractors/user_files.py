@@ -19,8 +19,8 @@ from typing import Any
 
 from featurize.errors import InputError, describe
 from featurize.extractors.base import Extractor
+from featurize.files.atomic import write_file
 from featurize.files.cache import cache_folder
-from featurize.files.documents import write_file
 
 FILE_NOTE = "extractor_file"  # the key in a recipe's notes
 REFERENCE = re.compile(r"(?P<path>.+\.py):(?P<class_name>\w+)")

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import pydantic
 
 from featurize.engines.runtime import Compute, Normalization, Runtime
-from featurize.errors import InputError, import_extra
+from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor
 from featurize.extractors.hub import HubModel, as_module
+from featurize.extractors.hub_preprocessors import load_tokenizer
 from featurize.features import ArrayRow
 from featurize.files.hub_models import from_hub
 from featurize.needs import View
@@ -80,9 +81,8 @@ class VisionTokens(HubModel, PictureExtractor):
 
     def tokenizer(self) -> Any:
         """The language model's tokenizer. No code that comes with the model is run."""
-        transformers = import_extra("transformers", "hf")
         weights = from_hub(self.weights or self.model, self.revision, tokenizer=True)
-        return transformers.AutoTokenizer.from_pretrained(weights.path, trust_remote_code=False)
+        return load_tokenizer(weights)
 
 
 def _position_embeddings(embeddings: Any, size: int) -> "Tensor":

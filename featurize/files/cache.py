@@ -8,13 +8,14 @@ import functools
 import hashlib
 import json
 import os
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import google_crc32c
 import platformdirs
+
+from featurize.files.atomic import write_file
 
 VARIABLE = "FEATURIZE_CACHE"
 READ_BYTES = 1 << 18
@@ -37,19 +38,13 @@ def key_of(*parts: object) -> str:
 
 
 def publish(path: Path, content: bytes) -> None:
-    """Write a cache file in one step, beside any other thread or process that writes it. Raises OSError."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    """Until its last callers take `write_file`."""
+    write_file(path, content, durable=False)
 
 
 def write_record(path: Path, value: Any) -> None:
     """Save a value as JSON, with a checksum. Raises OSError."""
-    publish(path, json.dumps({"value": value, "check": key_of(value)}).encode())
+    write_file(path, json.dumps({"value": value, "check": key_of(value)}), durable=False)
 
 
 def read_record(path: Path) -> Any:

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ import pydantic
 import yaml
 
 from featurize.errors import InputError, unknown
+from featurize.files.atomic import write_file  # noqa: F401  (until its callers import it from there)
 from featurize.files.locations import open_location
 
 PathLike = str | os.PathLike[str]
@@ -121,25 +121,3 @@ def check(model: type[Model], data: Any, where: object) -> Model:
             raise InputError(f"{where}: {unknown('key', key, model.model_fields)}") from error
         message = "expected keys and values" if problem["type"] == "model_type" else problem["msg"]
         raise InputError(f"{place}: {message.removeprefix('Value error, ')}.") from error
-
-
-def write_file(path: PathLike, content: str | bytes) -> None:
-    """Replace the file in one step, so that a kill leaves the old one or the new one."""
-    path = Path(path)
-    data = content.encode() if isinstance(content, str) else content
-    if path.is_char_device() or path.is_fifo():
-        path.write_bytes(data)
-        return
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")  # of its own, for each thread too
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

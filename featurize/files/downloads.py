@@ -1,35 +1,32 @@
-"""Find, download and identify a network's weights."""
+"""A network's weights on this machine, and their download from a URL."""
 
 import contextlib
-import fnmatch
 import hashlib
 import logging
 import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 from urllib.parse import urlsplit
 
-from featurize.errors import InputError
+from featurize.errors import InputError, first_line
+from featurize.files import model_folders
+from featurize.files.atomic import replacing
 from featurize.files.cache import VARIABLE, cache_folder, file_digest, key_of, read_record, write_record
-from featurize.files.locations import is_url
+from featurize.files.locations import WEB_SCHEMES, is_url, open_location
+from featurize.recipe import Recipe
 from featurize.redaction import without_secrets
 
-if TYPE_CHECKING:
-    from featurize.files.transfer import Patience
-
 log = logging.getLogger(__name__)
-PREPROCESSOR = "preprocessor_config.json"
-MODEL_FILES = ("config.json", PREPROCESSOR, "*.safetensors", "*.safetensors.index.json")
-OTHER_PREPROCESSORS = ("video_preprocessor_config.json", "processor_config.json")
-SAFETENSORS_ENTRIES = ("model.safetensors", "model.safetensors.index.json")
-PICKLED_FILES = ("pytorch_model.bin", "pytorch_model-*-of-*.bin", "pytorch_model.bin.index.json")
 OFFLINE_ADVICE = f"Or run `featurize fetch` on a machine with a network and share its cache folder (${VARIABLE})."
 OWNER_ONLY = 0o600
+TIMEOUT_SECONDS = 20.0  # without a new byte
+RETRIES = 2
+BLOCK_BYTES = 1 << 20
+LOCK_SECONDS = 24 * 3600  # the process that holds the lock gives up by itself when nothing arrives
 
 
 class WeightsUnavailable(InputError):
@@ -49,26 +46,32 @@ class Weights:
         """The file's SHA-256. For a folder, the SHA-256 of those of its weights and configuration."""
         if self.path.is_file():
             return file_digest(self.path)
-        names = model_files(path.name for path in self.path.iterdir())
+        return self._digest_of(model_folders.digested_files(self.path))
+
+    def _digest_of(self, names: list[str]) -> str:
         digests = [file_digest(self.path / name) for name in names]
         return hashlib.sha256("".join(digests).encode()).hexdigest()
 
+    @property
+    def tensor_files(self) -> list[Path]:
+        """The files that hold the tensors which are loaded."""
+        if self.path.is_file():
+            return [self.path]
+        names = model_folders.tensor_files(self.path, model_folders.file_names(self.path))
+        return [self.path / name for name in names]
 
-def matching(names: Iterable[str], patterns: Iterable[str]) -> list[str]:
-    """The names that fit one of these shell patterns, sorted."""
-    names = list(names)
-    return sorted({name for pattern in patterns for name in fnmatch.filter(names, pattern)})
+    def matches(self, recipe: Recipe) -> bool:
+        """Whether the recipe's rows were computed with these weights.
 
-
-def model_files(names: Iterable[str]) -> list[str]:
-    """Which of a model's files decide its rows. Other formats count only where the usual one is absent."""
-    names = list(names)
-    patterns = list(MODEL_FILES)
-    if not matching(names, SAFETENSORS_ENTRIES):
-        patterns += PICKLED_FILES
-    if PREPROCESSOR not in names:
-        patterns += OTHER_PREPROCESSORS
-    return matching(names, patterns)
+        An old recipe's digest covers files that are not loaded. Where those were not downloaded, the commit tells.
+        """
+        if recipe.weights == self.digest:
+            return True
+        if self.path.is_file():
+            return False
+        if self.commit and self.commit == recipe.notes.get("revision"):
+            return True
+        return recipe.weights == self._digest_of(model_folders.formerly_digested_files(self.path))
 
 
 def from_file(location: str, sha256: str | None = None) -> Weights:
@@ -83,29 +86,30 @@ def from_file(location: str, sha256: str | None = None) -> Weights:
     if cached := cached_file(location, sha256):
         return cached
     path = place_in_cache(location)
-    log.info("Downloading %s", without_secrets(location))
+    shown = without_secrets(location)
+    advice = f"Get it elsewhere and save it as {path}."
+    if path.exists():
+        advice = f"Its copy in the cache is damaged. {advice}"
+    if sha256 is None and digest_record(path).exists():
+        advice += f" If that is to differ from the first copy there, delete {digest_record(path)}."
     try:
-        download(location, path, sha256)
-    except InputError as error:
-        advice = f"Get it elsewhere and save it as {path}."
-        record = _beside(path, "sha256")
-        if sha256 is None and record.exists():
-            advice += f" If that is to differ from the first copy there, delete {record}."
-        raise WeightsUnavailable(f"{error} {advice} {OFFLINE_ADVICE}") from None
-    return Weights(path, without_secrets(location))
+        _download(location, path, sha256)
+    except (OSError, ValueError, InputError) as error:  # the errors of requests are OSErrors, and may quote a secret
+        raise WeightsUnavailable(f"Cannot download {shown} ({cause_of(error)}). {advice} {OFFLINE_ADVICE}") from None
+    return Weights(path, shown)
 
 
 def cached_file(url: str, sha256: str | None = None) -> Weights | None:
     """The cache's copy of a URL, or None if it has no intact one. Sends no request."""
     path = place_in_cache(url)
-    return Weights(path, without_secrets(url)) if is_intact(path, sha256) else None
+    return Weights(path, without_secrets(url)) if _is_intact(path, sha256) else None
 
 
 def cached_under_any_signature(url: str, sha256: str) -> Path | None:
     """The cache's file of this URL's name and this digest. A recipe has the URL without the secret that fetched it."""
     own = place_in_cache(url)
     copies = own.parent.parent.glob(f"*/{own.name}")
-    return next((path for path in copies if read_record(_beside(path, "sha256")) == sha256), None)
+    return next((path for path in copies if read_record(digest_record(path)) == sha256), None)
 
 
 def place_in_cache(url: str) -> Path:
@@ -115,109 +119,99 @@ def place_in_cache(url: str) -> Path:
     return cache_folder() / "weights" / key_of(url)[:8] / (name or "weights")
 
 
-def _beside(path: Path, suffix: str) -> Path:
-    return path.with_name(f".{path.name}.{suffix}")
+def digest_record(path: Path) -> Path:
+    """Holds the SHA-256 that a download had when it came."""
+    return path.with_name(f".{path.name}.sha256")
 
 
-def is_intact(path: Path, sha256: str | None = None) -> bool:
-    """Whether a cached file is there and has this SHA-256, or without one, the SHA-256 that it first had.
-
-    Raises WeightsUnavailable if it cannot be read.
-    """
+def cached_digest(path: Path) -> str:
+    """The SHA-256 of a file in a cache. Raises WeightsUnavailable if it cannot be read."""
     try:
-        if not path.is_file():
-            return False
-        digest = file_digest(path)
+        return file_digest(path)
     except OSError as error:
         raise WeightsUnavailable(
-            f"Cannot read {path} ({error.strerror}). Have its owner make it readable, or use another --cache."
+            f"Cannot read {path} ({error.strerror}). Have its owner make it readable, or set ${VARIABLE}."
         ) from error
-    first_digest = read_record(_beside(path, "sha256"))
-    if not digest.startswith(sha256 or first_digest or ""):
+
+
+def _is_intact(path: Path, sha256: str | None) -> bool:
+    """Whether a cached file is there and has this SHA-256, or without one, the SHA-256 that it first had."""
+    if not os.path.isfile(path):  # noqa: PTH113 (pathlib raises for a folder that may not be entered)
         return False
-    if first_digest is None:
+    first_digest = read_record(digest_record(path))
+    if not cached_digest(path).startswith(sha256 or first_digest or ""):
+        return False
+    if first_digest is None:  # the user has saved it here
         with contextlib.suppress(OSError):  # the cache may be read-only
-            _adopt(path, digest)
+            _adopt(path)
     return True
 
 
-def _adopt(path: Path, digest: str) -> None:
-    """Take in a file that the user saved here, or that an earlier version downloaded for its owner's eyes only."""
-    record = _beside(path, "sha256")
-    write_record(record, digest)
+def _adopt(path: Path) -> None:
+    """Note a file's digest. A download is for its owner's eyes only, where the record has the umask's mode."""
+    write_record(digest_record(path), file_digest(path))
     if stat.S_IMODE(path.stat().st_mode) == OWNER_ONLY:
-        shutil.copymode(record, path)  # a new file has the mode that the umask allows
+        shutil.copymode(digest_record(path), path)
 
 
-def download(
-    url: str, path: Path, sha256: str | None = None, headers: Mapping[str, str] | None = None, extra_seconds: float = 0
-) -> None:
-    """Put an intact copy of `url` at `path`. Of several processes that ask at once, one downloads it.
+def _download(url: str, path: Path, sha256: str | None) -> None:
+    """Of several processes that ask at once, one downloads the file."""
+    import pooch  # a run with a full cache needs no HTTP library
 
-    The first byte may take `extra_seconds` longer than others. Raises WeightsUnavailable, which names the URL and the
-    cause.
-    """
-    from featurize.files.transfer import Patience, TransferError  # a run with a full cache needs no HTTP library
+    from featurize.files.locks import locked
 
-    patience = Patience(extra_seconds)
-    shown = without_secrets(url)
-    cause = "Its copy in the cache is damaged. " if path.exists() else ""
-    try:
-        with contextlib.ExitStack() as stack:
-            _wait_for_turn(stack, path, sha256, patience)
-            if not is_intact(path, sha256):
-                _replace(url, path, sha256, headers or {}, patience)
-    except TransferError as error:
-        raise WeightsUnavailable(f"Cannot download {shown} ({error}). {cause}".strip()) from None
-    except OSError as error:
-        raise WeightsUnavailable(f"Cannot save {shown} in {path.parent} ({error.strerror}). {cause}".strip()) from error
+    def download_and_check(source: str, draft: str, _: object) -> None:
+        _copy(source, draft)
+        if sha256 and not pooch.file_hash(draft).startswith(sha256):
+            raise InputError("its SHA-256 differs from the published one")
 
-
-def _wait_for_turn(stack: contextlib.ExitStack, path: Path, sha256: str | None, patience: "Patience") -> None:
-    """Take the file's lock until `stack` closes, unless another process brings the file first.
-
-    Waits for as long as that process's download grows.
-    """
-    from featurize.files.locks import LockTimeout, locked
-    from featurize.files.transfer import TransferError
-
-    size = _partial_size(path)
-    while True:
-        try:
-            stack.enter_context(locked(_beside(path, "lock"), patience.answer_seconds))
+    pooch.get_logger().setLevel(logging.WARNING)  # it would show the URL with its secrets
+    with locked(path.with_name(f".{path.name}.lock"), LOCK_SECONDS):
+        if _is_intact(path, sha256):
             return
-        except LockTimeout:
-            if is_intact(path, sha256):  # the lock is passing along the others that waited, and each reads the file
-                return
-            size_before = size
-            size = _partial_size(path)
-            if size > size_before:
-                patience.renew()
-            elif not patience.seconds_left:
-                raise TransferError("another process is downloading it, and gets nothing") from None
+        log.info("Downloading %s", without_secrets(url))
+        with replacing(path) as draft:  # what is there may be the user's own, and stays if the download fails
+            files = pooch.Pooch(draft.parent, "", {draft.name: None}, {draft.name: url}, retry_if_failed=RETRIES)
+            files.fetch(draft.name, downloader=download_and_check)
+        _adopt(path)
 
 
-def _partial_size(path: Path) -> int:
-    try:
-        # NFS asks its server when a file is opened. A plain `stat` may repeat an answer that is a minute old.
-        with _beside(path, "partial").open("rb") as file:
-            return os.fstat(file.fileno()).st_size
-    except OSError:
-        return 0
+def _copy(url: str, path: str) -> None:
+    import pooch
+    from tqdm import tqdm
+
+    if not url.lower().startswith(WEB_SCHEMES):
+        with open_location(url) as source, Path(path).open("wb") as target:
+            shutil.copyfileobj(source, target, BLOCK_BYTES)
+        return
+    # The Hub's client trusts $SSL_CERT_FILE, so one variable does for all downloads.
+    authorities = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or True
+    options = {"timeout": TIMEOUT_SECONDS, "verify": authorities, "hooks": {"response": _refuse_web_page}}
+    with tqdm(total=1, unit="B", unit_scale=True, disable=None, leave=False) as bar:
+        pooch.HTTPDownloader(bar, BLOCK_BYTES, **options)(url, path, None)
 
 
-def _replace(url: str, path: Path, sha256: str | None, headers: Mapping[str, str], patience: "Patience") -> None:
-    from featurize.files.transfer import TransferError, transfer
+def _refuse_web_page(response: Any, **_: object) -> None:
+    """A page that asks for a login, or that only shows the file, would be kept as the weights."""
+    if response.status_code == 200 and response.headers.get("Content-Type", "").startswith("text/html"):
+        raise InputError("the server sent a web page")
 
-    if path.exists():
-        log.warning("%s is damaged, and is downloaded again.", path)
-    partial = _beside(path, "partial")
-    partial.unlink(missing_ok=True)  # left by a killed process
-    try:
-        digest = transfer(url, partial, path.name, headers, patience)
-        if sha256 and not digest.startswith(sha256):
-            raise TransferError("its SHA-256 differs from the published one")
-        write_record(_beside(path, "sha256"), digest)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+
+def cause_of(error: BaseException) -> str:
+    """Why a download failed, in a few words. The HTTP libraries' own messages quote the request, with its secrets."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if status is not None:
+        return f"HTTP status {status}"
+    if "Timeout" in type(error).__name__:
+        return "the server does not answer"
+    if isinstance(error, OSError) and isinstance(error.strerror, str):
+        return error.strerror
+    if isinstance(error, InputError) or type(error) is OSError:
+        return first_line(error)
+    deeper = error.__cause__ or error.__context__
+    return cause_of(deeper) if deeper else type(error).__name__
+
+
+def model_files(names: Any) -> list[str]:
+    """Until its last caller takes `Weights.tensor_files`."""
+    return model_folders.matching(names, ["*.safetensors", "pytorch_model*.bin"])

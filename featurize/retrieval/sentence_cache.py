@@ -1,45 +1,28 @@
-"""Keep the embeddings of sentences, so that each is computed once.
+"""Keep the embeddings of sentences, so that each is computed once. They lie in pieces that are written once."""
 
-They lie in pieces that are written once and named by their content. So writers need no lock, and a damaged piece
-shows itself.
-"""
-
-import contextlib
-import hashlib
-import json
 import logging
 from collections.abc import Collection
-from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 
-from featurize.files.cache import cache_folder, publish
+from featurize.files.cache import key_of
+from featurize.files.cache_folders import CacheFolder
 
 log = logging.getLogger(__name__)
-SUFFIX = ".safetensors"
-
-
-def _folder(model_digest: str) -> Path:
-    return cache_folder() / "sentences" / model_digest[:32]
-
-
-def _name_of(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:32] + SUFFIX
+KIND = "sentences"
 
 
 def read_embeddings(model_digest: str, texts: Collection[str]) -> dict[str, np.ndarray]:
     """The embeddings that the cache has of these texts. A damaged piece is deleted."""
+    folder = CacheFolder.named(KIND, model_digest[:32])
+    folder.mark_used()
     found = {}
-    for path in sorted(_folder(model_digest).glob(f"*{SUFFIX}")):
-        with contextlib.suppress(OSError):  # what cannot be read is computed again
-            content = path.read_bytes()
-            if _name_of(content) != path.name:
-                path.unlink()
-                continue
-            piece = safetensors.numpy.load(content)
-            pairs = zip(json.loads(piece["texts"].tobytes()), piece["vectors"])
+    for piece in folder.children():
+        if saved := piece.read():
+            pairs = zip(saved.facts, np.array(saved.arrays["vectors"]))  # a mapping would keep its file open
             found.update({text: vector for text, vector in pairs if text in texts})
+        else:
+            piece.delete()
     return found
 
 
@@ -47,9 +30,10 @@ def save_embeddings(model_digest: str, embeddings: dict[str, np.ndarray]) -> Non
     """Add a piece. A cache that cannot be written only costs time."""
     if not embeddings:
         return
-    texts = np.frombuffer(json.dumps(list(embeddings)).encode(), np.uint8)
-    content = safetensors.numpy.save({"texts": texts, "vectors": np.stack(list(embeddings.values()))})
+    texts = list(embeddings)
+    piece = CacheFolder.named(KIND, model_digest[:32], key_of(texts))
     try:
-        publish(_folder(model_digest) / _name_of(content), content)
+        piece.save(texts, {"vectors": np.stack(list(embeddings.values()))})
     except OSError as error:
-        log.debug("Cannot keep sentence embeddings in %s: %s", _folder(model_digest), error)
+        log.debug("Cannot keep sentence embeddings in %s: %s", piece.path, error)
+    CacheFolder.named(KIND).prune()

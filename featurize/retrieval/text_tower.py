@@ -12,8 +12,8 @@ from featurize.engines.runtime import NetworkSpec, Runtime
 from featurize.errors import InputError
 from featurize.extractors.checkpoints import load_state, read_model_state
 from featurize.extractors.encoder_layers import ACTIVATIONS, Encoder, EncoderSizes, Table, encoder_sizes, layer_norm
-from featurize.extractors.hub import import_transformers
-from featurize.extractors.hub_tokenizer import quick_tokenizer, settings_key, transformers_tokenizer
+from featurize.extractors.hub import load_config
+from featurize.extractors.hub_preprocessors import load_tokenizer, quick_tokenizer, settings_key
 from featurize.files.cache import key_of, remembered
 from featurize.files.downloads import Weights
 
@@ -58,7 +58,7 @@ class TextTower(nn.Module):
 
 
 def _read_facts(weights: Weights, tokenizer: Any) -> TowerFacts:
-    config = import_transformers().AutoConfig.from_pretrained(weights.path, trust_remote_code=False)
+    config = load_config(weights)
     text = config.text_config
     if text.hidden_act not in ACTIVATIONS:
         raise InputError(f"The text encoder of {weights.origin} has the unknown activation {text.hidden_act}.")
@@ -88,11 +88,11 @@ def _build(weights: Weights, facts: TowerFacts) -> nn.Module:
 
 def load_text_tower(weights: Weights, device: str) -> Encode:
     """A function from sentences to (sentences, width) in float16, which threads may share. A CPU may round."""
-    slow_tokenizer = functools.cache(lambda: transformers_tokenizer(weights))
+    slow_tokenizer = functools.cache(lambda: load_tokenizer(weights))
     settings = settings_key(weights)
     facts: TowerFacts = remembered(["text tower", settings], lambda: _read_facts(weights, slow_tokenizer()))
     max_tokens = facts["max_tokens"]
-    tokenizer = quick_tokenizer(weights, slow_tokenizer)
+    tokenizer = quick_tokenizer(weights)
     if tokenizer:
         tokenizer.enable_truncation(max_tokens)
 

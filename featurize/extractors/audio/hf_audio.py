@@ -10,7 +10,7 @@ from featurize.extractors.audio.base import SpeechEncoder
 from featurize.extractors.base import Build
 from featurize.extractors.hub import HubModel
 from featurize.extractors.hub_encoder import check_modality, load_encoder
-from featurize.extractors.hub_processor import load_processor
+from featurize.extractors.hub_preprocessors import load_sound_processor
 from featurize.files.cache import remembered
 from featurize.files.downloads import Weights
 from featurize.needs import Sound
@@ -42,12 +42,9 @@ class HfAudio(HubModel, SpeechEncoder):
         check_modality(weights, "audio")
         return weights
 
-    def _processor(self) -> Any:
-        return load_processor(self.checkpoint(), "AutoFeatureExtractor")
-
     def _input(self) -> _Input:
         def measure() -> _Input:
-            processor = self._processor()
+            processor = load_sound_processor(self.checkpoint())
             samples = round(_window_seconds(processor) * processor.sampling_rate)
             prepared = _prepare(processor, np.zeros((1, samples), np.float32))
             return _Input(rate=processor.sampling_rate, samples=samples, shape=list(prepared.shape[1:]))
@@ -66,7 +63,7 @@ class HfAudio(HubModel, SpeechEncoder):
         return load_encoder(self.checkpoint())
 
     def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
-        processor = self._processor()
+        processor = load_sound_processor(self.checkpoint())
         encode = runtime.load(NetworkSpec(build, key, self.input_shape(), keeps_module=True))
         return lambda batch: encode(_prepare(processor, batch))
 

@@ -8,18 +8,18 @@ import numpy as np
 import pydantic
 
 from featurize.engines.runtime import Compute, NetworkSpec, Runtime
-from featurize.errors import InputError, import_extra
+from featurize.errors import InputError
 from featurize.extractors.audio.speech.lines import group_lines, text_of
 from featurize.extractors.audio.speech.special_tokens import GENERATION_CONFIG, SpecialTokens
 from featurize.extractors.audio.speech.words import join_windows
 from featurize.extractors.audio.whisper import SAMPLE_RATE, SECONDS
 from featurize.extractors.base import Extractor
-from featurize.extractors.hub import PREPROCESSOR, HubModel, as_module
+from featurize.extractors.hub import HubModel, as_module
+from featurize.extractors.hub_preprocessors import load_sound_processor, load_tokenizer
 from featurize.features import TEXT, Features, TextRow
 from featurize.files.cache import key_of
 from featurize.files.documents import check, read_json
 from featurize.files.downloads import Weights
-from featurize.files.hub_models import from_hub
 from featurize.needs import Sound
 
 HOP_SECONDS = 25  # so a word that one window's edge cuts is whole in the next
@@ -36,6 +36,7 @@ class Transcript(HubModel, Extractor):
 
     name = "transcript"
     families = ("whisper",)
+    needs_tokenizer = True
 
     model: str = "openai/whisper-base"
     language: str | None = None
@@ -63,9 +64,8 @@ class Transcript(HubModel, Extractor):
 
     def checkpoint(self) -> Weights:
         """The model's folder, with its tokenizer. Raises InputError if it cannot be had, or lacks the language."""
-        super().checkpoint()
+        weights = super().checkpoint()
         voice_activity_weights()
-        weights = from_hub(self.weights or self.model, self.revision, tokenizer=True)
         special = _special_tokens(weights)
         if self.language is not None:
             special.language_token(self.language)
@@ -76,10 +76,9 @@ class Transcript(HubModel, Extractor):
         from featurize.extractors.audio.speech.recognizer import Recognizer
         from featurize.extractors.audio.speech.voice_activity import VoiceActivity
 
-        transformers = import_extra("transformers", "hf")
         weights = self.checkpoint()
         model = self.pretrained("WhisperForConditionalGeneration")
-        spectrogram = transformers.WhisperFeatureExtractor.from_dict(self.config(PREPROCESSOR))
+        spectrogram = load_sound_processor(weights)
         special = _special_tokens(weights)
 
         digest = weights.digest
@@ -96,7 +95,7 @@ class Transcript(HubModel, Extractor):
         return Recognizer(
             runtime.load_in_place(decoder_spec),
             encode,
-            transformers.WhisperTokenizer.from_pretrained(weights.path),
+            load_tokenizer(weights),
             special,
             VoiceActivity(voice_activity_weights()),
             language=special.language_token(self.language) if self.language else None,

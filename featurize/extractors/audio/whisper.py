@@ -6,10 +6,10 @@ import numpy as np
 import pydantic
 
 from featurize.engines.runtime import Compute, NetworkSpec, Runtime
-from featurize.errors import import_extra
 from featurize.extractors.audio.base import SpeechEncoder
 from featurize.extractors.base import Build
-from featurize.extractors.hub import PREPROCESSOR, HubModel, as_module
+from featurize.extractors.hub import HubModel, as_module
+from featurize.extractors.hub_preprocessors import load_sound_processor
 from featurize.needs import Sound
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Whisper(HubModel, SpeechEncoder):
         return as_module(model, lambda mels: model.encoder(mels).last_hidden_state)
 
     def run(self, runtime: Runtime, build: Build, key: str) -> Compute:
-        spectrogram = import_extra("transformers", "hf").WhisperFeatureExtractor.from_dict(self.config(PREPROCESSOR))
+        spectrogram = load_sound_processor(self.checkpoint())
         encode = runtime.load(NetworkSpec(build, key, self.input_shape()))
 
         def compute(batch: np.ndarray) -> Any:

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 from featurize.engines.runtime import Normalization
 from featurize.extractors.base import PictureExtractor, Resize
-from featurize.extractors.hub import PREPROCESSOR, HubModel, family_of
+from featurize.extractors.hub import HubModel, family_of
 from featurize.extractors.hub_encoder import check_modality, load_encoder
-from featurize.extractors.hub_processor import measured_normalization, measured_view
+from featurize.extractors.hub_pictures import measured_normalization, measured_view
 from featurize.files.downloads import Weights
+from featurize.files.model_folders import PREPROCESSOR
 from featurize.needs import View
 
 if TYPE_CHECKING:

@@ -12,7 +12,8 @@ from featurize.extractors.checkpoints import load_state, read_state
 from featurize.extractors.zoo import ZooModel
 from featurize.files.documents import read_json
 from featurize.files.downloads import Weights, from_file
-from featurize.files.hub_models import CONFIG, from_hub
+from featurize.files.hub_models import from_hub
+from featurize.files.model_folders import CONFIG
 from featurize.needs import View
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ class Timm(ZooModel, PictureExtractor):
         if self.weights and Path(self.weights).is_dir():
             return from_hub(str(Path(self.weights).absolute()))
         if "/" in self.model.removeprefix("timm/") and ":" not in self.model:  # timm reads "hf-hub:NAME" by itself
-            return from_hub(self.model, self.revision)
+            return from_hub(self.model, self.revision, preprocessor=False)
         return None
 
     def definition(self) -> dict[str, Any]:
@@ -87,7 +88,7 @@ class Timm(ZooModel, PictureExtractor):
             return _tensor_file(folder)
         # The URL is no stand-in for the Hub: its file has another digest, and so would make another recipe.
         if config.get("hf_hub_id"):
-            return _tensor_file(from_hub(config["hf_hub_id"], self.revision))
+            return _tensor_file(from_hub(config["hf_hub_id"], self.revision, preprocessor=False))
         if config.get("url"):
             return from_file(config["url"])
         raise InputError(f"timm has no pretrained weights for {self.model!r}. Give a file as `weights`.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from featurize.extractors.base import PictureExtractor, Resize
 from featurize.extractors.checkpoints import State, load_state, read_state
 from featurize.files.downloads import Weights, WeightsUnavailable, cached_file, from_file
-from featurize.files.hub_models import cached_model, download_model
+from featurize.files.hub_models import cached_model, from_hub
 from featurize.needs import View
 from featurize.recipe import Recipe
 
@@ -55,7 +55,7 @@ class Vgg16(PictureExtractor):
     def checkpoint(self) -> Weights:
         if self.weights:
             return from_file(self.weights)
-        return cached_file(URL, SHA256) or _timm_file(cached_model(TIMM_REPOSITORY)) or _download()
+        return cached_file(URL, SHA256) or _timm_file(cached_model(TIMM_REPOSITORY, preprocessor=False)) or _download()
 
     def recipe(self) -> Recipe:
         """Both published files give one recipe, so that a store begun with either goes on with the other."""
@@ -95,7 +95,7 @@ def _timm_file(snapshot: Weights | None) -> Weights | None:
 
 def _download() -> Weights:
     try:
-        if weights := _timm_file(download_model(TIMM_REPOSITORY)):
+        if weights := _timm_file(from_hub(TIMM_REPOSITORY, preprocessor=False)):
             return weights
         hub_fault = f"The SHA-256 of {TIMM_REPOSITORY} differs from the published one."
     except WeightsUnavailable as error:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from featurize.errors import InputError, describe
-from featurize.extractors.hub import import_transformers
+from featurize.errors import InputError
+from featurize.extractors.hub import load_config
+from featurize.extractors.hub_preprocessors import load_processor
 from featurize.files.downloads import Weights
 
 # These cut a still picture into as many as 17 tiles, which they do not do to the frames of a video.
@@ -18,8 +19,8 @@ class Prompter:
 
     def __init__(self, weights: Weights, size: int) -> None:
         self.size = size
-        self.processor = _load_processor(weights)
-        self.config = import_transformers().AutoConfig.from_pretrained(weights.path, trust_remote_code=False)
+        self.processor = load_processor(weights)
+        self.config = load_config(weights)
         self.has_chat_template = bool(getattr(self.processor, "chat_template", None))
         self._image_options = {}
         if self.config.model_type in SMOLVLM_FAMILIES:
@@ -55,24 +56,6 @@ class Prompter:
         return self.processor(
             text=texts, images=images, padding=True, return_tensors="pt", **text_options, **self._image_options
         )
-
-
-def _load_processor(weights: Weights) -> Any:
-    transformers = import_transformers()
-    try:
-        processor = transformers.AutoProcessor.from_pretrained(weights.path, trust_remote_code=False)
-        if isinstance(processor, transformers.ProcessorMixin):
-            return processor
-        # An encoder and a decoder that were joined have no processor of their own. This class only pairs the two parts.
-        return transformers.VisionTextDualEncoderProcessor(
-            transformers.AutoImageProcessor.from_pretrained(weights.path, trust_remote_code=False),
-            transformers.AutoTokenizer.from_pretrained(weights.path, trust_remote_code=False),
-        )
-    except (OSError, ValueError, ImportError) as error:
-        cause = " ".join(describe(error).split())
-        raise InputError(
-            f"The processor of {weights.origin} cannot be loaded ({cause}). Mend that, or name another model."
-        ) from error
 
 
 def _whole_frame_options(processor: Any, config: Any, size: int) -> dict[str, Any]:

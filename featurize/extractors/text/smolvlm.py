@@ -16,7 +16,7 @@ from featurize.engines.runtime import NetworkSpec, Normalization, Runtime
 from featurize.extractors.checkpoints import load_state, read_model_state
 from featurize.extractors.encoder_layers import ACTIVATIONS, encoder_sizes
 from featurize.extractors.hub import import_transformers
-from featurize.extractors.hub_tokenizer import quick_tokenizer, settings_key
+from featurize.extractors.hub_preprocessors import quick_tokenizer, settings_key
 from featurize.extractors.text.processor import Prompter
 from featurize.extractors.text.smolvlm_network import Context, Llama, LlamaSizes, VisionSizes, VisionTower
 from featurize.files.cache import key_of, remembered
@@ -111,7 +111,7 @@ class SmolVlmWriter:
         self.facts = facts
         self.prompter = prompter
         self.settings_key = settings_key(weights)
-        self.tokenizer = quick_tokenizer(weights, lambda: prompter().tokenizer)
+        self.tokenizer = quick_tokenizer(weights)
         added_tokens = self.tokenizer.get_added_tokens_decoder().values()
         self.special_tokens = [token.content for token in added_tokens if token.special]
         self.end_ids = set(facts["end_ids"])

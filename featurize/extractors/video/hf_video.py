@@ -6,10 +6,10 @@ from featurize.engines.runtime import Normalization
 from featurize.extractors.base import Resize
 from featurize.extractors.hub import HubModel
 from featurize.extractors.hub_encoder import check_modality, load_encoder, model_facts
-from featurize.extractors.hub_processor import measured_normalization, measured_view
+from featurize.extractors.hub_pictures import measured_normalization, measured_view
 from featurize.extractors.video.base import VideoExtractor
 from featurize.files.downloads import Weights
-from featurize.files.hub_models import CONFIG
+from featurize.files.model_folders import CONFIG
 from featurize.needs import View
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from making import downloaded, extract, ffmpeg, items, write_video
 
 import featurize
 from featurize import Featurizer, InputError, Sound, View, load_pipeline
-from featurize.extractors.hub_processor import measured_view
+from featurize.extractors.hub_pictures import measured_view
 from featurize.files.downloads import Weights
 from test_featurize.engines.networks import assert_close, pictures, plain
 from test_featurize.extractors.generating import TINY, in_pytorch, tiny_model

@@ -5,7 +5,7 @@ import shutil
 import huggingface_hub.constants  # noqa: F401  (reads $HF_ENDPOINT once, which must be before a test sets it)
 import pytest
 
-from featurize.files import transfer
+from featurize.files import downloads
 from test_featurize.files.serving import serving
 
 
@@ -20,7 +20,8 @@ def own_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def server(own_cache, monkeypatch):
     """A server on loopback that stands in for the Hub too."""
-    monkeypatch.setattr(transfer, "PAUSE_SECONDS", 0.001)
+    monkeypatch.setattr(downloads, "RETRIES", 0)  # each waits a second or more
+    monkeypatch.setenv("HF_HUB_CACHE", str(own_cache / "hub"))
     with serving() as running:
         monkeypatch.setenv("HF_ENDPOINT", running.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -29,9 +30,8 @@ def server(own_cache, monkeypatch):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    """Gives up on a silent server in a moment."""
-    monkeypatch.setattr(transfer, "ANSWER_SECONDS", 0.2)
-    monkeypatch.setattr(transfer, "PATIENCE_SECONDS", 0.4)
+    """Gives up on the silent server of a plain URL in a moment."""
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.2)
 
 
 def flip_bit(path, offset=None, bit=0):

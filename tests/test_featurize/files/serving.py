@@ -7,7 +7,6 @@ import json
 import threading
 
 COMMIT = "c0ffee" + "0" * 34
-SLOW_SECONDS = 0.6
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -17,15 +16,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
         server.authorizations.add(self.headers.get("Authorization"))
         fault = server.faults.pop(0) if server.faults else server.lasting_fault
         content = server.content_at(self.path)
-        if fault == "slow" and self.command == "GET" and self.path.endswith(".safetensors"):
-            server.closing.wait(SLOW_SECONDS)
         if fault == "silent":
             server.closing.wait()
-        elif fault == "hang up":
-            self.close_connection = True
-        elif server.file_host and self.command == "GET" and "/resolve/" in self.path:
-            self.send_response(302)
-            self.send_header("Location", server.file_host + self.path)
+        elif fault == 429:
+            self.send_response(429)
+            self.send_header("Retry-After", "0")
+            self.send_header("Content-Length", "0")
             self.end_headers()
         elif isinstance(fault, int):
             self.send_error(fault)
@@ -46,10 +42,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "HEAD":
             return
-        stop = len(content) // 2 if fault in ("cut", "stall") else len(content)
+        stop = len(content) // 2 if fault == "cut" else len(content)
         self.wfile.write(content[start:stop])
-        if fault == "stall":
-            self.server.closing.wait()
 
     def log_message(self, *arguments):
         pass
@@ -65,15 +59,18 @@ class Server(http.server.ThreadingHTTPServer):
         self.commit = COMMIT
         self.faults = []
         self.lasting_fault = None
-        self.file_host = None  # the URL of another server, to which downloads are redirected
         self.requests = []
         self.authorizations = set()
         self.closing = threading.Event()
 
     def content_at(self, path):
-        if path.startswith("/api/models/"):
-            siblings = [{"rfilename": name} for name in self.files]
-            return json.dumps({"id": "some/model", "sha": self.commit, "siblings": siblings}).encode()
+        if "/tree/main" in path:  # as some mirrors do, it lists no commit
+            listing = [
+                {"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in self.files.items()
+            ]
+            return json.dumps(listing).encode()
+        if "/resolve/" in path:
+            return self.files.get(path.partition("/resolve/")[2].partition("/")[2])
         return self.files.get(path.rpartition("/")[2])
 
     def downloads_of(self, name):

@@ -4,15 +4,12 @@ import errno
 import hashlib
 import os
 import random
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import requests
 
-from featurize.files import downloads, transfer
+from featurize.files import downloads
 from featurize.files.downloads import WeightsUnavailable, from_file
-from featurize.files.locks import locked
 from test_featurize.files.fixtures import flip_bit
 
 CONTENT = random.Random(0).randbytes(1 << 17)
@@ -33,57 +30,25 @@ def test_a_file_is_downloaded_once_however_many_ask(server, url):
     assert len(server.requests) == 1
 
 
-def test_a_download_goes_on_from_where_it_broke_off(server, url):
-    server.faults = [503, "cut", 429]
+def test_a_download_that_breaks_off_is_tried_again(server, url, monkeypatch):
+    monkeypatch.setattr(downloads, "RETRIES", 1)
+    server.faults = ["cut"]
     assert from_file(url, SHA256).path.read_bytes() == CONTENT
-    assert server.requests[-1] == ("GET", "/w.pth", f"bytes={len(CONTENT) // 2}-")
-
-
-def test_a_download_that_stalls_is_tried_again(server, url, monkeypatch):
-    monkeypatch.setattr(transfer, "ANSWER_SECONDS", 0.5)
-    server.faults = ["stall"]
-    assert from_file(url).path.read_bytes() == CONTENT
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause", "attempts"),
-    [(404, "HTTP status 404", 1), (503, "HTTP status 503", 4), ("page", "web page", 1), ("cut", "Error", 4)],
+    ("fault", "cause"),
+    [(404, "HTTP status 404"), ("page", "web page"), ("cut", "Incomplete"), ("silent", "does not answer")],
 )
-def test_a_source_that_keeps_failing_is_given_up_and_leaves_no_file(server, url, own_cache, fault, cause, attempts):
+def test_a_source_that_fails_leaves_no_file_and_no_secret(server, url, own_cache, impatient, capfd, fault, cause):
     server.lasting_fault = fault
+    server.files["w.pth?token=MADEUP"] = CONTENT
     with pytest.raises(WeightsUnavailable, match=cause) as raised:
-        from_file(url)
+        from_file(f"{url}?token=MADEUP")
     assert url in str(raised.value)
-    assert str(downloads.place_in_cache(url)) in str(raised.value)
-    assert len(server.requests) == attempts
+    assert str(downloads.place_in_cache(f"{url}?token=MADEUP")) in str(raised.value)
+    assert "MADEUP" not in str(raised.value.args) + str(capfd.readouterr())
     assert {path.suffix for path in own_cache.glob("weights/*/*")} <= {".lock"}
-
-
-def test_a_server_that_never_answers_is_given_up(server, url, impatient):
-    server.lasting_fault = "silent"
-    with pytest.raises(WeightsUnavailable, match="does not answer"):
-        from_file(url)
-
-
-def test_a_request_that_ignores_its_timeout_is_given_up(server, url, impatient, monkeypatch):
-    never = threading.Event()
-    monkeypatch.setattr(requests, "get", lambda *arguments, **options: never.wait())
-    with pytest.raises(WeightsUnavailable, match="does not answer"):
-        from_file(url)
-    never.set()
-
-
-def test_a_stuck_download_of_another_process_is_not_waited_for(url, impatient):
-    lock = downloads.place_in_cache(url).with_name(".w.pth.lock")
-    with locked(lock, 0), pytest.raises(WeightsUnavailable, match="another process"):
-        from_file(url)
-
-
-def test_what_a_killed_download_left_is_replaced(url):
-    path = downloads.place_in_cache(url)
-    path.parent.mkdir(parents=True)
-    path.with_name(".w.pth.partial").write_bytes(b"half")
-    assert from_file(url).digest == SHA256
 
 
 def test_another_file_than_the_published_one_is_refused(url):
@@ -132,44 +97,8 @@ def test_a_url_that_is_not_http(own_cache, tmp_path):
 
 def test_a_cache_that_cannot_be_written_is_named(url, own_cache):
     own_cache.write_text("a file where the folder should be")
-    with pytest.raises(WeightsUnavailable, match="Cannot save"):
+    with pytest.raises(WeightsUnavailable, match="Not a directory"):
         from_file(url)
-
-
-def test_a_file_that_has_come_meanwhile_is_used_without_its_lock(url, impatient):
-    path = from_file(url).path
-    with locked(path.with_name(".w.pth.lock"), 0):
-        downloads.download(url, path, SHA256)
-    assert path.read_bytes() == CONTENT
-
-
-def test_a_download_reaches_the_disk_while_it_grows(url, monkeypatch):
-    sizes = []
-    monkeypatch.setattr(transfer, "SYNC_SECONDS", 0)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: sizes.append(os.fstat(descriptor).st_size))
-    from_file(url)
-    assert 0 < sizes[0] < sizes[-1] == len(CONTENT)
-
-
-def test_a_file_system_that_cannot_sync_is_no_fault(url, monkeypatch):
-    def refuse(descriptor):
-        raise OSError(errno.EINVAL, "Invalid argument")
-
-    monkeypatch.setattr(transfer, "SYNC_SECONDS", 0)
-    monkeypatch.setattr(os, "fsync", refuse)
-    assert from_file(url).digest == SHA256
-
-
-def test_a_download_outlasts_a_short_outage(server, url):
-    server.faults = ["cut", *["hang up"] * (transfer.MAX_ATTEMPTS + 1)]
-    assert from_file(url).digest == SHA256
-
-
-def test_a_source_that_has_never_worked_is_given_up_soon(server, url):
-    server.lasting_fault = "hang up"
-    with pytest.raises(WeightsUnavailable, match="ConnectionError"):
-        from_file(url)
-    assert len(server.requests) == transfer.MAX_ATTEMPTS
 
 
 def test_another_users_private_file_is_named(url, monkeypatch):
@@ -178,7 +107,7 @@ def test_another_users_private_file_is_named(url, monkeypatch):
 
     from_file(url)
     monkeypatch.setattr(downloads, "file_digest", refuse)  # a file's mode does not stop root
-    with pytest.raises(WeightsUnavailable, match=r"w\.pth \(Permission denied\).*--cache"):
+    with pytest.raises(WeightsUnavailable, match=r"w\.pth \(Permission denied\).*FEATURIZE_CACHE"):
         from_file(url)
 
 

@@ -3,25 +3,34 @@
 import hashlib
 import json
 import logging
+import shutil
 
 import huggingface_hub
 import pytest
 
-from featurize.files import hub_models
+from featurize import Recipe
+from featurize.files.cache import write_record
 from featurize.files.downloads import WeightsUnavailable
 from featurize.files.hub_models import files_from_hub, from_hub, published_config
 from test_featurize.files.fixtures import flip_bit
-from test_featurize.files.serving import COMMIT, serving
+from test_featurize.files.serving import COMMIT
 
 MODEL = {"config.json": b'{"size": 1}', "model.safetensors": b"tensors", "preprocessor_config.json": b'{"mean": 4}'}
-OTHERS = {"pytorch_model.bin": b"pickled", "modeling.py": b"code", "onnx/model.safetensors": b"other"}
+OTHERS = {
+    "pytorch_model.bin": b"pickled",
+    "modeling.py": b"code",
+    "onnx/model.safetensors": b"other",
+    "onnx/config.json": b"{}",
+}
 TOKENIZER = {"tokenizer_config.json": b"{}", "vocab.json": b"{}", "chat_template.jinja": b"{{ messages }}"}
+SUBFOLDERS = {"qformer_tokenizer/vocab.txt": b"words", "1_Pooling/config.json": b"{}"}
+UNUSED_FORM = {"model.fp32-00001-of-00001.safetensors": b"twice as large"}
 SHARDS = {"pytorch_model-00001-of-00002.bin": b"first", "pytorch_model-00002-of-00002.bin": b"second"}
 INDEX = {"pytorch_model.bin.index.json": json.dumps({"weight_map": dict(zip("ab", SHARDS))}).encode()}
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if not path.name.startswith(".")}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def digest_of(files):
@@ -36,25 +45,66 @@ def write_folder(folder, files):
     return str(folder)
 
 
-def test_only_the_needed_files_come_and_only_once(server, own_cache):
-    server.files = MODEL | OTHERS | TOKENIZER
+def test_only_the_needed_files_come_into_the_users_cache_and_only_once(server, own_cache):
+    server.files = MODEL | OTHERS | TOKENIZER | SUBFOLDERS | UNUSED_FORM
     weights = from_hub("some/model")
-    assert contents(weights.path) == MODEL
+    assert contents(weights.path) == MODEL | TOKENIZER | SUBFOLDERS
     server.requests.clear()
-    assert from_hub("some/model") == from_hub("some/model", COMMIT) == weights
+    assert from_hub("some/model", tokenizer=True) == from_hub("some/model", COMMIT) == weights
     assert server.requests == []
-    found = huggingface_hub.try_to_load_from_cache("some/model", "config.json", own_cache / "huggingface")
+    found = huggingface_hub.try_to_load_from_cache("some/model", "config.json", own_cache / "hub")
     assert found == str(weights.path / "config.json")
 
 
-def test_the_tokenizer_comes_later_from_the_same_commit(server):
-    server.files = MODEL | TOKENIZER
-    from_hub("some/model")
+def download_as_another_program(server, cache, names):
+    for name in names:
+        huggingface_hub.hf_hub_download("some/model", name, cache_dir=cache, endpoint=server.url)
     server.requests.clear()
+
+
+def test_offline_a_model_in_the_users_cache_works_and_another_is_refused(server, own_cache, monkeypatch):
+    server.files = MODEL | TOKENIZER
+    download_as_another_program(server, own_cache / "hub", MODEL)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert from_hub("some/model").digest == digest_of(MODEL)
+    with pytest.raises(WeightsUnavailable, match="HF_HUB_OFFLINE is set"):
+        from_hub("some/other")
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("cache", ["hub", "huggingface"], ids=["the user's", "ours"])
+@pytest.mark.parametrize("left_out", ["preprocessor_config.json", "tokenizer_config.json"])
+def test_what_a_cache_lacks_comes_from_the_same_commit(server, own_cache, cache, left_out):
+    server.files = MODEL | TOKENIZER
+    download_as_another_program(server, own_cache / cache, server.files.keys() - {left_out})
     weights = from_hub("some/model", tokenizer=True)
-    assert contents(weights.path) == MODEL | TOKENIZER
-    assert all(COMMIT in path for _, path, _ in server.requests)
-    assert server.downloads_of("model.safetensors") == 0
+    assert contents(weights.path) == server.files and weights.path.is_relative_to(own_cache / cache)
+    assert {path for _, path, _ in server.requests if "/resolve/" in path} == {
+        f"/some/model/resolve/{COMMIT}/{left_out}"
+    }
+
+
+def test_a_named_cache_gets_the_models_unless_the_hubs_is_named_too(server, own_cache, monkeypatch):
+    for name in ("HF_HUB_CACHE", "HF_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    server.files = MODEL
+    assert from_hub("some/model").path.is_relative_to(own_cache / "huggingface")
+
+
+def test_old_recipes_match_without_the_files_that_were_never_loaded(server, tmp_path):
+    server.files = MODEL | UNUSED_FORM
+    old = Recipe("hf-image", 1, {}, digest_of(server.files), {"revision": COMMIT})
+    weights = from_hub("some/model")
+    assert weights.digest == digest_of(MODEL)
+    assert weights.matches(old) and from_hub(write_folder(tmp_path / "clone", server.files)).matches(old)
+    assert not weights.matches(Recipe("hf-image", 1, {}, digest_of(SHARDS), {"revision": "1" * 40}))
+    assert not from_hub(write_folder(tmp_path / "tuned", server.files | {"model.safetensors": b"new"})).matches(old)
+
+
+def test_a_rate_limit_is_waited_out(server):
+    server.files = MODEL
+    server.faults = [None, None, 429]  # the listing
+    assert from_hub("some/model").digest == digest_of(MODEL)
 
 
 def test_files_that_are_not_loaded_are_no_part_of_the_digest(own_cache, tmp_path):
@@ -75,57 +125,24 @@ def test_a_folder_that_lacks_a_shard_is_refused(own_cache, tmp_path):
 
 
 def test_a_download_that_was_cut_off_is_not_taken_for_a_whole_model(server):
-    server.files = MODEL
-    server.faults = [None, None, None, 404]  # the listing and the weights arrive
+    server.files = {"config.json": b"{}", "preprocessor_config.json": b"{}"} | INDEX | dict(list(SHARDS.items())[:1])
     with pytest.raises(WeightsUnavailable, match="404"):
-        from_hub("some/model", COMMIT)
-    assert contents(from_hub("some/model", COMMIT).path) == MODEL
-    assert server.downloads_of("model.safetensors") == 1
-
-
-def test_a_flipped_bit_in_any_file_changes_nothing(server, own_cache):
-    server.files = MODEL
-    weights = from_hub("some/model")
-    for path in [path for path in own_cache.rglob("*") if path.is_file() and path.stat().st_size]:
-        flip_bit(path)
-        assert from_hub("some/model") == weights
-        assert contents(weights.path) == MODEL
-
-
-@pytest.mark.parametrize("damaged", MODEL)
-def test_a_cache_that_the_hubs_client_filled_is_used_and_checked(server, own_cache, damaged):
-    repository = own_cache / "huggingface" / "models--some--model"
-    snapshot = repository / "snapshots" / COMMIT
-    snapshot.mkdir(parents=True)
-    write_folder(repository / "refs", {"main": COMMIT.encode()})
-    for name, content in MODEL.items():
-        git_id = hashlib.sha1(b"blob %d\0" % len(content) + content)
-        blob = (git_id if name.endswith(".json") else hashlib.sha256(content)).hexdigest()
-        write_folder(repository / "blobs", {blob: content})
-        (snapshot / name).symlink_to(f"../../blobs/{blob}")
-    assert from_hub("some/model").digest == digest_of(MODEL)
-    assert server.requests == []
-    server.files = MODEL
-    flip_bit(snapshot / damaged)
-    assert from_hub("some/model").digest == digest_of(MODEL)
-
-
-@pytest.mark.parametrize("answered", [0, 1, 2], ids=["listing", "metadata", "file"])
-def test_a_silent_hub_is_given_up_whatever_its_own_timeouts(server, impatient, monkeypatch, answered):
-    for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
-        monkeypatch.setenv(name, "100000")
-        monkeypatch.setattr(huggingface_hub.constants, name, 100_000)
-    server.files = MODEL
-    server.faults = [None] * answered
-    server.lasting_fault = "silent"
-    with pytest.raises(WeightsUnavailable, match=r"does not answer.*featurize fetch"):
         from_hub("some/model")
+    server.files |= SHARDS
+    assert contents(from_hub("some/model").path) == server.files
+    assert [server.downloads_of(name) for name in SHARDS] == [1, 1]
 
 
-def test_a_mirror_may_fetch_a_large_file_before_it_answers(server, impatient, monkeypatch):
-    monkeypatch.setattr(hub_models, "MIRROR_BYTES_PER_SECOND", 0.1)
+@pytest.mark.parametrize("is_from_an_earlier_release", [False, True])
+def test_damaged_tensors_are_downloaded_again(server, own_cache, is_from_an_earlier_release):
     server.files = MODEL
-    server.lasting_fault = "slow"
+    snapshot = from_hub("some/model").path
+    if is_from_an_earlier_release:  # which kept plain files, each with a record of its digest
+        shutil.copytree(own_cache / "hub", own_cache / "huggingface", ignore=shutil.ignore_patterns("blobs"))
+        snapshot = own_cache / "huggingface" / snapshot.relative_to(own_cache / "hub")
+        shutil.rmtree(own_cache / "hub")
+        write_record(snapshot / ".model.safetensors.sha256", hashlib.sha256(MODEL["model.safetensors"]).hexdigest())
+    flip_bit(snapshot / "model.safetensors")
     assert from_hub("some/model").digest == digest_of(MODEL)
 
 
@@ -136,27 +153,16 @@ def test_a_name_that_the_hub_cannot_have_is_refused(server, name, revision):
     assert server.requests == []
 
 
-def test_the_token_goes_to_the_hub_and_not_to_the_host_of_its_files(server, monkeypatch):
+def test_the_users_token_is_sent(server, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", "made-up")
-    with serving() as file_host:
-        server.files = file_host.files = MODEL
-        server.file_host = file_host.url
-        assert contents(from_hub("some/model").path) == MODEL
+    server.files = MODEL
+    from_hub("some/model")
     assert server.authorizations == {"Bearer made-up"}
-    assert file_host.authorizations == {None}
 
 
 def test_a_refusal_names_the_token(server):
     server.lasting_fault = 401
     with pytest.raises(WeightsUnavailable, match=r"401.*HF_TOKEN"):
-        from_hub("some/model")
-
-
-def test_a_reference_that_cannot_be_written_is_named(server):
-    server.files = MODEL
-    repository = from_hub("some/model", COMMIT).path.parents[1]
-    (repository / "refs").write_text("a file where the folder should be")
-    with pytest.raises(WeightsUnavailable, match=r"Cannot write .*main"):
         from_hub("some/model")
 
 

@@ -59,9 +59,9 @@ def test_a_text_is_computed_once(siglip, monkeypatch):
 
 def test_a_flipped_bit_changes_no_embedding(siglip, own_cache):
     expected = embed_texts(siglip, None, TEXTS, "cpu")
-    for share in (0, 0.1, 0.5, 0.99):
-        (piece,) = own_cache.glob("sentences/*/*")
-        flip_bit(piece, int(share * piece.stat().st_size))
+    for name in ("vectors.npy", "contents.json"):
+        (file,) = own_cache.glob(f"sentences/*/*/{name}")
+        flip_bit(file)
         np.testing.assert_array_equal(embed_texts(siglip, None, TEXTS, "cpu"), expected)
 
 

@@ -85,9 +85,9 @@ def test_other_weights_under_timms_name_are_not_used(sources):
     assert make("vgg16").checkpoint().path.name == "vgg16.pth"
 
 
-def test_both_faults_are_named_when_neither_source_answers(sources, impatient):
-    sources.lasting_fault = "silent"
-    with pytest.raises(WeightsUnavailable, match=r"timm/vgg16.tv_in1k.*does not answer.*vgg16.pth.*does not answer"):
+def test_both_faults_are_named_when_neither_source_answers(sources):
+    sources.lasting_fault = 403
+    with pytest.raises(WeightsUnavailable, match=r"timm/vgg16.tv_in1k.*403.*vgg16.pth.*403"):
         make("vgg16").checkpoint()
 
 

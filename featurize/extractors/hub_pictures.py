@@ -13,8 +13,9 @@ import numpy as np
 from featurize.engines.interface import Normalization
 from featurize.errors import Error, InputError, first_line
 from featurize.extractors.hub import PIL_BICUBIC, import_transformers
+from featurize.extractors.hub_preprocessors import load_picture_processor
 from featurize.files.cache import remembered
-from featurize.files.downloads import OTHER_PREPROCESSORS, PREPROCESSOR, Weights
+from featurize.files.downloads import Weights
 from featurize.needs import View
 
 SQUARE = (480, 480)
@@ -49,23 +50,9 @@ def measured_normalization(weights: Weights) -> Normalization:
     return Normalization(tuple(measured["mean"]), tuple(measured["std"]), measured["bgr"])
 
 
-def load_processor(weights: Weights, *auto_classes: str) -> Any:
-    """The model's processor, by the first of transformers' Auto classes that knows it. Raises InputError."""
-    if not any((weights.path / name).is_file() for name in (PREPROCESSOR, *OTHER_PREPROCESSORS)):
-        raise InputError(f"{weights.origin} has no {PREPROCESSOR}, so how to prepare its input is not known.")
-    transformers = import_transformers()
-    errors = []
-    for name in auto_classes:
-        try:
-            return getattr(transformers, name).from_pretrained(weights.path, trust_remote_code=False)
-        except (OSError, ValueError, TypeError, ImportError) as error:
-            errors.append(error)
-    raise InputError(f"The processor of {weights.origin} cannot be loaded ({first_line(errors[0])}).") from errors[0]
-
-
 def _measured(weights: Weights) -> _Measured:
     def measure() -> _Measured:
-        processor = load_processor(weights, "AutoImageProcessor", "AutoVideoProcessor")
+        processor = load_picture_processor(weights)
         try:
             return _measure(processor, weights.origin)
         except Error:
