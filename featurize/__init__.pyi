@@ -25,7 +25,7 @@ from .features import Features as Features
 from .features import TextRow as TextRow
 from .inputs.collect import find_clips as find_clips
 from .inputs.manifest import read_manifest as read_manifest
-from .inputs.manifest import write_manifest as write_manifest
+from .inputs.manifest_output import write_manifest as write_manifest
 from .inputs.references import read_references as read_references
 from .needs import AllRows as AllRows
 from .needs import EachRow as EachRow

@@ -11,8 +11,8 @@ from caption.cli import writing
 from caption.cli.options import PATH, manifest_options
 from caption.cli.writing import TEXT_FORMAT, Destination
 from caption.inference.cues import list_videos
+from featurize.cli.computing import extract_options
 from featurize.cli.console import overwrite_option
-from featurize.cli.extraction import extract_options
 from featurize.exchange.subtitles import SUBTITLE_FORMATS
 
 MAX_SUBTITLE_SECONDS = 15

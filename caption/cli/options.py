@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from featurize import InputError
-from featurize.cli.clips import column_option
 from featurize.cli.console import json_option, options, pairs
+from featurize.cli.sources import column_option
 from featurize.files.documents import parse_yaml
 
 PATH = click.Path()

@@ -7,8 +7,8 @@ import click
 
 import caption
 from caption.cli.options import PATH, ids_option, meteor_option, segmented_option, table_options
-from featurize.cli.clips import column_option
 from featurize.cli.console import device_option, echo, echo_json, echo_table, json_option, options
+from featurize.cli.sources import column_option
 from featurize.errors import counted
 
 MAX_RESAMPLES = 100_000

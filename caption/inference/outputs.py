@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from caption.inference.captions import Caption
-from caption.text import spreadsheet
 from featurize import InputError
 from featurize.errors import some, unknown
 from featurize.exchange.subtitles import SUBTITLE_FORMATS, format_subtitles
+from featurize.files import spreadsheet
 
 
 def _entries(captions: Iterable[Caption], n_best: int) -> list[dict[str, Any]]:

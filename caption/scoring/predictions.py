@@ -12,10 +12,10 @@ import pydantic
 
 from caption.inference.captions import Caption
 from caption.runs.clips import DEFAULT_SPLIT, means_all
-from caption.text import spreadsheet
 from featurize import InputError, Store, open_store
 from featurize.clip import MAX_CAPTION_CHARACTERS, split_name
 from featurize.errors import counted, some
+from featurize.files import spreadsheet
 from featurize.files.documents import PathLike, check, parse_json, read_text
 from featurize.redaction import without_secrets
 

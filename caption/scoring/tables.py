@@ -6,8 +6,8 @@ from typing import NotRequired, TypedDict
 
 from tabulate import tabulate
 
-from caption.text import spreadsheet
 from featurize.errors import counted, unknown
+from featurize.files import spreadsheet
 
 TABULATE_STYLES = {"terminal": "simple", "markdown": "github", "latex": "latex_booktabs"}
 FORMATS = (*TABULATE_STYLES, "csv")

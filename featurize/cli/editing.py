@@ -8,6 +8,7 @@ import click
 
 import featurize
 from featurize.cli.console import PATH, echo, echo_json, json_option, pairs, printable
+from featurize.cli.sources import ClipSource, per_option, subset_options
 from featurize.cli.summary import print_summary
 from featurize.errors import counted, some
 
@@ -25,6 +26,7 @@ MANY_CLIPS = 10  # to remove more than this, a user at a terminal is asked first
     help="Remove this feature: of every clip, or of those that are named.",
 )
 @click.option("--not-in", type=PATH, metavar="MANIFEST", help="Remove each clip that this manifest does not list.")
+@click.option("--where", metavar="SQL", help="Remove each clip that meets this condition.")
 @click.option("--dry-run", is_flag=True, help="Say what would be removed.")
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before removing a whole feature, or many clips.")
 @json_option
@@ -33,6 +35,7 @@ def remove(
     clips: tuple[str, ...],
     features: tuple[str, ...],
     not_in: str | None,
+    where: str | None,
     dry_run: bool,
     yes: bool,
     as_json: bool,
@@ -45,7 +48,7 @@ def remove(
       featurize remove videos.zarr --not-in clips.jsonl --dry-run
     """
     names = ",".join(features) if features else None
-    removal = featurize.remove(store, clips=clips or None, features=names, not_in=not_in, dry_run=True)
+    removal = featurize.remove(store, clips=clips or None, features=names, not_in=not_in, where=where, dry_run=True)
     if not dry_run and (removal.clips or removal.features):
         is_large = len(removal.clips) > MANY_CLIPS or not removal.clips
         if is_large and not yes and _is_terminal():
@@ -76,16 +79,19 @@ def _describe(removal: "featurize.Removal") -> str:
 @click.argument("stores", nargs=-1, required=True, type=PATH, metavar="STORE...")
 @click.option("--out", type=PATH, required=True, help="The store to copy into. It may exist.")
 @click.option("--features", metavar="A,B", help="Only these features.")
-@click.option("--split", metavar="NAME", help="Only train, val or test.")
-@click.option("--manifest", type=PATH, help="Only the clips that it lists, with the splits and captions that it gives.")
+@subset_options
+@per_option
 @click.option("--rename", multiple=True, metavar="OLD=NEW", help="Give a feature another name in the copy.")
 @json_option
-def copy(stores: tuple[str, ...], out: str, rename: tuple[str, ...], as_json: bool, **chosen: Any) -> None:
+def copy(
+    stores: tuple[str, ...], out: str, source: ClipSource, rename: tuple[str, ...], as_json: bool, **chosen: Any
+) -> None:
     """Copy a store or a part of it, or merge several. Safe to kill, and to run again.
 
     \b
     Examples:
       featurize copy videos.zarr --out test.zarr --split test --rename resnet18=picture
       featurize copy monday.zarr tuesday.zarr --out week.zarr
+      featurize copy films.zarr --per shot --where "duration > 2" --out shots.zarr
     """
-    print_summary(featurize.copy(stores, out, rename=pairs(rename, "--rename"), **chosen), as_json)
+    print_summary(featurize.copy(stores, out, rename=pairs(rename, "--rename"), **source.subset(), **chosen), as_json)

@@ -52,13 +52,13 @@ def _as_flag(found: re.Match[str]) -> str:
 
 
 def _flag_named(name: str) -> str:
+    for option in _running_options:
+        if option.name == name:
+            return option.opts[0]
     usual = f"--{name.replace('_', '-')}"
     flags = [flag for option in _running_options for flag in option.opts]
     if usual in flags:
         return usual
-    for option in _running_options:
-        if option.name == name:
-            return option.opts[0]
     return SETTINGS_FLAG if SETTINGS_FLAG in flags else usual
 
 

@@ -1,18 +1,20 @@
 """The command `shots`."""
 
+from typing import Any
+
 import click
 
 import featurize
 from featurize.cli.clips import manifest_output
+from featurize.cli.computing import changed_options, compute_options
 from featurize.cli.console import PATH, echo, echo_json, echo_table, json_option, overwrite_option
+from featurize.cli.sources import ClipSource, clip_options
 from featurize.errors import counted
-from featurize.files.listing import suffix
-from featurize.inputs.annotations.lines import JSON_LINES
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, type=PATH, metavar="VIDEO|FOLDER...")
-@click.option("--out", type=PATH, metavar="MANIFEST", help="Write the shots as a JSONL manifest, for extract.")
+@clip_options
+@click.option("--out", type=PATH, metavar="MANIFEST", help="Write the shots as a .jsonl, .csv or .parquet manifest.")
 @click.option(
     "--min-seconds",
     type=click.FloatRange(0),
@@ -22,15 +24,17 @@ from featurize.inputs.annotations.lines import JSON_LINES
 @click.option(
     "--store", type=PATH, help="Take the shots from this store, and extract those that it lacks on all cores."
 )
+@compute_options
 @overwrite_option
 @json_option
 def shots(
-    paths: tuple[str, ...],
+    source: ClipSource,
     out: str | None,
     min_seconds: float | None,
     store: str | None,
     overwrite: bool,
     as_json: bool,
+    **options: Any,
 ) -> None:
     """Split videos into shots, at their cuts, fades and dissolves.
 
@@ -39,11 +43,8 @@ def shots(
       featurize shots film.mp4
       featurize shots videos/ --out shots.jsonl
     """
-    from featurize.inputs.manifest import dump_manifest
-
-    if out and suffix(out) not in JSON_LINES:  # no command would read it as a manifest
-        raise click.BadParameter(f"{out} is not the name of a manifest. Name a .jsonl file.", param_hint="--out")
-    output = manifest_output(out, overwrite, paths, {}) if out else None
+    store = store or source.store
+    output = manifest_output(out, overwrite, source) if out else None
     if output:
         output.protect([store])
     failed = []
@@ -52,9 +53,12 @@ def shots(
         failed.append(clip)
         echo(f"Failed {error}", err=True)
 
-    found = featurize.find_shots(paths, min_seconds=min_seconds, store=store, on_error=report)
+    videos = source.clips(store=store, splits=False)
+    found = featurize.find_shots(
+        videos, min_seconds=min_seconds, store=store, on_error=report, **changed_options(options)
+    )
     if output and found:
-        output.write(dump_manifest(found))
+        output.write_clips(found, keep_secrets=True)
         echo(f"{counted(len(found), 'shot')}: {out}", err=True)
     if as_json:
         shown = [shot.without_secrets() for shot in found]

@@ -1,25 +1,24 @@
 """Copy clips and features between stores: to take a subset, to merge, or to rename."""
 
 import dataclasses
+import functools
 import itertools
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from featurize.clip import Clip, SplitRank, split_name
-from featurize.editing.selection import listed_in
-from featurize.errors import DamagedError, InputError, unknown
+from featurize.clip import Clip, SplitRank
+from featurize.editing.span_copies import copy_decisions, copy_span, origin_of_span
+from featurize.errors import ClipError, DamagedError, InputError, unknown
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
+from featurize.inputs.annotations.columns import ColumnChoices
+from featurize.inputs.stored import Part, Subset
 from featurize.pipeline import feature_names
 from featurize.recipe import IMPORTED
 from featurize.store import groups
-from featurize.store.inventory import Inventory
-from featurize.store.manifest import FOLDER as MANIFEST_FOLDER
 from featurize.store.names import check_feature_name
-from featurize.store.pieces import PieceLog
 from featurize.store.record import Origin, Record
-from featurize.store.splits import with_better_split
 from featurize.store.staleness import is_stale, set_aside_stale
 from featurize.store.store import Store, open_store
 
@@ -29,26 +28,39 @@ class _Source:
     """What is taken from one store."""
 
     store: Store
-    clips: dict[str, Clip]
+    parts: dict[str, Part]  # by their ids in the copy
     features: dict[str, str]  # by its name in the copy, each feature's name here
-    lines: dict[str, Clip] = field(default_factory=dict)  # of the user's manifest, whose labels replace stored ones
-    inventory: set[str] = field(default_factory=set)  # what the store should hold
+
+    @functools.cached_property
+    def clips(self) -> dict[str, Clip]:
+        return {clip_id: part.clip for clip_id, part in self.parts.items()}
+
+    @functools.cached_property
+    def _expected_keys(self) -> set[str]:
+        return self.store.expected_keys()
 
     def clips_with(self, feature: str) -> list[str]:
         """Those that have this feature, by its name here, or that had it until their array was lost."""
-        keys = self.inventory | {f"{feature}/{name}" for name in self.store.backend.arrays(feature)}
-        return [clip_id for clip_id in self.clips if f"{feature}/{self.store.array_name(clip_id)}" in keys]
+        keys = self._expected_keys | {f"{feature}/{name}" for name in self.store.array_names(feature)}
+        return [
+            clip_id
+            for clip_id, part in self.parts.items()
+            if f"{feature}/{self.store.array_name(part.whole.id)}" in keys
+        ]
 
     def records(self, clip_id: str) -> dict[str, Record]:
         """By the features' names in the copy. A damaged record is left for the copying to report."""
+        part = self.parts[clip_id]
         found = {}
         for name, own_name in self.features.items():
             try:
-                record = self.store.record(own_name, clip_id)
+                record = self.store.record(own_name, part.whole.id)
             except DamagedError:
                 continue
             if record:
-                found[name] = record
+                found[name] = (
+                    record if part.is_whole else dataclasses.replace(record, origin=origin_of_span(record.origin, part))
+                )
         return found
 
 
@@ -60,13 +72,20 @@ def copy(
     split: str | None = None,
     manifest: PathLike | None = None,
     rename: Mapping[str, str] | None = None,
+    where: str | None = None,
+    per: str | None = None,
+    limit: int | None = None,
+    columns: ColumnChoices | None = None,
 ) -> Summary:
     """Copy one store, or merge several, into the store `out`, which may exist. Returns what was done.
 
-    `features`, `split` and `manifest` choose what is copied. A split or captions that the manifest gives replace the
-    stored ones in the copy. `rename` maps features' names to new ones. Values are checked, and kept bit for bit. A clip
-    with a damaged or deleted array is listed as failed, and one with none of the features as missing. After a kill
-    `out` is whole, and the same call finishes the work.
+    `features` chooses features. `manifest`, `where`, `split` and `limit` choose clips, as for `find_clips`.
+    A split or captions that the manifest gives replace the stored ones in the copy. A span of a stored video, from the
+    manifest or from `per="shot"`, becomes a clip of its own, with the rows that were seen or heard in it.
+
+    `rename` maps features' names to new ones. Values are checked, and kept bit for bit, and a person's decisions go
+    with their clips. A clip with a damaged or deleted array is listed as failed, and one with none of the features as
+    missing. After a kill `out` is whole, and the same call finishes the work.
 
     Raises InputError, before it writes anything, where two stores have one feature name for different recipes, or one
     id for different videos or splits, and DamagedError for a store that has lost a recipe or part of its manifest.
@@ -77,22 +96,28 @@ def copy(
     target = Store(out)
     opened = list(map(open_store, locations))
     if any(os.path.realpath(store.location) == os.path.realpath(target.location) for store in opened):
-        raise InputError(f"{out} is one of the stores to copy. Name another --out.")
+        raise InputError(f"{out} is one of the stores to copy. Name another `out=`.")
     if features is None:
         for store in opened:
             store.check_no_recipe_is_lost()
     chosen = _chosen_features(opened, features, rename or {})
-    sources = [_source(store, own, split, manifest) for store, own in zip(opened, chosen)]
+    subset = Subset(manifest, columns, where, per, split, limit)
+    sources = [_source(store, own, subset) for store, own in zip(opened, chosen)]
     if not any(source.clips for source in sources):
-        raise InputError("There is no clip to copy. Check --split and --manifest against `featurize inspect`.")
-    target.exists()
+        raise InputError(
+            "There is no clip to copy. Check `split=`, `where=` and `manifest=` against `featurize inspect`."
+        )
+    target.check_format()
     _check_recipes(sources, target)
     clips = _merged_clips(sources, target)
     target.check_ids(clips)
+    decisions = [store.decisions() for store in opened]
 
     target.create()
     set_aside_stale(target, clips)
     target.add_clips(clips)
+    for source, decided in zip(sources, decisions):
+        copy_decisions(decided, target.decisions(), list(source.parts.values()))
     summary = _copy_arrays(sources, target, clips)
     target.flush()
     return summary
@@ -117,7 +142,7 @@ def _chosen_features(
         own = [name for name in names if name in wanted]
         by_new_name = {rename.get(name, name): name for name in own}
         if len(by_new_name) < len(own):
-            raise InputError(f"--rename would give two features of {store.location} the same name.")
+            raise InputError(f"`rename=` would give two features of {store.location} the same name.")
         chosen.append(by_new_name)
     new_names = set().union(*chosen)
     if len({name.lower() for name in new_names}) < len(new_names):
@@ -125,25 +150,10 @@ def _chosen_features(
     return chosen
 
 
-def _source(store: Store, features: dict[str, str], split: str | None, manifest: PathLike | None) -> _Source:
-    inventory = Inventory(store.backend).keys
-    pieces = {key for key in inventory if key.startswith(f"{MANIFEST_FOLDER}/")}
-    if pieces - set(PieceLog(store.backend, MANIFEST_FOLDER).keys()):
+def _source(store: Store, features: dict[str, str], subset: Subset) -> _Source:
+    if store.lost_manifest_pieces():
         raise DamagedError(f"{store.location} has lost a piece of its manifest. Run `featurize verify --repair` first.")
-    clips = store.manifest
-    lines = {}
-    if manifest is not None:
-        lines = listed_in(manifest, store)
-        clips = {clip_id: _relabelled(clips[clip_id], line) for clip_id, line in lines.items()}
-    if split:
-        name = split_name(split)
-        clips = {clip_id: clip for clip_id, clip in clips.items() if clip.split == name}
-    return _Source(store, clips, features, lines, inventory)
-
-
-def _relabelled(clip: Clip, line: Clip) -> Clip:
-    captioned = dataclasses.replace(clip, captions=line.captions or clip.captions)
-    return captioned.with_split_of(with_better_split(line, clip))
+    return _Source(store, {part.clip.id: part for part in subset.parts_of(store)}, features)
 
 
 def _check_recipes(sources: list[_Source], target: Store) -> None:
@@ -155,13 +165,15 @@ def _check_recipes(sources: list[_Source], target: Store) -> None:
             if difference := groups.conflict(first.store.written_recipe(first.features[name]), recipe):
                 raise InputError(
                     f"{first.store.location} and {source.store.location} hold {name} made by different recipes"
-                    f" ({difference}). Copy one store at a time, and give its feature another name with --rename."
+                    f" ({difference}). Copy one store at a time, and give its feature another name with `rename=`."
                 )
             target.check_recipe(name, recipe)
 
 
 def _whole(store: Store) -> _Source:
-    return _Source(store, store.manifest, {name: name for name in store.features})
+    return _Source(
+        store, {clip.id: Part(clip, clip) for clip in store.clips()}, {name: name for name in store.features}
+    )
 
 
 def _merged_clips(sources: list[_Source], target: Store) -> list[Clip]:
@@ -184,10 +196,10 @@ def _fitted_to_target(clip: Clip, source: _Source, existing: _Source) -> Clip:
     if not (_is_same_video(clip.id, existing, source) or _is_renewal(clip, source, existing)):
         raise InputError(
             f"The id {clip.id!r} stands for different videos, spans or imported values in {existing.store.location}"
-            f" and {source.store.location}. Leave it out with --manifest, or to replace it, first take it out of"
+            f" and {source.store.location}. Leave it out with `manifest=`, or to replace it, first take it out of"
             f" {existing.store.location} with `featurize remove --clip`."
         )
-    line = source.lines.get(clip.id)
+    line = source.parts[clip.id].line
     if not (line and line.split_rank == SplitRank.STATED):
         _check_same_split(clip.id, existing, source)
     if line and line.captions:
@@ -224,7 +236,7 @@ def _check_same_split(clip_id: str, first: _Source, second: _Source) -> None:
     if ranks[0] == ranks[1] > SplitRank.RANDOM and splits[0] != splits[1]:
         raise InputError(
             f"Clip {clip_id!r} is in the {splits[0]} split of {first.store.location} and in the {splits[1]} split of"
-            f" {second.store.location}. Give its split in a manifest, with --manifest."
+            f" {second.store.location}. Give its split in a manifest, with `manifest=`."
         )
 
 
@@ -232,7 +244,7 @@ def _check_same_video(clip_id: str, first: _Source, second: _Source) -> None:
     if not _is_same_video(clip_id, first, second):
         raise InputError(
             f"The id {clip_id!r} stands for different videos, spans or imported values in {first.store.location} and"
-            f" {second.store.location}. Leave one out with --manifest, or extract both into one store."
+            f" {second.store.location}. Leave one out with `manifest=`, or extract both into one store."
         )
 
 
@@ -270,11 +282,17 @@ def _copy_arrays(sources: list[_Source], target: Store, clips: list[Clip]) -> Su
                 target.add_setup(name, setup)
             for clip_id in source.clips_with(own_name):
                 missing.discard(clip_id)
+                part = source.parts[clip_id]
                 try:
-                    if target.copy_array(name, source.store, own_name, clip_id):
-                        copied.add(clip_id)
-                except DamagedError as error:
+                    if part.is_whole:
+                        is_new = target.copy_array(name, source.store, own_name, clip_id)
+                    else:
+                        is_new = copy_span(source.store, own_name, part, target, name)
+                except (ClipError, DamagedError) as error:
                     summary.failures[clip_id] = str(error)
+                    continue
+                if is_new:
+                    copied.add(clip_id)
     summary.failed = len(summary.failures)
     summary.done = len(copied - summary.failures.keys())
     summary.missing_ids = sorted(missing)

@@ -122,7 +122,7 @@ def _the_one(arrays: Arrays, key: str | None) -> np.ndarray:
     if not arrays:
         raise ClipError("it holds no array")
     if len(loaded) != 1:
-        raise ClipError(f"it holds several arrays ({some(arrays)}); choose one with --key")
+        raise ClipError(f"it holds several arrays ({some(arrays)}); choose one with `key=`")
     return next(iter(loaded.values()))
 
 

@@ -15,7 +15,8 @@ from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, is_url
 from featurize.files.outputs import Inputs, Output, OutputFolder
-from featurize.inputs.manifest import dump_manifest, read_manifest
+from featurize.inputs.manifest import read_manifest
+from featurize.inputs.manifest_output import manifest_bytes
 from featurize.spans import row_moment
 from featurize.store.names import escape
 from featurize.store.store import Store, open_store
@@ -70,7 +71,7 @@ def _folder_outside(store: Store, out: PathLike) -> Path:
 
 def _write_manifest(store: Store, folder: Path, features: Collection[str], overwrite: bool) -> None:
     path = folder / MANIFEST
-    content = dump_manifest(store.clips()).encode()
+    content = manifest_bytes(store.clips())
     if path.is_file() and path.read_bytes() == content:
         return
     output = Output(path, KIND, inputs=[store.location, *store.clips()], overwrite=overwrite)
@@ -79,7 +80,7 @@ def _write_manifest(store: Store, folder: Path, features: Collection[str], overw
     if others and not overwrite and output.is_ours() and not _has_clips_of(store, path):
         raise InputError(
             f"{path} lists other clips, for the export of {some(others)} beside it. Export into another folder, or"
-            " replace it with --overwrite."
+            " replace it with `overwrite=True`."
         )
     output.write(content)
 

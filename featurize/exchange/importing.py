@@ -26,7 +26,7 @@ from featurize.features import ArrayRow, Features, RowType, TextRow
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, pure_path, size_of
 from featurize.inputs.collect import ClipsLike, as_clips
-from featurize.inputs.identity import StoredVideos, settle_against
+from featurize.inputs.identity import StoredVideos, resolve_against
 from featurize.inputs.manifest import read_manifest
 from featurize.inputs.names import plain_name
 from featurize.recipe import IMPORTED, Recipe
@@ -190,7 +190,7 @@ def _plan_for_listed_clips(source: _Source, clips: list[Clip]) -> _Plan:
         if match.span and not source.is_timed(match.name):
             raise InputError(
                 f"The array {match.name!r} is of a whole video, and clip {clip_id!r} is a span of it."
-                " To cut it, give its rows for each second with --fps."
+                " To cut it, give its rows for each second with `fps=`."
             )
     extra = arrays.keys() - {match.name for match in matches.values()}
     if extra:
@@ -224,7 +224,7 @@ def _plan_for_export(source: _Source, store: Store) -> _Plan:
             return dataclasses.replace(clip, made_up=clip.made_up._replace(id=clip.id))
         return Clip(clip.id)
 
-    clips = settle_against([for_this_store(source.exported_clips[name]) for name in source.arrays], stored)
+    clips = resolve_against([for_this_store(source.exported_clips[name]) for name in source.arrays], stored)
     matches = {clip.id: Match(name) for clip, name in zip(clips, source.arrays)}
     left_out = [clip.id for name, clip in source.exported_clips.items() if name not in source.arrays]
     return _Plan(clips, source.arrays, matches, left_out)
@@ -288,7 +288,7 @@ class _Import:
         if len(first) > 1 and recipe.settings == {"width": 1} and not is_known_as_time:
             raise InputError(
                 f"The first array of {self._source.path} is a column of {len(first)} values. If each is a row, give"
-                " their rate with --fps. If they are one vector, transpose it."
+                " their rate with `fps=`. If they are one vector, transpose it."
             )
         if not recompute and self._store.exists():
             self._store.check_recipe(self._feature, recipe)

@@ -61,7 +61,7 @@ def cut(whole: Features, start: float | None, end: float | None, moment: RowMome
     """A span's rows, on a clock that starts with the span. Raises ClipError if the rows end too early for it."""
     last = whole.times.max() if len(whole) else np.inf
     if last <= (start or 0):
-        raise ClipError(f"its rows end at {last:g} s, and the span starts at {start or 0:g} s; check --fps")
+        raise ClipError(f"its rows end at {last:g} s, and the span starts at {start or 0:g} s; check `fps=`")
     if last + SPAN_SLACK_SECONDS < (end or 0):
-        raise ClipError(f"its rows end at {last:g} s, and the span ends at {end:g} s; check --fps")
+        raise ClipError(f"its rows end at {last:g} s, and the span ends at {end:g} s; check `fps=`")
     return span_of(whole, start, end, moment)

@@ -66,7 +66,7 @@ def _text_features(store: Store) -> list[str]:
     if not found:
         raise InputError(
             f"Subtitles need a feature of text, and {store.location} has only {some(store.features) or 'clips'}."
-            " To add speech, run `featurize extract` with --pipeline transcript."
+            " To add speech, run `featurize extract --pipeline transcript`."
         )
     return found
 

@@ -40,6 +40,7 @@ class Output:
         self.name = os.fspath(path)
         self.kind = kind
         self.overwrite = overwrite
+        self.is_private = False  # whether only its owner may read what is written next
         if is_url(self.name):
             raise InputError(f"The {kind} cannot be written to a URL. Name a file on this machine, and upload it.")
         try:
@@ -86,7 +87,7 @@ class Output:
         if not (is_empty or self.overwrite or self.is_ours()):
             raise InputError(
                 f"{self.name} exists, and is not an earlier output of this command, or was changed since."
-                " Name another file, or replace it with --overwrite."
+                " Name another file, or replace it with `overwrite=True`."
             )
 
     def write(self, content: str | bytes) -> None:
@@ -110,12 +111,14 @@ class Output:
         draft = _new_draft(self.path)
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            if self.is_private:
+                draft.touch(mode=0o600)
             yield draft
             with draft.open("r+b") as file:
                 os.fsync(file.fileno())
             _add_mark(draft, _mark_of(draft, self.kind))
             self._check_may_replace()
-            if self.path.exists():
+            if self.path.exists() and not self.is_private:
                 shutil.copymode(self.path, draft)
             draft.replace(self.path)
         except OSError as error:

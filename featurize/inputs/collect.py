@@ -5,8 +5,8 @@ import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
-from featurize.clip import MAX_FPS, Clip, check_distinct, split_name
-from featurize.errors import InputError, some
+from featurize.clip import MAX_FPS, Clip, check_distinct
+from featurize.errors import InputError, argument, some
 from featurize.files.documents import PathLike
 from featurize.files.listing import suffix
 from featurize.files.locations import absolute, is_folder, size_of
@@ -14,14 +14,15 @@ from featurize.inputs import datasets
 from featurize.inputs.annotations.columns import ColumnChoices, ColumnMap
 from featurize.inputs.captions import clips_without_videos
 from featurize.inputs.folders import read_folders
-from featurize.inputs.identity import StoredVideos, settle, settle_against, tell_apart
+from featurize.inputs.identity import StoredVideos, resolve_against, resolve_ids, tell_apart
 from featurize.inputs.manifest import read_manifest
 from featurize.inputs.report import report_splits
 from featurize.inputs.splits import with_seeded_splits
-from featurize.store.store import Store
+from featurize.inputs.stored import chosen_split, is_store
+from featurize.store.store import Store, open_store
 
 ClipsLike = PathLike | Clip | Iterable[PathLike | Clip]
-MANIFESTS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+MANIFESTS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
 def find_clips(
@@ -40,6 +41,9 @@ def find_clips(
     columns: ColumnChoices | None = None,
     language: str | None = None,
     frame_rate: float | None = None,
+    where: str | None = None,
+    per: str | None = None,
+    splits: bool = True,
 ) -> list[Clip]:
     """The clips of one source, those whose video is absent included. What was found is logged.
 
@@ -48,10 +52,12 @@ def find_clips(
     - `paths`: videos, folders, or zip and tar archives. `annotations` may name files of captions or subtitles.
     - `dataset`: a published one under `root`. `annotations`, `videos` and `audio` name its parts that lie elsewhere,
       and `language` ("en" or "zh") chooses VATEX's captions.
-    - `manifest`: a file with one clip on each line.
+    - `manifest`: a JSONL, CSV or Parquet file with one clip on each line. It may also be the only path.
+    - a store, as the only path. `per="shot"` gives its shots, and `where` is a SQL condition, as for `select`.
 
     `columns` says which column or key holds what, as in `{"caption": "desc"}`. With `frame_rate`, a folder of numbered
     pictures is a video. `split` and `limit` choose some of the clips. If no clip has a split, `split_seed` seeds one.
+    With `splits=False` none is seeded unless `split` needs it, and the splits' counts are not logged.
     With `store`, clips get the ids and splits that they have there. Without `need_videos`, no video is looked for, and
     `annotations` alone may be the source.
 
@@ -59,18 +65,31 @@ def find_clips(
     """
     annotations = _as_sequence(annotations)
     videos = _as_sequence(videos)
+    split = chosen_split(split)
+    if len(paths) == 1 and not manifest and _is_manifest(paths[0]):
+        manifest = paths[0]
+        paths = ()
+    from_store = any(map(is_store, paths))
+    if from_store and len(paths) > 1:
+        raise InputError("Name one store, and nothing beside it. `featurize copy` merges stores.")
+    if not from_store and (where is not None or per == "shot"):
+        raise InputError("`where=` and `per=` choose among a store's clips. Name a store in the place of the videos.")
     captions_alone = bool(annotations) and not (need_videos or paths or dataset or manifest)
     if sum(map(bool, (paths, dataset, manifest, captions_alone))) != 1:
-        raise InputError("Name one source of clips: video files or folders, or --dataset NAME, or --manifest FILE.")
+        raise InputError(
+            "Name one source of clips: video files or folders, a store, `dataset='NAME'` or `manifest='FILE'`."
+        )
     if not dataset and (root or videos or audio):
-        raise InputError("--root, --videos and --audio go with --dataset. For your own videos, name their folder.")
-    if manifest and annotations:
-        raise InputError("A manifest holds its own captions; --captions goes with a folder or a dataset.")
+        raise InputError("`root=`, `videos=` and `audio=` go with `dataset=`. For your own videos, name their folder.")
+    if (manifest or from_store) and annotations:
+        raise InputError(
+            "A manifest or a store holds its own captions; `annotations=` goes with a folder or a dataset."
+        )
     if dataset and columns:
-        raise InputError("--column goes with your own captions or manifest. A dataset's columns are known.")
+        raise InputError("`columns=` goes with your own captions or manifest. A dataset's columns are known.")
     if language and not dataset:
         raise InputError(
-            "--language goes with --dataset vatex. In your own file, choose with --column caption=NAME."
+            "`language=` goes with `dataset='vatex'`. In your own file, choose with `columns={'caption': 'NAME'}`."
             " A transcript's `language` is a setting in the pipeline file."
         )
     if frame_rate is not None and not 0 < frame_rate <= MAX_FPS:
@@ -83,28 +102,33 @@ def find_clips(
         clips, expected = datasets.load(dataset, places, need_videos, language, frame_rate)
     elif manifest:
         clips = _manifest_clips(manifest, columns, need_videos, frame_rate)
+    elif from_store:
+        clips = _stored_clips(paths[0], where, per, store)
     elif captions_alone:
         clips = clips_without_videos(annotations, ColumnMap.of(columns))
     else:
         clips = tell_apart(read_folders(paths, annotations, ColumnMap.of(columns), frame_rate))
     check_distinct(clips, dataset or manifest or some(paths or annotations))
 
-    if not any(clip.split for clip in clips):
+    if (splits or split) and not any(clip.split for clip in clips):
         clips = with_seeded_splits(clips, split_seed)
     if stored.clips:
-        clips = settle_against(clips, stored)
-    chosen, absent = _select(clips, split and split_name(split), limit, need_videos)
-    report_splits(clips, chosen, absent, expected)
+        clips = resolve_against(clips, stored)
+    chosen, absent = _select(clips, split, limit, need_videos)
+    if splits:
+        report_splits(clips, chosen, absent, expected)
     if not chosen:
         raise InputError(f"There is no clip in the {split} split." if split else "There is no clip to work on.")
     return chosen
 
 
-def as_clips(given: ClipsLike, store: Store | PathLike | None = None, *, need_videos: bool = True) -> list[Clip]:
-    """The clips that a Python call is given, settled for `store`, which need not exist.
+def as_clips(
+    given: ClipsLike, store: Store | PathLike | None = None, *, need_videos: bool = True, splits: bool = True
+) -> list[Clip]:
+    """The clips that a Python call is given, with their ids in `store`, which need not exist.
 
-    `given` is a Clip, the path of a video, folder, archive or manifest, or any number of those. Raises InputError as
-    `find_clips` does, for two clips with one id, and for anything else.
+    `given` is a Clip, the path of a video, folder, archive, manifest or store, or any number of those. Raises
+    InputError as `find_clips` does, for two clips with one id, and for anything else.
     """
     is_single = isinstance(given, str | os.PathLike | Clip) or not isinstance(given, Iterable)
     items = [given] if is_single else list(given)  # type: ignore[arg-type]
@@ -115,15 +139,35 @@ def as_clips(given: ClipsLike, store: Store | PathLike | None = None, *, need_vi
             clips.append(item)
         elif not isinstance(item, str | os.PathLike):
             raise InputError(f"Clips are given as paths or as featurize.Clip, not as {repr(item)[:60]}.")
-        elif suffix(os.fspath(item)) in MANIFESTS and not is_folder(absolute(item)):
-            clips += find_clips(manifest=item, need_videos=need_videos)
+        elif lists_clips(item):
+            clips += find_clips(item, need_videos=need_videos, splits=splits)
         else:
             paths.append(item)
     if paths:
-        clips += find_clips(*paths)
-    settled = settle(clips, store, need_videos=need_videos)
-    check_distinct(settled, "The clips")
-    return settled
+        clips += find_clips(*paths, splits=splits)
+    resolved = resolve_ids(clips, store, need_videos=need_videos)
+    check_distinct(resolved, "The clips")
+    return resolved
+
+
+def lists_clips(path: PathLike) -> bool:
+    """Whether a path is a manifest or a store, and not videos."""
+    return _is_manifest(path) or is_store(path)
+
+
+def _is_manifest(path: PathLike) -> bool:
+    return suffix(os.fspath(path)) in MANIFESTS and not is_folder(absolute(path))
+
+
+def _stored_clips(store: PathLike, where: str | None, per: str | None, target: PathLike | None) -> list[Clip]:
+    from featurize.table.clip_table import clips_where
+
+    opened = open_store(store)
+    clips = clips_where(opened, where, per or "clip")
+    if target and os.path.realpath(absolute(target)) == os.path.realpath(opened.location):
+        # Within their store, corrected captions stay decisions, which can be taken back.
+        return [opened.manifest.get(clip.id, clip) for clip in clips]
+    return clips
 
 
 def _as_sequence(paths: PathLike | Sequence[PathLike] | None) -> Sequence[PathLike]:
@@ -136,7 +180,8 @@ def _manifest_clips(
     clips = read_manifest(manifest, columns=columns)
     for clip in clips:
         if need_videos and clip.video is None:
-            raise InputError(f'{manifest}: clip {clip.id!r} has no "video". Name its key with --column video=NAME.')
+            choice = argument("columns", {"video": "NAME"})
+            raise InputError(f'{manifest}: clip {clip.id!r} has no "video". Name its key with {choice}.')
     if frame_rate is None:
         return clips
     return [

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 MAX_SUBTITLE_TAGS = 2  # between a video's name and .srt: a language, and a word such as "forced"
 SPLIT_FOLDER = re.compile(r"(?:videos?[-_ ])?([a-z]+)(?:[-_ ](?:videos?|clips|set|data|split))?")
 FOLDER_SPLIT_NAMES = SPLIT_NAMES | {"eval": "test", "evaluation": "test"}  # as Hugging Face reads them
-CAPTION_FILES = ("captions.csv", "captions.tsv", "captions.jsonl", "captions.json")
+CAPTION_FILES = ("captions.csv", "captions.tsv", "captions.jsonl", "captions.json", "captions.parquet")
 
 
 def list_files(paths: Sequence[PathLike]) -> dict[str, str]:
@@ -75,15 +75,15 @@ def _mention_unread_tables(clips: list[Clip], found: Scan) -> None:
     if any(clip.captions for clip in clips):
         return
     manifests = [file for file in found.others if suffix(file) == ".jsonl"]
-    tables = [file for file in found.others if suffix(file) in (".csv", ".tsv", ".json")]
+    tables = [file for file in found.others if suffix(file) in (".csv", ".tsv", ".json", ".parquet")]
     if manifests:
         log.info(
-            "%s is not read. If it lists these clips, name it with --manifest or --captions.",
+            "%s is not read. If it lists these clips, name it with `manifest=` or `annotations=`.",
             without_secrets(manifests[0]),
         )
     elif tables:
         log.info(
-            "No captions were found. If they are in a file such as %s, name it with --captions.",
+            "No captions were found. If they are in a file such as %s, name it with `annotations=`.",
             without_secrets(tables[0]),
         )
 
@@ -237,7 +237,7 @@ def _check_any_video_is_named(files: list[CaptionFile], clips: list[Clip], found
     theirs = f"it names {some((clip.id for clip in clips), 3)}" if clips else "it has no rows"
     raise InputError(
         f"{some(file.location for file in files)} names none of the videos: {theirs}, and the videos are"
-        f" {some(found.names.values(), 3)}. If another column names them, say which with --column video=NAME."
+        f" {some(found.names.values(), 3)}. If another column names them, say which with `columns={{'video': 'NAME'}}`."
     )
 
 

@@ -1,4 +1,4 @@
-"""Settle which clip is which: the one place where a clip gets its id.
+"""Decide which clip is which: the one place where a clip gets its id.
 
 An id that the user gives is their statement, and is never changed. Any other id is made up from the video's path, and
 is as short as it can be: `clip`, then `clip.mp4`, `tue/clip` and so on. In a store, such an id stays with its video,
@@ -36,7 +36,7 @@ from featurize.store.store import Store
 log = logging.getLogger(__name__)
 
 
-def settle(clips: Iterable[Clip], store: Store | PathLike | None, *, need_videos: bool = True) -> list[Clip]:
+def resolve_ids(clips: Iterable[Clip], store: Store | PathLike | None, *, need_videos: bool = True) -> list[Clip]:
     """The clips, in order, with absolute paths and with the ids and splits that they get in this store.
 
     The store need not exist. A made-up id that stands for another video there gets longer. An id that the user gave
@@ -44,13 +44,13 @@ def settle(clips: Iterable[Clip], store: Store | PathLike | None, *, need_videos
     absent is taken for the stored one of its name.
     """
     stored = StoredVideos(store, need_videos)
-    settled = settle_against([_with_absolute_paths(clip) for clip in clips], stored)
-    _warn_of_replaced_videos(settled, stored)
-    return settled
+    resolved = resolve_against([_with_absolute_paths(clip) for clip in clips], stored)
+    _warn_of_replaced_videos(resolved, stored)
+    return resolved
 
 
-def settle_against(clips: list[Clip], stored: "StoredVideos") -> list[Clip]:
-    """What `settle` does, for clips whose paths are absolute, and without its warning."""
+def resolve_against(clips: list[Clip], stored: "StoredVideos") -> list[Clip]:
+    """What `resolve_ids` does, for clips whose paths are absolute, and without its warning."""
     new_ids = _choose_ids(clips, stored)
     renamed = [_with_id(clip, new_ids) for clip in clips]
     return with_stored_splits(renamed, stored.clips)
@@ -58,7 +58,7 @@ def settle_against(clips: list[Clip], stored: "StoredVideos") -> list[Clip]:
 
 def tell_apart(clips: list[Clip]) -> list[Clip]:
     """The clips, with longer ids where made-up ones would be the same for different videos."""
-    return settle_against(clips, StoredVideos(None))
+    return resolve_against(clips, StoredVideos(None))
 
 
 def distinct_names(shortest: Mapping[str, str]) -> dict[str, str]:

@@ -1,24 +1,20 @@
-"""The manifest: a JSONL file with one clip on each line."""
+"""Read a manifest: a JSONL, CSV or Parquet file with one clip on each line. `manifest_output.py` writes one."""
 
-import json
-from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
-from typing import Any
 
 from featurize.clip import Clip, MadeUp, check_distinct, seconds_label
 from featurize.errors import InputError
 from featurize.files.documents import PathLike
 from featurize.files.listing import MEDIA, suffix
 from featurize.files.locations import absolute, is_folder, is_url, pure_path, size_of
-from featurize.files.outputs import Output
 from featurize.inputs.annotations.cells import as_frame_rate
 from featurize.inputs.annotations.columns import ColumnChoices, ColumnMap
-from featurize.inputs.annotations.lines import MANIFEST_FORMAT, Line, read_lines
-from featurize.inputs.identity import has_made_up_id, tell_apart
+from featurize.inputs.annotations.lines import Line, read_lines
+from featurize.inputs.identity import tell_apart
 
 
 def read_manifest(path: PathLike, *, columns: ColumnChoices | None = None) -> list[Clip]:
-    """The clips of a manifest, which may also be a JSON list or a table.
+    """The clips of a manifest, which is JSONL, a JSON list, CSV or Parquet.
 
     Relative paths start from the manifest's folder. A line without an id takes its video's name. `columns` says which
     key holds what, as in `{"caption": "desc"}`. Raises InputError, with the line, for one that is wrong, for two clips
@@ -78,25 +74,3 @@ def _name_of(video: str) -> str:
     path = pure_path(video)
     is_dotted_folder = path.suffix and path.suffix.lower() not in MEDIA and is_folder(video)
     return path.name if is_dotted_folder else path.stem
-
-
-def _line_of(clip: Clip) -> dict[str, Any]:
-    line = clip.as_line()
-    if has_made_up_id(clip):
-        line["made_up_id"] = clip.id
-    return line | {"format": MANIFEST_FORMAT}
-
-
-def dump_manifest(clips: Iterable[Clip]) -> str:
-    """The text of a manifest of these clips."""
-    return "".join(json.dumps(_line_of(clip)) + "\n" for clip in clips)
-
-
-def write_manifest(clips: Iterable[Clip], path: PathLike, *, overwrite: bool = False) -> None:
-    """Write the clips as a manifest, whole or not at all. A signed URL is written as it is, so that it can be read.
-
-    It replaces an earlier manifest that nobody has edited, and with `overwrite` any file but the clips' own. Raises
-    InputError for another file, or a folder.
-    """
-    listed = list(clips)
-    Output(path, "manifest", inputs=listed, overwrite=overwrite).write(dump_manifest(listed))

@@ -25,9 +25,9 @@ from featurize.inputs.sidecars import TEXT_EXTENSIONS
 from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
-TABLES = (".jsonl", ".csv", ".tsv")
+TABLES = (".jsonl", ".csv", ".tsv", ".parquet")
 CAPTION_EXTENSIONS = (*TEXT_EXTENSIONS, ".json", *TABLES)
-FRAME_RATE_HINT = "To read each folder of numbered pictures as a video, give --frame-rate."
+FRAME_RATE_HINT = "To read each folder of numbered pictures as a video, give `frame_rate=`."
 
 
 @dataclass
@@ -92,7 +92,7 @@ def _holds_files(top: str, given: PathLike) -> bool:
     if size_of(top) is None:
         raise InputError(f"There is no file or folder {given}.")
     if suffix(top) in TABLES:
-        raise InputError(f"{given} is no video. Give a manifest with --manifest, or captions with --captions.")
+        raise InputError(f"{given} is no video. Give a manifest with `manifest=`, or captions with `annotations=`.")
     if is_compressed_tar(top):
         raise InputError(f"{given} is compressed, so its videos cannot be read in place. Unpack it, or gunzip it.")
     return suffix(top) in ARCHIVES

@@ -82,15 +82,15 @@ def with_stored_splits(clips: list[Clip], stored: Mapping[str, Clip]) -> list[Cl
 
     own = list(map(with_own_split, clips))
     moved = followers(own, stored)
-    settled = [clip.with_split_of(moved[clip.id]) if clip.id in moved else clip for clip in own]
-    _mention_overruled(clips, settled)
-    return settled
+    resolved = [clip.with_split_of(moved[clip.id]) if clip.id in moved else clip for clip in own]
+    _mention_overruled(clips, resolved)
+    return resolved
 
 
-def _mention_overruled(clips: list[Clip], settled: list[Clip]) -> None:
+def _mention_overruled(clips: list[Clip], resolved: list[Clip]) -> None:
     overruled = [
         clip.id
-        for clip, final in zip(clips, settled)
+        for clip, final in zip(clips, resolved)
         if clip.split_rank == SplitRank.DERIVED and clip.split != final.split and clip.start is None
     ]
     if overruled:

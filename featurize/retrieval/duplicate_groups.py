@@ -15,8 +15,7 @@ from tqdm import tqdm
 from featurize.clip import SPLITS, Clip
 from featurize.errors import counted, some
 from featurize.files.documents import PathLike
-from featurize.files.outputs import Output
-from featurize.inputs.manifest import dump_manifest
+from featurize.inputs.manifest_output import ManifestOutput
 from featurize.retrieval.alignment import align
 from featurize.retrieval.choosing import comparable_row_type, picture_features
 from featurize.retrieval.footage import read_footage, time_of_file
@@ -90,7 +89,7 @@ def find_duplicates(
     opened = open_store(store)
     output = None
     if out is not None:
-        output = Output(out, "manifest", inputs=[opened.location, *opened.clips()], overwrite=overwrite)
+        output = ManifestOutput(out, inputs=[opened.location, *opened.clips()], overwrite=overwrite)
     feature = feature or picture_features(opened)[0]
     candidates = _candidates(opened, feature)
     log.info("Comparing %s by %s", counted(len(candidates), "clip"), feature)
@@ -103,7 +102,7 @@ def find_duplicates(
         log.warning("Footage is in more than one split, which inflates scores, in %s: %s", count, named)
     if output:
         spare = {clip_id for group in groups for clip_id in group.ids if clip_id != group.keep}
-        output.write(dump_manifest(clip for clip in opened.clips() if clip.id not in spare))
+        output.write_clips(clip for clip in opened.clips() if clip.id not in spare)
     return groups
 
 

@@ -75,7 +75,7 @@ LIKELY_CAPTION_NAME = re.compile(
     r"(en|english|video|clip|gt|short|long)?(caption|sentence|description|cap|desc)s?(en|english|text)?"
     r"|summary|narrations?|sents?"
 )
-INDEX_NAME = re.compile(r"|index|level0|unnamed\d+")  # what pandas calls the column of row labels
+INDEX_NAME = re.compile(r"|index|level0|indexlevel\d+|unnamed\d+")  # what pandas calls the column of row labels
 LANGUAGES = {"en": "en", "english": "en", "zh": "zh", "zhcn": "zh", "ch": "zh", "cn": "zh", "chinese": "zh"}
 
 

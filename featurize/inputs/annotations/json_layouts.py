@@ -11,7 +11,7 @@ from featurize.errors import InputError, some
 from featurize.files.documents import parse_json
 from featurize.files.listing import VIDEO, suffix
 from featurize.inputs.annotations.columns import Roles
-from featurize.inputs.annotations.record import Record
+from featurize.inputs.annotations.record import RawRecord
 
 log = logging.getLogger(__name__)
 RolesOf = Callable[[Iterable[str]], Roles]
@@ -38,7 +38,7 @@ CAPTION_LISTS = ("annotations", "sentences", "captions")
 LINKS = ("image_id", "video_id")
 
 
-def read_json_records(text: str, path: object, roles_of: RolesOf, lines_expected: bool) -> Iterator[Record]:
+def read_json_records(text: str, path: object, roles_of: RolesOf, lines_expected: bool) -> Iterator[RawRecord]:
     """The records of a JSON document, or of JSON lines. Raises InputError, naming `path`, for anything else.
 
     Either is taken under either extension. `lines_expected` settles which error a broken file gets.
@@ -62,18 +62,18 @@ def _is_json_lines(first_lines: list[str], lines_expected: bool) -> bool:
     return len(first_lines) == 2 and all(line.startswith("{") and line.endswith("}") for line in first_lines)
 
 
-def _record(where: str, value: Any, key: str | None = None) -> Record:
+def _record(where: str, value: Any, key: str | None = None) -> RawRecord:
     if not isinstance(value, dict):
         raise InputError(f'{where}: expected keys and values, such as {{"video": "a.mp4"}}, not {repr(value)[:60]}.')
-    return Record(where, value, key)
+    return RawRecord(where, value, key)
 
 
-def _listed_record(where: str, entry: Any) -> Record:
+def _listed_record(where: str, entry: Any) -> RawRecord:
     """An object, or a pair such as `["dog.mp4", "a dog runs"]`."""
     if isinstance(entry, list) and len(entry) == 2 and isinstance(entry[1], str | list):
         name, captions = entry
         if _lists_sentences(captions if isinstance(captions, list) else [captions]):
-            return Record(where, {"video": name, "caption": captions})
+            return RawRecord(where, {"video": name, "caption": captions})
     return _record(where, entry)
 
 
@@ -84,7 +84,7 @@ def _warn_of_other_keys(data: dict[str, Any], read: Iterable[str], where: str) -
         log.warning("%s: what stands under %s is not read.", where, some(others))
 
 
-def records_of(data: Any, where: str, roles_of: RolesOf) -> Iterator[Record]:
+def records_of(data: Any, where: str, roles_of: RolesOf) -> Iterator[RawRecord]:
     """The records of a parsed JSON document. Raises InputError if it has none of the known layouts."""
     if isinstance(data, list):
         return (_listed_record(f"{where}, entry {number}", entry) for number, entry in enumerate(data, 1))
@@ -93,7 +93,7 @@ def records_of(data: Any, where: str, roles_of: RolesOf) -> Iterator[Record]:
     if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):
         return _from_rows(data, where)
     if _is_one_record(data, roles_of):
-        return iter([Record(where, data)])
+        return iter([RawRecord(where, data)])
     if any(_holds_objects(data.get(key)) for key in VIDEO_LISTS) and any(key in data for key in CAPTION_LISTS):
         return _from_two_lists(data, where)
     if _is_keyed_by_split(data):
@@ -121,7 +121,7 @@ def _is_one_record(data: dict[str, Any], roles_of: RolesOf) -> bool:
     return "video" in column or not any(_holds_objects(data.get(key)) for key in ("database", "data", *VIDEO_LISTS))
 
 
-def _from_rows(data: dict[str, Any], where: str) -> Iterator[Record]:
+def _from_rows(data: dict[str, Any], where: str) -> Iterator[RawRecord]:
     """pandas' orient="split": `{"columns": [...], "index": [...], "data": [[...], ...]}`."""
     names = [str(name) for name in data["columns"]]
     index = data.get("index")
@@ -130,10 +130,10 @@ def _from_rows(data: dict[str, Any], where: str) -> Iterator[Record]:
         row_where = f"{where}, row {place + 1}"
         if not isinstance(row, list) or len(row) != len(names):
             raise InputError(f"{row_where} does not have one value for each of the columns {some(names)}.")
-        yield Record(row_where, dict(zip(names, row)), str(data["index"][place]) if has_index else None)
+        yield RawRecord(row_where, dict(zip(names, row)), str(data["index"][place]) if has_index else None)
 
 
-def _from_two_lists(data: dict[str, Any], where: str) -> Iterator[Record]:
+def _from_two_lists(data: dict[str, Any], where: str) -> Iterator[RawRecord]:
     """COCO's `{"images": [{"id"}], "annotations": [{"image_id", "caption"}]}`, and MSR-VTT's like it."""
     videos = next(data[key] for key in VIDEO_LISTS if _holds_objects(data.get(key)))
     list_name = next(key for key in CAPTION_LISTS if key in data)
@@ -149,8 +149,8 @@ def _from_two_lists(data: dict[str, Any], where: str) -> Iterator[Record]:
         notes_by_video[str(note.fields[link])].append(note)
     for number, video in enumerate(videos, 1):
         video = {link: video.get("id"), **video}
-        own_notes = notes_by_video.pop(str(video[link]), [Record(f"{where}, video {number}", {})])
-        yield from (Record(note.where, video | note.fields) for note in own_notes)
+        own_notes = notes_by_video.pop(str(video[link]), [RawRecord(f"{where}, video {number}", {})])
+        yield from (RawRecord(note.where, video | note.fields) for note in own_notes)
     for unlisted in notes_by_video.values():
         yield from unlisted
 
@@ -170,10 +170,10 @@ def _lists_sentences(values: Iterable[Any]) -> bool:
     return any(isinstance(value, str) and " " in value and suffix(value) not in VIDEO for value in values)
 
 
-def _from_splits(data: dict[str, Any], where: str, roles_of: RolesOf) -> Iterator[Record]:
+def _from_splits(data: dict[str, Any], where: str, roles_of: RolesOf) -> Iterator[RawRecord]:
     """The splits may list only names, beside a key such as "captions" that has the rest.
 
-    Records under any other key are passed on with it as their split, so that the user hears of that name.
+    RawRecords under any other key are passed on with it as their split, so that the user hears of that name.
     """
     read = []
     for key, value in data.items():
@@ -188,9 +188,9 @@ def _from_splits(data: dict[str, Any], where: str, roles_of: RolesOf) -> Iterato
     _warn_of_other_keys(data, read, where)
 
 
-def _of_one_split(value: Any, where: str, roles_of: RolesOf) -> Iterator[Record]:
+def _of_one_split(value: Any, where: str, roles_of: RolesOf) -> Iterator[RawRecord]:
     if isinstance(value, list) and not any(isinstance(name, dict | list) for name in value):
-        return (Record(where, {"video": name}) for name in value)
+        return (RawRecord(where, {"video": name}) for name in value)
     return records_of(value, where, roles_of)
 
 
@@ -210,14 +210,16 @@ def _is_keyed_by_column(data: dict[str, Any], roles_of: RolesOf) -> bool:
     return False
 
 
-def _from_columns(data: dict[str, Any], where: str) -> Iterator[Record]:
+def _from_columns(data: dict[str, Any], where: str) -> Iterator[RawRecord]:
     if all(isinstance(column, list) for column in data.values()):
         if len(set(map(len, data.values()))) > 1:
             raise InputError(f"{where}: the columns {some(data)} differ in length.")
         data = {name: dict(enumerate(column)) for name, column in data.items()}
     labels = dict.fromkeys(label for column in data.values() for label in column)
     for label in labels:
-        yield Record(f"{where}, row {label!r}", {name: column.get(label) for name, column in data.items()}, str(label))
+        yield RawRecord(
+            f"{where}, row {label!r}", {name: column.get(label) for name, column in data.items()}, str(label)
+        )
 
 
 def _wrapper(data: dict[str, Any], roles_of: RolesOf) -> str | None:
@@ -230,13 +232,13 @@ def _wrapper(data: dict[str, Any], roles_of: RolesOf) -> str | None:
     return None
 
 
-def _from_names(data: dict[str, Any], where: str) -> Iterator[Record]:
+def _from_names(data: dict[str, Any], where: str) -> Iterator[RawRecord]:
     """Like `{"dog": ["a dog runs"]}` or `{"dog": {"caption": "a dog runs"}}`, which is also pandas' orient="index"."""
     for key, value in data.items():
         key_where = f"{where}, under {key!r}"
         if isinstance(value, dict):
-            yield Record(key_where, value, key)
+            yield RawRecord(key_where, value, key)
         elif _holds_objects(value):
-            yield from (Record(key_where, entry, key) for entry in value)
+            yield from (RawRecord(key_where, entry, key) for entry in value)
         else:
-            yield Record(key_where, {"id": key, "caption": value})
+            yield RawRecord(key_where, {"id": key, "caption": value})

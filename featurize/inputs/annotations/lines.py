@@ -17,7 +17,15 @@ from featurize.files.locations import pure_path
 from featurize.inputs.annotations import cells, table
 from featurize.inputs.annotations.columns import ColumnMap, FileKind, Roles, plain
 from featurize.inputs.annotations.json_layouts import read_json_records
-from featurize.inputs.annotations.record import NamesNoVideo, Record
+from featurize.inputs.annotations.own_manifests import (
+    MANIFEST_FORMAT,
+    MANIFEST_KEYS,
+    is_own_manifest,
+    with_names_of_cells,
+    without_extra_columns,
+)
+from featurize.inputs.annotations.parquet import PARQUET, read_parquet_records
+from featurize.inputs.annotations.record import NamesNoVideo, RawRecord
 from featurize.inputs.annotations.subtitles import SUBTITLES, read_cues
 from featurize.inputs.annotations.unread import SHOWN_COLUMNS, UnreadColumns
 from featurize.redaction import without_secrets
@@ -25,14 +33,13 @@ from featurize.redaction import without_secrets
 log = logging.getLogger(__name__)
 Value = TypeVar("Value")
 SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
-BINARY_TABLES = (".parquet", ".arrow", ".feather", ".pkl", ".pickle")
+BINARY_TABLES = (".arrow", ".feather", ".pkl", ".pickle")
 JSON_LINES = (".jsonl", ".ndjson")
-METADATA_FILES = ("metadata.csv", "metadata.jsonl")  # of Hugging Face's VideoFolder; they may hold only labels
+# Of Hugging Face's VideoFolder. They may hold only labels.
+METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 FOOTERS = ("total", "totals", "sum", "```")  # under a spreadsheet, and under a table copied from Markdown
 FILE_NAME = re.compile(r"\S+\.[A-Za-z0-9]{2,5}")
-MANIFEST_FORMAT = 1
-MANIFEST_KEYS = ("format", "made_up_id", "made_up_split", "split_seed")  # of our own, beside those of a clip
-WANTED_HEADER = "a `video` (or `id`) column and a `caption` column, or those that --column names"
+WANTED_HEADER = "a `video` (or `id`) column and a `caption` column, or those that `columns=` names"
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,7 +79,7 @@ class Line:
 
 
 def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False, quiet: bool = False) -> list[Line]:
-    """The lines of a table, a JSON or JSONL file, or a file of subtitles. Unless `quiet`, unread columns are logged.
+    """The lines of a CSV, Parquet, JSON or JSONL file, or of subtitles. Unless `quiet`, unread columns are logged.
 
     Raises InputError, with the place and the cause, for what cannot be read or could be meant in two ways.
     """
@@ -81,24 +88,17 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     if extension in SPREADSHEETS:
         raise InputError(f'{path} is a spreadsheet. Save it as "CSV UTF-8".')
     if extension in BINARY_TABLES:
-        raise InputError(f"{path} is not a text file. Write its table as CSV or JSON.")
-    text = read_text(path)
-    path = without_secrets(os.fspath(path))  # from here on it serves for messages
+        raise InputError(f"{path} is in a format that is not read. Write its table as CSV, JSON or Parquet.")
+    location = os.fspath(path)
+    path = without_secrets(location)  # from here on it serves for messages
     if extension in SUBTITLES:
-        video = pure_path(os.fspath(path)).stem
-        cues = read_cues(text, path)
+        video = pure_path(path).stem
+        cues = read_cues(read_text(location), path)
         return [Line(cue.where, video, captions=(cue.text,), start=cue.start, end=cue.end) for cue in cues]
-    is_json = extension == ".json" or extension in JSON_LINES or text.lstrip().startswith(("{", "[{", "[\n"))
-    kind: FileKind = "manifest" if is_manifest else "json" if is_json else "table"
-    roles_of = functools.partial(columns.roles, kind=kind)
-    if is_json or not text.strip():
-        records = read_json_records(text, path, roles_of, lines_expected=extension != ".json")
-    else:
-        records = table.read_table(text, path, lambda names: _rate_header(roles_of(names)), WANTED_HEADER)
+    records, kind = _read_records(location, columns, is_manifest)
+    is_manifest = kind == "manifest"
     reader = LineReader(path, columns, kind)
     lines = [line for record in records for line in reader.read(record)]
-    if not is_json and len(lines) > 1 and _is_footer(lines[-1]):
-        log.info("%s is taken for the table's footer, and not for a video.", lines.pop().where)
     reader.unread.check_chosen_columns()
     if not is_manifest:  # a manifest may have keys of the user's own, so text under them gets only a warning
         reader.unread.check_lost_captions(must_tell_something=not is_metadata)
@@ -109,8 +109,29 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     return lines
 
 
-def _is_footer(line: Line) -> bool:
-    return not line.captions and not line.split and line.name.lower() in FOOTERS
+def _read_records(location: str, columns: ColumnMap, is_manifest: bool) -> tuple[Iterable[RawRecord], FileKind]:
+    """The records of a file, and the kind of file by which their columns are understood."""
+    extension = suffix(location)
+    path = without_secrets(location)
+    if extension == PARQUET:
+        records = read_parquet_records(location)
+        return records, "manifest" if is_manifest or any(map(is_own_manifest, records[:1])) else "table"
+    text = read_text(location)
+    is_json = extension == ".json" or extension in JSON_LINES or text.lstrip().startswith(("{", "[{", "[\n"))
+    kind: FileKind = "manifest" if is_manifest else "json" if is_json else "table"
+    roles_of = functools.partial(columns.roles, kind=kind)
+    if is_json or not text.strip():
+        return read_json_records(text, path, roles_of, lines_expected=extension != ".json"), kind
+    records = list(table.read_table(text, path, lambda names: _rate_header(roles_of(names)), WANTED_HEADER))
+    if records and is_own_manifest(records[0]):
+        return map(with_names_of_cells, records), "manifest"
+    if len(records) > 1 and _is_footer(LineReader(path, columns, kind).read(records[-1])):
+        log.info("%s is taken for the table's footer, and not for a video.", records.pop().where)
+    return records, kind
+
+
+def _is_footer(lines: list[Line]) -> bool:
+    return any(not line.captions and not line.split and line.name.lower() in FOOTERS for line in lines)
 
 
 def _rate_header(roles: Roles) -> int:
@@ -125,13 +146,14 @@ class LineReader:
     def __init__(self, path: object, columns: ColumnMap, kind: FileKind) -> None:
         self._columns = columns
         self._kind = kind
+        self._chosen_names = set().union(*columns.chosen.values())
         self.unread = UnreadColumns(path, columns)
 
-    def read(self, record: Record) -> list[Line]:
+    def read(self, record: RawRecord) -> list[Line]:
         """One line, or one for each span that the record holds. Raises InputError if it names no video."""
         if record.key is None and record.fields and all(map(cells.is_missing, record.fields.values())):
             return []
-        record = _flattened(record)
+        record = _flattened(without_extra_columns(record, self._chosen_names))
         roles = self._roles(record)
         line = self._named(self._own_line(record, roles), record, roles)
         parts = self._parts(record, roles)
@@ -141,14 +163,14 @@ class LineReader:
         wholes = _with_inner_lines(line, inner_lines)
         return [cut for whole in wholes for cut in self._cut_at_spans(whole, record, roles)]
 
-    def captions(self, record: Record) -> tuple[str, ...]:
+    def captions(self, record: RawRecord) -> tuple[str, ...]:
         """The captions of a record whose video is already known."""
         record = _flattened(record)
         roles = self._columns.roles(record.fields, self._kind)
         self.unread.add(record.fields, roles)
         return _captions(record, roles)
 
-    def _roles(self, record: Record) -> Roles:
+    def _roles(self, record: RawRecord) -> Roles:
         """In a manifest, a key such as `text` or `raw` is the user's own unless it holds words."""
         roles = self._columns.roles(record.fields, self._kind)
         if self._kind != "manifest" or "caption" in self._columns.chosen:
@@ -159,7 +181,7 @@ class LineReader:
             roles = self._columns.roles((name for name in record.fields if name not in own_keys), self._kind)
         return dataclasses.replace(roles, unread=(*roles.unread, *own_keys)) if own_keys else roles
 
-    def _own_line(self, record: Record, roles: Roles) -> Line:
+    def _own_line(self, record: RawRecord, roles: Roles) -> Line:
         def value(role: str, convert: Callable[[Any], Value]) -> Value | None:
             return _converted(record, roles.column[role], convert) if role in roles.column else None
 
@@ -189,7 +211,7 @@ class LineReader:
             split_in_file_name=roles.layout.split_in_file_name,
         )
 
-    def _named(self, line: Line, record: Record, roles: Roles) -> Line:
+    def _named(self, line: Line, record: RawRecord, roles: Roles) -> Line:
         """The line with its video's name in the right place: a table's id, or a record's key, names a video."""
         if line.video:
             return line if roles.id_names_clip else dataclasses.replace(line, id=None)
@@ -202,22 +224,22 @@ class LineReader:
             raise InputError(f"{record.where} names no video.")
         raise NamesNoVideo(
             f'{record.where} has no "video" and no "id". It has: {some(record.fields, SHOWN_COLUMNS) or "nothing"}.'
-            " Say which one names the video with --column video=NAME."
+            " Say which one names the video with `columns={'video': 'NAME'}`."
         )
 
-    def _parts(self, record: Record, roles: Roles) -> list[str]:
+    def _parts(self, record: RawRecord, roles: Roles) -> list[str]:
         """The keys that hold a list of records of their own, as YouCook2's `annotations` does."""
         may_nest = roles.captions or (roles.unread if self._kind == "json" else ())
         return [name for name in may_nest if _is_list_of_objects(record.fields[name])]
 
-    def _inner_lines(self, record: Record, name: str) -> Iterator[Line]:
+    def _inner_lines(self, record: RawRecord, name: str) -> Iterator[Line]:
         for number, fields in enumerate(record.fields[name], 1):
-            inner = Record(f"{record.where}, {name} entry {number}", fields)
+            inner = RawRecord(f"{record.where}, {name} entry {number}", fields)
             roles = self._columns.roles(fields, self._kind)
             self.unread.add(fields, roles)
             yield from self._cut_at_spans(self._own_line(inner, roles), inner, roles)
 
-    def _cut_at_spans(self, line: Line, record: Record, roles: Roles) -> list[Line]:
+    def _cut_at_spans(self, line: Line, record: RawRecord, roles: Roles) -> list[Line]:
         """Apply a column of `[start, end]`, or of one such pair for each caption."""
         if "span" not in roles.column or line.has_span:
             return [line]
@@ -246,7 +268,7 @@ def _may_be_captions(name: str, value: Any) -> bool:
     return all(isinstance(item, str) and not FILE_NAME.fullmatch(item) for item in items)
 
 
-def _flattened(record: Record) -> Record:
+def _flattened(record: RawRecord) -> RawRecord:
     """`{"meta": {"text": ...}}` as `{"meta.text": ...}`, so that the user can name that column."""
     if not any(isinstance(value, dict) for value in record.fields.values()):
         return record
@@ -263,7 +285,7 @@ def _is_list_of_objects(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and all(isinstance(item, dict) for item in value)
 
 
-def _converted(record: Record, column: str, convert: Callable[[Any], Value]) -> Value:
+def _converted(record: RawRecord, column: str, convert: Callable[[Any], Value]) -> Value:
     try:
         return convert(record.fields[column])
     except InputError as error:
@@ -274,7 +296,7 @@ def _as_split(value: Any) -> str | None:
     return None if cells.is_missing(value) else split_name(str(value))
 
 
-def _mark(record: Record, key: str) -> str | None:
+def _mark(record: RawRecord, key: str) -> str | None:
     """The text under one of our own keys, in any spelling: a manifest may have been through a spreadsheet."""
     if key in record.fields:
         value = record.fields[key]
@@ -283,7 +305,7 @@ def _mark(record: Record, key: str) -> str | None:
     return None if cells.is_missing(value) else str(value).strip().lower()
 
 
-def _seed_of(record: Record) -> int | None:
+def _seed_of(record: RawRecord) -> int | None:
     """Any seed says that the split is random, even one that cannot be read."""
     written = _mark(record, "split_seed")
     if written is None:
@@ -292,7 +314,7 @@ def _seed_of(record: Record) -> int | None:
     return int(digits) if re.fullmatch(r"-?[0-9]{1,100}", digits) else 0
 
 
-def _split_of_place(record: Record) -> str | None:
+def _split_of_place(record: RawRecord) -> str | None:
     try:
         return record.split and split_name(record.split)
     except InputError as error:
@@ -301,7 +323,7 @@ def _split_of_place(record: Record) -> str | None:
         ) from error
 
 
-def _captions(record: Record, roles: Roles) -> tuple[str, ...]:
+def _captions(record: RawRecord, roles: Roles) -> tuple[str, ...]:
     captions = []
     for column in roles.captions:
         if not _is_list_of_objects(record.fields[column]):
@@ -311,7 +333,7 @@ def _captions(record: Record, roles: Roles) -> tuple[str, ...]:
     return tuple(captions)
 
 
-def _check_format(record: Record) -> None:
+def _check_format(record: RawRecord) -> None:
     version = str(record.fields.get("format", ""))
     if version.isdecimal() and float(version) > MANIFEST_FORMAT:
         raise InputError(f"{record.where} has manifest format {version}, from a newer release. Upgrade to read it.")

@@ -9,7 +9,7 @@ class NamesNoVideo(InputError):
     """A file has no column that says which video a record is about."""
 
 
-class Record(NamedTuple):
+class RawRecord(NamedTuple):
     """`fields` has the file's own names, and `where` is the place for messages.
 
     `key` and `split` are what the record's place in a JSON file says: the name, or the split, that it stands under.
@@ -19,3 +19,6 @@ class Record(NamedTuple):
     fields: dict[str, Any]
     key: str | None = None
     split: str | None = None
+
+
+Record = RawRecord

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from featurize.errors import InputError
 from featurize.files.listing import VIDEO
 from featurize.inputs.annotations.columns import plain
-from featurize.inputs.annotations.record import NamesNoVideo, Record
+from featurize.inputs.annotations.record import NamesNoVideo, RawRecord
 
 DELIMITERS = ",;\t|"
 MAX_TITLE_ROWS = 20
@@ -29,12 +29,13 @@ class _Header(NamedTuple):
     names: list[str]
 
 
-def read_table(text: str, path: object, rate_header: Callable[[list[str]], int], wanted: str) -> Iterator[Record]:
+def read_table(text: str, path: object, rate_header: Callable[[list[str]], int], wanted: str) -> Iterator[RawRecord]:
     """The rows of a table that are not empty, with stripped cells.
 
     `rate_header` says how sure it is that some cells are the header, which also settles the delimiter. `wanted` says in
     words what it looks for. Raises InputError, naming `path`, if there is no header or a row does not fit it.
     """
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a cell may hold a film's transcript
     lines = list(io.StringIO(text, newline=""))
     header = _find_header(lines, rate_header)
     if header is None:
@@ -51,7 +52,7 @@ def read_table(text: str, path: object, rate_header: Callable[[list[str]], int],
             )
         repeats_header = [plain(cell) for cell in cells[: len(names)]] == plain_header
         if any(cells) and not repeats_header:
-            yield Record(where, dict(itertools.zip_longest(names, cells[: len(names)], fillvalue="")))
+            yield RawRecord(where, dict(itertools.zip_longest(names, cells[: len(names)], fillvalue="")))
 
 
 def _find_header(lines: list[str], rate_header: Callable[[list[str]], int]) -> _Header | None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from featurize.clip import SPLIT_NAMES
-from featurize.errors import InputError, some
+from featurize.errors import InputError, argument, some
 from featurize.inputs.annotations.cells import is_missing
 from featurize.inputs.annotations.columns import TABLE_NAMES, ColumnMap, Roles, plain
 
@@ -77,9 +77,8 @@ class UnreadColumns:
         if lost:
             raise InputError(
                 f"{self._path} has text under {some(map(repr, lost))}, which is not a known name for captions."
-                f" If it is the caption, add --column caption={lost[0]}"
-                f" (in Python, columns={{'caption': {lost[0]!r}}})."
-                " If not, add --column caption= (columns={'caption': None})."
+                f" If it is the caption, add {_choice('caption', lost[0])}."
+                f" If not, add {_choice('caption', None)} instead."
             )
 
     def report(self, captions_expected: bool) -> None:
@@ -92,8 +91,8 @@ class UnreadColumns:
         if self._has_layout and "caption" in self._roles:
             return
         if sentences := self._sentence_columns():
-            advice = f"--column caption={sentences[0]} reads it"
-            log.warning("%s: the text under %s is not read. %s.", self._path, some(sentences), advice)
+            choice = _choice("caption", sentences[0])
+            log.warning("%s: the text under %s is not read. %s reads it.", self._path, some(sentences), choice)
         else:
             self._warn_of_no_captions(captions_expected)
         self._warn_of_times(unread)
@@ -115,7 +114,7 @@ class UnreadColumns:
             return
         texts = self._text_columns()
         if texts or (captions_expected and self._roles.isdisjoint(DESCRIBING_ROLES)):
-            hint = f" If the captions are under {some(texts)}, name it with --column caption=NAME." if texts else ""
+            hint = f" If the captions are under {some(texts)}, add {_choice('caption')}." if texts else ""
             log.warning("%s has no `caption` column.%s", self._path, hint)
 
     def _warn_of_splits(self) -> None:
@@ -123,7 +122,7 @@ class UnreadColumns:
             return
         for name, values in self._samples.items():
             if values and all(isinstance(value, str) and value.lower() in SPLIT_NAMES for value in values):
-                log.warning("%s: no split is taken from %s. --column split=%s takes it.", self._path, name, name)
+                log.warning("%s: no split is taken from %s. %s takes it.", self._path, name, _choice("split", name))
 
     def _warn_of_times(self, unread: list[str]) -> None:
         if "span" in self._roles or not self._columns.chosen.keys().isdisjoint(("start", "end", "duration")):
@@ -131,14 +130,21 @@ class UnreadColumns:
         times = [name for name in unread if TIME_NAME.fullmatch(plain(name)) or plain(name) in ("from", "to", "stop")]
         if times and not self._roles.issuperset(("start", "end")):
             log.warning(
-                "%s: no span is taken from %s. If those are seconds, add --column start=NAME --column end=NAME.",
+                "%s: no span is taken from %s. If those are seconds, add %s.",
                 self._path,
                 some(times),
+                argument("columns", {"start": "NAME", "end": "NAME"}),
             )
         elif pairs := [name for name in unread if _holds_spans(name, self._samples[name])]:
-            log.warning("%s: no span is taken from %s. --column span=NAME takes one.", self._path, some(pairs))
+            log.warning("%s: no span is taken from %s. %s takes one.", self._path, some(pairs), _choice("span"))
         elif "start" in self._roles and "end" not in self._roles and "duration" in map(plain, unread):
-            log.warning("%s: each span runs to its video's end. --column duration=duration ends it sooner.", self._path)
+            choice = _choice("duration", "duration")
+            log.warning("%s: each span runs to its video's end. %s ends it sooner.", self._path, choice)
+
+
+def _choice(role: str, name: str | None = "NAME") -> str:
+    """The argument that gives a column this role."""
+    return argument("columns", {role: name})
 
 
 def _holds_spans(name: str, values: list[Any]) -> bool:

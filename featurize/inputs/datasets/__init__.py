@@ -71,21 +71,21 @@ def load(
     descriptor = descriptors()[name]
     code = language_code(language)
     if code not in descriptor.languages:
-        raise InputError(f"{name} is read in English only. --language {code} goes with --dataset vatex.")
+        raise InputError(f"{name} is read in English only. `language={code!r}` goes with `dataset='vatex'`.")
     usual_root = Path("data", name)
     root = places.root or (usual_root if usual_root.is_dir() else Path())
     needs_root = not places.annotations or (need_videos and not places.videos)
-    under_root = files_under([root], "--root") if needs_root else []
+    under_root = files_under([root], "`root=`") if needs_root else []
 
     named = [absolute(path) for path in places.annotations if _is_plain_file(path)]
     folders = [path for path in places.annotations if not _is_plain_file(path)]
-    searched = files_under(folders, "--annotations") if places.annotations else under_root
+    searched = files_under(folders, "`annotations=`") if places.annotations else under_root
     files = named + pick_first_form(searched, descriptor.annotations)
     if not files:
         usual = ", ".join(dict.fromkeys(pattern for form in descriptor.annotations for pattern in form))
         where = some(places.annotations) or absolute(root)
         raise InputError(
-            f"Found no {name} annotations ({usual}) under {where}. Say where with --root or --annotations."
+            f"Found no {name} annotations ({usual}) under {where}. Say where with `root=` or `annotations=`."
         )
     if _needs_split_lists(files, descriptor):
         files += pick_first_form(searched or under_root, descriptor.split_lists)
@@ -94,8 +94,8 @@ def load(
 
     if not (need_videos or needs_root or places.videos):
         has_root = root != Path() and size_of(absolute(root)) is not None
-        under_root = files_under([root], "--root") if has_root else []
-    video_files = files_under(places.videos, "--videos") if places.videos else under_root
+        under_root = files_under([root], "`root=`") if has_root else []
+    video_files = files_under(places.videos, "`videos=`") if places.videos else under_root
     folder = absolute(places.videos[0] if places.videos else root)
     clips = _with_videos(entries, video_files, folder, frame_rate)
     if not need_videos:
@@ -116,7 +116,7 @@ def _needs_split_lists(files: list[str], descriptor: Descriptor) -> bool:
 
 def _with_videos(entries: list[Entry], files: list[str], folder: str, frame_rate: float | None) -> list[Clip]:
     frames = set(frame_folders(files)) if frame_rate else set()
-    videos = FilesByStem((file for file in files if suffix(file) in VIDEO), "--videos", sorted(frames))
+    videos = FilesByStem((file for file in files if suffix(file) in VIDEO), "`videos=`", sorted(frames))
     clips = []
     for entry in entries:
         first = entry.places[0]
@@ -129,7 +129,7 @@ def _with_videos(entries: list[Entry], files: list[str], folder: str, frame_rate
 
 
 def _with_sound(clips: list[Clip], entries: list[Entry], folder: PathLike) -> list[Clip]:
-    sounds = FilesByStem((file for file in files_under([folder], "--audio") if suffix(file) in MEDIA), "--audio")
+    sounds = FilesByStem((file for file in files_under([folder], "`audio=`") if suffix(file) in MEDIA), "`audio=`")
     with_sound = []
     for clip, entry in zip(clips, entries):
         if sound := sounds.find(entry):

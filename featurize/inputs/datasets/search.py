@@ -37,7 +37,7 @@ def pick(files: Iterable[str], patterns: Sequence[str]) -> list[str]:
     for file in files:
         if suffix(file) in ANNOTATION_EXTENSIONS and matches(file, patterns):
             by_name[pure_path(file).name].append(file)
-    return [_one_of(copies, "--annotations") for copies in by_name.values()]
+    return [_one_of(copies, "`annotations=`") for copies in by_name.values()]
 
 
 def pick_first_form(files: Sequence[str], forms: Iterable[Sequence[str]]) -> list[str]:

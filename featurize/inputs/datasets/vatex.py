@@ -35,7 +35,7 @@ def read(files: list[str], descriptor: Descriptor, language: str) -> list[Entry]
     if has_other_language and not described:
         if language == "zh":
             raise InputError(f"There are no Chinese captions (chCap) in {some(files)}.")
-        log.warning("There are only Chinese captions in %s. --language zh reads them.", some(files))
+        log.warning("There are only Chinese captions in %s. `language='zh'` reads them.", some(files))
     # The test list was published twice: first without captions.
     kept = dict.fromkeys(clip for clip in clips if clip.captions or clip.id not in described)
     return [Entry(clip, cut_or_uncut(clip.id)) for clip in kept]

@@ -5,10 +5,13 @@ import shutil
 import pytest
 from making import contents, counts, extract, run, write_video, write_videos
 from probes import Cells, Loudness
+from scored import scored_store
 
 import featurize
 from featurize import Clip, InputError, open_store
+from featurize.columns import Column
 from featurize.store.backends.disk import Disk
+from featurize.store.decisions import Shot
 
 
 def store_of(path, clips, **pipeline):
@@ -193,3 +196,45 @@ def test_a_made_up_split_yields_to_a_stated_one_in_either_order(tmp_path):
     for first, second in (("random", "stated"), ("stated", "random")):
         featurize.copy([tmp_path / first, tmp_path / second], tmp_path / f"{first} first")
         assert featurize.open_store(tmp_path / f"{first} first").clips()[0].split == "test"
+
+
+@pytest.fixture
+def films(tmp_path):
+    """The rows of `second` hold the second of the file at which each was seen."""
+    seconds = {"a": range(6), "b": range(10, 14)}
+    shots = {"a": [0, 2.5, 2.9, 6], "b": [0, 4]}
+    return scored_store(tmp_path / "films", shots, {"second": ([Column("second")], seconds)}, starts={"b": 10})
+
+
+@pytest.mark.parametrize("way", ["per", ".jsonl", ".csv", ".parquet"])
+def test_shots_become_clips_with_the_rows_that_were_seen_in_them(way, films, tmp_path):
+    films.decisions().add("a", "verdict", "drop", Shot(2.9, 6))
+    films.decisions().add("a", "captions", ["a sunrise"], Shot(0, 2.5))
+    options = ["--per", "shot"]
+    if way != "per":
+        run("featurize", "manifest", films.location, *options, "--out", tmp_path / f"shots{way}")
+        options = ["--manifest", tmp_path / f"shots{way}"]
+    run("featurize", "copy", films.location, *options, "--out", tmp_path / "c")
+    copy = open_store(tmp_path / "c")
+    kept = copy.decisions().apply(copy.clips())
+    seen = {clip.id: copy.read("second", clip.id).values[:, 0].tolist() for clip in kept}
+    assert seen == {"a_0_2.5": [0, 1, 2], "a_2.5_2.9": [], "b_10_14": [10, 11, 12, 13]}
+    assert kept[0].captions == ("a sunrise",) and copy.read("second", "a_0_2.5").times[-1].tolist() == [2, 2.5]
+
+
+def test_a_condition_chooses_clips_and_decisions_go_with_them(films, tmp_path):
+    films.decisions().add("b", "verdict", "drop")
+    featurize.copy(films.location, tmp_path / "c", where="second > 9")
+    copy = open_store(tmp_path / "c")
+    assert list(copy.manifest) == ["b"] and copy.decisions().of("b").verdict == "drop"
+
+
+def test_a_copied_span_needs_no_extraction(tmp_path):
+    video = write_video(tmp_path / "v.mp4")
+    store = store_of(tmp_path / "s", [video], cells=Cells(), loudness=Loudness())
+    span = Clip("middle", video, start=0.25, end=0.75)
+    featurize.write_manifest([span], tmp_path / "m.jsonl")
+    assert featurize.copy(store, tmp_path / "c", manifest=tmp_path / "m.jsonl").done == 1
+    assert featurize.copy(store, tmp_path / "c", manifest=tmp_path / "m.jsonl").skipped == 1
+    pipeline = {"cells": Cells(), "loudness": Loudness()}
+    assert featurize.extract([span], tmp_path / "c", pipeline, workers=0).skipped == 1

@@ -154,7 +154,7 @@ def test_a_rerun_touches_only_its_own_files(tmp_path):
 
     featurize.remove(tmp_path / "a", clips="empty")
     (out / "f/a%2Fx.mp4.npy").write_text("edited")
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="`overwrite=True`"):
         featurize.export(tmp_path / "a", out)
     featurize.export(tmp_path / "a", out, overwrite=True)
     assert (out / "f/mine.npy").exists() and not (out / "f/empty.npy").exists()

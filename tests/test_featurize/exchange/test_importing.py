@@ -188,7 +188,7 @@ def test_a_courses_float64_files(data, store):
 def test_a_span_gets_the_rows_whose_middle_it_holds(tmp_path, store):
     source = save_npy(tmp_path / "whole", {"soup": ROWS})
     clips = [Clip("chop", "soup.mp4", start=1.25, end=2.5), Clip("eat", "soup.mp4", start=9), Clip("all", "soup.mp4")]
-    with pytest.raises(InputError, match="--fps"):
+    with pytest.raises(InputError, match="`fps=`"):
         imported(source, store, clips)
     assert imported(source, store, clips, fps=2) == {
         "chop": ROWS[3:5].tolist(),

@@ -98,7 +98,7 @@ def test_sound_alone_has_no_shots(tmp_path):
 def test_bad_arguments_are_refused(film):
     before = film.read_bytes()
     for other in (film, film.with_name("captions.csv")):
-        assert "Name a .jsonl file" in run("featurize", "shots", film.parent, "--out", other, status=2).stderr
+        assert "Name a .jsonl" in run("featurize", "shots", film.parent, "--out", other, status=2).stderr
     assert film.read_bytes() == before
     with pytest.raises(featurize.InputError, match="min_seconds"):
         featurize.find_shots(film, min_seconds=-1)

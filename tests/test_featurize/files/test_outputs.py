@@ -33,7 +33,7 @@ def test_any_other_file_needs_overwrite(history, file_system, tmp_path):
         Output(path, "page" if history == "another kind" else "captions").write("a cat")
     if history != "another kind":
         path.write_text("a dog")
-    with pytest.raises(InputError, match=r"out\.txt exists.*--overwrite"):
+    with pytest.raises(InputError, match=r"out\.txt exists.*`overwrite=True`"):
         Output(path, "captions")
     Output(path, "captions", overwrite=True).write("new")
     assert path.read_text() == "new"

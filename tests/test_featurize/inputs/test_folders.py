@@ -127,7 +127,7 @@ def test_folders_of_frames_need_a_rate(tmp_path):
     frames = stand_ins(tmp_path / "frames", "walk/1.jpg", "walk/2.jpg", "run.v2/img_1.png")
     write(frames / "walk.txt", "a walk")
     write(frames / "captions.csv", "video,caption\nrun.v2,a run")
-    with pytest.raises(InputError, match="--frame-rate"):
+    with pytest.raises(InputError, match="`frame_rate=`"):
         find_clips(frames)
     run("featurize", "manifest", frames, "--frame-rate", 12.5, "--out", tmp_path / "clips.jsonl")
     clips = read_manifest(tmp_path / "clips.jsonl")
@@ -189,7 +189,7 @@ def test_other_names_for_the_folder_of_a_split(tmp_path):
 def test_a_table_that_was_not_read_is_mentioned(videos, logged):
     write(videos / "labels.csv", "video,caption\ncat,a cat")
     find_clips(videos)
-    assert "labels.csv, name it with --captions" in logged.text
+    assert "labels.csv, name it with `annotations=`" in logged.text
     write_lines(videos / "clips.jsonl", {"video": "cat.mp4"})
     find_clips(videos)
     assert "clips.jsonl is not read. If it lists these clips, name it with --manifest" in logged.text

@@ -1,10 +1,14 @@
 """Reading and writing manifests."""
 
+import csv
+import io
 from pathlib import Path
 
 import pytest
 
+import featurize
 from featurize import Clip, InputError, find_clips, read_manifest, write_manifest
+from featurize.inputs.manifest_output import ManifestOutput
 
 from .writing import stand_ins, write, write_lines
 
@@ -63,3 +67,63 @@ def test_a_path_that_cannot_exist_stops_no_other_clip(videos, path):
 def test_mistakes(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read_manifest(write(tmp_path / "m.jsonl", text))
+
+
+AWKWARD_CLIPS = [
+    Clip("=1+1", "/v/-a.mp4", "test", ("=SUM(A1)", 'she said "no", twice\nand left'), 1e-5, 2.123456789),
+    Clip(" padded ", "/v/b .mp4", captions=("naïve 猫",), audio="/v/b.wav", audio_start=1, audio_end=3),
+    Clip('"007"', "/v/c.mp4", end=4).with_made_up_split("val", seed=3),
+    Clip("NA", "/v/d.mp4", captions=("[not, a, list]",)),
+    Clip("total"),
+]
+
+
+@pytest.mark.parametrize("ending", [".jsonl", ".json", ".csv", ".parquet"])
+def test_a_manifest_with_extra_columns_reads_back_whole_and_quietly(ending, tmp_path, caplog):
+    path = tmp_path / f"clips{ending}"
+    extra = {
+        "text": "a sign that says\nstop here",
+        "caption": "a model wrote this",
+        "start_time": 9,
+        "blur": float("nan"),
+    }
+    ManifestOutput(path).write_clips(AWKWARD_CLIPS, [extra | {"id": "ignored", "dropped": ["still"]}] * 5)
+    with caplog.at_level("INFO"):
+        clips = read_manifest(path)
+    assert clips == AWKWARD_CLIPS
+    assert [clip.split_rank for clip in clips] == [clip.split_rank for clip in AWKWARD_CLIPS]
+    assert not caplog.records
+    assert read_manifest(path, columns={"caption": "caption"})[0].captions == ("a model wrote this",)
+    assert featurize.read_references(path)[" padded "] == ["naïve 猫"]
+
+
+def test_no_cell_of_a_csv_manifest_is_a_formula(tmp_path):
+    ManifestOutput(tmp_path / "m.csv").write_clips(AWKWARD_CLIPS[:1], [{"label": "@run"}])
+    _, row = csv.reader(io.StringIO((tmp_path / "m.csv").read_text("utf-8-sig")))
+    assert not [cell for cell in row if cell.startswith(("=", "@", "+", "-"))]
+
+
+def test_only_a_list_of_the_users_own_urls_keeps_their_secrets_and_it_is_private(tmp_path):
+    clips = [Clip("a", "https://example.org/a.mp4?token=hunter2")]
+    ManifestOutput(tmp_path / "results.jsonl").write_clips(clips, [{"source": clips[0].video}])
+    assert "hunter2" not in (tmp_path / "results.jsonl").read_text()
+    write_manifest([Clip("a")], tmp_path / "list.jsonl")
+    write_manifest(clips, tmp_path / "list.jsonl")
+    assert read_manifest(tmp_path / "list.jsonl") == clips
+    assert (tmp_path / "list.jsonl").stat().st_mode & 0o077 == 0
+
+
+def test_parquet_gives_captions_to_a_folder_and_its_embedded_videos_are_not_read(tmp_path):
+    import pyarrow.parquet
+
+    for name in ("a", "b"):
+        (tmp_path / f"{name}.mp4").write_bytes(b"video")
+    columns = {"file_name": ["a.mp4", "b.mp4"], "text": ["a dog runs", None], "thumbnail": [b"\xff", b"\xfe"]}
+    pyarrow.parquet.write_table(pyarrow.table(columns), tmp_path / "metadata.parquet")
+    assert [clip.captions for clip in find_clips(tmp_path)] == [("a dog runs",), ()]
+    nested = {"video": [{"bytes": b"\xff", "path": "a.mp4"}], "captions": [["one cat", "two cats"]]}
+    pyarrow.parquet.write_table(pyarrow.table(nested), tmp_path / "other.parquet")
+    assert find_clips(tmp_path / "other.parquet")[0].captions == ("one cat", "two cats")
+    (tmp_path / "other.parquet").write_bytes((tmp_path / "other.parquet").read_bytes()[:-9])
+    with pytest.raises(InputError, match=r"Cannot read .*other\.parquet as Parquet"):
+        find_clips(manifest=tmp_path / "other.parquet")

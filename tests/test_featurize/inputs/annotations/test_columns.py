@@ -34,7 +34,7 @@ def test_usual_names_for_a_caption(videos, read, key):
 @pytest.mark.parametrize("text", ["a cat sleeps", "\u4e00\u53ea\u732b\u5728\u7761\u89c9"])
 def test_sentences_under_an_unknown_name_are_refused_until_the_user_chooses(videos, read, text):
     rows = [{"video": "cat.mp4", "blurb": text}]
-    with pytest.raises(InputError, match="--column caption=blurb"):
+    with pytest.raises(InputError, match="'caption': 'blurb'"):
         read(videos, rows)
     assert read(videos, rows, columns={"caption": "blurb"})[0].captions == (text,)
     assert read(videos, rows, columns={"caption": None})[0].captions == ()
@@ -72,14 +72,14 @@ def test_a_choice_that_does_not_fit(videos, read):
 
 @pytest.mark.parametrize("read", [read_table, read_json])
 def test_a_file_of_captions_that_would_give_nothing_is_refused(videos, read):
-    with pytest.raises(InputError, match="--column caption=title"):
+    with pytest.raises(InputError, match="'caption': 'title'"):
         read(videos, [{"video": "cat.mp4", "title": "Cats"}])
 
 
 @EVERY_READER
 def test_splits_that_are_not_read_get_a_warning(videos, read, logged):
     read(videos, [{"video": "cat.mp4", "caption": "a cat", "partition": "test"}])
-    assert "--column split=partition" in logged.text
+    assert "'split': 'partition'" in logged.text
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_splits_that_are_not_read_get_a_warning(videos, read, logged):
 )
 def test_the_advice_for_nested_text_works(videos, nested, name):
     rows = [{"video": "cat.mp4", **nested}]
-    with pytest.raises(InputError, match=f"--column caption={name} "):
+    with pytest.raises(InputError, match=f"'caption': '{name}'"):
         read_json(videos, rows)
     assert read_json(videos, rows, columns={"caption": name})[0].captions == ("a cat sleeps",)
 
@@ -96,12 +96,12 @@ def test_the_advice_for_nested_text_works(videos, nested, name):
 def test_a_manifest_may_have_sentences_under_keys_of_its_own(videos, logged):
     rows = [{"video": "cat.mp4", "why": "filmed on a monday", "raw": True, "txt": "notes/cat.txt", "text": 3}]
     assert read_as_manifest(videos, rows)[0].captions == ()
-    assert "--column caption=why" in logged.text
+    assert "'caption': 'why'" in logged.text
     assert read_as_manifest(videos, rows, columns={"caption": "why"})[0].captions == ("filmed on a monday",)
 
 
 def test_sentences_under_name_beside_a_video_are_noticed(videos):
-    with pytest.raises(InputError, match="--column caption=name"):
+    with pytest.raises(InputError, match="'caption': 'name'"):
         read_table(videos, [{"video": "cat.mp4", "name": "a cat sleeps"}])
 
 

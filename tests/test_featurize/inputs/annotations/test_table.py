@@ -43,7 +43,7 @@ def test_every_form_gives_the_same_captions(tmp_path, videos, form):
         (b"video,caption\ncat,caf\xe9", "Save it as UTF-8"),
         ("video,caption\ncat,a".encode("utf-16"), "Save it as UTF-8"),
         (b"cat,a cat", "needs a header"),
-        (b"film,caption\ncat,a cat", "film.*--column video=NAME"),
+        (b"film,caption\ncat,a cat", "film.*'video': 'NAME'"),
         (b"video,caption,Caption\ncat,a,b", "two columns named"),
         (b"video;caption;start\ncat;a;1,500", "could be 1.500 or 1500"),
         (b"video,caption,start\ncat,a,soon", "line 2, start: 'soon' is not a time"),

@@ -1,0 +1,53 @@
+"""What a manifest of ours says beyond its clips, and how its CSV form spells a name."""
+
+import contextlib
+import json
+from collections.abc import Collection
+from typing import Any
+
+from featurize.files import spreadsheet
+from featurize.inputs.annotations.record import RawRecord
+
+MANIFEST_FORMAT = 1
+# Lists a line's scores and other results, so that a `text` or `source_start` among them is taken for nothing else.
+EXTRA_COLUMNS = "extra_columns"
+MANIFEST_KEYS = ("format", "made_up_id", "made_up_split", "split_seed", EXTRA_COLUMNS)  # beside those of a clip
+NAME_KEYS = ("id", "video", "audio", "made_up_id")
+
+
+def is_own_manifest(record: RawRecord) -> bool:
+    """Whether a table's row has the columns that we give every manifest."""
+    return {"id", "video", "captions"} <= record.fields.keys() and str(record.fields.get("format")).isdecimal()
+
+
+def without_extra_columns(record: RawRecord, wanted: Collection[str]) -> RawRecord:
+    """The record without the columns that it calls extra, but for those that the user has asked for by name."""
+    names = record.fields.get(EXTRA_COLUMNS)
+    if isinstance(names, str):
+        names = _parsed(names)
+    if not isinstance(names, list):
+        return record
+    fields = {name: value for name, value in record.fields.items() if name not in names or name in wanted}
+    del fields[EXTRA_COLUMNS]
+    return record._replace(fields=fields)
+
+
+def name_as_cell(name: str) -> str:
+    """A table's cells lose the spaces at their ends, so such a name is written as a JSON string."""
+    is_plain = name == name.strip() and name.isprintable() and not name.startswith('"')
+    return name if is_plain else json.dumps(name)
+
+
+def with_names_of_cells(record: RawRecord) -> RawRecord:
+    """A row of a CSV manifest of ours, with its ids and paths as they were before they became cells."""
+    fields = dict(record.fields)
+    for key in fields.keys() & NAME_KEYS:
+        name = spreadsheet.unmarked(fields[key])
+        fields[key] = (name.startswith('"') and _parsed(name)) or name
+    return record._replace(fields=fields)
+
+
+def _parsed(text: str) -> Any:
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(text)
+    return None
