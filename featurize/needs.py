@@ -1,8 +1,11 @@
 """What one input of an extractor is: frames or sound from the decoder, or the rows of other features."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from featurize.errors import InputError
+
+LastWindow = Literal["pad", "drop"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Frames:
     `hop` is the number of frames, at `fps`, from one window's start to the next. By default windows lie end to
     end. A smaller hop makes them overlap, and a larger one leaves gaps.
 
+    A last short window repeats its last frame. With `last_window="drop"` it is left out, unless it is the only one.
+
     `every_frame` takes each picture of the video once, with its own start and end, in place of all those. With a
     `window` of 2, it takes each picture with the next one, from the start of one to the start of the other.
 
@@ -51,6 +56,7 @@ class Frames:
     every_frame: bool = False
     per: str | None = None
     spans: tuple[tuple[float, float], ...] | None = field(default=None, compare=False, repr=False)
+    last_window: LastWindow = "pad"
 
     def __post_init__(self) -> None:
         if self.per and not self.count:
@@ -78,12 +84,20 @@ class Frames:
 class Sound:
     """Windows of `window` mono float32 samples at `rate`, one every `hop`. The last is padded with zeros.
 
+    With `last_window="drop"` a last short window is left out, unless it is the only one.
+
+    `per` names another feature, such as "shots". Each of its rows is then cut into windows as a clip is, and gives at
+    least one. The decoder is given those rows' times as `spans`, which an extractor leaves alone.
+
     Raises InputError for a number below 1.
     """
 
     rate: int
     window: int
     hop: int
+    per: str | None = None
+    spans: tuple[tuple[float, float], ...] | None = field(default=None, compare=False, repr=False)
+    last_window: LastWindow = "pad"
 
     def __post_init__(self) -> None:
         if min(self.rate, self.window, self.hop) < 1:
@@ -132,4 +146,4 @@ def row_giver(need: Need) -> str | None:
     """The feature from each of whose rows the inputs are taken, if there is one."""
     if isinstance(need, EachRow):
         return need.feature
-    return None if isinstance(need, Sound) else need.per
+    return need.per

@@ -10,6 +10,7 @@ from typing import Any
 
 import featurize_pipelines
 
+from featurize.columns import COLUMNS_NOTE, dump_columns
 from featurize.errors import InputError, unknown
 from featurize.extractors import CLASS_NOTE, extractor_class, full_name, is_built_in, recorded_extractor_class
 from featurize.extractors.base import LOCATORS, Extractor, Fps
@@ -189,6 +190,7 @@ def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
         "text_model": extractor.text_model(),
         "row_moment": _row_moment(extractor),
         "per": row_giver(extractor.needs()),
+        COLUMNS_NOTE: dump_columns(extractor.columns()) or None,
     }
     notes |= {key: value for key, value in declared.items() if value is not None}
     if note := file_note(extractor):

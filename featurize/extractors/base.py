@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 import numpy as np
 import pydantic
 
+from featurize.columns import Column
 from featurize.engines.interface import Survey, Tap, as_tuple
 from featurize.engines.runtime import IMAGENET, Compute, NetworkSpec, Normalization, Runtime
 from featurize.errors import Error, InputError, first_line
@@ -123,6 +124,10 @@ class Extractor(Settings):
     def text_model(self) -> str | None:
         """The model whose embeddings of sentences lie in the same space as these rows, if there is one."""
         return None
+
+    def columns(self) -> Sequence[Column]:
+        """What `select` and `--where` show of these rows, for each clip or shot."""
+        return ()
 
     def memory_bytes(self) -> int | None:
         """The memory that one loaded copy needs. By default, the size of its weights in float32."""
