@@ -65,7 +65,8 @@ class RateSampler:
         """The last item of a clip that ends at second `end`. Even the shortest clip has one."""
         if not self._tick:
             self._frames.append(last_picture(self._needs))
-        if self._frames:
+        keeps_short_window = self._needs.last_window == "pad" or not self._window_start
+        if len(self._frames) == self._window or (self._frames and keeps_short_window):
             yield self._take_window(end)
 
     def takes_between(self, first: float, last: float) -> bool:

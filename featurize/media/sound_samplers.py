@@ -7,6 +7,7 @@ import av
 import numpy as np
 
 from featurize.media.item import Item
+from featurize.media.sound_windows import windows_for
 from featurize.needs import Sound
 
 SLACK_SECONDS = 0.05  # timestamps wobble; a step smaller than this is no gap
@@ -37,39 +38,6 @@ class Mixer:
         return interleaved.reshape(-1, channels) @ np.full(channels, 1 / channels, np.float32)
 
 
-class _Windows:
-    """Cuts a run of samples into windows."""
-
-    def __init__(self, needs: Sound) -> None:
-        self.samples_seen = 0
-        self._needs = needs
-        self._windows_done = 0
-        self._buffer = np.empty(0, np.float32)
-
-    def push(self, samples: np.ndarray) -> Iterator[Item]:
-        window_start = self._windows_done * self._needs.hop
-        between_windows = max(0, window_start - self.samples_seen)  # where the hop is longer than the window
-        self.samples_seen += len(samples)
-        self._buffer = np.concatenate([self._buffer, samples[between_windows:]])
-        while len(self._buffer) >= self._needs.window:
-            yield self._item(self._buffer[: self._needs.window])
-            self._buffer = self._buffer[self._needs.hop :]
-
-    def finish(self) -> Iterator[Item]:
-        """A last, padded window, if there are samples that no window has held."""
-        overlap = max(0, self._needs.window - self._needs.hop) if self._windows_done else 0
-        if len(self._buffer) > overlap:
-            yield self._item(self._buffer)
-
-    def _item(self, samples: np.ndarray) -> Item:
-        needs = self._needs
-        start = self._windows_done * needs.hop
-        self._windows_done += 1
-        padded = np.zeros(needs.window, np.float32)
-        padded[: len(samples)] = samples
-        return Item(padded, start / needs.rate, needs.window / needs.rate, (start + len(samples)) / needs.rate)
-
-
 class SoundSampler:
     """Takes blocks of mono samples at their seconds in the file, and gives the windows from second `start` to `end`.
 
@@ -78,7 +46,7 @@ class SoundSampler:
 
     def __init__(self, needs: Sound, start: float, end: float) -> None:
         self._rate = needs.rate
-        self._windows = _Windows(needs)
+        self._windows = windows_for(needs)
         self._source_rate = 0
         # Positions count samples from the file's start: at the source's rate for the input, and else at the feature's.
         self._first_position = round(start * needs.rate)

@@ -132,3 +132,21 @@ def test_a_window_that_is_longer_than_its_shot_has_no_frame_of_the_next():
     windows, times = sample(CountSampler(needs), np.arange(10) / 10, 1)
     assert windows == [[0, 1, 1, 1], [4, 5, 6, 7]]
     np.testing.assert_allclose(times, [[0, 0.2], [0.4, 0.8]])
+
+
+@pytest.mark.parametrize(("pictures", "windows"), [(2, [[0, 1, 1]]), (6, [[0, 1, 2], [3, 4, 5]]), (5, [[0, 1, 2]])])
+def test_a_last_short_window_is_dropped_unless_it_is_the_only_one(pictures, windows):
+    needs = Frames(VIEW, fps=1, window=3, last_window="drop")
+    assert sample(RateSampler(needs), range(pictures), pictures)[0] == windows
+    sound = np.ones(100 * pictures, "f4")
+    assert len(sound_windows(Sound(8000, 300, 300, last_window="drop"), sound, 8000, [50])[0]) == len(windows)
+
+
+def test_sound_of_each_span_comes_in_the_order_of_the_spans():
+    sound = np.arange(1000, dtype="f4") / 1024
+    spans = ((0.1, 0.35), (0.15, 0.2), (0.5, 0.5), (0.95, 1.2), (2, 3))
+    windows, times = sound_windows(Sound(1000, 100, 100, spans=spans), sound, 1000, list(range(64, 1000, 64)))
+    parts = [(100, 200), (200, 300), (300, 350), (150, 200), (500, 500), (950, 1000), (2000, 2001)]
+    np.testing.assert_allclose(times * 1000, parts)
+    for window, (first, stop) in zip(windows, parts):
+        np.testing.assert_array_equal(window, np.r_[sound[first:stop], np.zeros(100)][:100])
