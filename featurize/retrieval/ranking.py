@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from featurize.retrieval.row_index import Matches, RowIndex
 from featurize.retrieval.vector_index import VectorIndex
 from featurize.retrieval.vectors import EPSILON
-from featurize.retrieval.word_index import WordIndex
+
+if TYPE_CHECKING:
+    from featurize.retrieval.word_index import WordIndex
 
 # What all of a query's words add to a score. A picture that fits well scores about 2.
 WORDS_WEIGHT = 6.0
@@ -59,7 +62,7 @@ class Ranker:
     """
 
     def __init__(
-        self, vectors: Mapping[str, VectorIndex], weights: Mapping[str, float], words: Mapping[str, WordIndex]
+        self, vectors: Mapping[str, VectorIndex], weights: Mapping[str, float], words: Mapping[str, "WordIndex"]
     ) -> None:
         self.weights = weights
         self.vectors = {feature: index for feature, index in vectors.items() if index.ids}

@@ -31,7 +31,6 @@ from featurize.retrieval.space_check import check_shared_space
 from featurize.retrieval.text_models import ENCODER_CLASSES, text_model_of
 from featurize.retrieval.vector_index import vector_index
 from featurize.retrieval.vectors import as_vectors
-from featurize.retrieval.word_index import WordIndex
 from featurize.store.staleness import replaced_ids
 from featurize.store.store import Store, open_store
 
@@ -163,6 +162,8 @@ class Searcher:
         return self._snapshot
 
     def _load_for_text(self, store: Store) -> "tuple[Ranker, dict[str, TextSpace]]":
+        from featurize.retrieval.word_index import WordIndex  # imports the stemmers
+
         models = {feature: self._text_model(store, feature) for feature in self._features or store.features}
         embedded = {feature: weights for feature, weights in models.items() if weights}
         with_words = choosing.word_features(store, self._features)

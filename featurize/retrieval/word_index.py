@@ -5,43 +5,43 @@ import sqlite3
 import threading
 
 import numpy as np
-import regex
 
+from featurize.retrieval import words
 from featurize.retrieval.row_index import Matches, RowIndex
 from featurize.retrieval.segments import Segment
 
-# It ignores letter case, accents and English endings.
-TABLE = "CREATE VIRTUAL TABLE lines USING fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2')"
-UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"  # scripts without spaces
-STOP_WORDS = frozenset(
-    "a about an and are as at be by do does for from has have he her his i in into is it its of on or s she some that"
-    " the their there they this to was were what when where which who with you".split()
-)
+# `words.py` makes the tokens, so SQLite only splits them at spaces.
+TABLE = """CREATE VIRTUAL TABLE lines USING fts5(words, stems, content='', tokenize="ascii tokenchars '_'")"""
 NEAR_SECONDS = 5
 NEAR_CREDIT = 0.8  # for a word in a row nearby: a sentence may run over several rows
 PHRASE_SHARE = 0.2  # of a full score, for a row that has the query word for word
 
 
-def _spaced(text: str) -> str:
-    """With each character of a script without spaces as a word."""
-    return regex.sub(UNSPACED, r" \g<0> ", text)
-
-
-def _terms(query: str) -> list[str]:
-    """What is looked for: the words that carry meaning, and pairs of characters in scripts without spaces."""
-    terms = regex.findall(r"[\p{L}\p{N}][\p{L}\p{N}\p{M}]*", regex.sub(UNSPACED, " ", query.lower()))
-    for run in regex.findall(f"{UNSPACED}+", query):
-        terms += [run[start : start + 2] for start in range(max(1, len(run) - 1))]
-    meaningful = [term for term in terms if term not in STOP_WORDS]
-    return list(dict.fromkeys(meaningful or terms))
-
-
-def _database_of(lines: np.ndarray) -> np.ndarray:
+def _database_of(segment: Segment) -> np.ndarray:
+    tokens = [" ".join(words.tokens_of(line)) for line in segment.values.tolist()]
+    stems = []
+    for _, _, rows in segment.each_clip():
+        stems += map(" ".join, words.stems_of_lines(rows.values.tolist()))
     with contextlib.closing(sqlite3.connect(":memory:")) as database:
         database.execute(TABLE)
-        database.executemany("INSERT INTO lines (rowid, text) VALUES (?, ?)", enumerate(map(_spaced, lines.tolist())))
+        insertion = "INSERT INTO lines (rowid, words, stems) VALUES (?, ?, ?)"
+        database.executemany(insertion, zip(range(len(tokens)), tokens, stems))
         database.commit()
         return np.frombuffer(database.serialize(), np.uint8)
+
+
+def _quoted(text: str) -> str:
+    """So that nothing in it is an operator."""
+    return '"' + text.replace('"', " ") + '"'
+
+
+def _expression(term: words.Term) -> str:
+    """In the language of SQLite's MATCH."""
+    choices = [f"words: {_quoted(' '.join(term.tokens))}"]
+    choices += [f"stems: {_quoted(stem)}" for stem in term.stems]
+    if term.beginning:
+        choices.append(f"stems: {_quoted(term.beginning)}*")
+    return " OR ".join(choices)
 
 
 class _Lines:
@@ -50,15 +50,14 @@ class _Lines:
     def __init__(self, segment: Segment) -> None:
         self._lock = threading.Lock()
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
-        self._database.deserialize(segment.derived("sqlite", lambda: _database_of(segment.values)).tobytes())
+        self._database.deserialize(segment.derived(f"sqlite{words.VERSION}", lambda: _database_of(segment)).tobytes())
 
     def __del__(self) -> None:
         self._database.close()
 
-    def rows_with(self, phrase: str) -> np.ndarray:
-        quoted = '"' + _spaced(phrase).replace('"', " ") + '"'  # so that nothing in it is an operator
+    def rows_with(self, expression: str) -> np.ndarray:
         with self._lock:
-            found = self._database.execute("SELECT rowid FROM lines WHERE lines MATCH ? ORDER BY rowid", [quoted])
+            found = self._database.execute("SELECT rowid FROM lines WHERE lines MATCH ? ORDER BY rowid", [expression])
             return np.fromiter((row for (row,) in found), np.int64)
 
 
@@ -71,18 +70,19 @@ class WordIndex(RowIndex):
 
     def matches(self, query: str) -> Matches:
         """The clips that have any of the query's words."""
-        rows_of_terms = [self._rows_with(term) for term in _terms(query)]
+        rows_of_terms = [self._rows_with(term) for term in words.terms_of(query)]
         rows = np.unique(np.concatenate([np.empty(0, np.int64), *rows_of_terms]))
         weights = np.log1p([len(self.times) / (1 + len(found)) for found in rows_of_terms])
         share = np.zeros(len(rows))
         for weight, found in zip(weights / weights.sum(), rows_of_terms):
             share += weight * self._credit(rows, found)
-        has_phrase = np.isin(rows, self._rows_with(query))
+        has_phrase = np.isin(rows, self._rows_with(words.Term(tuple(words.tokens_of(query)))))
         # Squared, so that one word of many counts for little beside the picture.
         return self.best_of_each_clip(rows, (1 - PHRASE_SHARE) * share**2 + PHRASE_SHARE * has_phrase)
 
-    def _rows_with(self, phrase: str) -> np.ndarray:
-        found = [lines.rows_with(phrase) + start for lines, start in zip(self._lines, self.segment_starts)]
+    def _rows_with(self, term: words.Term) -> np.ndarray:
+        expression = _expression(term)
+        found = [lines.rows_with(expression) + start for lines, start in zip(self._lines, self.segment_starts)]
         return np.concatenate(found)
 
     def _credit(self, rows: np.ndarray, found: np.ndarray) -> np.ndarray:

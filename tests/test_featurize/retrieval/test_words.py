@@ -1,4 +1,5 @@
 """Searching transcripts and descriptions."""
+# ruff: noqa: RUF001
 
 import json
 
@@ -43,6 +44,40 @@ def test_words_are_found_with_their_moment(store, own_cache, query, found, start
 @pytest.mark.parametrize("query", ["giraffe", "the giraffe", "?!", "cut", "\udce9"])
 def test_absent_words_find_nothing(store, own_cache, query):
     assert featurize.search(store, query) == []
+
+
+# Each line, with other forms of its words.
+LANGUAGES = {
+    "english": ("Many of the cards are on the cart, and we care.", ["card", "caring"]),
+    "german": ("Die Kinder spielen in den Häusern an der Straße.", ["Haus", "kind", "strasse"]),
+    "spanish": ("Los perros corrían por las montañas.", ["perro", "montana", "correr"]),
+    "french": ("L'œuvre des élèves était prête.", ["oeuvre", "eleve"]),
+    "finnish": ("Talossa asuu kissoja.", ["talo"]),
+    "turkish": ("İSTANBUL'da çok ılık günler var.", ["istanbul", "ilik", "gün"]),
+    "polish": ("Mieszkam w Łodzi i czytam książki.", ["lodzi", "książka"]),
+    "vietnamese": ("Tôi đến Đà Nẵng hôm nay.", ["da nang"]),
+    "russian": ("Ёжики учатся в школе.", ["школа", "ежик"]),
+    "serbian": ("Ми живимо у Београду.", ["beograd"]),
+    "greek": ("Οι δρόμοι της Αθήνας", ["ΑΘΗΝΑ", "δρομος"]),
+    "arabic": ("ذهب الأَوْلاد إلى المدرسة", ["مدرسة", "اولاد"]),
+    "hebrew": ("הילדים נמצאים בַּבַּיִת", ["בית", "ילדים"]),
+    "hindi": ("लड़के किताबें पढ़ रहे हैं", ["किताब", "लडका"]),
+    "bengali": ("আমরা ঢাকায় থাকি", ["ঢাকা"]),
+    "georgian": ("ბავშვები სკოლაში არიან", ["სკოლა"]),
+    "korean": ("도서관에서 책을 읽어요", ["도서관", "책"]),
+    "japanese": ("公園でコーヒーを飲みました", ["ｺｰﾋｰ", "こーひー"]),
+    "chinese": ("这个国家的历史很长", ["歷史", "國家"]),
+    "thai": ("วันนี้ไปโรงเรียนกับเพื่อน", ["โรงเรียน"]),
+}
+
+
+def test_other_forms_of_a_word_are_found_in_each_language(tmp_path, own_cache):
+    store = put(tmp_path / "s", "transcript", {name: [line] for name, (line, _) in LANGUAGES.items()})
+    searcher = featurize.Searcher(store)
+    wanted = {query: [name] for name, (_, queries) in LANGUAGES.items() for query in queries}
+    assert {query: ids(searcher.search(query, 1)) for query in wanted} == wanted
+    for other_word in ("car", "man", "कातिब"):  # what another language's stemmer, or the loss of vowels, would join
+        assert searcher.search(other_word) == []
 
 
 def test_labels_are_searched_when_named(store, own_cache):
