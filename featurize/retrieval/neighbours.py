@@ -1,14 +1,12 @@
 """Each vector's nearest others, in memory that grows only with their number."""
 
-import importlib.util
-import logging
 import math
 
 import numpy as np
 
-from featurize.errors import counted, import_extra
+from featurize.errors import import_extra
+from featurize.retrieval.faiss_choice import may_use_faiss
 
-log = logging.getLogger(__name__)
 MAX_EXACT_VECTORS = 20_000  # one core compares so many with each other in a few seconds
 SIMILARITIES_AT_ONCE = 1 << 22
 PROBED_LISTS = 16
@@ -20,11 +18,8 @@ def nearest_neighbours(vectors: np.ndarray, count: int) -> np.ndarray:
 
     A vector is usually among its own. `count` is at most the number of vectors.
     """
-    if len(vectors) > MAX_EXACT_VECTORS:
-        if importlib.util.find_spec("faiss"):
-            return _through_inverted_lists(vectors, count)
-        clips = counted(len(vectors), "clip")
-        log.warning('To compare %s quickly, run this in the project\'s folder: pip install ".[search]"', clips)
+    if len(vectors) > MAX_EXACT_VECTORS and may_use_faiss(len(vectors), "clip"):
+        return _through_inverted_lists(vectors, count)
     return _exactly(vectors, count)
 
 

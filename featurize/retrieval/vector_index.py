@@ -1,18 +1,17 @@
-"""Find each clip's row with the largest inner product with a query: exactly, or through a shortlist from FAISS."""
+"""Find each clip's row with the largest inner product with a query: exactly, or through a shortlist."""
 
-import importlib.util
-import logging
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
-from featurize.errors import counted
+from featurize.retrieval.faiss_choice import may_use_faiss
 from featurize.retrieval.row_index import Matches, RowIndex
 from featurize.retrieval.segments import Segment
 
-log = logging.getLogger(__name__)
 MAX_EXACT_VALUES = 100_000 * 768  # one core multiplies so many in about 10 ms
 SCAN_THREADS = min(8, os.cpu_count() or 1)
 MIN_SHORTLIST = 500  # rows
@@ -22,16 +21,15 @@ MAX_RESCORED_ROWS_PER_CLIP = 64
 
 
 class VectorIndex(RowIndex):
-    """Exact search. The rows are held in float32 while they are few, and converted for each query otherwise."""
+    """Exact search, with the rows in float32."""
 
     @cached_property
     def _blocks(self) -> list[np.ndarray]:
-        blocks = [segment.values for segment in self.segments]
-        return blocks if _is_large(self.segments) else [block.astype(np.float32) for block in blocks]
+        return [segment.values.astype(np.float32) for segment in self.segments]
 
     def best(self, query: np.ndarray, top: int) -> Matches:
         """At least the `top` best clips, in no order."""
-        scores = np.concatenate([block.astype(np.float32, copy=False) @ query for block in self._blocks])
+        scores = np.concatenate([block @ query for block in self._blocks])
         return self.best_of_each_clip(np.arange(len(scores)), scores)
 
     def of_clips(self, query: np.ndarray, clips: np.ndarray) -> Matches:
@@ -43,17 +41,41 @@ class VectorIndex(RowIndex):
         return self.best_of_each_clip(rows, self.values(rows).astype(np.float32) @ query)
 
 
+class Scan(Protocol):
+    def best(self, query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers of so many rows within a segment, and their estimates."""
+
+
+class HalfScan:
+    """Without FAISS. PyTorch multiplies in float16, where NumPy would have to convert every row for each query."""
+
+    def __init__(self, segment: Segment) -> None:
+        import torch
+
+        with warnings.catch_warnings(action="ignore"):  # that the rows, which are only read, cannot be written
+            self._rows = torch.from_numpy(segment.values)
+
+    def best(self, query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        estimates = self._rows.mv(self._rows.new_tensor(query)).float()
+        best = estimates.topk(min(count, len(estimates)))
+        return best.indices.numpy(), best.values.numpy()
+
+
 class ShortlistIndex(VectorIndex):
-    """FAISS scans a short code of every row, and the rows that it likes best are scored exactly.
+    """A quick scan estimates the score of every row, and the best rows are scored exactly.
 
     A sentence lies far from all pictures, where graphs and inverted lists lose their way. A scan does not.
     """
 
     def __init__(self, segments: list[Segment]) -> None:
-        from featurize.retrieval.codes import codes_of
-
         super().__init__(segments)
-        self._codes = [codes_of(segment) for segment in self.segments]
+        self._scans: list[Scan]
+        if may_use_faiss(len(self.times), "row"):
+            from featurize.retrieval.codes import codes_of
+
+            self._scans = [codes_of(segment) for segment in self.segments]
+        else:
+            self._scans = [HalfScan(segment) for segment in self.segments]
 
     def best(self, query: np.ndarray, top: int) -> Matches:
         wanted_clips = min(SHORTLISTED_CLIPS_PER_HIT * top, len(self.ids))
@@ -67,7 +89,7 @@ class ShortlistIndex(VectorIndex):
     def _shortlist(self, query: np.ndarray, count: int) -> np.ndarray:
         """The numbers of so many rows, best first."""
         with ThreadPoolExecutor(SCAN_THREADS) as pool:  # a pool that was kept would not survive a fork
-            found = list(pool.map(lambda codes: codes.best(query, count), self._codes))
+            found = list(pool.map(lambda scan: scan.best(query, count), self._scans))
         rows = np.concatenate([numbers + start for (numbers, _), start in zip(found, self.segment_starts)])
         scores = np.concatenate([estimates for _, estimates in found])
         return rows[np.argsort(-scores)[:count]]
@@ -79,16 +101,7 @@ class ShortlistIndex(VectorIndex):
         return by_clip[place_in_clip < MAX_RESCORED_ROWS_PER_CLIP]
 
 
-def _is_large(segments: list[Segment]) -> bool:
-    return sum(segment.values.size for segment in segments) > MAX_EXACT_VALUES
-
-
 def vector_index(segments: list[Segment]) -> VectorIndex:
     """The kind of index that suits so many rows."""
-    if not _is_large(segments):
-        return VectorIndex(segments)
-    if importlib.util.find_spec("faiss"):
-        return ShortlistIndex(segments)
-    rows = counted(sum(len(segment.values) for segment in segments), "row")
-    log.warning('To search %s quickly, run this in the project\'s folder: pip install ".[search]"', rows)
-    return VectorIndex(segments)
+    is_large = sum(segment.values.size for segment in segments) > MAX_EXACT_VALUES
+    return ShortlistIndex(segments) if is_large else VectorIndex(segments)

@@ -1,10 +1,14 @@
 """Stores whose rows are chosen by the test."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 
 import featurize
 from featurize import Recipe, Store
 from featurize.recipe import IMPORTED
+from featurize.retrieval import faiss_choice
 from featurize.store.record import Origin
 
 
@@ -30,3 +34,10 @@ def noise(seed, *shape):
 
 def ids(hits):
     return [hit.id for hit in hits]
+
+
+def pretend_macos(monkeypatch):
+    """Where FAISS would crash beside PyTorch, so that importing it is an error."""
+    monkeypatch.setattr(faiss_choice, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    monkeypatch.setitem(sys.modules, "featurize.retrieval.codes", None)

@@ -12,7 +12,7 @@ from featurize.retrieval import segments, vector_index
 from featurize.retrieval.vectors import unit_length
 from featurize.store.reader import StoreReader
 from test_featurize.files.fixtures import flip_bit
-from test_featurize.retrieval.planting import ids, noise, put
+from test_featurize.retrieval.planting import ids, noise, pretend_macos, put
 
 WIDTH = 30
 ROWS = {f"c{number}": noise(number, 3, WIDTH) for number in range(8)}
@@ -134,9 +134,21 @@ def test_threads_and_other_processes_share_a_searcher(tmp_path):
     assert_answers_from(pickle.loads(pickle.dumps(searcher)), ROWS)
 
 
-def test_a_shortlist_finds_the_exact_top(tmp_path, monkeypatch):
+def test_faiss_finds_wide_rows(tmp_path, monkeypatch):
+    """Its release 1.12 overflows on rows of this width, and finds a quarter of them."""
+    monkeypatch.setattr(segments, "SEGMENT_BYTES", 1 << 27)
+    monkeypatch.setattr(vector_index, "MAX_EXACT_VALUES", 0)
+    monkeypatch.setattr(vector_index, "MIN_SHORTLIST", 1)
+    rows = {f"c{number}": noise(number, 1, 2048) for number in range(20)} | {"many": noise(99, 1000, 2048)}
+    searcher = featurize.Searcher(put(tmp_path / "s", "f", rows))
+    assert [searcher.like(name, 1)[0].id for name in rows] == list(rows)
+
+
+@pytest.mark.parametrize("platform", ["linux", "darwin"])
+def test_a_shortlist_finds_the_exact_top(tmp_path, monkeypatch, platform):
     """One long video resembles the example throughout, and so fills the first shortlist."""
-    pytest.importorskip("faiss")
+    if platform == "darwin":
+        pretend_macos(monkeypatch)
     monkeypatch.setattr(segments, "SEGMENT_BYTES", 1 << 16)
     rows = {f"c{number}": noise(number, 50, WIDTH) for number in range(1, 45)}
     rows["c0"] = noise(0, 1, WIDTH)
