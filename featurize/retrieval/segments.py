@@ -6,88 +6,56 @@ no lock, and a build that is killed keeps the segments that it has finished.
 """
 
 import contextlib
-import io
-import json
 import logging
-import shutil
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from pathlib import Path
 
-import google_crc32c
 import numpy as np
 
 from featurize.errors import counted
-from featurize.features import TEXT, Features
-from featurize.files.cache import cache_folder, file_checksum, key_of, publish, read_record, write_record
+from featurize.features import Features
+from featurize.files.cache import key_of
+from featurize.files.cache_folders import CacheFolder
 from featurize.retrieval.reading import read_clips
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
-FORMAT = 1
-CLIPS = "clips.json"
+FORMAT = 2
+INDEXES = "indexes"
 SEGMENT_BYTES = 128 << 20
-UNUSED_SECONDS = 30 * 24 * 3600  # after which an index is deleted
 
 # From a clip's rows in the store to those that are indexed, one for each.
 Prepare = Callable[[Features], np.ndarray]
 
 
-def _read_array(folder: Path, name: str) -> np.ndarray | None:
-    """Mapped into memory. None where it is absent or damaged: its file is named by its checksum."""
-    for path in folder.glob(f"{name}.*.npy"):
-        with contextlib.suppress(OSError, ValueError):
-            if path.name == f"{name}.{file_checksum(path):08x}.npy":
-                array = np.asarray(np.load(path, mmap_mode="r"))
-                is_text = array.dtype.kind == "S"
-                return np.array(json.loads(array.tobytes()), TEXT) if is_text else array
-    return None
-
-
-def _write_array(folder: Path, name: str, array: np.ndarray) -> None:
-    if array.dtype == TEXT:  # NumPy would pickle it
-        array = np.frombuffer(json.dumps(array.tolist()).encode(), "S1")
-    buffer = io.BytesIO()
-    np.save(buffer, array, allow_pickle=False)
-    content = buffer.getvalue()
-    publish(folder / f"{name}.{google_crc32c.value(content):08x}.npy", content)
-
-
 class Segment:
     """`clips` gives each id's version and number of rows, in the order of the rows. A clip may have none."""
 
-    def __init__(self, folder: Path, clips: dict[str, tuple[str, int]], values: np.ndarray, times: np.ndarray) -> None:
+    def __init__(self, folder: CacheFolder, listed: list[tuple[str, str, int]], arrays: dict[str, np.ndarray]) -> None:
         self.folder = folder
-        self.clips = clips
-        self.values = values
-        self.times = times
+        self.clips = {clip_id: (version, rows) for clip_id, version, rows in listed}
+        self.values = arrays["values"]
+        self.times = arrays["times"]
 
     @classmethod
-    def read(cls, folder: Path) -> "Segment | None":
+    def read(cls, folder: CacheFolder) -> "Segment | None":
         """None unless the segment is whole."""
-        listed = read_record(folder / CLIPS)
-        values = _read_array(folder, "values")
-        times = _read_array(folder, "times")
-        if listed is None or values is None or times is None:
-            return None
-        return cls(folder, {clip_id: (version, rows) for clip_id, version, rows in listed}, values, times)
+        saved = folder.read()
+        return None if saved is None else cls(folder, saved.facts, saved.arrays)
 
     @classmethod
-    def write(cls, parent: Path, clips: list[tuple[str, str, Features]]) -> "Segment":
+    def write(cls, index: CacheFolder, clips: list[tuple[str, str, Features]]) -> "Segment":
         """From each clip's id, version and rows. Where the cache cannot be written, the segment stays in memory."""
         listed = [(clip_id, version, len(rows)) for clip_id, version, rows in clips]
-        folder = parent / key_of(listed)
+        folder = index.child(key_of(listed))
         values = np.concatenate([rows.values for _, _, rows in clips])
         times = np.concatenate([rows.times for _, _, rows in clips])
+        arrays = {"values": values, "times": times}
         try:
-            _write_array(folder, "values", values)
-            _write_array(folder, "times", times)
-            write_record(folder / CLIPS, listed)
+            folder.save(listed, arrays)
         except OSError as error:
-            log.warning("Cannot keep the index in %s (%s). $FEATURIZE_CACHE names another place.", parent, error)
-        in_memory = cls(folder, {clip_id: (version, rows) for clip_id, version, rows in listed}, values, times)
-        return cls.read(folder) or in_memory
+            log.warning("Cannot keep the index in %s (%s). $FEATURIZE_CACHE names another place.", index.path, error)
+        return cls.read(folder) or cls(folder, listed, arrays)
 
     @property
     def is_full(self) -> bool:
@@ -103,11 +71,12 @@ class Segment:
 
     def derived(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """An array that follows from the rows. It is computed once, and deleted with the segment."""
-        array = _read_array(self.folder, name)
-        if array is None:
-            array = compute()
-            with contextlib.suppress(OSError):
-                _write_array(self.folder, name, array)
+        folder = self.folder.child(name)
+        if saved := folder.read():
+            return saved.arrays["array"]
+        array = compute()
+        with contextlib.suppress(OSError):
+            folder.save(None, {"array": array})
         return array
 
 
@@ -118,7 +87,7 @@ class Segments:
         self.feature = feature
         self.prepare = prepare
         key = key_of(FORMAT, store.location, feature, store.written_recipe(feature).id, kind)
-        self.folder = cache_folder() / "indexes" / key
+        self.folder = CacheFolder.named(INDEXES, key)
         self._loaded: list[Segment] = []
 
     def update(self, store: Store) -> list[Segment]:
@@ -145,8 +114,7 @@ class Segments:
 
     def _on_hand(self) -> list[Segment]:
         """Those in memory, then those that an earlier or another process has left in the cache."""
-        loaded = {segment.folder for segment in self._loaded}
-        others = [Segment.read(folder) for folder in sorted(self.folder.glob("*")) if folder not in loaded]
+        others = map(Segment.read, self._folders_not_loaded())
         return [*self._loaded, *filter(None, others)]
 
     def _gather(
@@ -177,13 +145,13 @@ class Segments:
         if gathered:
             yield Segment.write(self.folder, gathered)
 
+    def _folders_not_loaded(self) -> list[CacheFolder]:
+        loaded = {segment.folder.path for segment in self._loaded}
+        return [folder for folder in self.folder.children() if folder.path not in loaded]
+
     def _tidy(self) -> None:
         """Delete this index's other segments, and the indexes that nobody has used for a long time."""
-        in_use = {segment.folder for segment in self._loaded}
-        with contextlib.suppress(OSError):
-            unused = [folder for folder in self.folder.iterdir() if folder not in in_use]
-            self.folder.touch()
-            long_ago = time.time() - UNUSED_SECONDS
-            unused += [index for index in self.folder.parent.iterdir() if index.stat().st_mtime < long_ago]
-            for folder in unused:
-                shutil.rmtree(folder, ignore_errors=True)
+        for folder in self._folders_not_loaded():
+            folder.delete()
+        self.folder.mark_used()
+        CacheFolder.named(INDEXES).prune()

@@ -110,7 +110,7 @@ def test_nothing_is_written_to_the_store_and_the_cache_is_not_needed(tmp_path, m
     assert sorted(store.rglob("*")) == before
 
 
-@pytest.mark.parametrize("name", ["values.*", "times.*", "clips.json"])
+@pytest.mark.parametrize("name", ["values.*", "times.*", "contents.json"])
 def test_a_damaged_index_is_built_again(tmp_path, own_cache, name):
     store = put(tmp_path / "s", "f", ROWS)
     expected = featurize.search(store, like="c0")
@@ -124,7 +124,7 @@ def test_an_unused_index_is_deleted(tmp_path, own_cache):
     (old,) = own_cache.glob("indexes/*")
     os.utime(old, (1, 1))
     featurize.search(put(tmp_path / "new", "f", ROWS), like="c0")
-    assert not old.exists() and len(list(own_cache.glob("indexes/*"))) == 1
+    assert not old.exists() and len(list(own_cache.glob("indexes/*/"))) == 1
 
 
 def test_threads_and_other_processes_share_a_searcher(tmp_path):
