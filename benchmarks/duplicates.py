@@ -1,4 +1,4 @@
-"""Precision and recall of `featurize duplicates`, on the 800 clips of msrvtt800 and altered copies of 120 of them.
+"""Precision and recall of `featurize duplicates`, on the 800 clips of msrvtt800 and altered copies of 168 of them.
 
 Usage: duplicates.py DATA WORK [FEATURE...]
 
@@ -15,12 +15,13 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from altered_copies import make_copies
+from altered_copies import REPOSTS, make_copies
 
 import featurize
 from featurize.media.decode import decode_items
 
 COPIES = 120
+REPOSTED = 48  # between bars
 PIPELINE = {
     "resnet18": {"extractor": "timm", "model": "resnet18.a1_in1k", "count": 4},
     "siglip": {"extractor": "hf-image", "model": "google/siglip-base-patch16-224", "count": 4},
@@ -72,6 +73,7 @@ def main(data: Path, work: Path, features: list[str]) -> None:
     videos = sorted((data / "msrvtt800/videos").glob("*.mp4"))
     originals = [videos[number] for number in np.random.default_rng(0).permutation(len(videos))]
     copies = make_copies(originals[:COPIES], work / "copies", seed=0)
+    copies += make_copies(originals[COPIES : COPIES + REPOSTED], work / "copies", 0, REPOSTS)
     clips = [featurize.Clip(video.stem, video) for video in originals + copies]
     store = work / "copies.zarr"
     featurize.extract(clips, store, PIPELINE, features=features, precision="fast", workers=1)

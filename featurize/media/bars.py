@@ -12,7 +12,7 @@ MAX_LIT_SHARE = 0.01  # of a line that is black
 MIN_EDGE_SHARE = 0.25  # of the first line of the picture
 EDGE_LINES = 2  # over which scaling may have spread an edge
 MAX_MARKED_SHARE = 0.15  # of a bar that holds a logo or a subtitle
-MIN_PICTURE_SHARE = 0.25  # of each side. An upright phone's picture has 0.32 of a wide frame
+MIN_PICTURE_SHARE = 0.2  # of each side. A cinema's picture has 0.24 of an upright frame
 
 
 class Box(NamedTuple):

@@ -4,8 +4,11 @@ Nearness only proposes a pair. A second test, which sees nothing but that pair, 
 """
 
 import functools
+import itertools
 import logging
+import math
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,30 +17,42 @@ from tqdm import tqdm
 
 from featurize.clip import SPLITS, Clip
 from featurize.errors import counted, some
+from featurize.features import ArrayRow, Features
 from featurize.files.documents import PathLike
 from featurize.inputs.manifest_output import ManifestOutput
+from featurize.media.bars import Box
 from featurize.retrieval.alignment import align
 from featurize.retrieval.choosing import comparable_row_type, picture_features
-from featurize.retrieval.footage import read_footage, time_of_file
+from featurize.retrieval.footage import WHOLE_PREVIEW, read_footage, read_preview, time_of_file
 from featurize.retrieval.neighbours import nearest_neighbours
 from featurize.retrieval.reading import read_clips
-from featurize.retrieval.same_pictures import Retouching, may_be_within, pictures_are_within, retouching, sketch
+from featurize.retrieval.same_pictures import (
+    Retouching,
+    may_be_within,
+    outline,
+    pictures_are_within,
+    retouching,
+    sketch,
+)
 from featurize.retrieval.same_rows import compact, rows_are_within
 from featurize.retrieval.vectors import as_vectors, mean_direction
-from featurize.store.store import Store, open_store
+from featurize.store.store import open_store
 
 log = logging.getLogger(__name__)
 MIN_CORRELATION = 0.7  # of two clips' mean rows, for the pair to be proposed
 MAX_NEIGHBOURS = 32
+MAX_NEIGHBOURS_BY_OUTLINE = 4
 MIN_SHARE_OF_LENGTH = 0.4  # a shorter part is an excerpt, and no copy
 # A copy that lacks less than both of these is whole.
 MAX_LACKING_SECONDS = 0.5
 MAX_LACKING_SHARE = 0.05
 MIN_UNCROPPED_VIEW = 0.96  # of the widest
+MAX_CHANGE_OF_SHAPE = 1.05  # of the frames' aspect ratio, within which no copy has gained bars
+MIN_SHARE_OF_SIZE = 0.9  # of the largest picture between bars, whose edges are known only roughly
 MIN_LOGO_SHARE = 0.005  # of the frame
 MIN_BRIGHTENING_LEVELS = 6  # of 255
 MAX_BIT_RATE_OF_RETOUCHING = 1.5  # times the source's, which a brightened copy reaches without being any better
-CACHED_VIDEOS = 4
+CACHED_VIDEOS = 6
 KEPT_FIRST = ("test", "val", "train", None)  # among equal copies, so that the clips which score a model stay the same
 
 
@@ -47,7 +62,8 @@ class DuplicateGroup:
 
     `ids` is sorted. `splits` holds those that the clips are in: with more than one, a model is scored on what it has
     seen. `keep` is the best copy, which shows all that the others do: of those that are neither trimmed nor cropped,
-    one with sound, then the one with the largest frames, then one without an added logo, then the least compressed.
+    one with sound, then the one with the largest picture, then one without added bars or a logo, then the least
+    compressed.
     """
 
     ids: tuple[str, ...]
@@ -57,18 +73,23 @@ class DuplicateGroup:
 
 class _Quality(NamedTuple):
     has_sound: bool = False
-    pixels: int = 0
+    size: tuple[int, int] = (1, 1)
     bit_rate: float = 0
 
 
 @dataclass(eq=False)
 class _Candidate:
-    """A clip with its compact rows. It has a `sketch` and a `quality` once its video has been read."""
+    """A clip with its compact rows. The rest is known once its video has been read.
+
+    `box` holds its picture between any bars. `sketches` has one of the whole frame, and one of that box.
+    """
 
     clip: Clip
     rows: np.ndarray
     seconds: float
-    sketch: np.ndarray | None = None
+    box: Box = WHOLE_PREVIEW
+    outline: np.ndarray | None = None
+    sketches: dict[Box, np.ndarray] = field(default_factory=dict)
     quality: _Quality = field(default_factory=_Quality)
     view: float = 1  # how much it shows of the scene, beside the longest clip of its group
     retouching: Retouching = field(default_factory=Retouching)  # beside the same clip
@@ -77,7 +98,7 @@ class _Candidate:
 def find_duplicates(
     store: PathLike, *, feature: str | None = None, out: PathLike | None = None, overwrite: bool = False
 ) -> list[DuplicateGroup]:
-    """Group the clips that show the same footage, although re-encoded, resized, trimmed, cropped or given a logo.
+    """Group the clips that show the same footage, although re-encoded, resized, trimmed, or given bars or a logo.
 
     `feature` names the picture feature that proposes pairs, by default the one that most clips have. The videos then
     confirm a pair, or its rows where a video is absent. `out` names a manifest to write, of all the store's clips but
@@ -91,11 +112,13 @@ def find_duplicates(
     if out is not None:
         output = ManifestOutput(out, inputs=[opened.location, *opened.clips()], overwrite=overwrite)
     feature = feature or picture_features(opened)[0]
-    candidates = _candidates(opened, feature)
+    clips = {clip_id: opened.manifest.get(clip_id, Clip(clip_id)) for clip_id in opened.current_ids(feature)}
+    read = read_clips(opened, feature, list(clips), functools.partial(opened.read, feature))
+    candidates = _candidates(((clips[clip_id], rows) for clip_id, rows in read), comparable_row_type(opened, feature))
     log.info("Comparing %s by %s", counted(len(candidates), "clip"), feature)
     if left_out := sorted(opened.manifest.keys() - {candidate.clip.id for candidate in candidates}):
         log.warning("Not compared, for lack of rows of %s: %s", feature, some(left_out))
-    groups = sorted(map(_group_of, _Grouping(_proposals(candidates)).groups()), key=lambda group: group.ids)
+    groups = _groups(candidates)
     if leaks := [group for group in groups if len(group.splits) > 1]:
         count = counted(len(leaks), "group")
         named = some(f"{' = '.join(group.ids)} ({', '.join(group.splits)})" for group in leaks)
@@ -106,32 +129,53 @@ def find_duplicates(
     return groups
 
 
-def _candidates(store: Store, feature: str) -> list[_Candidate]:
+def group_duplicates(clips: Iterable[tuple[Clip, Features]], row_type: ArrayRow) -> list[DuplicateGroup]:
+    """Like `find_duplicates`, for any clips or shots. Each comes with its rows, whose times count from its start."""
+    return _groups(_candidates(clips, row_type))
+
+
+def _candidates(clips: Iterable[tuple[Clip, Features]], row_type: ArrayRow) -> list[_Candidate]:
     """Each clip that has rows. Imported clips are often filled up with rows of zeros, which show no footage."""
-    row_type = comparable_row_type(store, feature)
     candidates = []
-    clip_ids = store.current_ids(feature)
-    for clip_id, rows in read_clips(store, feature, clip_ids, functools.partial(store.read, feature)):
+    for clip, rows in clips:
         vectors = as_vectors(rows.values, row_type)
         is_footage = vectors.any(1)
         if is_footage.any():
-            clip = store.manifest.get(clip_id, Clip(clip_id))
             candidates.append(_Candidate(clip, compact(vectors[is_footage]), float(rows.times[is_footage].max())))
     return candidates
 
 
-def _proposals(candidates: list[_Candidate]) -> dict[_Candidate, set[_Candidate]]:
-    """The clips that are near to each. A clip that has none is left out."""
-    if not candidates:
-        return {}
-    means = np.stack([mean_direction(candidate.rows) for candidate in candidates])
+def _groups(candidates: list[_Candidate]) -> list[DuplicateGroup]:
+    for candidate in tqdm(candidates, disable=None, leave=False):
+        if preview := read_preview(candidate.clip):
+            candidate.box, thumbnails = preview
+            candidate.outline = outline(thumbnails)
     near = defaultdict(set)
-    for number, others in enumerate(nearest_neighbours(means, min(MAX_NEIGHBOURS + 1, len(means)))):
-        is_near = (means[others] @ means[number] >= MIN_CORRELATION) & (others != number)
+    for first, second in _proposals(candidates):
+        near[first].add(second)
+        near[second].add(first)
+    return sorted(map(_group_of, _Grouping(dict(near)).groups()), key=lambda group: group.ids)
+
+
+def _proposals(candidates: list[_Candidate]) -> Iterator[tuple[_Candidate, _Candidate]]:
+    """Pairs that are near. A network sees wide bars more than what is between them, so there the outlines count too."""
+    means = {candidate: mean_direction(candidate.rows) for candidate in candidates}
+    yield from _near_pairs(means, MAX_NEIGHBOURS)
+    outlines = {candidate: candidate.outline for candidate in candidates if candidate.outline is not None}
+    for first, second in _near_pairs(outlines, MAX_NEIGHBOURS_BY_OUTLINE):
+        if first.box != second.box:
+            yield first, second
+
+
+def _near_pairs(vectors: dict[_Candidate, np.ndarray], count: int) -> Iterator[tuple[_Candidate, _Candidate]]:
+    if not vectors:
+        return
+    candidates = list(vectors)
+    stacked = np.stack(list(vectors.values()))
+    for number, others in enumerate(nearest_neighbours(stacked, min(count + 1, len(stacked)))):
+        is_near = (stacked[others] @ stacked[number] >= MIN_CORRELATION) & (others != number)
         for other in others[is_near].tolist():
-            near[candidates[number]].add(candidates[other])
-            near[candidates[other]].add(candidates[number])
-    return dict(near)
+            yield candidates[number], candidates[other]
 
 
 class _Grouping:
@@ -147,7 +191,7 @@ class _Grouping:
     def groups(self) -> list[list[_Candidate]]:
         for candidate in tqdm(self._near, disable=None, leave=False):
             self._look_at_video(candidate)
-        if unseen := sorted(candidate.clip.id for candidate in self._near if candidate.sketch is None):
+        if unseen := sorted(candidate.clip.id for candidate in self._near if not candidate.sketches):
             log.info("Compared by their rows alone, since no video can be read: %s", some(unseen, 3))
         free = set(self._near)
         groups = []
@@ -162,10 +206,11 @@ class _Grouping:
         return groups
 
     def _look_at_video(self, candidate: _Candidate) -> None:
-        if footage := self._footage(candidate.clip):
-            candidate.seconds = footage.seconds
-            candidate.sketch = sketch(footage)
-            candidate.quality = _Quality(footage.has_sound, footage.pixels, footage.bit_rate)
+        for box in dict.fromkeys([WHOLE_PREVIEW, candidate.box]):
+            if footage := self._footage(candidate.clip, box):
+                candidate.seconds = footage.seconds
+                candidate.sketches[box] = sketch(footage)
+                candidate.quality = _Quality(footage.has_sound, footage.size, footage.bit_rate)
 
     def _parts_of(self, whole: _Candidate, free: set[_Candidate]) -> list[_Candidate]:
         """The neighbours of a copy are tried too, since a clip may have more copies than MAX_NEIGHBOURS."""
@@ -183,12 +228,17 @@ class _Grouping:
     def _is_within(self, part: _Candidate, whole: _Candidate) -> bool:
         if part.seconds < MIN_SHARE_OF_LENGTH * whole.seconds:
             return False
-        if part.sketch is None or whole.sketch is None:
+        if not (part.sketches and whole.sketches):
             return rows_are_within(part.rows, whole.rows)
-        if not may_be_within(part.sketch, whole.sketch):
+        # A dark scene may pass for a bar in one copy alone, so each is also tried as it is.
+        boxes = itertools.product(part.sketches, whole.sketches)
+        return any(self._box_is_within(part, part_box, whole, whole_box) for part_box, whole_box in boxes)
+
+    def _box_is_within(self, part: _Candidate, part_box: Box, whole: _Candidate, whole_box: Box) -> bool:
+        if not may_be_within(part.sketches[part_box], whole.sketches[whole_box]):
             return False
-        whole_footage = self._footage(whole.clip)
-        part_footage = self._footage(part.clip)
+        whole_footage = self._footage(whole.clip, whole_box)
+        part_footage = self._footage(part.clip, part_box)
         if part_footage is None or whole_footage is None:
             return False
         place = align(part_footage, whole_footage)
@@ -211,11 +261,23 @@ def _best_copy(members: list[_Candidate]) -> _Candidate:
     whole_copies = sorted((member for member in members if member.seconds >= enough), key=lambda each: each.clip.id)
     widest = max(member.view for member in whole_copies)
     uncropped = [member for member in whole_copies if member.view >= MIN_UNCROPPED_VIEW * widest]
-    largest = max((member.quality.has_sound, member.quality.pixels) for member in uncropped)
-    large = [member for member in uncropped if (member.quality.has_sound, member.quality.pixels) == largest]
+    with_sound = [member for member in uncropped if member.quality.has_sound] or uncropped
+    large = _largest(with_sound)
     least_covered = min(member.retouching.covered for member in large)
     without_logo = [member for member in large if member.retouching.covered < least_covered + MIN_LOGO_SHARE]
     return _least_compressed(without_logo)
+
+
+def _largest(copies: list[_Candidate]) -> list[_Candidate]:
+    """Those with the largest frames. Where some have gained bars, which is no gain, those with the largest picture."""
+    shapes = [copy.quality.size[0] / copy.quality.size[1] for copy in copies]
+    if max(shapes) > MAX_CHANGE_OF_SHAPE * min(shapes):
+        pictures = [math.prod(copy.quality.size) * copy.box.pixels for copy in copies]
+        copies = [copy for copy, pixels in zip(copies, pictures) if pixels >= MIN_SHARE_OF_SIZE * max(pictures)]
+        fullest = max(copy.box.pixels for copy in copies)
+        copies = [copy for copy in copies if copy.box.pixels >= MIN_SHARE_OF_SIZE * fullest]
+    largest = max(math.prod(copy.quality.size) for copy in copies)
+    return [copy for copy in copies if math.prod(copy.quality.size) == largest]
 
 
 def _least_compressed(copies: list[_Candidate]) -> _Candidate:

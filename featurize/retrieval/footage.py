@@ -5,16 +5,21 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from featurize.clip import Clip
 from featurize.errors import ClipError
 from featurize.files.locations import frame_files, size_of
+from featurize.media.bars import Box, picture_box
 from featurize.media.container import open_media
 from featurize.media.decode import decode_items, duration
 from featurize.needs import Frames, Sound, View
 
 THUMBNAIL = View((48, 48), interpolation="area")
+PREVIEW = View((192, 192), interpolation="area")  # so that a picture between wide bars still fills a thumbnail
+PREVIEW_FRAMES = 8
+WHOLE_PREVIEW = Box(0, PREVIEW.size[0], 0, PREVIEW.size[1])
 EVERY_FRAME_SECONDS = 60  # a longer clip is read at LONG_CLIP_FPS, which takes 100 MB for each hour
 LONG_CLIP_FPS = 4
 SOUND = Sound(rate=8000, window=4000, hop=1000)
@@ -25,14 +30,14 @@ SOUND_BANDS = 50
 class Footage:
     """`pictures` is (frames, 48, 48, 3), and `starts` has the second at which each appears.
 
-    `pixels` is the size of the video's frames, and `bit_rate` is that of the picture, or else of the file.
+    `size` is the height and width of the video's frames, and `bit_rate` is that of the picture, or else of the file.
     """
 
     clip: Clip
     pictures: np.ndarray
     starts: np.ndarray
     seconds: float
-    pixels: int
+    size: tuple[int, int]
     bit_rate: float
     has_sound: bool
 
@@ -45,8 +50,33 @@ class Footage:
         return np.maximum(np.searchsorted(self.starts, seconds, side="right") - 1, 0)
 
 
-def read_footage(clip: Clip) -> Footage | None:
-    """None where the video is absent or has no picture. Of a damaged one, the part that can be read."""
+def read_preview(clip: Clip) -> tuple[Box, np.ndarray] | None:
+    """The box of the clip's picture between any bars, and a few thumbnails of it. None as for `read_footage`."""
+    if not clip.video:
+        return None
+    frames: list[np.ndarray] = []
+    with contextlib.suppress(ClipError, OSError):
+        for _, item in decode_items(clip, {"preview": Frames(PREVIEW, count=PREVIEW_FRAMES)}):
+            frames.append(frames[-1] if item.data is None else item.data)
+    if not frames:
+        return None
+    stacked = np.stack(frames)
+    # Bars may be white, or have been brightened with the picture. The corner has their colour.
+    from_corner = np.abs(stacked.astype(np.int16) - stacked[0, 0, 0]).astype(np.uint8)
+    box = min(picture_box(stacked), picture_box(from_corner), key=lambda box: box.pixels)
+    return box, np.stack([_thumbnail(frame, box) for frame in frames])
+
+
+def _thumbnail(preview: np.ndarray, box: Box) -> np.ndarray:
+    return cv2.resize(preview[box.top : box.bottom, box.left : box.right], THUMBNAIL.size, interpolation=cv2.INTER_AREA)
+
+
+def read_footage(clip: Clip, box: Box = WHOLE_PREVIEW) -> Footage | None:
+    """What a box of its preview shows. None where the video is absent or has no picture.
+
+    Of a damaged video, it is the part that can be read.
+    """
+    view = THUMBNAIL if box == WHOLE_PREVIEW else PREVIEW
     if not clip.video:
         return None
     pictures: list[np.ndarray] = []
@@ -56,26 +86,29 @@ def read_footage(clip: Clip) -> Footage | None:
     with contextlib.suppress(ClipError, OSError):
         facts = _quality(clip.video)
         is_short = duration(clip.span()) <= EVERY_FRAME_SECONDS
-        frames = Frames(THUMBNAIL, every_frame=True) if is_short else Frames(THUMBNAIL, fps=LONG_CLIP_FPS)
+        frames = Frames(view, every_frame=True) if is_short else Frames(view, fps=LONG_CLIP_FPS)
         for _, item in decode_items(clip, {"thumbnails": frames}):
-            pictures.append(pictures[-1] if item.data is None else item.data)
+            if item.data is None:
+                pictures.append(pictures[-1])
+            else:
+                pictures.append(item.data if view is THUMBNAIL else _thumbnail(item.data, box))
             starts.append(item.start)
             end = min(item.start + item.length, item.end)
     if facts is None or end <= 0:
         return None
-    pixels, bit_rate, has_sound = facts
-    return Footage(clip, np.stack(pictures), np.array(starts), end, pixels, bit_rate, has_sound or bool(clip.audio))
+    size, bit_rate, has_sound = facts
+    return Footage(clip, np.stack(pictures), np.array(starts), end, size, bit_rate, has_sound or bool(clip.audio))
 
 
-def _quality(video: str) -> tuple[int, float, bool]:
-    """The pixels of a frame, the bits for each second, and whether there is sound."""
+def _quality(video: str) -> tuple[tuple[int, int], float, bool]:
+    """The size of a frame, the bits for each second, and whether there is sound."""
     files = frame_files(video)
     with open_media(files[0] if files else video) as media:
         if media.video is None or media.video.codec_context is None:
             raise ClipError("it has no picture")
         decoder = media.video.codec_context
         bit_rate = media.video.bit_rate or 8 * (size_of(video) or 0) / (media.declared_seconds or 1)
-        return decoder.width * decoder.height, bit_rate, media.audio is not None
+        return (decoder.height, decoder.width), bit_rate, media.audio is not None
 
 
 def time_of_file(clip: Clip) -> float:

@@ -20,7 +20,7 @@ from featurize.retrieval.alignment import (
     without_corners,
 )
 from featurize.retrieval.footage import Footage, read_spectrum
-from featurize.retrieval.vectors import EPSILON
+from featurize.retrieval.vectors import EPSILON, mean_direction
 
 SKETCH_SIDE = 6
 SKETCH_FRAMES = 64
@@ -63,6 +63,11 @@ def sketch(footage: Footage) -> np.ndarray:
     moments = spread_moments(footage, max(SKETCH_FRAMES, round(SKETCH_FPS * footage.seconds)))
     pictures = footage.pictures[np.unique(footage.frames_at(moments))]
     return patterns(cut_out(pictures, MIDDLE, SKETCH_SIDE)).astype(np.float16)
+
+
+def outline(thumbnails: np.ndarray) -> np.ndarray:
+    """One unit vector for a few thumbnails of a clip. That of a copy is near, whatever a network makes of the two."""
+    return mean_direction(patterns(cut_out(thumbnails, MIDDLE, SKETCH_SIDE)))
 
 
 def may_be_within(part_sketch: np.ndarray, whole_sketch: np.ndarray) -> bool:

@@ -148,6 +148,19 @@ def test_the_videos_confirm_a_pair_and_the_best_copy_is_kept(takes, tmp_path):
     assert group.keep == "take"
 
 
+@pytest.mark.parametrize("bars", ["160:400:0:-1:black", "160:300:0:30:white", "400:120:-1:0:black"])
+def test_a_copy_between_bars_is_found_and_not_kept(takes, tmp_path, bars):
+    """Its rows are unlike the source's, and like those of the other take between the same bars."""
+    rows = {"take": footage(0), "reposted take": footage(1), "reposted second take": footage(1)}
+    clips = [featurize.Clip("take", takes / "take.mp4")]
+    for name in ("take", "second take"):
+        video = ffmpeg("", tmp_path / f"{name}.mp4", "-i", takes / f"{name}.mp4", "-vf", f"pad={bars}")
+        clips.append(featurize.Clip(f"reposted {name}", video))
+    featurize.Store(put(tmp_path / "s", "f", rows)).add_clips(clips)
+    (group,) = featurize.find_duplicates(tmp_path / "s")
+    assert (group.ids, group.keep) == (("reposted take", "take"), "take")
+
+
 @pytest.mark.parametrize(
     ("retouching", "time"), [("drawbox=120:6:36:24:red:fill", 1e9), ("eq=brightness=0.1:contrast=1.1", 3e9)]
 )
