@@ -11,7 +11,7 @@ from featurize.files.locations import is_in_archive, pure_path
 from featurize.inputs.annotations.cells import composed
 from featurize.inputs.annotations.columns import ColumnMap
 from featurize.inputs.annotations.lines import LineReader
-from featurize.inputs.annotations.record import Record
+from featurize.inputs.annotations.record import RawRecord
 from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
@@ -100,7 +100,7 @@ def _json_captions(file: str, reader: LineReader) -> tuple[str, ...]:
     """Other tools keep all sorts of JSON beside a video, so a file that cannot be read stops nothing."""
     try:
         data = parse_json(read_text(file), file)
-        captions = reader.captions(Record(file, data)) if isinstance(data, dict) else ()
+        captions = reader.captions(RawRecord(file, data)) if isinstance(data, dict) else ()
     except InputError as error:
         log.warning("No caption is taken from a JSON file. %s", error)
         return ()
