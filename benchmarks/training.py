@@ -17,7 +17,7 @@ import featurize
 from caption.models.base import Captioner
 from caption.models.layers.inputs import Rows
 from caption.runs.log import TEACHER
-from caption.runs.settings import OptimizerSettings, RunSettings
+from caption.runs.settings import OptimizerSettings, RunSettings, check_settings
 from caption.training.batches import Batch, CaptionDataset, Sentences
 from caption.training.defaults import fit_to_store
 from caption.training.losses import teacher_forcing_loss
@@ -60,7 +60,7 @@ def time_epoch(store: featurize.Store, settings: RunSettings, clips: int | None)
     with tempfile.TemporaryDirectory() as folder:
         trainer = open_trainer(Path(folder), store, settings, "cpu")
         trainer.train = CaptionDataset(trainer.run, trainer.train.read, trainer.train.clips[:clips])
-        for batch in trainer.train.in_order():  # reads the features and warms PyTorch up, outside the timing
+        for batch in trainer.train.read_batches(trainer.train.in_order()):  # warms up, outside the timing
             teacher_forcing_loss(trainer.model, batch, trainer.settings).backward()
         start = time.perf_counter()
         mean_loss = trainer.train_epoch(1, TEACHER)
@@ -70,7 +70,7 @@ def time_epoch(store: featurize.Store, settings: RunSettings, clips: int | None)
 def main(location: str, features: str, clips: str | None = None) -> None:
     print(machine())
     store = featurize.open_store(location)
-    settings = fit_to_store(RunSettings.from_flat({"features": features, "dropout": 0}), store)
+    settings = fit_to_store(check_settings({"features": features, "dropout": 0}), store)
     seconds = {}
     for name, loss in LOSSES.items():
         with mock.patch("caption.training.trainer.teacher_forcing_loss", loss):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import caption
-from caption.cli.options import PATH, given, split_option
+from caption.cli.options import PATH, given, split_option, weights_option
 from featurize.cli.console import device_option, echo, echo_json, echo_table, json_option, overwrite_option
 
 if TYPE_CHECKING:
@@ -64,6 +64,7 @@ def _print_words(words_by_modality: "dict[str, list[WordWeight]]") -> None:
 @click.option("--top", type=click.IntRange(1), default=30, help="Words for each modality in that table.")
 @click.option("--html", type=PATH, help="Write a web page with the frames, captions and attention.")
 @overwrite_option
+@weights_option
 @device_option
 @json_option
 def explain(ids: tuple[str, ...], html: str | None, overwrite: bool, as_json: bool, **named: Any) -> None:

@@ -20,6 +20,13 @@ set_option = click.option(
 split_option = click.option(
     "--split", metavar="NAME", help="train, val, test or all.  [default: test, or all for a store without captions]"
 )
+weights_option = click.option(
+    "--weights",
+    multiple=True,
+    metavar="FEATURE=PATH",
+    callback=lambda context, option, values: pairs(values, "--weights"),
+    help="Where the weights of a run's feature are, if they have moved.",
+)
 meteor_option = click.option(
     "--meteor/--no-meteor",
     default=None,

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import caption
-from caption.cli.options import PATH, ids_option, meteor_option, segmented_option, table_options
+from caption.cli.options import PATH, ids_option, meteor_option, segmented_option, table_options, weights_option
 from featurize.cli.console import device_option, echo, echo_json, echo_table, json_option, options
 from featurize.cli.sources import column_option
 from featurize.errors import counted
@@ -25,6 +25,7 @@ scoring_options = options(
         "--single-reference", is_flag=True, help="The mean and deviation over single references, as Kim et al."
     ),
     segmented_option,
+    weights_option,
     device_option,
 )
 

@@ -16,7 +16,7 @@ from caption.cli.options import (
     table_options,
 )
 from caption.cli.scoring import print_comparison
-from caption.models import DEFAULT_MODEL, model_classes
+from caption.models import DEFAULT_MODEL, MODELS
 from featurize.cli.console import device_option, echo, echo_json, json_option
 
 NOT_SETTINGS = {"store": "--store STORE", "out": "--out FOLDER", "device": "--device NAME"}
@@ -25,7 +25,7 @@ NOT_SETTINGS = {"store": "--store STORE", "out": "--out FOLDER", "device": "--de
 @click.command()
 @click.option("--store", type=PATH, required=True, help="Made by `featurize extract` or `import`.")
 @click.option("--out", type=PATH, required=True, help="The run's folder. A run there goes on, with its own settings.")
-@click.option("--model", metavar="NAME", help=f"{', '.join(model_classes())}.  [default: {DEFAULT_MODEL}]")
+@click.option("--model", metavar="NAME", help=f"{', '.join(MODELS)}.  [default: {DEFAULT_MODEL}]")
 @click.option(
     "--features",
     metavar="A,B",

@@ -10,9 +10,9 @@ import pydantic
 
 from caption.inference.describer import load
 from caption.inference.outputs import to_json
-from caption.runs.clips import clips_of_split, values_digest
+from caption.runs.clips import ALL_SPLITS, KeptRows, clips_of_split
 from caption.runs.run import WEIGHTS
-from caption.runs.settings import FlatSettings, RunSettings, merge_layers, resolve_settings
+from caption.runs.settings import Layer, RunSettings, merge_layers, resolve_settings
 from caption.scoring.comparison import compare
 from caption.scoring.predictions import read_predictions
 from caption.scoring.references import Ids, read_ids, warn_of_clips_without_features
@@ -70,7 +70,7 @@ def _experiment(flat: dict[str, Any], store: Store) -> _Experiment:
     return _Experiment(fit_to_store(resolve_settings(preset, None, flat), store), ensemble_size)
 
 
-def _experiments(plan: _Plan, where: str, overrides: FlatSettings, store: Store) -> dict[str, _Experiment]:
+def _experiments(plan: _Plan, where: str, overrides: Layer, store: Store) -> dict[str, _Experiment]:
     """All are checked before the first is trained."""
     experiments = {}
     for name, own_settings in plan.experiments.items():
@@ -86,9 +86,9 @@ def folder_name(settings: RunSettings) -> str:
     trained = {
         key: value for key, value in settings.without_defaults().items() if key not in ("search", "seed", "fold")
     }
-    name = f"{settings.model_name}-{key_of(trained)[:8]}-seed{settings.optimizer.seed}"
-    if settings.data.fold:
-        index, count = settings.data.fold
+    name = f"{settings.model}-{key_of(trained)[:8]}-seed{settings.seed}"
+    if settings.fold:
+        index, count = settings.fold
         name += f"-fold{index}of{count}"
     return name
 
@@ -97,14 +97,15 @@ def _predict(members: list[RunSettings], store: Store, out: Path, split: str, de
     """Train the runs of an ensemble and caption the clips to be scored, unless that is done already."""
     folders = [out / folder_name(settings) for settings in members]
     for folder, settings in zip(folders, members):
-        train(store.location, folder, device=device, **settings.flat())
+        train(store.location, folder, device=device, **settings.to_json())
     describer = load(folders, device=device)
-    if members[0].data.fold:
+    if members[0].fold:
         clip_ids = describer.runs[0].held_out
     else:
         clip_ids = [clip.id for clip in describer.clips(store, split, None)]
     weight_digests = [file_digest(folder / WEIGHTS) for folder in folders]
-    feature_digests = [values_digest(store, name, clip_ids) for name in describer.recipes]
+    rows = KeptRows(store)
+    feature_digests = [rows.digest(name, clip_ids) for name in describer.recipes]
     key = key_of(clip_ids, describer.search.model_dump(), weight_digests, feature_digests)
     path = folders[0] / f"predictions-{key[:8]}.json"
     if not path.exists():
@@ -115,7 +116,7 @@ def _predict(members: list[RunSettings], store: Store, out: Path, split: str, de
 def _predict_folds(
     experiment: _Experiment, seed: int, plan: _Plan, store: Store, out: Path, device: str
 ) -> dict[str, str]:
-    folds = [(index, plan.folds) for index in range(plan.folds)] if plan.folds else [experiment.settings.data.fold]
+    folds = [(index, plan.folds) for index in range(plan.folds)] if plan.folds else [experiment.settings.fold]
     seeds = [seed + MEMBER_SEED_STEP * member for member in range(experiment.ensemble_size)]
     predicted: dict[str, str] = {}
     for fold in folds:
@@ -133,7 +134,7 @@ def _shared_clips(systems: Systems, store: Store, split: str | None) -> list[Cli
         expected |= {clip.id for clip in clips_of_split(store, split) if clip.captions}
     if expected != shared:
         warn_of_clips_without_features(sorted(expected - shared), len(expected))
-    return [clip for clip in store.clips() if clip.id in shared]
+    return [clip for clip in clips_of_split(store, ALL_SPLITS) if clip.id in shared]
 
 
 def run_experiments(
@@ -159,13 +160,13 @@ def run_experiments(
 
     systems: Systems = {name: [] for name in experiments}
     for name, experiment in experiments.items():
-        seeds = plan.seeds if plan.seeds and "seed" not in settings else [experiment.settings.optimizer.seed]
+        seeds = plan.seeds if plan.seeds and "seed" not in settings else [experiment.settings.seed]
         for seed in seeds:
             log.info("%s, seed %d", name, seed)
             systems[name].append(_predict_folds(experiment, seed, plan, opened, Path(out), device))
 
-    data_settings = [experiment.settings.data for experiment in experiments.values()]
-    uses_folds = plan.folds or any(data.fold for data in data_settings)
+    all_settings = [experiment.settings for experiment in experiments.values()]
+    uses_folds = plan.folds or any(own.fold for own in all_settings)
     clips = _shared_clips(systems, opened, None if uses_folds else plan.split)
     references = {clip.id: clip.captions for clip in clips}
     for name, runs in systems.items():
@@ -182,5 +183,5 @@ def run_experiments(
         baseline=plan.baseline,
         human=plan.human,
         single_reference=plan.single_reference,
-        segmented=all(data.segmented for data in data_settings),
+        segmented=all(own.segmented for own in all_settings),
     )

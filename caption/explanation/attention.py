@@ -1,7 +1,7 @@
 """What a model attended to for each word of its captions."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,16 +10,15 @@ from torch import Tensor
 from caption.explanation.results import ClipAttention, Explanation, StepAttention, Times, WordAttention, WordWeight
 from caption.inference.captions import Caption
 from caption.inference.describer import load
-from caption.models.base import Captioner
 from caption.models.layers.attention import AttentionWeights
 from caption.models.layers.inputs import rows_at_steps
+from caption.models.retrieval import RETRIEVED
 from caption.runs.batching import ClipFeatures, pad
-from caption.runs.clips import DEFAULT_SPLIT
+from caption.runs.clips import KeptRows
 from caption.runs.log import read_log
-from caption.runs.retrieval import RETRIEVED
 from caption.runs.run import Run
 from caption.text.vocabulary import START
-from featurize import Store, open_store
+from featurize import open_store
 from featurize.files.documents import PathLike
 
 RETRIEVED_LABEL = "retrieved captions"
@@ -65,17 +64,17 @@ def _step_attention(weights: Tensor, inputs: ClipFeatures, times: dict[str, Time
     return StepAttention(times=step_times, weights=weights.tolist())
 
 
-def _clip_attention(run: Run, store: Store, caption: Caption) -> ClipAttention:
+def _clip_attention(run: Run, rows: KeptRows, caption: Caption) -> ClipAttention:
     result = ClipAttention(
         id=caption.id, caption=caption.text, words=[], times={}, fta=None, retrieved_from=caption.retrieved_from
     )
-    if not isinstance(run.model, Captioner):  # a fine-tuned language model has no attention to show
+    if not run.model.shows_attention:
         return result
-    inputs = run.read_inputs(store, caption.id)
+    inputs = run.read_inputs(rows, caption.id)
     names = [modality.name for modality in run.modalities]
     times = result["times"]
-    for name in run.settings.data.features:
-        record = store.record(name, caption.id)
+    for name in run.settings.features:
+        record = rows.store.record(name, caption.id)
         times[name] = inputs[name].times.tolist() if record and record.timed else None
     tokens = run.tokenizer.split(caption.text)
     for word, attention in zip(tokens, _attention_by_word(run, inputs, tokens)):
@@ -104,12 +103,13 @@ def words_by_modality(clips: list[ClipAttention], min_count: int, top: int) -> d
 def explain(
     run: PathLike,
     store: PathLike,
-    split: str | None = DEFAULT_SPLIT,
+    split: str | None = None,
     *,
     ids: str | Sequence[str] | None = None,
     limit: int | None = None,
     min_count: int = 3,
     top: int = 30,
+    weights: Mapping[str, PathLike] | None = None,
     device: str = "auto",
 ) -> Explanation:
     """Caption a store's clips with a run, and return what each word attended to.
@@ -117,19 +117,21 @@ def explain(
     `split` and `ids` choose the clips as in `Describer.decode`, and `limit` keeps the first few. In the result's
     "clips", a word's "time" weights go with its clip's "times", which are None for rows that were imported without
     any. "words_by_modality" lists each modality's `top` words, of those that were written `min_count` times.
+    `weights` and `device` are those of `load`.
 
     Raises InputError as `load` and `Describer.decode` do.
     """
-    describer = load(run, device=device)
+    describer = load(run, device=device, weights=weights)
     (loaded,) = describer.runs
     opened = open_store(store)
     clip_ids = [clip.id for clip in describer.clips(opened, split, ids)][:limit]
-    clips = [_clip_attention(loaded, opened, caption) for caption in describer.decode(store, ids=clip_ids)]
+    rows = KeptRows(opened)
+    clips = [_clip_attention(loaded, rows, caption) for caption in describer.decode(store, ids=clip_ids)]
     written = [clip for clip in clips if not clip["retrieved_from"]]
     return Explanation(
         run=str(run),
         store=opened.location,
-        model=loaded.settings.model_name,
+        model=loaded.settings.model,
         log=read_log(loaded.folder),
         clips=clips,
         words_by_modality=words_by_modality(written, min(min_count, len(written)), top),

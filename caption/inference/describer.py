@@ -15,7 +15,7 @@ from caption.inference.search import Ensemble, beam_search
 from caption.inference.unfinished import write_resumably
 from caption.inference.video import VideoFeatures
 from caption.runs.batching import ClipFeatures, pad, prefetched
-from caption.runs.clips import DEFAULT_SPLIT, clip_digest, split_to_caption, usable_clips
+from caption.runs.clips import KeptRows, default_split, usable_clips
 from caption.runs.local_paths import shareable_recipe
 from caption.runs.run import NotFiniteError, Run, load_run
 from caption.runs.settings import SearchSettings
@@ -57,7 +57,7 @@ def _check_ensemble(runs: list[Run], search: SearchSettings) -> None:
     for run in others:
         if not search.consensus and run.vocabulary.words != first.vocabulary.words:
             raise InputError(
-                f"{first.folder} and {run.folder} have different vocabularies. Join them with --consensus 100."
+                f"{first.folder} and {run.folder} have different vocabularies. Join them with `consensus=100`."
             )
         if run.tokenizer != first.tokenizer:
             text = " ".join(" ".join(texts) for texts in run.training_captions.values())
@@ -120,18 +120,19 @@ class Describer:
         return failures_last(captions + failures)
 
     def decode(
-        self, store: PathLike, split: str | None = DEFAULT_SPLIT, *, ids: str | Sequence[str] | None = None
+        self, store: PathLike, split: str | None = None, *, ids: str | Sequence[str] | None = None
     ) -> list[Caption]:
         """Return a caption for each clip of the store's split that has features, or for the clips that `ids` names.
 
-        `split` may be "all", or None for the same. Left out, it is "test", or "all" for a store without captions.
+        `split` may be "all". By default it is "test", or "all" for a store without captions.
         Raises InputError if there is no such clip, if the store's features are not those that the run was trained on,
         or if a clip's values are not finite.
         """
         opened = open_store(store)
+        rows = KeptRows(opened)
 
         def read(clip: Clip) -> _Request:
-            return _Request(Clip(clip.id), clip.id, [run.read_inputs(opened, clip.id) for run in self.runs])
+            return _Request(Clip(clip.id), clip.id, [run.read_inputs(rows, clip.id) for run in self.runs])
 
         def write(lacking: list[Clip]) -> Iterator[Caption]:
             for caption in self._describe(prefetched(read, lacking)):
@@ -140,7 +141,7 @@ class Describer:
                 yield caption
 
         def source_of(clip: Clip) -> object:
-            return [clip_digest(opened, name, clip.id) for name in self.recipes]
+            return [rows.clip_digest(name, clip.id) for name in self.recipes]
 
         return self._write(self.clips(opened, split, ids), write, source_of)
 
@@ -150,12 +151,12 @@ class Describer:
             run.check_store(store)
         if ids is not None:
             return [Clip(clip_id) for clip_id in ([ids] if isinstance(ids, str) else ids)]
-        split = split_to_caption(store, split)
+        split = split or default_split(store)
         clips = usable_clips(store, self.recipes, split)
         if not clips:
             raise InputError(
                 f"{store.location} has no clip with these features in the {split} split."
-                " Name another --split, or `all`; `featurize inspect` shows what the store holds."
+                " Name another `split=`, or `all`; `featurize inspect` shows what the store holds."
             )
         return clips
 
@@ -172,7 +173,7 @@ class Describer:
         if len(clips) <= self._batch_size():
             return list(write(clips))
         keys = list(prefetched(lambda clip: key_of(clip.id, source_of(clip)), clips))
-        runs = [(run.weights_digest, run.captions_digest, run.settings.flat()) for run in self.runs]
+        runs = [(run.weights_digest, run.captions_digest, run.settings.to_json()) for run in self.runs]
         return write_resumably(clips, keys, write, key_of(runs, self.search.model_dump()))
 
     def _video_requests(self, clips: list[Clip]) -> Iterator[_Request | Caption]:

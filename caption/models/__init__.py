@@ -13,25 +13,17 @@ DEFAULT_MODEL = "attentional-fusion"
 MODELS = {
     "attentional-fusion": "caption.models.hori:AttentionalFusion",
     "fta-fwa": "caption.models.kim:FtaFwa",
+    "lora": "caption.models.lora:Lora",
     "naive-fusion": "caption.models.hori:NaiveFusion",
     "s2vt": "caption.models.s2vt:S2vt",
     "seq2seq": "caption.models.seq2seq:Seq2Seq",
     "temporal-attention": "caption.models.hori:TemporalAttention",
     "transformer": "caption.models.transformer:Transformer",
 }
-LORA = "lora"
-# These adapt a pretrained language model, and read its own vision tokens in place of vectors.
-FINE_TUNED_MODELS = {LORA: "caption.models.lora:Lora"}
-
-
-def model_classes() -> dict[str, str]:
-    """Where the class of each model is, by the model's name."""
-    return MODELS | FINE_TUNED_MODELS
 
 
 def model_class(name: str) -> "type[CaptionModel]":
     """Raises InputError for an unknown name."""
-    classes = model_classes()
-    if name not in classes:
-        raise unknown("model", name, classes)
-    return pkgutil.resolve_name(classes[name])
+    if name not in MODELS:
+        raise unknown("model", name, MODELS)
+    return pkgutil.resolve_name(MODELS[name])

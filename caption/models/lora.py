@@ -1,26 +1,32 @@
 """A pretrained language model that reads a clip's vision tokens, with LoRA adapters (Hu et al., 2022) to train."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Annotated, Any
+import math
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
 
+import numpy as np
 import pydantic
 import torch
 from torch import Tensor, nn
 
-from caption.models.base import CaptionModel, Step
+from caption.models import peft_files
+from caption.models.base import Blueprint, CaptionModel, Step
+from caption.models.language_model import LanguageModel, load_language_model
 from caption.models.layers.inputs import Rows
 from caption.models.layers.lstm import State
 from caption.models.layers.shared_prefix import Cache, Prefix, Trie, read_next_tokens, read_prompts, read_trie
+from caption.models.retrieval import Retriever
 from caption.models.settings import Share
 from caption.text.subwords import Subwords
 from caption.text.vocabulary import PAD, START
-from featurize import Runtime
+from featurize import ArrayRow, Features, InputError, Runtime, Store
 from featurize.engines.cpu.frozen import with_frozen_products
 from featurize.engines.interface import NetworkSpec
 from featurize.engines.tapping import Adapted
-from featurize.errors import import_extra
+from featurize.errors import import_extra, some
 from featurize.files.documents import Settings
+from featurize.traits import traits_of
 
 ADAPTED_LAYERS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 ADAPTER_MARK = ".lora_"  # in the name of each of peft's weights
@@ -33,6 +39,7 @@ AFTER_FRAME = "<fake_token_around_image>"
 BEFORE_RETRIEVED = "Similar videos show:"
 AFTER_RETRIEVED_CAPTION = "\n"
 BEFORE_REPLY = "<end_of_utterance>\nAssistant:"
+SUBWORDS_PER_RETRIEVED_CAPTION = 16
 TRIAL_WORDS = 32
 
 
@@ -42,6 +49,10 @@ class LoraSettings(Settings):
     rank: Annotated[int, pydantic.Field(gt=0, le=512)] = 16
     prompt: Annotated[str, pydantic.Field(max_length=2000)] = "Caption this video."
     retrieved_dropout: Share = 0
+
+
+def _holds_tokens(store: Store, feature: str) -> bool:
+    return traits_of(store.recipe(feature)).role == "tokens"
 
 
 def _output_layer(weight: Tensor) -> nn.Linear:
@@ -60,26 +71,88 @@ class Lora(CaptionModel):
     """
 
     settings_class = LoraSettings
+    learns_words = False
+    shows_attention = False
+    vocabulary: Subwords
     pretrained_ids: Tensor
 
-    def __init__(self, network: Any, output: nn.Linear, subwords: Subwords, settings: LoraSettings) -> None:
+    def __init__(self, language_model: LanguageModel, subwords: Subwords, settings: LoraSettings) -> None:
         super().__init__()
         peft = import_extra("peft", "finetune")
         self.settings = settings
-        self.ids_of_text = subwords.ids_of_text
+        self.vocabulary = subwords
+        self.pretrained = language_model.pretrained
         self.opening = (subwords.pretrained.bos_token or "") + BEFORE_FRAMES
         # The prompt's last token is read as the start mark of each sentence, so that it predicts the first word.
         *self.closing_ids, last_id = subwords.ids_of_text(settings.prompt + BEFORE_REPLY)
         ids = torch.tensor(subwords.pretrained_ids)
-        self.output = _output_layer(output.weight.detach()[ids])
+        self.output = _output_layer(language_model.output.weight.detach()[ids])
         ids[START] = last_id
         self.register_buffer("pretrained_ids", ids, persistent=False)
 
         config = peft.LoraConfig(
             r=settings.rank, lora_alpha=ADAPTER_SCALE * settings.rank, target_modules=ADAPTED_LAYERS
         )
-        self.adapted: Any = peft.LoraModel(network, config, "default")
+        self.adapted: Any = peft.LoraModel(language_model.network, config, "default")
         self.in_bfloat16 = False
+
+    @classmethod
+    def input_widths(cls, store: Store, features: Sequence[str]) -> dict[str, int]:
+        """One feature, whose row is all of a frame's tokens."""
+        features = features or [name for name in store.features if _holds_tokens(store, name)]
+        if not features:
+            raise InputError(
+                f"{store.location} has no vision tokens, which fine-tuning needs."
+                " Add them with `featurize extract --pipeline finetune`."
+            )
+        if len(features) > 1:
+            raise InputError(
+                f"Fine-tuning reads one feature of vision tokens, not {some(features)}. Name it with `features=`."
+            )
+        (feature,) = features
+        if not _holds_tokens(store, feature):
+            raise InputError(
+                f"{feature} in {store.location} holds no vision tokens, so a language model cannot read it."
+                " Add them with `featurize extract --pipeline finetune`, or train another `model=`."
+            )
+        row_type = store.row_type(feature)
+        if not isinstance(row_type, ArrayRow):
+            raise InputError(f"No clip in {store.location} has {feature} yet. Extract it first.")
+        return {feature: math.prod(row_type.shape)}
+
+    @classmethod
+    def retrieved_width(cls, store: Store, features: Sequence[str]) -> int:
+        return SUBWORDS_PER_RETRIEVED_CAPTION
+
+    def retrieved_rows(
+        self, retriever: Retriever, clip_id: str | None, features: Mapping[str, Features], count: int
+    ) -> Features:
+        """Captions for the prompt, as in SmallCap (Ramos et al., 2023): rows of subword indices, padded with PAD."""
+        texts = retriever.texts_of_distinct_clips(clip_id, features, count)
+        rows = np.full((len(texts), SUBWORDS_PER_RETRIEVED_CAPTION), PAD, np.float32)
+        for row, text in zip(rows, texts):
+            encoded = self.vocabulary.encode(self.vocabulary.tokenizer.split(text))[: len(row)]
+            row[: len(encoded)] = encoded
+        return Features(rows, np.zeros((len(rows), 2)))
+
+    @classmethod
+    def build(cls, blueprint: Blueprint) -> Self:
+        feature = blueprint.modalities[0].name
+        language_model = load_language_model(feature, blueprint.recipe_here(feature))
+        return cls(language_model, Subwords(language_model.tokenizer, blueprint.tokenizer), blueprint.settings)
+
+    def files_for_other_tools(self, weights: Mapping[str, Tensor], max_words: int) -> dict[str, bytes]:
+        assert self.pretrained
+        rank = self.settings.rank
+        within_network = {name.removeprefix("adapted.model."): weight for name, weight in weights.items()}
+        model_tokens = self.embedding.num_embeddings
+        return {
+            "adapter_config.json": peft_files.adapter_config(
+                self.pretrained, rank, ADAPTER_SCALE * rank, ADAPTED_LAYERS
+            ),
+            "adapter_model.safetensors": peft_files.adapter_weights(within_network),
+            "generation_config.json": peft_files.generation_config(self.vocabulary, model_tokens, max_words),
+        }
 
     @property
     def network(self) -> Any:
@@ -183,7 +256,7 @@ class Lora(CaptionModel):
         return self.embedding(torch.tensor(ids, device=self.device))
 
     def _embed_text(self, text: str) -> Tensor:
-        return self._embed_ids(self.ids_of_text(text))
+        return self._embed_ids(self.vocabulary.ids_of_text(text))
 
     def _prompt(self, inputs: list[Rows], clip: int) -> Tensor:
         """The embeddings of one clip's prompt, (tokens, width)."""

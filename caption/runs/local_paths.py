@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from featurize import InputError, Recipe
+from featurize.errors import argument
 from featurize.files.cache import cache_folder, key_of, read_record, write_record
 from featurize.files.documents import PathLike
 from featurize.redaction import without_secrets
@@ -81,5 +82,5 @@ def check_weights_are_known(recipes: Mapping[str, Recipe], moved_weights: Mappin
         if STAND_IN.fullmatch(str(location)) and name not in moved_weights:
             raise InputError(
                 f"The weights of {name} were a local {with_names_alone(location)!r}, and a run does not hold its path."
-                f" Say where they are, with --weights {name}=PATH."
+                f" Say where they are, with {argument('weights', {name: 'PATH'})}."
             )

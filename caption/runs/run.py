@@ -2,35 +2,30 @@
 
 import dataclasses
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 
 from caption.models import model_class
-from caption.models.base import CaptionModel
+from caption.models.base import Blueprint, CaptionModel
 from caption.models.layers.inputs import Modality
-from caption.models.lora import Lora
+from caption.models.retrieval import RETRIEVED, Retriever
 from caption.runs.batching import ClipFeatures
-from caption.runs.clips import clip_digest
+from caption.runs.clips import KeptRows
 from caption.runs.local_paths import check_weights_are_known, shareable, shareable_recipe, with_local_paths
-from caption.runs.prompt import retrieved_for_prompt
-from caption.runs.retrieval import RETRIEVED, Retriever
 from caption.runs.samples import Sample, evidence_against, is_in_doubt
-from caption.runs.settings import RunSettings
+from caption.runs.settings import RunSettings, check_settings
 from caption.runs.tensors import Tensors, load_tensors, stored_digest
 from caption.text.metrics.pairwise_cider import PairwiseCider
-from caption.text.subwords import Subwords
 from caption.text.tokens import Tokenizer
 from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
-from featurize.extractors.vision_tokens import VisionTokens
 from featurize.files.documents import PathLike, read_json, write_file
-from featurize.pipeline import pipeline_of
 
 FORMAT = 2  # which names its tokenizer; a reader of format 1 would take the English rules for every script
 DESCRIPTION = "run.json"
@@ -64,7 +59,7 @@ class Run:
     folder: Path
     settings: RunSettings
     tokenizer: Tokenizer
-    words: list[str]  # of the vocabulary; none for a fine-tuned model, whose language model has its own
+    words: list[str]  # of the vocabulary; none for a model that brings its own
     modalities: list[Modality]
     recipes: dict[str, Recipe]
     # Of the training and validation clips, which must not change while a run goes on:
@@ -77,29 +72,21 @@ class Run:
     weights_digest: str | None = None
 
     @cached_property
-    def vocabulary(self) -> Vocabulary:
-        if self.settings.is_fine_tuning:
-            return Subwords(self._pretrained.tokenizer(), self.tokenizer)
-        return Vocabulary(self.words)
-
-    @cached_property
     def model(self) -> CaptionModel:
         """Untrained, until `load_run` or training gives it other weights."""
-        kind: Any = model_class(self.settings.model_name)
-        if issubclass(kind, Lora):
-            return kind(*self._pretrained.language_model(), self.vocabulary, self.settings.model)
-        return kind(self.modalities, len(self.vocabulary), self.settings.model)
+        blueprint = Blueprint(self.settings, self.modalities, self.tokenizer, self.words, self._recipe_here)
+        return model_class(self.settings.model).build(blueprint)
 
-    @cached_property
-    def _pretrained(self) -> VisionTokens:
-        """The extractor of a fine-tuned model's tokens. Raises InputError unless its weights are the recipe's."""
-        (name,) = self.settings.data.features
-        moved = {name: self.moved_weights[name]} if name in self.moved_weights else {}
-        check_weights_are_known({name: self.recipes[name]}, moved)
-        extractor = pipeline_of({name: self.recipes[name]}, moved)[name]
-        if not isinstance(extractor, VisionTokens):
-            raise InputError(f"{self.folder} is a fine-tuned run, and its feature {name} holds no vision tokens.")
-        return extractor
+    def _recipe_here(self, feature: str) -> Recipe:
+        recipe = self.recipes[feature]
+        check_weights_are_known({feature: recipe}, self.moved_weights)
+        if feature not in self.moved_weights:
+            return recipe
+        return dataclasses.replace(recipe, notes=recipe.notes | {"weights": os.fspath(self.moved_weights[feature])})
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.model.vocabulary
 
     @cached_property
     def training_captions(self) -> dict[str, list[str]]:
@@ -123,11 +110,11 @@ class Run:
 
     @cached_property
     def retriever(self) -> Retriever | None:
-        if not self.settings.data.retrieval:
+        if not self.settings.retrieval:
             return None
         tensors, _ = load_tensors(self.folder / RETRIEVAL)
         arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
-        return Retriever(self.training_captions, arrays, self.settings.data.retrieval)
+        return Retriever(self.training_captions, arrays, self.settings.retrieval)
 
     @property
     def device(self) -> torch.device:
@@ -135,7 +122,7 @@ class Run:
 
     @property
     def mixed_precision(self) -> bool:
-        return self.device.type == "cuda" and self.settings.optimizer.mixed_precision
+        return self.device.type == "cuda" and self.settings.mixed_precision
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.float16, enabled=self.mixed_precision)
@@ -145,22 +132,17 @@ class Run:
 
         Raises NotFiniteError, which starts with `where`.
         """
-        data = self.settings.data
-        inputs = {name: features[name].thinned(data.max_rows) for name in self.recipes}
+        inputs = {name: features[name].thinned(self.settings.max_rows) for name in self.recipes}
         for name, feature in inputs.items():
             check_values(feature.values, name, where)
-        if not (self.retriever and data.retrieved_rows):
-            return inputs
-        if isinstance(self.vocabulary, Subwords):
-            retrieved = retrieved_for_prompt(self.retriever, self.vocabulary, clip_id, inputs, data.retrieved_rows)
-        else:
-            retrieved = self.retriever.as_modality(clip_id, inputs, data.retrieved_rows)
-        return inputs | {RETRIEVED: retrieved}
+        if self.retriever and self.settings.retrieved_rows:
+            inputs[RETRIEVED] = self.model.retrieved_rows(self.retriever, clip_id, inputs, self.settings.retrieved_rows)
+        return inputs
 
-    def read_inputs(self, store: Store, clip_id: str) -> ClipFeatures:
+    def read_inputs(self, rows: KeptRows, clip_id: str) -> ClipFeatures:
         """`inputs` for a clip of a store."""
-        features = {name: store.read(name, clip_id, self.settings.data.max_rows) for name in self.recipes}
-        return self.inputs(features, f"{store.location}, clip {clip_id!r}", clip_id)
+        features = {name: rows.read(name, clip_id, self.settings.max_rows) for name in self.recipes}
+        return self.inputs(features, f"{rows.store.location}, clip {clip_id!r}", clip_id)
 
     def check_recipes(self, store: Store) -> None:
         """Raises InputError unless the store's features have the recipes that the run was trained on."""
@@ -171,7 +153,7 @@ class Run:
                 raise InputError(
                     f"{name} in {store.location} was made by another recipe than {self.folder} was trained on"
                     f" ({stored.difference(trained_on)})."
-                    " Extract with the same pipeline, or caption the videos with --video."
+                    " Extract with the same pipeline, or caption the videos: `caption decode RUN --video FILE`."
                 )
 
     def check_store(self, store: Store) -> None:
@@ -188,7 +170,8 @@ class Run:
         if name in self.samples:
             return evidence_against(self.samples[name], store, name)
         sample = self.import_samples.get(name)
-        if sample is None or clip_digest(store, name, sample.clip) in (None, sample.sha256):
+        record = store.record(name, sample.clip) if sample else None
+        if sample is None or record is None or record.sha256 == sample.sha256:
             return None
         captions = next((clip.captions for clip in store.clips() if clip.id == sample.clip), ())
         if captions and list(captions) != self.training_captions.get(sample.clip):
@@ -198,7 +181,7 @@ class Run:
     def save_description(self) -> None:
         description = {
             "format": FORMAT,
-            "settings": shareable(self.settings.flat()),
+            "settings": shareable(self.settings.to_json()),
             "tokenizer": self.tokenizer.value,
             "modalities": [dataclasses.asdict(modality) for modality in self.modalities],
             "recipes": {name: dataclasses.asdict(shareable_recipe(recipe)) for name, recipe in self.recipes.items()},
@@ -235,7 +218,7 @@ def read_run(folder: PathLike) -> Run:
             raise InputError(f"{path} has run format {version}, from a newer release. Upgrade to read it.")
         return Run(
             folder=Path(folder),
-            settings=RunSettings.from_flat(with_local_paths(description["settings"]), path),
+            settings=check_settings(with_local_paths(description["settings"]), path),
             tokenizer=Tokenizer.TREEBANK if version == 1 else Tokenizer(description["tokenizer"]),
             words=list(description["vocabulary"]),
             modalities=[Modality(**modality) for modality in description["modalities"]],
@@ -271,5 +254,5 @@ def load_run(folder: PathLike, device: str, moved_weights: Mapping[str, PathLike
         run.model.load_state_dict(weights)
     except RuntimeError as error:
         raise DamagedError(f"{run.folder / WEIGHTS} does not fit the model that {DESCRIPTION} describes.") from error
-    run.model.prepare_to_decode(device, run.settings.optimizer.mixed_precision)
+    run.model.prepare_to_decode(device, run.settings.mixed_precision)
     return run

@@ -1,27 +1,23 @@
-"""A run's settings, in four groups: data, model, optimiser and search. `docs/settings.md` describes each key.
-
-Users, presets and `run.json` write the keys of the first three groups flat, and those of the search under `search`.
-"""
+"""A run's settings, in the form in which users, presets and `run.json` write them. `docs/settings.md` has each key."""
 
 import functools
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from caption.models import DEFAULT_MODEL, FINE_TUNED_MODELS, model_class, model_classes
+from caption.models import DEFAULT_MODEL, MODELS, model_class
 from caption.models.settings import MAX_WORDS, Share
 from caption.runs.hub_names import as_hub_name
+from featurize import InputError
 from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
 
 PRESETS = Path(__file__).with_name("presets")
 PATH_KEYS = ("glove", "init")  # in a file, these start from its folder
-FlatSettings = Mapping[str, Any]
-Group = TypeVar("Group", bound=Settings)
+Layer = Mapping[str, Any]
 
 
 def _split_at_commas(value: Any) -> Any:
@@ -30,7 +26,7 @@ def _split_at_commas(value: Any) -> Any:
     return value
 
 
-def _as_weights(value: Any) -> Any:
+def _as_shares(value: Any) -> Any:
     """Names alone weigh the same, and a weight of 0 takes a name out of a preset."""
     names = _split_at_commas(value)
     if isinstance(names, Mapping):
@@ -45,7 +41,7 @@ def _path_as_text(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(_split_at_commas)]
-Weights = Annotated[dict[str, PositiveFloat], pydantic.BeforeValidator(_as_weights)]
+FeatureShares = Annotated[dict[str, PositiveFloat], pydantic.BeforeValidator(_as_shares)]
 Location = Annotated[str, pydantic.BeforeValidator(_path_as_text)]
 WordCount = Annotated[int, pydantic.Field(gt=0, le=MAX_WORDS)]
 
@@ -62,12 +58,12 @@ class DataSettings(Settings):
     glove: Location | None = None
     init: Location | None = None
     fold: tuple[NonNegativeInt, Annotated[int, pydantic.Field(ge=2)]] | None = None
-    retrieval: Weights = {}
+    retrieval: FeatureShares = {}
     text_models: dict[str, Location] = {}
     retrieved_rows: NonNegativeInt = 16
 
     @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_data(self) -> Self:
         if len(set(self.features)) < len(self.features):
             raise ValueError("a feature is named twice")
         if self.fold and self.fold[0] >= self.fold[1]:
@@ -104,7 +100,7 @@ class OptimizerSettings(Settings):
     mixed_precision: bool = True
 
     @pydantic.model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check_optimizer(self) -> Self:
         if self.select == "loss" and self.self_critical_epochs:
             raise ValueError("self-critical epochs make the loss worse by design, so `select: loss` would keep none")
         return self
@@ -132,67 +128,50 @@ class SearchSettings(Settings):
         return self
 
 
-@functools.cache
-def flat_schema(model_name: str = DEFAULT_MODEL) -> type[Settings]:
-    """Every flat key with its type. Where models give one key different types or defaults, this model's count."""
-    model_groups = [model_class(name).settings_class for name in (*model_classes(), model_name)]
-    groups: list[type[Settings]] = [DataSettings, *model_groups, OptimizerSettings]
-    fields: dict[str, Any] = {"model": (str, DEFAULT_MODEL)}
-    for group in groups:
-        fields |= {key: (field.annotation, field) for key, field in group.model_fields.items()}
-    fields["search"] = (SearchSettings, SearchSettings())
-    return pydantic.create_model("FlatSettings", __base__=Settings, **fields)
+class RunSettings(OptimizerSettings, DataSettings):
+    """All settings of a run. `check_settings` makes them, as a subclass that has the keys of the models too."""
 
+    model: str = DEFAULT_MODEL
+    search: SearchSettings = SearchSettings()
 
-@dataclass(frozen=True)
-class RunSettings:
-    """All settings of a run. `other_models` holds keys of other models, so that one file can serve several."""
-
-    model_name: str
-    data: DataSettings
-    model: Settings
-    optimizer: OptimizerSettings
-    search: SearchSettings
-    other_models: dict[str, Any]
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle cannot find that subclass by its name."""
+        return check_settings, (self.to_json(),)
 
     @property
-    def is_fine_tuning(self) -> bool:
-        """Whether the model adapts a pretrained language model."""
-        return self.model_name in FINE_TUNED_MODELS
+    def own_keys(self) -> set[str]:
+        """Without the keys that only other models have. Those are accepted so that one file can serve several."""
+        return {*RunSettings.model_fields, *model_class(self.model).settings_class.model_fields}
 
-    @classmethod
-    def from_flat(cls, flat: FlatSettings, where: object = "Settings") -> "RunSettings":
-        """Check flat keys, and sort them into their groups. Raises InputError, which starts with `where`."""
-        model_name = str(flat.get("model", DEFAULT_MODEL))
-        checked = check(flat_schema(model_name), flat, where)
-        left = checked.model_dump(mode="json", exclude_unset=True, exclude={"model", "search"})
-
-        def take(group: type[Group]) -> Group:
-            return check(group, {key: left.pop(key) for key in group.model_fields if key in left}, where)
-
-        data = take(DataSettings)
-        model = take(model_class(model_name).settings_class)
-        optimizer = take(OptimizerSettings)
-        search = check(SearchSettings, flat.get("search", {}), where)
-        return cls(model_name, data, model, optimizer, search, other_models=left)
-
-    def flat(self) -> dict[str, Any]:
-        """The inverse of `from_flat`, with every default written out."""
-        flat = {"model": self.model_name}
-        for group in (self.data, self.model, self.optimizer):
-            flat |= group.model_dump(mode="json")
-        return {**flat, **self.other_models, "search": self.search.model_dump(mode="json")}
+    def to_json(self) -> dict[str, Any]:
+        """With the run's own defaults written out, so that a later release may change them."""
+        return self.model_dump(mode="json", include=self.own_keys | self.model_fields_set)
 
     def without_defaults(self) -> dict[str, Any]:
-        """The flat keys whose values are not their defaults."""
-        checked = flat_schema(self.model_name).model_validate(self.flat())
-        return checked.model_dump(mode="json", exclude_defaults=True)
+        return self.model_dump(mode="json", exclude_defaults=True)
 
-    def changed(self, changes: FlatSettings) -> "RunSettings":
-        return RunSettings.from_flat(merge_layers(self.flat(), changes))
+    def changed(self, changes: Layer) -> "RunSettings":
+        return check_settings(merge_layers(self.to_json(), changes))
 
 
-def merge_layers(*layers: FlatSettings) -> dict[str, Any]:
+@functools.cache
+def settings_class(model: str) -> type[RunSettings]:
+    """For a run of this model. It is a subclass of the model's own settings too, so the model takes it as it is."""
+    own = model_class(model).settings_class
+    others: dict[str, Any] = {}
+    for name in MODELS:
+        for key, field in model_class(name).settings_class.model_fields.items():
+            if key not in own.model_fields:
+                others[key] = (field.annotation, field)
+    return pydantic.create_model("RunSettings", __base__=(RunSettings, own), **others)
+
+
+def check_settings(values: Layer, where: object = "Settings") -> RunSettings:
+    """Raises InputError, which starts with `where`."""
+    return check(settings_class(str(values.get("model", DEFAULT_MODEL))), values, where)
+
+
+def merge_layers(*layers: Layer) -> dict[str, Any]:
     """Later layers win. A mapping such as `search` is merged key by key, and `search.beam` names one of its keys."""
     merged: dict[str, Any] = {}
     for layer in layers:
@@ -217,9 +196,9 @@ def _read_layer(path: Path) -> dict[str, Any]:
 
 def resolve_settings(
     preset: PathLike | None,
-    config: PathLike | FlatSettings | None,
-    changes: FlatSettings,
-    base: FlatSettings | None = None,
+    config: PathLike | Layer | None,
+    changes: Layer,
+    base: Layer | None = None,
 ) -> RunSettings:
     """The defaults, then `base`, a preset, a file or mapping, and single changes. An error names the file at fault."""
     merged = dict(base or {})
@@ -230,7 +209,11 @@ def resolve_settings(
         changes = merge_layers(config, changes)
     elif config:
         files.append(Path(config))
-    for path in files:
-        merged = merge_layers(merged, _read_layer(path))
-        check(flat_schema(str(merged.get("model", DEFAULT_MODEL))), merged, path)
-    return RunSettings.from_flat(merge_layers(merged, changes))
+    layers = {path: _read_layer(path) for path in files}
+    try:
+        return check_settings(merge_layers(merged, *layers.values(), changes))
+    except InputError:
+        for path, layer in layers.items():
+            merged = merge_layers(merged, layer)
+            check_settings(merged, path)
+        raise

@@ -102,6 +102,7 @@ def compare(
     segmented: bool = False,
     language: str | None = None,
     columns: Columns | None = None,
+    weights: Mapping[str, PathLike] | None = None,
     device: str = "auto",
 ) -> Comparison:
     """Return a Comparison of several systems on the same clips, against `baseline`, which is the first by default.
@@ -126,7 +127,7 @@ def compare(
     has_runs = False
     for name, given in systems.items():
         sources = _one_for_each_seed(given)
-        predicted[name] = [predictions_of(source, store, split, device) for source in sources]
+        predicted[name] = [predictions_of(source, store, split, device, weights) for source in sources]
         has_runs |= any(map(is_run, sources))
     predicted = {baseline: predicted[baseline]} | predicted  # the baseline first
     truth = read_ground_truth(

@@ -1,5 +1,6 @@
 """Score one system's predictions against references."""
 
+from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict, cast
 
 import numpy as np
@@ -66,14 +67,15 @@ def evaluate(
     segmented: bool = False,
     language: str | None = None,
     columns: Columns | None = None,
+    weights: Mapping[str, PathLike] | None = None,
     device: str = "auto",
 ) -> Scores:
     """Return `{"clips": n, "BLEU-4": x, ...}` on COCO's scale, with a key for each extra that is asked for.
 
     `predictions` is a JSON or CSV file, a dict of captions by clip id, a list of Captions or of COCO results, or a
-    run's folder. A run first captions the split of `store`, on `device`. The references are a file or a dict, or else
-    the captions of `store`, whose `split` is "test" by default and may be "all". `language` and `columns` are those
-    of `featurize.read_references`; the language is the predictions' by default.
+    run's folder. A run first captions the split of `store`, with the `weights` and `device` of `load`. The references
+    are a file or a dict, or else the captions of `store`, whose `split` is "test" by default and may be "all".
+    `language` and `columns` are those of `featurize.read_references`; the language is the predictions' by default.
 
     `ids`, a file or a list, narrows the clips. `meteor=None` includes METEOR where it is installed. `bootstrap`
     resamples give 95% "intervals". `segmented` keeps the captions' own words in scripts that have no spaces.
@@ -84,7 +86,7 @@ def evaluate(
     Raises InputError for a file that cannot be read, and if predictions and references are not of the same clips,
     unless `overlap` asks for the clips in both. Clips that lack features are left out with a warning.
     """
-    predicted = predictions_of(predictions, store, split, device)
+    predicted = predictions_of(predictions, store, split, device, weights)
     system = name_of(predictions)
     truth = read_ground_truth(
         references,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import featurize
+from caption.runs.clips import clips_of_split
 from caption.scoring.predictions import Predictions, is_run, name_of
 from caption.text.metrics.statistics import Candidates
 from featurize.files.documents import PathLike
@@ -16,7 +17,7 @@ def training_captions(predictions: Predictions, store: PathLike | None) -> list[
 
         groups: Iterable[Iterable[str]] = read_run(Path(name_of(predictions))).training_captions.values()
     elif store is not None:
-        groups = (clip.captions for clip in featurize.open_store(store).clips("train"))
+        groups = (clip.captions for clip in clips_of_split(featurize.open_store(store), "train"))
     else:
         return []
     return [text for group in groups for text in group]

@@ -11,7 +11,7 @@ from typing import Any
 import pydantic
 
 from caption.inference.captions import Caption
-from caption.runs.clips import DEFAULT_SPLIT, means_all
+from caption.runs.clips import clips_of_split, means_all
 from featurize import InputError, Store, open_store
 from featurize.clip import MAX_CAPTION_CHARACTERS, split_name
 from featurize.errors import counted, some
@@ -112,7 +112,8 @@ def read_predictions(source: Predictions) -> dict[str, str]:
 
 def _check_untrained_on_test_clips(training_captions: Mapping[str, list[str]], store: Store, run: str) -> None:
     """A store's splits can change after training, as when the user's own replace made-up ones."""
-    seen = [clip.id for clip in store.clips("test") if list(clip.captions) == training_captions.get(clip.id)]
+    clips = clips_of_split(store, "test")
+    seen = [clip.id for clip in clips if list(clip.captions) == training_captions.get(clip.id)]
     if seen:
         raise InputError(
             f"{run} was trained on {counted(len(seen), 'clip')} that {store.location} has in its test split"
@@ -120,16 +121,18 @@ def _check_untrained_on_test_clips(training_captions: Mapping[str, list[str]], s
         )
 
 
-def predictions_of(source: Predictions, store: PathLike | None, split: str | None, device: str) -> dict[str, str]:
+def predictions_of(
+    source: Predictions, store: PathLike | None, split: str | None, device: str, weights: Mapping[str, PathLike] | None
+) -> dict[str, str]:
     """As `read_predictions`, but a run captions the store's split first."""
     if not is_run(source):
         return read_predictions(source)
     folder = name_of(source)
     if store is None:
-        raise InputError(f"{folder} is a folder. If it is a run, name the --store whose clips it should caption.")
+        raise InputError(f"{folder} is a folder. If it is a run, name the `store=` whose clips it should caption.")
     from caption.inference.describer import load  # only a run needs PyTorch
 
-    describer = load(folder, device=device)
+    describer = load(folder, device=device, weights=weights)
     if not split or (not means_all(split) and split_name(split) == "test"):
         _check_untrained_on_test_clips(describer.runs[0].training_captions, open_store(store), folder)
-    return read_predictions(describer.decode(store, split or DEFAULT_SPLIT))
+    return read_predictions(describer.decode(store, split))

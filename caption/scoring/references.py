@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import regex
 
 import featurize
-from caption.runs.clips import DEFAULT_SPLIT, clips_of_split, means_all, split_to_caption
+from caption.runs.clips import clips_of_split, default_split, means_all
 from caption.text.tokens import mostly_match
 from featurize import InputError
 from featurize.errors import counted, some
@@ -100,17 +100,19 @@ def read_ground_truth(
     """
     if references is None and store is not None:
         if language or columns:
-            raise InputError("--language and --column say how to read --references. A store has one set of captions.")
+            raise InputError(
+                "`language=` and `columns=` say how to read `references=`. A store has one set of captions."
+            )
         return _from_store(store, split or "test", systems)
     if references is None or (store is not None and not store_was_decoded):
-        raise InputError("Say where the references are: --store STORE with --split NAME, or --references FILE.")
+        raise InputError("Say where the references are: `store='STORE'` with `split='NAME'`, or `references='FILE'`.")
     if isinstance(references, Mapping):
         return GroundTruth({str(key): [own] if isinstance(own, str) else own for key, own in references.items()})
     predicted = next(iter(systems.values()))
     if language is None and mostly_match(CHINESE_CHARACTER, predicted.values()):
         language = "zh"
     if store is not None and not split:
-        split = split_to_caption(featurize.open_store(store), DEFAULT_SPLIT)  # as the runs have
+        split = default_split(featurize.open_store(store))  # as the runs have
     if means_all(split):
         split = None
     like = {*predicted, *map(_plain_id, predicted)}
@@ -161,7 +163,7 @@ def choose_clips(systems: Systems, truth: GroundTruth, ids: Ids | None, overlap:
             log.warning("Not scored: %s without a reference (%s).", counted(len(unscored), "clip"), some(unscored))
         if mismatch := _mismatch(predicted, wanted, truth):
             if not overlap:
-                raise InputError(f"{name}: {mismatch}. Use --overlap to score the clips in both.")
+                raise InputError(f"{name}: {mismatch}. Use `overlap=True` to score the clips in both.")
             log.warning("%s: %s. %s", name, mismatch, SUBSET_CAVEAT)
         chosen = [clip for clip in chosen if clip in predicted]
     if not chosen:

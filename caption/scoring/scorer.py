@@ -111,7 +111,7 @@ class Scorer:
     def _check_segmented(self, what: str, texts: list[str]) -> None:
         if self.tokenizer is Tokenizer.SEGMENTED and mostly_match(UNSEGMENTED_SENTENCE, texts):
             raise InputError(
-                f"Most {what} have no spaces, so with --segmented each would be one word. Score without it."
+                f"Most {what} have no spaces, so with `segmented=True` each would be one word. Score without it."
             )
 
     def tokens(self, text: str) -> list[str]:

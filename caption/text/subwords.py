@@ -22,6 +22,8 @@ class Subwords(Vocabulary):
     model's id for each of our indices. Every special token stands for its end of a reply.
     """
 
+    units = "subwords"
+
     def __init__(self, pretrained: Any, tokenizer: Tokenizer) -> None:
         self.pretrained = pretrained
         self.tokenizer = tokenizer

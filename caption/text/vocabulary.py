@@ -14,6 +14,8 @@ SPECIAL_TOKENS = ["<PAD>", "<START>", "<END>", "<UNKNOWN>"]  # tokens are lower 
 class Vocabulary:
     """`words` starts with the special tokens."""
 
+    units = "words"
+
     def __init__(self, words: Sequence[str]) -> None:
         self.words = list(words)
         self.indices = {word: index for index, word in enumerate(words)}

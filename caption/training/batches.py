@@ -60,16 +60,16 @@ class CaptionDataset:
         self.tokens = [run.tokenizer.split_each(clip.captions) for clip in clips]
         self.encoded = [[self._encode(tokens) for tokens in captions] for captions in self.tokens]
 
-    def in_order(self) -> Iterator[Batch]:
-        groups = [Group(clip, captions) for clip, captions in enumerate(self.encoded)]
-        return self.read_batches(self._batches(groups))
+    def in_order(self) -> list[list[Group]]:
+        """The batches of a validation, for `read_batches`."""
+        return self._batches([Group(clip, captions) for clip, captions in enumerate(self.encoded)])
 
     def shuffled(self, random: np.random.Generator, each_clip_once: bool = False) -> list[list[Group]]:
         """The batches of an epoch, for `read_batches`.
 
         They hold every caption once; or with `each_clip_once`, one group of captions for each clip.
         """
-        group_size = self.run.settings.optimizer.captions_per_clip
+        group_size = self.run.settings.captions_per_clip
         groups = []
         for clip, captions in enumerate(self.encoded):
             shuffled = [captions[index] for index in random.permutation(len(captions))]
@@ -86,7 +86,7 @@ class CaptionDataset:
         return self._collate([Group(clip, self.encoded[clip])])
 
     def _encode(self, tokens: list[str]) -> list[int]:
-        return self.run.vocabulary.encode(tokens[: self.run.settings.data.max_words])
+        return self.run.vocabulary.encode(tokens[: self.run.settings.max_words])
 
     def _batches(self, groups: list[Group]) -> list[list[Group]]:
         """A batch takes groups until it has `batch_size` captions."""
@@ -95,7 +95,7 @@ class CaptionDataset:
         for group in groups:
             if free_places <= 0:
                 batches.append([])
-                free_places = self.run.settings.optimizer.batch_size
+                free_places = self.run.settings.batch_size
             batches[-1].append(group)
             free_places -= len(group.captions)
         return batches

@@ -10,7 +10,7 @@ from caption.inference.sources import PretrainedSource, locate
 from caption.runs.run import Run, best_weights, read_run
 from caption.runs.tensors import Tensors
 from featurize import InputError, Store
-from featurize.errors import counted, some
+from featurize.errors import argument, counted, some
 
 log = logging.getLogger(__name__)
 # These describe the earlier run's own data or history, and not its model.
@@ -23,8 +23,8 @@ def read_initial_run(init: str) -> Run:
     source = locate(init)
     if isinstance(source, PretrainedSource):
         raise InputError(
-            f"--init {init} is a pretrained model, and not a run. To fine-tune it, make it the `model` of the extractor"
-            " vision-tokens, and train with --preset finetune."
+            f"{argument('init', init)} is a pretrained model, and not a run. To fine-tune it, make it the `model` of"
+            " the extractor vision-tokens, and train with `preset='finetune'`."
         )
     return read_run(source)
 
@@ -32,8 +32,8 @@ def read_initial_run(init: str) -> Run:
 def inherited_settings(init: str, out: Path) -> dict[str, Any]:
     """The settings of the run `init`, as the defaults of a new run in `out`."""
     if Path(init).resolve() == out.resolve():
-        raise InputError(f"--init and --out both name {out}. Name a new folder with --out.")
-    return {key: value for key, value in read_initial_run(init).settings.flat().items() if key not in NOT_INHERITED}
+        raise InputError(f"`init=` and `out=` both name {out}. Name a new folder with `out=`.")
+    return {key: value for key, value in read_initial_run(init).settings.to_json().items() if key not in NOT_INHERITED}
 
 
 def _inputs_of(run: Run) -> str:
@@ -43,16 +43,16 @@ def _inputs_of(run: Run) -> str:
 def _check_inputs(earlier: Run, run: Run, store: Store) -> None:
     before = earlier.settings
     now = run.settings
-    if before.model_name != now.model_name:
+    if before.model != now.model:
         raise InputError(
-            f"{earlier.folder} holds the model {before.model_name}, so {now.model_name} cannot start from it."
-            " Leave out --model and --preset, or name another run with --init."
+            f"{earlier.folder} holds the model {before.model}, so {now.model} cannot start from it."
+            " Leave out `model=` and `preset=`, or name another run with `init=`."
         )
-    if now.is_fine_tuning:
-        # Adapters fit their language model, whatever the number and size of the frames.
-        if earlier.recipes[before.data.features[0]].weights != run.recipes[now.data.features[0]].weights:
+    if run.model.pretrained:
+        # Adapters fit their pretrained model, whatever the number and size of the frames.
+        if earlier.recipes[before.features[0]].weights != run.model.pretrained.digest:
             raise InputError(
-                f"{earlier.folder} adapts another pretrained model than the one that made {now.data.features[0]} in"
+                f"{earlier.folder} adapts another pretrained model than the one that made {now.features[0]} in"
                 f" {store.location}. Extract with the same `model`."
             )
         return
@@ -88,9 +88,10 @@ def start_from(earlier: Run, run: Run, store: Store) -> None:
     fresh = run.model.state_dict()
     weights = _with_new_words(best_weights(earlier), fresh, len(earlier.words))
     if {name: own.shape for name, own in weights.items()} != {name: own.shape for name, own in fresh.items()}:
-        before = earlier.settings.model.model_dump()
-        now = run.settings.model.model_dump()
-        changes = [f"{key}: {before[key]} against {now[key]}" for key in now if before[key] != now[key]]
+        before = earlier.settings.to_json()
+        now = run.settings.to_json()
+        keys = run.model.settings_class.model_fields
+        changes = [f"{key}: {before[key]} against {now[key]}" for key in keys if before[key] != now[key]]
         raise InputError(
             f"The weights of {earlier.folder} do not fit the new model ({'; '.join(changes) or 'they are damaged'})."
             " Leave out the settings that change its size."

@@ -39,11 +39,9 @@ def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
 
 def _front_matter(run: Run) -> str:
     metadata: dict[str, object] = {"pipeline_tag": "video-text-to-text", "tags": ["video-captioning", "featurize"]}
-    if run.settings.is_fine_tuning:
-        base_model = run.recipes[run.settings.data.features[0]].settings["model"]
-        if with_names_alone(base_model) == base_model:  # a folder is no name on the Hub
-            metadata["base_model"] = base_model
-            metadata["base_model_relation"] = "adapter"
+    if run.model.pretrained and run.model.pretrained.hub_name:
+        metadata["base_model"] = run.model.pretrained.hub_name
+        metadata["base_model_relation"] = "adapter"
     return f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---"
 
 
@@ -100,7 +98,7 @@ def write_model_card(run: Run, store_name: str, train: Sequence[Clip], val: Sequ
     sections = [
         _front_matter(run),
         "# A video captioning model",
-        f"The model {_code(run.settings.model_name)}, with {weights:,} weights that `caption train` has trained.",
+        f"The model {_code(run.settings.model)}, with {weights:,} weights that `caption train` has trained.",
         _usage(run),
         "## Data",
         f"It was trained on the store {_code(store_name)}. The training captions are in `{CAPTIONS}`, so sharing"

@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
-from caption.models.base import Captioner
+from caption.models.base import CaptionModel
 from caption.models.layers.inputs import Modality
 from caption.runs.batching import CachedReader, prefetched
+from caption.runs.progress import with_progress
 from featurize import Clip
 
 MIN_SHARE_OF_MEAN_STD = 0.1
@@ -37,16 +38,16 @@ class _Moments:
         return {"mean": torch.from_numpy(mean), "std": torch.from_numpy(np.where(std > MIN_STD, std, 1))}
 
 
-def fit_normalizers(model: Captioner, normalize: str, read: CachedReader, clips: list[Clip]) -> None:
+def fit_normalizers(model: CaptionModel, normalize: str, read: CachedReader, clips: list[Clip]) -> None:
     """Give the modalities that the setting `normalize` names the mean and deviation of these clips' rows."""
     moments = {}
-    for index, modality in enumerate(model.modalities):
+    for modality, normalizer in model.normalizers().items():
         if normalize == "all" or (normalize == "sound" and modality.sound):
-            moments[index] = _Moments(modality)
+            moments[normalizer] = _Moments(modality)
     if not moments:
         return
-    for features in prefetched(read, [clip.id for clip in clips]):
+    for features in with_progress(prefetched(read, [clip.id for clip in clips]), "Reading", len(clips), "clips"):
         for own in moments.values():
             own.add(features[own.modality.name].values)
-    for index, own in moments.items():
-        model.prepare.normalizers[index].load_state_dict(own.normalizer_state())
+    for normalizer, own in moments.items():
+        normalizer.load_state_dict(own.normalizer_state())

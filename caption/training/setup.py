@@ -9,20 +9,19 @@ from pathlib import Path
 
 import torch
 
-from caption.models.base import Captioner
+from caption.models import model_class
 from caption.models.layers.inputs import Modality
+from caption.models.retrieval import RETRIEVED
 from caption.runs.batching import CachedReader
-from caption.runs.clips import values_digest, vector_width
+from caption.runs.clips import KeptRows
 from caption.runs.local_paths import shareable
-from caption.runs.prompt import SUBWORDS_PER_CAPTION
-from caption.runs.retrieval import RETRIEVED
 from caption.runs.run import CAPTIONS, DESCRIPTION, RETRIEVAL, STATE, WEIGHTS, Run, read_run
 from caption.runs.samples import Sample, needs_sample, take_sample
 from caption.runs.settings import DataSettings, RunSettings
 from caption.text.tokens import UNSEGMENTED_SENTENCE, Tokenizer, mostly_match
 from caption.text.vocabulary import SPECIAL_TOKENS, Vocabulary
 from caption.training.batches import CaptionDataset
-from caption.training.defaults import NOTABLE_SHARE_CUT, input_width, without_empty_features
+from caption.training.defaults import NOTABLE_SHARE_CUT, without_empty_features
 from caption.training.glove import load_glove
 from caption.training.initial_run import read_initial_run, start_from
 from caption.training.normalizers import fit_normalizers
@@ -31,6 +30,7 @@ from caption.training.splits import Splits, split_clips
 from caption.training.trainer import Trainer
 from featurize import DamagedError, InputError, Recipe, Store
 from featurize.files.documents import write_file
+from featurize.traits import traits_of
 
 log = logging.getLogger(__name__)
 SOUND_NAMES = ("mfcc", "vggish", "whisper")
@@ -40,33 +40,30 @@ DEFAULT_MIN_COUNT = 3
 
 
 def is_sound(feature: str, recipe: Recipe) -> bool:
-    """Imported features and early recipes do not say what they were computed from, so there the names decide."""
-    if "input" in recipe.notes:
-        return bool(recipe.notes["input"] == "sound")
-    return recipe.extractor in SOUND_NAMES or feature in SOUND_NAMES
+    """Imported features do not say what they were computed from, so there the name decides."""
+    modality = traits_of(recipe).modality
+    return modality == "sound" if modality else feature in SOUND_NAMES
 
 
 def _modalities(store: Store, settings: RunSettings) -> list[Modality]:
-    data = settings.data
-    modalities = [
-        Modality(name, input_width(settings, store, name), is_sound(name, store.recipe(name))) for name in data.features
-    ]
-    if data.retrieval and data.retrieved_rows:
-        vectors_width = sum(vector_width(store, name) for name in data.retrieval)
-        modalities.append(Modality(RETRIEVED, SUBWORDS_PER_CAPTION if settings.is_fine_tuning else vectors_width))
+    model = model_class(settings.model)
+    widths = model.input_widths(store, settings.features)
+    modalities = [Modality(name, width, is_sound(name, store.recipe(name))) for name, width in widths.items()]
+    if settings.retrieval and settings.retrieved_rows:
+        modalities.append(Modality(RETRIEVED, model.retrieved_width(store, list(settings.retrieval))))
     return modalities
 
 
 def _words(sentences: list[list[str]], settings: RunSettings, earlier: Run | None) -> list[str]:
     """The vocabulary. An earlier run's words keep their places, and the new ones follow."""
-    if settings.is_fine_tuning:
+    if not model_class(settings.model).learns_words:
         return []
-    min_count = settings.data.min_count or (1 if len(sentences) < SMALL_CORPUS else DEFAULT_MIN_COUNT)
+    min_count = settings.min_count or (1 if len(sentences) < SMALL_CORPUS else DEFAULT_MIN_COUNT)
     words = Vocabulary.from_sentences(sentences, min_count).words
     if earlier:
         words = list(dict.fromkeys([*earlier.words, *words]))
     if len(words) == len(SPECIAL_TOKENS):
-        raise InputError(f"No word is in the training captions {min_count} times. Lower it with --set min_count=1.")
+        raise InputError(f"No word is in the training captions {min_count} times. Lower it with `min_count=1`.")
     return words
 
 
@@ -88,7 +85,8 @@ def _captions_digest(splits: Splits) -> str:
 
 def _feature_digests(store: Store, settings: DataSettings, splits: Splits) -> dict[str, str]:
     clip_ids = [clip.id for clip in splits.train + splits.val]
-    return {name: values_digest(store, name, clip_ids) for name in settings.stored_features}
+    rows = KeptRows(store)
+    return {name: rows.digest(name, clip_ids) for name in settings.stored_features}
 
 
 def _samples(store: Store, settings: DataSettings) -> dict[str, Sample]:
@@ -100,32 +98,34 @@ def _samples(store: Store, settings: DataSettings) -> dict[str, Sample]:
 
 
 def _new_run(folder: Path, store: Store, settings: RunSettings, splits: Splits, earlier: Run | None) -> Run:
-    tokenizer = Tokenizer.choose(settings.data.segmented)
+    tokenizer = Tokenizer.choose(settings.segmented)
     texts = [text for clip in splits.train for text in clip.captions]
-    if settings.data.segmented and mostly_match(UNSEGMENTED_SENTENCE, texts):
-        raise InputError("Most captions have no spaces, so with --segmented each would be one word. Train without it.")
+    if settings.segmented and mostly_match(UNSEGMENTED_SENTENCE, texts):
+        raise InputError(
+            "Most captions have no spaces, so with `segmented=True` each would be one word. Train without it."
+        )
     sentences = tokenizer.split_each(texts)
-    _warn_of_cut_captions(sentences, settings.data.max_words)
+    _warn_of_cut_captions(sentences, settings.max_words)
     return Run(
         folder=folder,
         settings=settings,
         tokenizer=tokenizer,
         words=_words(sentences, settings, earlier),
         modalities=_modalities(store, settings),
-        recipes={name: store.recipe(name) for name in settings.data.stored_features},
+        recipes={name: store.recipe(name) for name in settings.stored_features},
         captions_digest=_captions_digest(splits),
-        feature_digests=_feature_digests(store, settings.data, splits),
+        feature_digests=_feature_digests(store, settings, splits),
         held_out=splits.held_out,
-        samples=_samples(store, settings.data),
+        samples=_samples(store, settings),
     )
 
 
 def _changed_settings(old: RunSettings, new: RunSettings) -> list[str]:
-    if old.model_name != new.model_name:
-        return [f"model: {old.model_name} against {new.model_name}"]
-    before = shareable(old.flat())
-    now = shareable(new.flat())
-    fixed_keys = [key for key in now if key not in MAY_CHANGE and key not in new.other_models]
+    if old.model != new.model:
+        return [f"model: {old.model} against {new.model}"]
+    before = shareable(old.to_json())
+    now = shareable(new.to_json())
+    fixed_keys = [key for key in now if key in new.own_keys - MAY_CHANGE]
     return [f"{key}: {before[key]} against {now[key]}" for key in fixed_keys if before[key] != now[key]]
 
 
@@ -136,22 +136,22 @@ def _continued_run(old: Run, store: Store, settings: RunSettings, splits: Splits
         changes = ["its clips or captions differ"]
     if changes:
         raise InputError(
-            f"{old.folder} holds another run ({'; '.join(changes)}). Name another --out, or delete that folder."
+            f"{old.folder} holds another run ({'; '.join(changes)}). Name another `out=`, or delete that folder."
         )
     old.check_recipes(store)
-    digests = _feature_digests(store, settings.data, splits)
+    digests = _feature_digests(store, settings, splits)
     replaced = [name for name, digest in old.feature_digests.items() if digests.get(name) != digest]
     if replaced:
         raise InputError(
             f"The values of {', '.join(replaced)} in {store.location} have changed since {old.folder} was trained on"
-            " them, so it cannot go on. Name another --out, or delete that folder."
+            " them, so it cannot go on. Name another `out=`, or delete that folder."
         )
     return dataclasses.replace(
         old,
         settings=settings,
         recipes={name: store.recipe(name) for name in old.recipes},  # whose notes say where the weights are here
         feature_digests=digests,
-        samples=old.samples or _samples(store, settings.data),
+        samples=old.samples or _samples(store, settings),
     )
 
 
@@ -160,44 +160,43 @@ def _holds_a_run(folder: Path) -> bool:
     try:
         read_run(folder)
     except (InputError, DamagedError):
-        return (folder / DESCRIPTION).exists() and (
-            folder / STATE
-        ).exists()  # then the error is reported when it goes on
+        # With both files, the error is reported when it goes on.
+        return (folder / DESCRIPTION).exists() and (folder / STATE).exists()
     return True
 
 
 def check_folder(folder: Path) -> None:
     """A run's description is written first, so other files without it are someone else's."""
     if folder.is_file() or (any(folder.glob("[!.]*")) and not _holds_a_run(folder)):
-        raise InputError(f"{folder} exists and is not a run. Name a new or empty folder with --out.")
+        raise InputError(f"{folder} exists and is not a run. Name a new or empty folder with `out=`.")
     if (folder / WEIGHTS).exists() and not (folder / STATE).exists():
-        raise InputError(f"{folder} holds a trained run without its {STATE}, so it cannot go on. Name another --out.")
+        raise InputError(f"{folder} holds a trained run without its {STATE}, so it cannot go on. Name another `out=`.")
 
 
 def _trainer(run: Run, read: CachedReader, splits: Splits, device: str) -> Trainer:
-    run.model.prepare_to_train(device, run.settings.optimizer.mixed_precision)
+    run.model.prepare_to_train(device, run.settings.mixed_precision)
     return Trainer(run, CaptionDataset(run, read, splits.train), CaptionDataset(run, read, splits.val))
 
 
 def _begin(run: Run, store: Store, splits: Splits, device: str, earlier: Run | None) -> Trainer:
     run.save_description()
     write_file(run.folder / CAPTIONS, json.dumps({clip.id: clip.captions for clip in splits.train}))
-    torch.manual_seed(run.settings.optimizer.seed)
+    torch.manual_seed(run.settings.seed)
     model = run.model  # its first use draws its random weights
-    if run.settings.data.glove and isinstance(model, Captioner):
-        load_glove(run.settings.data.glove, run.vocabulary, model.embedding)
+    if run.settings.glove:
+        load_glove(run.settings.glove, run.vocabulary, model.embedding)
     if earlier:
         start_from(earlier, run, store)
-    if run.settings.data.retrieval:
+    if run.settings.retrieval:
         save_retrieval_index(run, store, splits.train, device)
-    read = CachedReader(functools.partial(run.read_inputs, store))
-    if isinstance(model, Captioner) and not earlier:  # earlier weights need the normalisation that they learnt with
-        fit_normalizers(model, run.settings.data.normalize, read, splits.train)
+    read = CachedReader(functools.partial(run.read_inputs, KeptRows(store)))
+    if not earlier:  # earlier weights need the normalisation that they learnt with
+        fit_normalizers(model, run.settings.normalize, read, splits.train)
     return _trainer(run, read, splits, device)
 
 
 def _resume(run: Run, store: Store, splits: Splits, device: str) -> Trainer:
-    trainer = _trainer(run, CachedReader(functools.partial(run.read_inputs, store)), splits, device)
+    trainer = _trainer(run, CachedReader(functools.partial(run.read_inputs, KeptRows(store))), splits, device)
     trainer.load_state()
     run.save_description()
     return trainer
@@ -206,11 +205,11 @@ def _resume(run: Run, store: Store, splits: Splits, device: str) -> Trainer:
 def _settings_and_splits(store: Store, asked: RunSettings, old: Run | None) -> tuple[RunSettings, Splits]:
     """A feature that is left out for being empty does not decide which clips are used."""
     held_out = old.held_out if old else ()
-    splits = split_clips(store, asked.data, held_out)
+    splits = split_clips(store, asked, held_out)
     settings = without_empty_features(asked, store, splits.train)
     began_on_these_clips = old is not None and old.captions_digest == _captions_digest(splits)
-    if settings.data.features != asked.data.features and not began_on_these_clips:
-        splits = split_clips(store, settings.data, held_out)
+    if settings.features != asked.features and not began_on_these_clips:
+        splits = split_clips(store, settings, held_out)
     return settings, splits
 
 
@@ -221,7 +220,7 @@ def open_trainer(folder: Path, store: Store, settings: RunSettings, device: str)
     if old:
         return _resume(_continued_run(old, store, settings, splits), store, splits, device)
     try:
-        earlier = read_initial_run(settings.data.init) if settings.data.init else None
+        earlier = read_initial_run(settings.init) if settings.init else None
         return _begin(_new_run(folder, store, settings, splits, earlier), store, splits, device, earlier)
     except InputError:
         # Nothing has been trained, and the next command must not go on with the settings that were refused.

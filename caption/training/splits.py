@@ -57,7 +57,7 @@ def split_clips(store: Store, settings: DataSettings, held_out_before: Collectio
     if not train:
         raise InputError(
             f"{store.location} has no clip with features and captions in the train split. `featurize inspect` counts"
-            " both. To add captions, run `featurize extract` again with --captions FILE."
+            " both. To add captions, run `featurize extract --captions FILE` again."
         )
     if not settings.fold:
         if val:

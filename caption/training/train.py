@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from caption.runs.log import SELF_CRITICAL, TEACHER, Epoch, Stage, write_log
-from caption.runs.run import DESCRIPTION, STATE, WEIGHTS, read_run
-from caption.runs.settings import FlatSettings, merge_layers, resolve_settings
-from caption.runs.tensors import load_tensors, save_tensors
+from caption.runs.run import DESCRIPTION, STATE, WEIGHTS, best_weights, read_run
+from caption.runs.settings import Layer, merge_layers, resolve_settings
+from caption.runs.tensors import save_tensors
 from caption.training.defaults import fit_to_store
 from caption.training.initial_run import inherited_settings
 from caption.training.model_card import write_model_card
@@ -23,7 +23,7 @@ from caption.training.trainer import Trainer
 from featurize import InputError, Store, open_store
 from featurize.engines.runtime import resolve_device
 from featurize.errors import counted, import_extra
-from featurize.files.documents import PathLike
+from featurize.files.documents import PathLike, write_file
 from featurize.files.locks import LockTimeout, locked
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ EPOCH_LINE = (
 )
 
 
-def _stored_settings(folder: Path, describes_a_run: bool) -> FlatSettings:
+def _stored_settings(folder: Path, describes_a_run: bool) -> Layer:
     """The settings that the run in this folder goes on with. Until it saves a state, another may take its place."""
     if (folder / STATE).exists() or ((folder / DESCRIPTION).exists() and not describes_a_run):
-        return read_run(folder).settings.flat()
+        return read_run(folder).settings.to_json()
     return {}
 
 
@@ -82,10 +82,13 @@ def _log_to_tensorboard(epochs: Iterator[Epoch], folder: Path) -> Iterator[Epoch
 
 def _publish(trainer: Trainer, store: Store) -> None:
     """Write the files that follow from the state: the best weights, the log and the model card."""
+    run = trainer.run
     if trainer.history[-1]["best"] and not trainer.unfinished:  # whose weights are those of no whole epoch
-        save_tensors(trainer.run.folder / WEIGHTS, trainer.kept_model.state_dict())
-    write_log(trainer.run.folder, trainer.history)
-    write_model_card(trainer.run, Path(store.location).name, trainer.train.clips, trainer.val.clips, trainer.history)
+        save_tensors(run.folder / WEIGHTS, trainer.kept_model.state_dict())
+    for name, content in run.model.files_for_other_tools(best_weights(run), run.settings.search.max_words).items():
+        write_file(run.folder / name, content)
+    write_log(run.folder, trainer.history)
+    write_model_card(run, Path(store.location).name, trainer.train.clips, trainer.val.clips, trainer.history)
 
 
 def _run_epoch(trainer: Trainer, stage: Stage) -> Epoch:
@@ -110,8 +113,7 @@ def _run_epoch(trainer: Trainer, stage: Stage) -> Epoch:
 def _remaining_epochs(trainer: Trainer, store: Store) -> Iterator[Epoch]:
     while stage := next_stage(trainer.history, trainer.settings):
         if stage == SELF_CRITICAL and trainer.history[-1]["stage"] == TEACHER and not trainer.is_within(SELF_CRITICAL):
-            best_weights, _ = load_tensors(trainer.run.folder / WEIGHTS)
-            trainer.restart_from(best_weights)
+            trainer.restart_from(best_weights(trainer.run))
         epoch = _run_epoch(trainer, stage)
         trainer.history.append(epoch)
         # The state goes first, and holds these weights too: a kill before they are written loses nothing.
@@ -123,15 +125,14 @@ def _remaining_epochs(trainer: Trainer, store: Store) -> Iterator[Epoch]:
 def _announce(trainer: Trainer) -> None:
     run = trainer.run
     weights = sum(parameter.numel() for parameter in run.model.trained_parameters())
-    units = "subwords" if run.settings.is_fine_tuning else "words"
-    size = f"{len(run.vocabulary):,} {units}, {weights / 1e6:.1f} million weights"
-    log.info("%s on %s: %s, %s", run.settings.model_name, ", ".join(run.settings.data.features), size, run.device.type)
+    size = f"{len(run.vocabulary):,} {run.vocabulary.units}, {weights / 1e6:.1f} million weights"
+    log.info("%s on %s: %s, %s", run.settings.model, ", ".join(run.settings.features), size, run.device.type)
     if trainer.history:
         log.info("%s has done %s already.", run.folder, counted(len(trainer.history), "epoch"))
     if trainer.unfinished:
         log.info("It goes on after %s of its epoch.", counted(len(trainer.unfinished.losses), "batch", "batches"))
     if trainer.history and stopped_early(trainer.history, trainer.settings):
-        log.info("It has stopped early. To go on, raise the setting patience, or give --set patience=null.")
+        log.info("It has stopped early. To go on, raise the setting patience, or give `patience=None`.")
 
 
 def train(
@@ -139,7 +140,7 @@ def train(
     out: PathLike,
     *,
     preset: PathLike | None = None,
-    config: PathLike | FlatSettings | None = None,
+    config: PathLike | Layer | None = None,
     device: str = "auto",
     tensorboard: bool = False,
     **settings: Any,
@@ -159,8 +160,8 @@ def train(
     describes_a_run = bool(preset or config or merge_layers(settings).keys() - MAY_CHANGE)
     stored = _stored_settings(folder, describes_a_run)
     chosen = resolve_settings(preset, config, settings, base=stored)
-    if chosen.data.init and not stored:
-        chosen = resolve_settings(preset, config, settings, base=inherited_settings(chosen.data.init, folder))
+    if chosen.init and not stored:
+        chosen = resolve_settings(preset, config, settings, base=inherited_settings(chosen.init, folder))
     device = resolve_device(device)
     opened = open_store(store)
     chosen = fit_to_store(chosen, opened)

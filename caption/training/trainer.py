@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
-from tqdm import tqdm
 
 from caption.inference.search import beam_search
 from caption.runs.log import SELF_CRITICAL, Epoch, Stage
+from caption.runs.progress import with_progress
 from caption.runs.run import STATE, NotFiniteError, Run
 from caption.runs.tensors import Tensors, first_not_finite, load_tensors, save_tensors
 from caption.text.metrics.cider import cider
@@ -69,7 +69,7 @@ class Trainer:
         self.run = run
         self.train = train
         self.val = val
-        self.settings = run.settings.optimizer
+        self.settings = run.settings
         self.model = run.model
         self.kept_model = copy.deepcopy(self.model).requires_grad_(False) if self.settings.averaging else self.model
         self.scaler = torch.amp.GradScaler(enabled=run.mixed_precision)
@@ -111,8 +111,7 @@ class Trainer:
         losses = self._take_up_epoch(stage)
         last_save = time.monotonic()
         remaining = self.train.read_batches(batches[len(losses) :])
-        progress = tqdm(remaining, f"Epoch {epoch}", len(batches), leave=False, disable=None, initial=len(losses))
-        for batch in progress:
+        for batch in with_progress(remaining, f"Epoch {epoch}", len(batches), "batches", done=len(losses)):
             for group in self.optimizer.param_groups:
                 group["lr"] = self.learning_rate(epoch, stage, (len(losses) + 0.5) / len(batches))
             try:
@@ -133,7 +132,8 @@ class Trainer:
         total_loss = 0.0
         words = 0
         captions = []
-        for batch in self.val.in_order():
+        batches = self.val.in_order()
+        for batch in with_progress(self.val.read_batches(batches), "Validation", len(batches), "batches"):
             try:
                 loss, batch_captions = self._validate_batch(batch)
             except NotFiniteError as error:

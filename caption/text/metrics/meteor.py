@@ -83,7 +83,7 @@ class _Server:
                 if not answered:  # after Ctrl-C too, or the next request would get this one's answer
                     self.stop()
         if not answered:
-            raise Error("METEOR's Java process stopped; it needs 2 GB of memory. Use --no-meteor to go without it.")
+            raise Error("METEOR's Java process stopped; it needs 2 GB of memory. Use `meteor=False` to go without it.")
         return lines
 
     def stop(self) -> None:

@@ -26,7 +26,7 @@ def test_from_a_packed_store_to_a_comparison(world, tmp_path):
 
     predictions = tmp_path / "predictions.json"
     result = run("caption", "decode", moved, "--store", store, "--n-best", 3, "--out", predictions)
-    assert "test: 18 of 18 clips" in result.stderr
+    assert result.stderr.startswith("Wrote ")  # with no counts of splits, since every clip has features
     assert [len(entry["n_best"]) for entry in json.loads(predictions.read_text())] == [3] * 18
     scores = json.loads(run("caption", "evaluate", predictions, "--store", store, "--json", "--no-meteor").stdout)
     assert scores["BLEU-4"] > 0.9

@@ -47,7 +47,7 @@ def test_clips_that_one_experiment_cannot_caption_are_named(tmp_path):
 @pytest.mark.parametrize(("plan", "given"), [({"settings": {"seed": 7}}, {}), ({"seeds": [1, 2]}, {"seed": 7})])
 def test_the_seed_setting(small, tmp_path, plan, given):
     caption.run_experiments(plan | {"experiments": {"only": QUICK}}, small.store, tmp_path, meteor=False, **given)
-    assert [read_run(folder).settings.optimizer.seed for folder in tmp_path.iterdir()] == [7]
+    assert [read_run(folder).settings.seed for folder in tmp_path.iterdir()] == [7]
 
 
 def test_folders_keep_the_names_that_the_first_release_gave_them():

@@ -4,10 +4,12 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 
 import caption
 import featurize
-from caption.runs.retrieval import RETRIEVED
+from caption.models.retrieval import RETRIEVED
+from caption.runs.clips import KeptRows
 from caption.runs.run import WEIGHTS, load_run
 from caption.runs.tensors import load_tensors
 from caption.text.vocabulary import PAD
@@ -45,7 +47,32 @@ def test_raw_video_with_weights_that_have_moved(tuned, tiny_model, tmp_path):
 def test_only_the_adapters_are_kept(tuned):
     weights, _ = load_tensors(tuned.run / WEIGHTS)
     assert len(weights) == 2 * 7 * 2  # layers, their linear layers, and A and B
-    assert "base_model: HuggingFaceTB/SmolVLM2-256M-Video-Instruct" in (tuned.run / "README.md").read_text()
+
+
+def test_plain_peft_writes_the_same_words(tuned, tiny_model, tmp_path):
+    import peft
+    import transformers
+
+    folder = shutil.copytree(tuned.run, tmp_path / "run")
+    for name in ("adapter_config.json", "adapter_model.safetensors"):  # as in a run of an earlier release
+        (folder / name).unlink()
+    caption.train(tuned.store, folder)
+    base = transformers.AutoModelForImageTextToText.from_pretrained(tiny_model)
+    model = peft.PeftModel.from_pretrained(base, folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_model)
+    search = transformers.GenerationConfig.from_pretrained(folder)
+    picture = "<fake_token_around_image><global-img>" + "<image>" * 4 + "<fake_token_around_image>"
+    prompt = f"<|im_start|>User:{picture * 2}Caption this video.<end_of_utterance>\nAssistant:"
+    ids = tokenizer(prompt, return_tensors="pt").input_ids
+    store = featurize.open_store(tuned.store)
+    for own in caption.load(folder, beam=1).decode(tuned.store):
+        tokens = torch.tensor(store.read("tokens", own.id).values)
+        embeddings = model.get_input_embeddings()(ids).detach()
+        embeddings[ids == base.config.image_token_id] = tokens.flatten(0, 1)
+        (written,) = model.generate(inputs_embeds=embeddings, generation_config=search)
+        assert tokenizer.decode(written, skip_special_tokens=True).strip() == own.text in EXPECTED
+    assert tokenizer.convert_tokens_to_ids("Caption") in search.suppress_tokens
+    assert str(tiny_model.parent) not in (folder / "adapter_config.json").read_text()
 
 
 def test_the_card_does_not_show_where_a_model_is_kept(tuned, tiny_model, tmp_path):
@@ -77,7 +104,7 @@ def test_another_run_starts_from_it_with_other_frames(tuned, tiny_model, tmp_pat
 
 def test_another_pretrained_model_is_refused(tuned, tmp_path):
     other = save_tiny_model(tmp_path / "other", seed=1)
-    with pytest.raises(InputError, match="cannot be made as it was"):
+    with pytest.raises(InputError, match="has other weights"):
         caption.load(tuned.run, weights={"tokens": other})
     store = extract_tokens(tuned.videos, other, tmp_path / "store")
     with pytest.raises(InputError, match="adapts another pretrained model"):
@@ -96,7 +123,7 @@ def test_the_prompt_has_captions_of_other_clips(tuned, tmp_path, monkeypatch):
     retrieval = {"retrieval": "colour", "text_models": {"colour": "stand-in"}, "retrieved_rows": 3}
     caption.train(store, tmp_path / "run", **TUNING | retrieval | {"epochs": 1})
     run = load_run(tmp_path / "run", "cpu")
-    rows = run.read_inputs(featurize.open_store(store), "v00")[RETRIEVED].values.astype(int)
+    rows = run.read_inputs(KeptRows(featurize.open_store(store)), "v00")[RETRIEVED].values.astype(int)
     prompt = [" ".join(run.vocabulary.decode(row[row != PAD])) for row in rows]
     assert [text == "a red wall" for text in prompt] == [True, True, False]  # two other training clips are red
     assert len(caption.load(tmp_path / "run").decode(store)) == 3
@@ -107,7 +134,7 @@ def test_the_prompt_has_captions_of_other_clips(tuned, tmp_path, monkeypatch):
     [
         ({"model": "lora"}, "no vision tokens.*--pipeline finetune"),
         ({"preset": "finetune"}, "no vision tokens.*--pipeline finetune"),
-        ({"model": "lora", "features": "picture"}, "not made by the extractor vision-tokens"),
+        ({"model": "lora", "features": "picture"}, "picture in .* holds no vision tokens"),
     ],
 )
 def test_a_store_without_tokens_is_refused(small, tmp_path, settings, message):

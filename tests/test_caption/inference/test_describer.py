@@ -77,12 +77,12 @@ def test_a_store_without_captions_is_captioned_whole_unless_a_split_is_named(sma
     assert len(describer.decode(uncaptioned, "test")) == 6
     assert len(describer.decode(small.store)) == 6
     assert len(describer.decode(small.store, "all")) == 21
-    assert len(describer.decode(small.store, None)) == 21
+    assert len(describer.decode(small.store, "all")) == 21
 
 
 def test_an_empty_split_is_refused(small, tmp_path):
     store = import_store(tmp_path / "store", clips=[dataclasses.replace(clip, split="val") for clip in make_clips()])
-    with pytest.raises(InputError, match="another --split"):
+    with pytest.raises(InputError, match="another `split=`"):
         caption.load(small.run).decode(store)
 
 

@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from caption.inference.search import beam_search, sample
-from caption.models import MODELS
 from caption.runs.run import NotFiniteError
 from caption.runs.settings import SearchSettings
 from caption.text.vocabulary import END
+from test_caption.models.names import SCRATCH_MODELS
 from test_caption.models.tiny import WORDS, build, inputs, logits_by_step
 
 
@@ -44,7 +44,7 @@ def greedy(models, clip, max_words):
     return words
 
 
-@pytest.mark.parametrize("names", [*([name] for name in MODELS), ["s2vt", "seq2seq"]], ids="+".join)
+@pytest.mark.parametrize("names", [*([name] for name in SCRATCH_MODELS), ["s2vt", "seq2seq"]], ids="+".join)
 def test_a_wide_beam_is_exhaustive_and_beam_1_is_greedy(names):
     models = [confident(name, seed) for seed, name in enumerate(names)]
     sentences = [list(words) for length in (1, 2, 3) for words in itertools.product(WORDS, repeat=length)]

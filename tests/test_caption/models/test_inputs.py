@@ -3,15 +3,15 @@
 import pytest
 import torch
 
-from caption.models import MODELS
 from caption.text.vocabulary import START
 from caption.training.batches import as_sentences
 from caption.training.losses import word_logits
+from test_caption.models.names import SCRATCH_MODELS
 from test_caption.models.tiny import SENTENCE, build, inputs, logits_by_step
 
 
 @pytest.mark.parametrize("absent", ["zeros", "mask"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", SCRATCH_MODELS)
 def test_a_batch_equals_word_by_word_and_clip_by_clip(name, absent):
     model = build(name, absent=absent)
     captions_by_clip = [[[4], SENTENCE], [[5, 5]], [[6, 4, 4, 5], []]]

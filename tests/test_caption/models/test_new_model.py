@@ -9,7 +9,7 @@ from making import SMALL
 
 import caption
 from caption.models import MODELS
-from caption.runs.settings import flat_schema
+from caption.runs.settings import settings_class
 from featurize import InputError
 from test_caption.stores import share_right
 
@@ -23,7 +23,7 @@ def mean_pool(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(MODELS, "mean-pool", "mean_pool:MeanPool")
     yield
-    flat_schema.cache_clear()
+    settings_class.cache_clear()
 
 
 @pytest.mark.usefixtures("mean_pool")

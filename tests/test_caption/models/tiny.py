@@ -4,7 +4,7 @@ import torch
 
 from caption.models import model_class
 from caption.models.layers.inputs import Modality, Rows
-from caption.runs.settings import RunSettings
+from caption.runs.settings import check_settings
 from caption.text.vocabulary import START
 
 MODALITIES = [Modality("picture", 5), Modality("sound", 3, sound=True)]
@@ -16,9 +16,9 @@ SIZES = {"projection": 6, "hidden": 8, "attention": 4, "embedding": 7, "steps": 
 
 
 def build(name, modalities=MODALITIES, seed=0, **changes):
-    settings = RunSettings.from_flat({"model": name, **SIZES, **changes})
+    settings = check_settings({"model": name, **SIZES, **changes})
     torch.manual_seed(seed)
-    return model_class(name)(modalities, VOCABULARY_SIZE, settings.model).eval().requires_grad_(False)
+    return model_class(name)(modalities, VOCABULARY_SIZE, settings).eval().requires_grad_(False)
 
 
 def inputs(clips=slice(None)):

@@ -43,7 +43,7 @@ def test_a_run_of_format_1_keeps_its_way_with_other_scripts(tmp_path):
     store = import_store(tmp_path / "store", clips=make_clips(["红色 球", "绿色 球", "蓝色 球"]))
     folder = tmp_path / "run"
     caption.train(store, folder, segmented=True, **QUICK | {"epochs": 20})
-    settings = read_run(folder).settings.flat()
+    settings = read_run(folder).settings.to_json()
     del settings["segmented"]
     edit_description(folder, format=1, settings=settings, tokenizer=None, feature_digests=None)
     caption.train(store, folder, epochs=21)

@@ -65,7 +65,7 @@ def test_local_weights_are_found_here_and_asked_for_elsewhere(filmed, tmp_path):
     expected = caption.load(tmp_path / "run").caption(video)
 
     shutil.rmtree(cache_folder() / "local-paths")
-    with pytest.raises(featurize.InputError, match=r"'scale.txt'.*--weights own=PATH"):
+    with pytest.raises(featurize.InputError, match=r"'scale.txt'.*`weights={'own': 'PATH'}`"):
         caption.load(tmp_path / "run").caption(video)
     assert caption.load(tmp_path / "run", weights={"own": weights}).caption(video) == expected
     assert len(caption.train(store, tmp_path / "run", glove=glove, epochs=2)) == 2

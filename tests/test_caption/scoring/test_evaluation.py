@@ -116,7 +116,7 @@ def test_a_run_scores_as_its_captions_do(small):
     assert evaluate(small.run, store=small.store, split="val") == expected
     assert evaluate(small.run, references, store=small.store, split="val") == expected
     assert evaluate(str(small.run), store=small.store, split="all")["clips"] == 21
-    with pytest.raises(InputError, match="name the --store"):
+    with pytest.raises(InputError, match="name the `store=`"):
         evaluate(small.run, references)
 
 

@@ -6,12 +6,15 @@ import shutil
 import numpy as np
 import pytest
 from making import extract, run
+from making import run as run_command
 
 import caption
+from caption.runs.clips import KeptRows
 from caption.runs.run import read_run
 from caption.training.setup import is_sound
 from caption.training.splits import fold_ids
-from featurize import Clip, InputError, Recipe
+from featurize import Clip, InputError, Recipe, open_store
+from featurize.store.decisions import Shot
 from test_caption.stores import QUICK, import_store, make_clips, make_rows
 
 TINY_OPTIONS = ["--epochs=1", "--set=hidden=8", "--set=projection=8", "--set=attention=8", "--set=embedding=8"]
@@ -115,4 +118,29 @@ def test_long_captions_are_learnt_whole_unless_a_limit_is_given(tmp_path):
     for name, settings, limit in (("whole", {}, 42), ("cut", {"max_words": 30}, 30)):
         caption.train(store, tmp_path / name, **QUICK | settings)
         chosen = read_run(tmp_path / name).settings
-        assert (chosen.data.max_words, chosen.search.max_words) == (limit, limit)
+        assert (chosen.max_words, chosen.search.max_words) == (limit, limit)
+
+
+def test_what_a_person_has_decided_counts(filmed, tmp_path):
+    store = open_store(shutil.copytree(filmed.store, tmp_path / "store"))
+    whole = KeptRows(store)
+    decisions = store.decisions()
+    decisions.add("v000", "verdict", "drop")
+    decisions.add("v001", "captions", ["a corrected caption"])
+    decisions.add("v002", "verdict", "drop", Shot(0, 1), 2.5)
+    caption.train(store.location, tmp_path / "run", **QUICK | {"fold": [0, 11]})
+    run = read_run(tmp_path / "run")
+    assert "v000" not in [*run.training_captions, *run.held_out]
+    assert run.training_captions["v001"] == ["a corrected caption"]
+    rows = KeptRows(store)
+    assert rows.read("cells", "v002", None).times.min() == 1
+    assert rows.clip_digest("cells", "v002") != whole.clip_digest("cells", "v002")
+    assert rows.clip_digest("cells", "v001") == whole.clip_digest("cells", "v001")
+
+
+def test_an_epoch_shows_how_far_it_is_in_a_file(small, tmp_path, monkeypatch):
+    monkeypatch.setattr("caption.runs.progress.LOG_SECONDS", 0)
+    arguments = ["--store", small.store, "--out", tmp_path, "--epochs", 1, "--set", "hidden=8", "--set", "batch_size=6"]
+    printed = run_command("caption", "train", *arguments).stderr
+    assert "Epoch 1: 1 of 2 batches" in printed and "Validation: 1 of 1" in printed
+    assert "train:" not in printed and "val:" not in printed

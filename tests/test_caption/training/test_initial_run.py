@@ -5,9 +5,9 @@ import torch
 from making import SMALL, run
 
 import caption
-from caption.models import MODELS
 from caption.runs.run import best_weights, read_run
 from featurize import InputError
+from test_caption.models.names import SCRATCH_MODELS
 from test_caption.stores import QUICK, import_store, make_clips, make_rows, share_right
 
 CUBES = ("a red cube slides", "a green cube slides", "a blue cube slides")
@@ -22,12 +22,12 @@ def test_new_words_are_learnt_and_old_ones_kept(small, cubes, tmp_path):
     arguments = ["train", "--store", cubes, "--out", tmp_path / "run", "--init", small.run]
     run("caption", *arguments)
     assert read_run(tmp_path / "run").words == [*read_run(small.run).words, "cube", "slides"]
-    assert read_run(tmp_path / "run").settings.model.hidden == SMALL["hidden"]
+    assert read_run(tmp_path / "run").settings.hidden == SMALL["hidden"]
     assert share_right(cubes, tmp_path / "run") == 1
     run("caption", *arguments, "--epochs", SMALL["epochs"] + 1)  # the same command goes on
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", SCRATCH_MODELS)
 def test_every_model_starts_from_its_earlier_weights(small, cubes, tmp_path, model):
     caption.train(small.store, tmp_path / "first", **QUICK, model=model)
     caption.train(cubes, tmp_path / "second", init=tmp_path / "first", learning_rate=1e-9, seed=1)

@@ -9,13 +9,13 @@ from making import SMALL
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import caption
-from caption.models import MODELS
 from caption.runs.run import load_run, read_run
 from featurize import Error, InputError, open_store
+from test_caption.models.names import SCRATCH_MODELS
 from test_caption.stores import CHINESE, QUICK, import_store, make_clips, make_rows, share_right
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", SCRATCH_MODELS)
 def test_every_model_learns(world, tmp_path, model):
     # S2VT sees the clip only through its state. At the others' rate, one seed in three leaves it stuck.
     gentler = {"learning_rate": 0.01, "epochs": 20} if model == "s2vt" else {}
@@ -44,7 +44,7 @@ def test_captions_of_characters_may_be_longer_by_default(tmp_path):
     store = import_store(tmp_path / "store", clips=make_clips(CHINESE))
     caption.train(store, tmp_path / "run", **QUICK | {"search.max_words": 12})
     settings = read_run(tmp_path / "run").settings
-    assert (settings.data.max_words, settings.search.max_words) == (100, 12)
+    assert (settings.max_words, settings.search.max_words) == (100, 12)
 
 
 def test_self_critical_training_raises_the_reward(world, tmp_path):
@@ -131,7 +131,7 @@ def test_normalisation_comes_from_the_training_set(world, trained):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", SCRATCH_MODELS)
 def test_on_a_gpu(world, tmp_path, model):
     for name in ("a", "b"):
         caption.train(world, tmp_path / name, model=model, device="cuda", self_critical_epochs=1, **SMALL)

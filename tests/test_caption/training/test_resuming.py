@@ -95,8 +95,8 @@ def test_a_run_killed_in_its_first_epoch_keeps_its_settings_unless_others_are_gi
         shutil.copy(small.run / "run.json", tmp_path / name)
     caption.train(small.store, tmp_path / "same", epochs=1)
     caption.train(small.store, tmp_path / "other", epochs=1, hidden=8)
-    assert read_run(tmp_path / "same").settings.model.embedding == QUICK["embedding"]
-    assert read_run(tmp_path / "other").settings.model.embedding == 256
+    assert read_run(tmp_path / "same").settings.embedding == QUICK["embedding"]
+    assert read_run(tmp_path / "other").settings.embedding == 256
 
 
 def test_refused_settings_are_not_taken_up_again(small, tmp_path):

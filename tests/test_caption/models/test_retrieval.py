@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from caption.runs.retrieval import Retriever
+from caption.models.retrieval import Retriever
 from featurize import Features
 
 

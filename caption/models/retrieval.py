@@ -15,6 +15,7 @@ CAPTION_WEIGHT = 0.84
 SIBLING_WEIGHT = 0.36
 PICTURE_WEIGHT = 0.25
 CLIPS_AT_ONCE = 64
+SEARCHED_CAPTIONS = 600
 EPSILON = 1e-9
 
 
@@ -81,6 +82,12 @@ class Retriever:
         best, _ = self.nearest(clip_id, features, count)
         rows = np.concatenate([space.centred_captions[best] for space in self.spaces.values()], axis=1)
         return Features(rows, np.zeros((len(best), 2)))
+
+    def texts_of_distinct_clips(self, clip_id: str | None, features: Mapping[str, Features], count: int) -> list[str]:
+        """The nearest caption of each of `count` training clips."""
+        indices, _ = self.nearest(clip_id, features, SEARCHED_CAPTIONS)
+        _, first_of_each_clip = np.unique(self.clip_of_caption[indices], return_index=True)
+        return [self.texts[index] for index in indices[np.sort(first_of_each_clip)[:count]]]
 
     def _scores(self, vectors: Mapping[str, np.ndarray]) -> np.ndarray:
         """(clips, captions): a caption is judged by itself, by all the captions of its clip, and by that clip."""
