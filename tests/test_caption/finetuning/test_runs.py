@@ -71,7 +71,7 @@ def test_plain_peft_writes_the_same_words(tuned, tiny_model, tmp_path):
         embeddings[ids == base.config.image_token_id] = tokens.flatten(0, 1)
         (written,) = model.generate(inputs_embeds=embeddings, generation_config=search)
         assert tokenizer.decode(written, skip_special_tokens=True).strip() == own.text in EXPECTED
-    assert tokenizer.convert_tokens_to_ids("Caption") in search.suppress_tokens
+    assert tokenizer.convert_tokens_to_ids("C") in search.suppress_tokens
     assert str(tiny_model.parent) not in (folder / "adapter_config.json").read_text()
 
 
