@@ -21,8 +21,9 @@ from caption.training.defaults import fit_to_store
 from caption.training.train import train
 from featurize import Clip, InputError, Store, open_store
 from featurize.errors import unknown
+from featurize.files.atomic import write_file
 from featurize.files.cache import file_digest, key_of
-from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml, write_file
+from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
 
 log = logging.getLogger(__name__)
 BUILT_IN_PLANS = Path(__file__).parent

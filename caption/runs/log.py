@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 from typing import Literal, TypedDict
 
-from featurize.files.documents import parse_json, read_lines, write_file
+from featurize.files.atomic import write_file
+from featurize.files.documents import parse_json, read_lines
 
 LOG = "log.jsonl"
 Stage = Literal["teacher", "self-critical"]

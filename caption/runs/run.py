@@ -25,7 +25,8 @@ from caption.text.metrics.pairwise_cider import PairwiseCider
 from caption.text.tokens import Tokenizer
 from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
-from featurize.files.documents import PathLike, read_json, write_file
+from featurize.files.atomic import write_file
+from featurize.files.documents import PathLike, read_json
 
 FORMAT = 2  # which names its tokenizer; a reader of format 1 would take the English rules for every script
 DESCRIPTION = "run.json"

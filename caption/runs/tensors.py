@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from featurize import DamagedError
-from featurize.files.documents import write_file
+from featurize.files.atomic import write_file
 
 FORMAT = 1
 HEADER_KEY = "caption"

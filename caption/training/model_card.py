@@ -14,7 +14,7 @@ from caption.runs.run import CAPTIONS, Run
 from caption.runs.settings import PATH_KEYS
 from featurize import Clip
 from featurize.errors import counted
-from featurize.files.documents import write_file
+from featurize.files.atomic import write_file
 from featurize.recipe import IMPORTED
 
 MODEL_CARD = "README.md"

@@ -29,7 +29,7 @@ from caption.training.retrieval_index import save_retrieval_index
 from caption.training.splits import Splits, split_clips
 from caption.training.trainer import Trainer
 from featurize import DamagedError, InputError, Recipe, Store
-from featurize.files.documents import write_file
+from featurize.files.atomic import write_file
 from featurize.traits import traits_of
 
 log = logging.getLogger(__name__)

@@ -23,7 +23,8 @@ from caption.training.trainer import Trainer
 from featurize import InputError, Store, open_store
 from featurize.engines.runtime import resolve_device
 from featurize.errors import counted, import_extra
-from featurize.files.documents import PathLike, write_file
+from featurize.files.atomic import write_file
+from featurize.files.documents import PathLike
 from featurize.files.locks import LockTimeout, locked
 
 log = logging.getLogger(__name__)
