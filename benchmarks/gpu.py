@@ -18,8 +18,8 @@ from pathlib import Path
 from measure import FEATURIZE, machine, measure
 
 import featurize
-from featurize.engines.devices import find_gpus
-from featurize.extraction.executors.local import default_workers
+from featurize.engines.devices import resolve_device, working_gpus
+from featurize.extraction.worker_count import plan_workers
 
 HERE = Path(__file__).absolute().parent
 TESTS = HERE.parent / "tests"
@@ -96,10 +96,11 @@ def main() -> None:
     gpu_names = []
     verdict = "were not run"
     if arguments.device == "cuda":
-        gpus = find_gpus()
-        if gpus["problem"]:
-            raise SystemExit(f"No GPU can be used: {gpus['problem']}. --device cpu tries this script without one.")
-        gpu_names = gpus["names"]
+        try:
+            resolve_device("cuda")
+        except featurize.InputError as error:
+            raise SystemExit(f"No GPU can be used ({error}) --device cpu tries this script without one.") from None
+        gpu_names = [gpu.name for gpu in working_gpus().values()]
         verdict = "passed" if run_gpu_tests() else "FAILED"
 
     with tempfile.TemporaryDirectory() as folder:
@@ -109,7 +110,7 @@ def main() -> None:
         one = copies(arguments.videos, 1, scratch / "one")
         few = copies(arguments.videos, max(1, arguments.clips // 4), scratch / "few")
         many = copies(arguments.videos, arguments.clips, scratch / "many")
-        chosen = default_workers(arguments.device, featurize.load_pipeline(pipeline))
+        chosen = plan_workers(featurize.load_pipeline(pipeline), arguments.device, arguments.clips).count
         worker_counts = arguments.workers or sorted({max(1, len(gpu_names)), chosen})
         print(f"\n{', '.join(gpu_names) or 'No GPU'}; {machine()}. The GPU tests {verdict}.\n")
         print("| `--precision` | `--workers` | Start-up | Frames a second | All of MSR-VTT would take |")

@@ -46,7 +46,7 @@ def seconds_per_frame(network: nn.Module, shape: tuple[int, ...], fast: bool, de
     for _ in range(repeats + 1):
         start = time.perf_counter()
         inputs = (batch.to(device, non_blocking=True) - 120.0) / 58
-        with torch.autocast(device, torch.float16, enabled=fast):
+        with torch.autocast(device, torch.bfloat16, enabled=fast):
             network(inputs.movedim(-1, 1)).float().cpu()
         seconds.append(time.perf_counter() - start)
     return min(seconds[1:]) / batch.shape[:-3].numel()

@@ -13,6 +13,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from featurize.engines.gpu_trial import Gpu
+
 MAY_MIX = {"copy_", "__set__", "view_as", "expand_as", "reshape_as", "_has_compatible_shallow_copy_type"}
 PACKING = ("_pack_padded_sequence", "_pad_packed_sequence")
 TAKES_LENGTHS = (*PACKING, "lstm")  # as the second argument, which stays on the CPU
@@ -158,7 +160,12 @@ def pretend_gpu(kind="cuda", has_bfloat16=True, memory=24 << 30):
         "torch.cuda.mem_get_info": lambda *_: (card.memory, card.memory),
         "torch.mps.recommended_max_memory": lambda: card.memory,
         "torch.mps.current_allocated_memory": lambda: 0,
-        "featurize.engines.devices.find_gpus": lambda: {"names": ["pretend"], "problem": None},
+        "torch.cuda.memory_reserved": lambda *_: 0,
+        "torch.cuda.memory_allocated": lambda *_: 0,
+        "featurize.engines.devices._has_driver": lambda: kind == "cuda",
+        "featurize.engines.devices._is_apple_silicon": lambda: kind == "mps",
+        "featurize.engines.devices._try_card": lambda _: Gpu("a pretend card", None, card.memory),
+        "featurize.engines.devices._apple_gpu": lambda: Gpu("a pretend Apple GPU", None, card.memory, speedup=5),
     }
     with contextlib.ExitStack() as stack:
         for target, value in patches.items():

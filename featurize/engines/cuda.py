@@ -1,28 +1,42 @@
-"""The engine of a CUDA GPU: PyTorch, fed from pinned memory."""
+"""The engine of NVIDIA's and AMD's cards: PyTorch, fed from pinned memory."""
 
 import numpy as np
 import torch
+from torch import nn
 
+from featurize.engines.gpu import EagerOnGpu, narrow_type
 from featurize.engines.interface import EngineUse, NetworkSpec
-from featurize.engines.pytorch import Eager, store_channels_last
+
+ROUNDED_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MultiheadAttention)
 
 
-class EagerOnGpu(Eager):
+class EagerOnCuda(EagerOnGpu):
     device = torch.device("cuda")
 
-    def _inputs_at_once(self, batch: np.ndarray) -> int:
-        return len(batch)
+    def free_bytes(self) -> int:
+        free_bytes, _ = torch.cuda.mem_get_info()
+        return free_bytes + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
     def _on_device(self, batch: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(batch).pin_memory().to(self.device, non_blocking=True)
 
 
-def load(spec: NetworkSpec, precision: str) -> Eager:
-    """`fast` is float16."""
-    # These switches are the whole process's, so a fast network must not turn them on under an exact one.
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
+def load(spec: NetworkSpec, precision: str) -> EagerOnCuda:
+    """`fast` is bfloat16, or float16 on a card without it."""
     module = spec.build()
-    store_channels_last(module)
-    autocast_type = torch.float16 if precision == "fast" else None
-    return EagerOnGpu(module, spec.normalization, EngineUse("torch", precision), autocast_type)
+    use = EngineUse("torch", precision, device="cuda")
+    if precision == "exact":
+        return EagerOnCuda(module, spec.normalization, use)
+    dtype = narrow_type("cuda")
+    _round_weights(module, dtype)
+    return EagerOnCuda(module, spec.normalization, use, dtype)
+
+
+def _round_weights(module: nn.Module, dtype: torch.dtype) -> None:
+    """Autocast would do this again at every call, because it keeps only the weights that need gradients."""
+    for layer in module.modules():
+        if isinstance(layer, ROUNDED_LAYERS):
+            for weight in layer.parameters(recurse=False):
+                rounded = weight.data.to(dtype)
+                if dtype is torch.bfloat16 or rounded.isfinite().all():  # one that overflows is needed in float32
+                    weight.data = rounded

@@ -10,7 +10,7 @@ import numpy as np
 if TYPE_CHECKING:
     import torch
 
-ENGINE_MODULES = {"kernels": "cpu.engine", "torch": "pytorch", "onednn": "onednn.engine", "cuda": "cuda"}
+ENGINE_MODULES = {"kernels": "cpu.engine", "torch": "pytorch", "onednn": "onednn.engine", "cuda": "cuda", "mps": "mps"}
 ENGINE_NAMES = {"kernels": "the CPU kernels", "onednn": "oneDNN", "torch": "PyTorch"}
 CPU_ENGINES = ("kernels", "torch", "onednn")  # of two that are equally fast, the earlier is taken
 # From a batch of inputs to their rows. What an engine returns may be called from several threads, and after a fork.
@@ -46,6 +46,7 @@ class EngineUse:
     engine: str  # "kernels", "onednn" or "torch"
     precision: str  # "exact" or "fast"
     reason: str | None = None
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class NetworkSpec:
     vocabulary_size: int | None = None
     keeps_module: bool = False
     is_on_trial: bool = False
+    label: str = "the network"  # what messages call it
 
     @property
     def module_shape(self) -> tuple[int, ...]:
@@ -138,8 +140,11 @@ class LayerFacts(TypedDict):
     channels_first: bool
 
 
-class Survey(TypedDict):
+class LayerShapes(TypedDict):
     """A network's layers in the order in which they finish, and the shape of its own output for one input."""
 
     layers: dict[str, LayerFacts]
     output: list[int]
+
+
+Survey = LayerShapes

@@ -1,19 +1,23 @@
 """The engine of plain PyTorch on a CPU. `Eager` also runs the modules that other engines have changed."""
 
 import contextlib
+import logging
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from featurize.engines.interface import EngineUse, NetworkSpec, Normalization, as_tuple
+from featurize.engines.memory import is_out_of_memory
+from featurize.engines.precision import true_float32
 from featurize.engines.target import Target
 from featurize.engines.threads import side_by_side
 
+log = logging.getLogger(__name__)
 CPU_BATCH_BYTES = 8 * 224 * 224 * 3  # larger batches only push activations out of the cache
-CPU_OUT_OF_MEMORY = ("can't allocate memory", "ALLOC_FAILED")  # in the text of a plain RuntimeError
+Result = TypeVar("Result")
 
 
 def load(spec: NetworkSpec, precision: str) -> "Eager":
@@ -49,6 +53,12 @@ def order_attention_keys(module: torch.nn.Module) -> None:
             layer.register_forward_pre_hook(_keys_by_position)
 
 
+def check_finite(values: torch.Tensor) -> None:
+    """Raise FloatingPointError after an overflow. The best of NaN scores is the first token, and no error."""
+    if not values.isfinite().all():
+        raise FloatingPointError("the network gave NaN or infinite values")
+
+
 class Eager:
     """Runs a module on NumPy batches, and gives an array, or a tuple of them."""
 
@@ -70,16 +80,32 @@ class Eager:
             self.std = torch.tensor(normalization.std, dtype=torch.float32, device=self.device)
 
     @contextlib.contextmanager
-    def running(self, may_round: bool = True) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         """For a caller that calls the module's parts itself. Running out of memory raises MemoryError."""
-        autocasts = may_round and self.autocast_type is not None
+        autocast = torch.autocast(self.device.type, self.autocast_type, enabled=self.autocast_type is not None)
         try:
-            with torch.inference_mode(), torch.autocast(self.device.type, self.autocast_type, enabled=autocasts):
+            with torch.inference_mode(), true_float32(), autocast:
                 yield
         except RuntimeError as error:
-            if isinstance(error, torch.OutOfMemoryError) or any(sign in str(error) for sign in CPU_OUT_OF_MEMORY):
+            if is_out_of_memory(error):
                 raise MemoryError(str(error)) from None
             raise
+
+    def run_checked(self, function: Callable[[], Result]) -> Result:
+        """Call `function` within `running`. It should call `check_finite` on what the network gives.
+
+        After an overflow of float16 the network goes on in float32, and `function` is called again.
+        """
+        try:
+            with self.running():
+                return function()
+        except FloatingPointError:
+            if self.autocast_type is not torch.float16:
+                raise
+        log.warning("A network has overflowed float16, and goes on in float32.")
+        self.autocast_type = None
+        self.module.float()
+        return self.run_checked(function)
 
     def __call__(self, batch: np.ndarray) -> Any:
         size = self._inputs_at_once(batch)
@@ -99,17 +125,19 @@ class Eager:
         return max(1, CPU_BATCH_BYTES // batch[0].nbytes)
 
     def _on_device(self, batch: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(batch)
+        return torch.from_numpy(batch).to(self.device)
 
-    def _run(self, batch: np.ndarray, may_round: bool = True) -> Any:
-        with self.running(may_round):
-            inputs = self._on_device(batch)
-            if self.normalization:
-                pixels = inputs.flip(-1) if self.normalization.bgr else inputs
-                inputs = ((pixels - self.mean) / self.std).movedim(-1, 1)
-            result = self.module(inputs)
-            arrays = tuple(rows.float().cpu().numpy() for rows in as_tuple(result))
-        may_overflow = may_round and self.autocast_type is torch.float16
-        if may_overflow and not all(np.isfinite(rows).all() for rows in arrays):
-            return self._run(batch, may_round=False)
+    def _run(self, batch: np.ndarray) -> Any:
+        return self.run_checked(lambda: self._forward(batch))
+
+    def _forward(self, batch: np.ndarray) -> Any:
+        inputs = self._on_device(batch)
+        if self.normalization:
+            pixels = inputs.flip(-1) if self.normalization.bgr else inputs
+            inputs = ((pixels - self.mean) / self.std).movedim(-1, 1)
+        result = self.module(inputs)
+        if self.autocast_type is torch.float16:  # in other types the input is to blame, and the store refuses the rows
+            for rows in as_tuple(result):
+                check_finite(rows)
+        arrays = tuple(rows.float().cpu().numpy() for rows in as_tuple(result))
         return arrays if isinstance(result, tuple) else arrays[0]

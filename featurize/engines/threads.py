@@ -1,10 +1,11 @@
 """Keep PyTorch usable in a program that has threads, or that forks."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -26,6 +27,33 @@ def _threads_of_torch() -> int:
         return 1
     setting = os.environ.get("OMP_NUM_THREADS", "")
     return int(setting) if setting.isdigit() and int(setting) else psutil.cpu_count(logical=False) or 1
+
+
+def process_wide(apply: Callable[[], Iterator[None]]) -> Callable[[], contextlib.AbstractContextManager[None]]:
+    """Like `contextlib.contextmanager`, for threads that overlap: the first to enter applies, and the last undoes."""
+    lock = threading.Lock()
+    applied = contextlib.ExitStack()
+    users = 0
+    if hasattr(os, "register_at_fork"):  # a child must not find the lock held by a thread that it does not have
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+    @contextlib.contextmanager
+    @functools.wraps(apply)
+    def shared() -> Iterator[None]:
+        nonlocal users
+        with lock:
+            if users == 0:
+                applied.enter_context(contextlib.contextmanager(apply)())
+            users += 1
+        try:
+            yield
+        finally:
+            with lock:
+                users -= 1
+                if users == 0:
+                    applied.close()
+
+    return shared
 
 
 @contextlib.contextmanager

@@ -27,7 +27,7 @@ from featurize.engines.interface import (
 )
 from featurize.engines.target import Target
 from featurize.engines.threads import torch_threads
-from featurize.errors import first_line
+from featurize.errors import InputError, first_line
 
 log = logging.getLogger(__name__)
 # The largest distance from PyTorch's output, as a share of its length. 0.1 is a cosine of 0.995.
@@ -43,6 +43,7 @@ HOPELESS = 2  # times the best so far
 # An engine must be ahead of those before it by more than a timing's noise, and by more than decoding a frame takes.
 MIN_LEAD = 0.05
 MIN_LEAD_SECONDS = 1e-3
+MIN_WEIGHTS_TO_ANNOUNCE = 10**6
 DETAIL_SIZES = (1, 4, 16, 64)  # pixels
 
 
@@ -60,13 +61,14 @@ def best_engine(spec: NetworkSpec, precision: str, engine: str) -> tuple[EngineU
 
     `engine` is "auto", or the only one to try. Where that one fails, PyTorch takes over, and `reason` says why.
     """
-    log.debug("Timing the engines on the network %s", spec.key)
     results: list[_Result] = []
     failures: dict[str, str] = {}
     is_provisional = False
     with torch_threads(1):
         trial = _Trial(dataclasses.replace(spec, is_on_trial=True), is_timed=engine == "auto")
-        for name, own_precision in _contestants(engine, precision):
+        contestants = _contestants(engine, precision)
+        for number, (name, own_precision) in enumerate(contestants, 1):
+            trial.announce(f"trying {ENGINE_NAMES[name]}, {number} of {len(contestants)}")
             for attempt in dict.fromkeys([own_precision, "exact"]):
                 least_seconds = min((result.seconds for result in results), default=math.inf)
                 try:
@@ -92,6 +94,20 @@ def best_engine(spec: NetworkSpec, precision: str, engine: str) -> tuple[EngineU
     else:
         reason = f"this processor has no narrower arithmetic that {ENGINE_NAMES[best.use.engine]} can use"
     return dataclasses.replace(best.use, reason=reason), is_provisional
+
+
+def check_on_mps(spec: NetworkSpec) -> tuple[str | None, bool]:
+    """Why Apple's GPU is passed over, if it is, and whether that cause may pass. Raises InputError for lack of room."""
+    trial = _Trial(dataclasses.replace(spec, is_on_trial=True), is_timed=False)
+    trial.announce("checking it on Apple's GPU")
+    try:
+        trial.run("mps", "exact", math.inf)
+    except InputError:
+        raise
+    except Exception as error:  # noqa: BLE001  (whatever is wrong there, the CPU can serve)
+        trial.module.to("cpu")
+        return f"Apple's GPU was passed over, because {_cause(error)}", isinstance(error, MemoryError)
+    return None, False
 
 
 def _contestants(engine: str, precision: str) -> list[tuple[str, str]]:
@@ -123,6 +139,11 @@ class _Trial:
         self.seconds_in_pytorch = time.thread_time() - started
         count = min(MAX_BATCH, int(BATCH_SECONDS / max(self.seconds_in_pytorch, 1e-6)))
         self.batch = _made_up_inputs(spec, max(1, count))
+
+    def announce(self, step: str) -> None:
+        """A large network's trial takes long enough to look like a hang."""
+        if sum(weight.numel() for weight in self.module.parameters()) >= MIN_WEIGHTS_TO_ANNOUNCE:
+            log.info("Preparing %s for this machine, once: %s", self.spec.label, step)
 
     def run(self, engine: str, precision: str, seconds_to_beat: float) -> _Result:
         """Raises Unsupported for an engine that does not apply, or is not accurate."""
@@ -176,7 +197,7 @@ class _Cutoff:
             if self.is_first_pass and norms_reached >= MIN_NORMS and time.thread_time() > deadline:
                 self.last_norm = norms_reached
             if norms_reached == self.last_norm:
-                raise _PassEnded(inputs[0].float().numpy())
+                raise _PassEnded(inputs[0].float().cpu().numpy())
 
         hooks = [norm.register_forward_pre_hook(before_norm) for norm in self.norms]
         try:

@@ -181,4 +181,4 @@ def test_on_a_gpu(build, shape, precision, tolerance):
     compute, use = load(lambda: seeded(build), shape, device="cuda", precision=precision)
     batch = pictures(9, shape)
     assert_close(compute(batch), plain(seeded(build), batch), tolerance)
-    assert use == EngineUse("torch", precision)
+    assert use == EngineUse("torch", precision, device="cuda")
