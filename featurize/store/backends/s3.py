@@ -85,12 +85,14 @@ class S3:
         return None
 
     def put(self, key: str, data: bytes) -> None:
+        self.client.check_conditional_writes()
         self.client.call("put_object", key, Body=data)
 
     def touch(self, key: str) -> None:
         self.put(key, b"")
 
     def move(self, array: str, target: str) -> None:
+        self.client.check_conditional_writes()
         if self.get(f"{target}/{METADATA}") is not None:
             return
         for name in sorted(self.list(array), key=lambda name: name == METADATA):  # the record last, as in a commit
@@ -99,12 +101,15 @@ class S3:
         self.remove(array)
 
     def create_group(self, feature: str, feature_key: str, metadata: bytes) -> None:
+        self.client.check_conditional_writes()
         self.client.call("put_object", f"{feature}/{METADATA}", Body=metadata, IfNoneMatch="*")
 
     def draft(self, destination: Destination) -> "S3Draft":
+        self.client.check_conditional_writes()
         return S3Draft(self, destination)
 
     def remove(self, prefix: str) -> None:
+        self.client.check_conditional_writes()  # `recompute` must not delete what it then cannot write
         # Records go before their chunks, and a feature's recipe after all that is in it.
         own_metadata = f"{self.client.path(prefix)}/{METADATA}"
         paths = self._files_under(prefix)
