@@ -10,12 +10,13 @@ from importlib.metadata import PackageNotFoundError, version
 import numpy as np
 
 from featurize.clip import Clip
-from featurize.engines.devices import find_gpus, resolve_device
+from featurize.engines.devices import find_gpus, resolve_device, why_no_card
 from featurize.engines.interface import ENGINE_NAMES
 from featurize.engines.runtime import Runtime
 from featurize.engines.target import Target
-from featurize.errors import ClipError, Error, counted, describe, some
+from featurize.errors import ClipError, Error, argument, counted, error_message, some
 from featurize.extraction.network import Network
+from featurize.extraction.options import ExtractOptions
 from featurize.extraction.summary import EngineFacts
 from featurize.extractors.base import Extractor, PictureExtractor, treated_needs
 from featurize.features import Features, RowType, TextRow
@@ -27,7 +28,7 @@ from featurize.needs import Frames, Sound
 from featurize.pipeline import DEFAULT, Pipeline, PipelineLike, advice_on_weights, load_pipeline
 
 LIBRARIES = ("featurize-caption", "torch", "av", "distributed")
-TOLERANCE = 1e-3
+TOLERANCES = {"exact": 1e-3, "fast": 0.1}  # as a share of the length of the rows
 TOP_CLASSES = 5
 FRAMES_TO_CLASSIFY = 4
 WINDOWS_TO_CLASSIFY = 2
@@ -50,22 +51,26 @@ def doctor(
     *,
     device: str = "auto",
     features: str | Sequence[str] | None = None,
+    precision: str = "exact",
+    engine: str = "auto",
 ) -> list[Finding]:
     """Check the devices, then each feature's weights and network, and name its top classes on `video`.
 
-    `pipeline` and `features` are as for `load_pipeline`. Weights are downloaded if need be. A check that fails is
-    returned as a finding that is not `ok`. Raises InputError for a pipeline that cannot be read.
+    `pipeline` and `features` are as for `load_pipeline`, and `device`, `precision` and `engine` as for `extract`.
+    Weights are downloaded if need be. A check that fails is returned as a finding that is not `ok`. Raises InputError
+    for a wrong option, and for a pipeline that cannot be read.
     """
+    options = ExtractOptions(device=device, precision=precision, engine=engine)
     extractors = load_pipeline(pipeline, features=features)
     devices = _check("devices", _describe_devices, device)
     findings = [Finding("libraries", True, _describe_libraries()), Finding("cache", True, str(cache_folder())), devices]
-    device = resolve_device(device) if devices.ok else "cpu"
+    runtime = Runtime(resolve_device(device) if devices.ok else "cpu", options.precision, options.engine)
 
     seconds_lost = 0.0
     for position, (name, extractor) in enumerate(extractors.items()):
         if seconds_lost > MAX_SECONDS_LOST:
             rest = list(extractors)[position:]
-            advice = f"not checked, because a download hung. Check with --features {','.join(rest)}."
+            advice = f"not checked, because a download hung. Check with {argument('features', ','.join(rest))}."
             findings.append(Finding(some(rest), False, advice))
             break
         start = time.monotonic()
@@ -73,9 +78,9 @@ def doctor(
         if not findings[-1].ok:
             seconds_lost += time.monotonic() - start
             continue
-        findings.append(_check(f"{name} network", _describe_network, name, extractor, device))
+        findings.append(_check(f"{name} network", _describe_network, name, extractor, runtime))
         if findings[-1].ok and video and isinstance(extractor, PictureExtractor):
-            findings.append(_check(f"{name} classes", _describe_classes, extractor, video, device))
+            findings.append(_check(f"{name} classes", _describe_classes, extractor, video, runtime.device))
     return findings
 
 
@@ -83,7 +88,7 @@ def _check(subject: str, describe_subject: Callable[..., str], *arguments: objec
     try:
         return Finding(subject, True, describe_subject(*arguments))
     except Exception as error:  # noqa: BLE001  (a user's extractor can fail in any way, and that is the finding)
-        return Finding(subject, False, describe(error))
+        return Finding(subject, False, error_message(error))
 
 
 def _describe_libraries() -> str:
@@ -99,8 +104,8 @@ def _describe_libraries() -> str:
 def _describe_devices(device: str) -> str:
     cpu = Target.host()
     cores = counted(os.cpu_count() or 1, f"{cpu.cpu} core")
-    found = find_gpus()
-    gpus = ", ".join(found["names"]) or f"none ({found['problem']})"
+    found = [f"{gpu.name or card} ({gpu.problem})" if gpu.problem else gpu.name for card, gpu in find_gpus().items()]
+    gpus = ", ".join(found) or f"none ({why_no_card()})"
     return f"{cores}; GPUs: {gpus}; using {resolve_device(device)}"
 
 
@@ -110,23 +115,24 @@ def _describe_weights(name: str, pipeline: Pipeline) -> str:
     return f"{weights.path}, SHA-256 {weights.digest[:12]}" if weights else "it needs none"
 
 
-def _describe_network(name: str, extractor: Extractor, device: str) -> str:
+def _describe_network(name: str, extractor: Extractor, runtime: Runtime) -> str:
     """Run the extractor on noise as a worker would, and hold its rows against those of plain PyTorch."""
-    network = Network(name, extractor, Runtime(device))
+    network = Network(name, extractor, runtime)
     rows = _rows_of_noise(network)
     description = _describe_rows(network.row_type)
     engines = [_describe_engine(facts) for facts in network.engines if facts["engine"] != "extractor"]
-    if device == "cpu" and not engines:
+    if runtime.device == "cpu" and not engines:
         return description  # it computes by itself, so there is nothing to compare
     plain_rows = _rows_of_noise(Network(name, extractor, Runtime(engine="torch")))
-    advice = "Use --engine torch --device cpu."
+    advice = "Use `precision='exact'`." if runtime.precision == "fast" else "Use `engine='torch'` and `device='cpu'`."
     if isinstance(network.row_type, TextRow) or rows.shape != plain_rows.shape:
-        if rows.tolist() != plain_rows.tolist():
+        is_same = rows.tolist() == plain_rows.tolist()
+        if not is_same and runtime.precision == "exact":  # rounding may well change what a model says of noise
             raise Error(f"its rows differ from those of plain PyTorch on the CPU. {advice}")
-        agreement = "the same as"
+        agreement = "the same as" if is_same else "on noise not the same as"
     else:
         error = _relative_error(rows, plain_rows)
-        if error > TOLERANCE:
+        if error > TOLERANCES[runtime.precision]:
             raise Error(f"its rows differ from those of plain PyTorch on the CPU by {error:.1e}. {advice}")
         agreement = f"within {error:.0e} of"
     return "; ".join([f"{description}, {agreement} plain PyTorch on the CPU", *engines])
@@ -142,6 +148,8 @@ def _describe_rows(row_type: RowType) -> str:
 
 def _describe_engine(facts: EngineFacts) -> str:
     engine = f"runs on {ENGINE_NAMES[facts['engine']]}"
+    if (facts["device"], facts["precision"]) != ("cpu", "exact"):
+        engine += f", {facts['device']}, {facts['precision']}"
     return f"{engine} ({facts['reason']})" if facts["reason"] else engine
 
 

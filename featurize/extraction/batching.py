@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from featurize.errors import Error, describe
+from featurize.engines.memory import is_out_of_memory
+from featurize.errors import Error, error_message, first_line
 from featurize.extraction.feeding import Finished, feed
 from featurize.extraction.in_flight import ClipInFlight
 from featurize.extraction.interrupts import BatchGuard, writes_captions
-from featurize.extraction.network import ForwardPass, Network, Rows
+from featurize.extraction.network import ForwardPass, InputRows, Network
 from featurize.extraction.summary import Outcome
 from featurize.media.item import Item, StreamFault, Untreated
 from featurize.needs import Frames, Sound
@@ -64,7 +65,7 @@ class Batcher:
                 if isinstance(event, Finished):
                     clip.is_decoded = True
                     if event.error:
-                        clip.failure = describe(event.error)
+                        clip.failure = error_message(event.error)
                     yield from self._finish_clips()
                     self.guard.end()  # not at the flush, when the last clip of the batch is still being decoded
                     continue
@@ -140,7 +141,7 @@ def _note_stream(clip: ClipInFlight, forward_pass: ForwardPass, note: StreamFaul
             clip.features[name].is_untreated = True
 
 
-def _compute(forward_pass: ForwardPass, waiting: ItemsByClip) -> dict[ClipInFlight, list[Rows]]:
+def _compute(forward_pass: ForwardPass, waiting: ItemsByClip) -> dict[ClipInFlight, list[InputRows]]:
     """The rows for each clip's inputs. A clip that makes the network fail is marked, and left out."""
     owners = []
     inputs = []
@@ -149,7 +150,7 @@ def _compute(forward_pass: ForwardPass, waiting: ItemsByClip) -> dict[ClipInFlig
             if item.data is not None:
                 owners.append(clip)
                 inputs.append(forward_pass.input_of(item))
-    outputs: dict[ClipInFlight, list[Rows]] = {clip: [] for clip in waiting}
+    outputs: dict[ClipInFlight, list[InputRows]] = {clip: [] for clip in waiting}
     try:
         for clip, rows in zip(owners, forward_pass(inputs, [owner.clip for owner in owners])):
             outputs[clip].append(rows)
@@ -160,7 +161,7 @@ def _compute(forward_pass: ForwardPass, waiting: ItemsByClip) -> dict[ClipInFlig
                 outputs |= _compute(forward_pass, {clip: items})
             else:
                 _check_works_at_all(forward_pass, inputs[0], error)
-                clip.failure = f"{forward_pass.name} failed on it: {describe(error)}"
+                clip.failure = f"{forward_pass.name} failed on it: {error_message(error)}"
     return outputs
 
 
@@ -168,5 +169,10 @@ def _check_works_at_all(forward_pass: ForwardPass, example: np.ndarray, first_er
     try:
         forward_pass([np.zeros_like(example)])
     except Exception:  # noqa: BLE001  (an extractor's own code can fail in any way)
-        cause = describe(first_error)
+        if is_out_of_memory(first_error):
+            raise Error(
+                f"{forward_pass.name} runs out of memory on a single input ({first_line(first_error)}). Finished clips"
+                " are safe. Use fewer `workers=`, `precision='fast'`, a smaller size or window, or another `device=`."
+            ) from first_error
+        cause = error_message(first_error)
         raise Error(f"The extractor of {forward_pass.name} fails on any input: {cause}") from first_error

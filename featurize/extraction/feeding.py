@@ -1,28 +1,31 @@
 """Decode a group of clips: in turn on a CPU, or on several threads that keep one GPU busy."""
 
+import collections
 import contextlib
 import math
-import queue
 import threading
 from collections.abc import Iterator, Sequence
 
+from featurize.extraction.worker_count import cores
 from featurize.media.decode import ClipEvent, Finished, Request, decode_together, passes
+from featurize.media.item import Item
 from featurize.media.reopening import KeptOpen
 
 __all__ = ["Finished", "default_decoders", "feed"]
 
-BUNDLE_EVENTS = 32  # events that cross the queue together, which spares the threads most of their waking
+# Events cross the queue in bundles, which spares the threads most of their waking. A bundle ends at either limit.
+BUNDLE_EVENTS = 32
+BUNDLE_BYTES = 8 << 20
 QUEUED_BUNDLES = 16
+QUEUED_BYTES = 256 << 20  # one window of Inception I3D is 10 MB
 MAX_DECODERS = 16
 
 
-def default_decoders(device: str, workers: int = 1) -> int:
-    """For each of so many workers on this machine. One core of a GPU's share is left to drive it."""
-    if device != "cuda":
+def default_decoders(device: str, workers: int = 1, machine_cores: int | None = None) -> int:
+    """For each of so many workers on a machine, by default this one. One core of a GPU's share is left to drive it."""
+    if device == "cpu":
         return 1
-    from dask.system import CPU_COUNT  # unlike the standard library's, it heeds a container's quota
-
-    return max(2, min(MAX_DECODERS, CPU_COUNT // workers - 1))
+    return max(2, min(MAX_DECODERS, (machine_cores or cores()) // workers - 1))
 
 
 def feed(requests: Sequence[Request], threads: int) -> Iterator[ClipEvent]:
@@ -49,13 +52,23 @@ def _passes_for_threads(requests: Sequence[Request], threads: int) -> list[list[
     return found
 
 
+def _bytes_of(clip_event: ClipEvent) -> int:
+    _, event = clip_event
+    if isinstance(event, Finished):
+        return 0
+    _, part = event
+    return part.data.nbytes if isinstance(part, Item) and part.data is not None else 0
+
+
 class _DecodingThreads:
     def __init__(self, requests: Sequence[Request], threads: int) -> None:
         self.requests = requests
         self.to_do = iter(_passes_for_threads(requests, threads))  # shared: taking the next of a list is atomic
         self.threads = min(threads, len(requests))
-        self.bundles: queue.Queue[list[ClipEvent] | None] = queue.Queue(QUEUED_BUNDLES)  # None: a thread has ended
-        self.stop = threading.Event()
+        self.changed = threading.Condition()  # guards the three below
+        self.bundles: collections.deque[list[ClipEvent] | None] = collections.deque()  # None: a thread has ended
+        self.queued_bytes = 0
+        self.is_stopped = False
 
     def events(self) -> Iterator[ClipEvent]:
         for _ in range(self.threads):
@@ -63,13 +76,15 @@ class _DecodingThreads:
         running = self.threads
         try:
             while running:
-                bundle = self.bundles.get()
+                bundle = self._take()
                 if bundle is None:
                     running -= 1
                 else:
                     yield from bundle
         finally:
-            self.stop.set()
+            with self.changed:
+                self.is_stopped = True
+                self.changed.notify_all()
 
     def _decode(self) -> None:
         with contextlib.closing(KeptOpen()) as files:
@@ -78,18 +93,33 @@ class _DecodingThreads:
     def _decode_passes(self, files: KeptOpen) -> None:
         for indices in self.to_do:
             bundle: list[ClipEvent] = []
+            bundle_bytes = 0
             for event in _events_of(self.requests, indices, files):
-                if self.stop.is_set():
+                if self.is_stopped:
                     return
                 bundle.append(event)
-                if len(bundle) == BUNDLE_EVENTS:
+                bundle_bytes += _bytes_of(event)
+                if len(bundle) == BUNDLE_EVENTS or bundle_bytes >= BUNDLE_BYTES:
                     self._put(bundle)
                     bundle = []
+                    bundle_bytes = 0
             self._put(bundle)
         self._put(None)
 
+    def _has_room(self) -> bool:
+        return len(self.bundles) < QUEUED_BUNDLES and self.queued_bytes < QUEUED_BYTES
+
     def _put(self, bundle: list[ClipEvent] | None) -> None:
-        while not self.stop.is_set():
-            with contextlib.suppress(queue.Full):
-                self.bundles.put(bundle, timeout=0.1)
-                return
+        with self.changed:
+            self.changed.wait_for(lambda: self.is_stopped or self._has_room())
+            self.bundles.append(bundle)
+            self.queued_bytes += sum(map(_bytes_of, bundle or []))
+            self.changed.notify_all()
+
+    def _take(self) -> list[ClipEvent] | None:
+        with self.changed:
+            self.changed.wait_for(lambda: self.bundles)
+            bundle = self.bundles.popleft()
+            self.queued_bytes -= sum(map(_bytes_of, bundle or []))
+            self.changed.notify_all()
+        return bundle

@@ -14,23 +14,26 @@ from typing import Any
 import numpy as np
 
 from featurize.clip import Clip
+from featurize.engines.memory import is_out_of_memory, release_cached_memory
 from featurize.engines.runtime import Runtime
 from featurize.engines.threads import cpu_threads
 from featurize.extraction.summary import EngineFacts
+from featurize.extraction.weight_sizes import check_fits_in_memory
 from featurize.extractors.base import Extractor, forward_pass_key, load_together, treated_needs
 from featurize.features import RowType, TextRow
 from featurize.media.item import Item
 from featurize.needs import Sound
 
 log = logging.getLogger(__name__)
-BATCH_BYTES = {"cpu": 12 << 20, "cuda": 96 << 20}
-BATCH_ITEMS = {"cpu": 64, "cuda": 256}
+# Of a batch's inputs. A GPU's engine divides a batch further, by what the network needs for it.
+BATCH_BYTES = {"cpu": 12 << 20, "gpu": 96 << 20}
+BATCH_ITEMS = {"cpu": 64, "gpu": 256}
 BATCH_SECONDS = 20  # far below the time after which a worker counts as hung
 CHOSEN_BATCH_SECONDS = 100  # for an extractor that asks for a batch size, because smaller ones are no quicker
 MAX_OUTPUT_BYTES = 128 << 20  # of the rows of one batch, or of one queue
 LONG_SOUND_SECONDS = 10
 SAMPLE_BYTES = 4
-Rows = dict[str, np.ndarray]  # for one input, each feature's rows as (rows, *shape)
+InputRows = dict[str, np.ndarray]  # for one input, each feature's rows as (rows, *shape)
 
 
 class ForwardPass:
@@ -48,7 +51,7 @@ class ForwardPass:
         self.takes_clips = first.takes_clips()
         self.has_last_stage = first.has_last_stage
         self.takes_short_sound = not first.pads_sound
-        own_runtime = dataclasses.replace(runtime)  # its list of engines is then this network's alone
+        own_runtime = dataclasses.replace(runtime, label=self.name)  # with a list of engines of its own
         if len(extractors) > 1:
             self.compute: Any = load_together(list(self.extractors.values()), own_runtime)  # type: ignore[arg-type]
         else:
@@ -79,8 +82,9 @@ class ForwardPass:
         needs = self.needs
         input_bytes = math.prod(needs.shape) * (SAMPLE_BYTES if isinstance(needs, Sound) else 1)
         threads = cpu_threads() if device == "cpu" else 1  # the kernels give each its own inputs
-        inputs_that_fit = min(max(threads, BATCH_BYTES[device] // input_bytes), self.max_inputs_held)
-        self.max_batch_size = max(1, min(BATCH_ITEMS[device], inputs_that_fit))
+        kind = "cpu" if device == "cpu" else "gpu"
+        inputs_that_fit = min(max(threads, BATCH_BYTES[kind] // input_bytes), self.max_inputs_held)
+        self.max_batch_size = max(1, min(BATCH_ITEMS[kind], inputs_that_fit))
         # The first batch has no timing to go by, and a large model on long sound could outlast the timeout.
         is_long_sound = isinstance(needs, Sound) and needs.window >= LONG_SOUND_SECONDS * needs.rate
         self.batch_size = 1 if is_long_sound else max(1, self.max_batch_size // 2)
@@ -92,25 +96,27 @@ class ForwardPass:
             return item.data[: max(1, round((item.end - item.start) * self.needs.rate))]
         return item.data
 
-    def __call__(self, inputs: list[np.ndarray], clips: Sequence[Clip | None] | None = None) -> list[Rows]:
+    def __call__(self, inputs: list[np.ndarray], clips: Sequence[Clip | None] | None = None) -> list[InputRows]:
         """The rows of each input, which is from the clip at its place. Raises ValueError for a wrong output."""
         clips = clips or [None] * len(inputs)
-        outputs: list[Rows] = []
+        outputs: list[InputRows] = []
         with self.lock:
             while len(outputs) < len(inputs):
                 part = slice(len(outputs), len(outputs) + self.batch_size)
                 batch = inputs[part]
                 try:
                     outputs += self._run(batch, clips[part])
-                except MemoryError:
-                    if len(batch) == 1:
+                    continue
+                except (MemoryError, RuntimeError) as error:
+                    if len(batch) == 1 or not is_out_of_memory(error):
                         raise
-                    self.max_batch_size = len(batch) // 2
-                    self.batch_size = self.max_batch_size
-                    log.warning("%s ran out of memory; going on with batches of %d.", self.name, self.batch_size)
+                release_cached_memory()  # only now, because the error held on to the batch's tensors
+                self.max_batch_size = len(batch) // 2
+                self.batch_size = self.max_batch_size
+                log.warning("%s ran out of memory; going on with batches of %d.", self.name, self.batch_size)
         return outputs
 
-    def _run(self, batch: list[np.ndarray], clips: Sequence[Clip | None]) -> list[Rows]:
+    def _run(self, batch: list[np.ndarray], clips: Sequence[Clip | None]) -> list[InputRows]:
         started = time.monotonic()
         stacked = np.stack(batch)
         result = self.compute(stacked, list(clips)) if self.takes_clips else self.compute(stacked)
@@ -167,6 +173,8 @@ class Network:
 
 def load_networks(pipeline: Mapping[str, Extractor], runtime: Runtime) -> dict[str, Network]:
     """Each feature's network, loaded in the pipeline's order. Layers of one network share its forward pass."""
+    if runtime.device != "cuda":  # a card's engine checks its own memory
+        check_fits_in_memory(dict(pipeline))
     groups: dict[tuple[str, str], dict[str, Extractor]] = defaultdict(dict)
     for name, extractor in pipeline.items():
         key = forward_pass_key(extractor)
@@ -182,7 +190,7 @@ def _engines_of(runtime: Runtime) -> list[EngineFacts]:
     if not runtime.used:
         return [EngineFacts(device=runtime.device, engine="extractor", precision=None, reason=None)]
     return [
-        EngineFacts(device=runtime.device, engine=use.engine, precision=use.precision, reason=use.reason)
+        EngineFacts(device=use.device, engine=use.engine, precision=use.precision, reason=use.reason)
         for use in dict.fromkeys(runtime.used)
     ]
 

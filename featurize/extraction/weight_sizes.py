@@ -5,6 +5,9 @@ import math
 import zipfile
 from pathlib import Path
 
+import psutil
+
+from featurize.errors import InputError, some
 from featurize.files.downloads import model_files
 from featurize.pipeline import Pipeline
 
@@ -16,10 +19,27 @@ HALF_STORAGES = (b"HalfStorage", b"BFloat16Storage")
 
 
 def loaded_bytes(pipeline: Pipeline) -> int:
-    """Of all its networks together, by their files' headers."""
-    checkpoints = [extractor.checkpoint() for extractor in pipeline.values()]
-    paths = {weights.path for weights in checkpoints if weights}
-    return sum(_float32_bytes(file) for path in paths for file in _weight_files(path))
+    """Of all its networks together: what an extractor declares, or else what its files' headers say."""
+    declared_bytes = 0
+    paths = set()
+    for extractor in pipeline.values():
+        if (own_bytes := extractor.memory_bytes()) is not None:
+            declared_bytes += own_bytes
+        elif weights := extractor.checkpoint():
+            paths.add(weights.path)
+    return declared_bytes + sum(_float32_bytes(file) for path in paths for file in _weight_files(path))
+
+
+def check_fits_in_memory(pipeline: Pipeline) -> None:
+    """Raise InputError for weights that this machine cannot hold. The system would kill the run without a word."""
+    needed_bytes = loaded_bytes(pipeline)
+    memory_bytes = psutil.virtual_memory().total
+    if needed_bytes > memory_bytes + psutil.swap_memory().total:
+        raise InputError(
+            f"The weights of {some(pipeline)} take {needed_bytes / 1e9:.1f} GB, and this machine has"
+            f" {memory_bytes / 1e9:.1f} GB of memory. Use a smaller model, fewer `features=` at a time, or a GPU"
+            " with `precision='fast'`."
+        )
 
 
 def _weight_files(path: Path) -> list[Path]:

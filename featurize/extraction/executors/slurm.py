@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import logging
 import shlex
 import time
@@ -11,13 +12,14 @@ from typing import Any
 
 from distributed import Client, Security, Status
 
-from featurize.errors import Error, InputError, counted, describe, import_extra, some
+from featurize.errors import Error, InputError, counted, error_message, import_extra, some
 from featurize.extraction.executors import dask_settings
 from featurize.extraction.executors.base import Executor
 from featurize.extraction.executors.dispatch import Dispatcher
 from featurize.extraction.executors.slurm_settings import SlurmSettings, read_slurm_settings
 from featurize.extraction.executors.squeue import FINAL_STATES, SqueueError, job_states
 from featurize.extraction.executors.tls import temporary_keys
+from featurize.extraction.feeding import default_decoders
 from featurize.extraction.job import Job, Work
 from featurize.extraction.plan import longest_first
 from featurize.extraction.progress import Progress
@@ -43,6 +45,9 @@ class SlurmExecutor(Executor):
 
     def run(self, job: Job, work: list[Work], progress: Progress) -> None:
         """Do the clips, the longest first. If all jobs end too soon, submit them again. See `Executor.run`."""
+        if self.settings.gpus and job.options.device != "cpu" and not job.options.decoders:
+            decoders = default_decoders("cuda", self.settings.workers_per_job, self.settings.cores)
+            job = dataclasses.replace(job, options=dataclasses.replace(job.options, decoders=decoders))
         with slurm_cluster(self.settings, self.path) as client:
             dispatcher = Dispatcher(client, job, longest_first(work), progress)
             jobs = SlurmJobs(client.cluster, self.settings, self.path)
@@ -65,14 +70,16 @@ def slurm_cluster(settings: SlurmSettings, path: PathLike) -> Iterator[Client]:
                 options["security"] = stack.enter_context(temporary_keys(settings.key_folder()))
             except OSError as error:
                 raise InputError(
-                    f"{path}: cannot write the workers' TLS keys ({describe(error)})."
+                    f"{path}: cannot write the workers' TLS keys ({error_message(error)})."
                     " Set `shared_temp_directory` to a folder that you can write and the jobs can read."
                 ) from error
         try:
             cluster = stack.enter_context(jobqueue.SLURMCluster(job_cls=_job_class(jobqueue.SLURMJob), **options))
         except STARTUP_ERRORS as error:
             raise InputError(f"{path}: cannot start the SLURM jobs: {error}") from error
-        yield stack.enter_context(Client(cluster, set_as_default=False))
+        client = stack.enter_context(Client(cluster, set_as_default=False))
+        dask_settings.show_workers_log(client)
+        yield client
 
 
 def _job_class(slurm_job: Any) -> type:

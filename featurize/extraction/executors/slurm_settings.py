@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,14 @@ WORKER_VARIABLES = {
     "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "'[]'",
     **MALLOC,
 }
+WORKER_MODULE = "featurize.extraction.executors.slurm_worker"
+# As in --gres=gpu:2, --gres=gpu:a100:2, --gpus=2, --gpus-per-node=a100:2 and -G 2. Without a number it is one.
+GPU_REQUEST = re.compile(r"(?:--gres[= ](?:\S*,)?gpu\b|--gpus(?:-per-node|-per-task)?(?=[= ])|^-G)[= ]?([^,\s]*)")
+
+
+def _of_site(key: str) -> Any:
+    """A setting from the cluster's or the user's own jobqueue.yaml, if it is there."""
+    return dask.config.get(f"jobqueue.slurm.{key}", None)
 
 
 class SlurmSettings(pydantic.BaseModel):
@@ -32,12 +41,28 @@ class SlurmSettings(pydantic.BaseModel):
     cores: pydantic.PositiveInt
     memory: str
     processes: pydantic.PositiveInt | None = None
-    interface: str | None = None
+    walltime: str | pydantic.PositiveInt | None = None  # a number is minutes
+    interface: str | None = pydantic.Field(default_factory=lambda: _of_site("interface"))
     protocol: str | None = None
     shared_temp_directory: str | None = None
     scheduler_options: dict[str, Any] = {}
     worker_extra_args: list[str] = []
     job_script_prologue: list[str] = []
+    job_extra_directives: list[str] = pydantic.Field(default_factory=lambda: _of_site("job-extra-directives") or [])
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs each job asks for."""
+        for directive in self.job_extra_directives:
+            if request := GPU_REQUEST.search(directive):
+                count = request[1].rpartition(":")[2]
+                return int(count) if count.isdigit() else 1
+        return 0
+
+    @property
+    def workers_per_job(self) -> int:
+        """One for each GPU, or else one for each core."""
+        return self.processes or self.gpus or self.cores
 
     @property
     def uses_temporary_keys(self) -> bool:
@@ -47,26 +72,37 @@ class SlurmSettings(pydantic.BaseModel):
     @property
     def names_a_network(self) -> bool:
         """Whether the scheduler is told to listen on more than loopback."""
-        return bool(self.interface or self.scheduler_options.keys() & {"host", "interface"})
+        return bool(self.interface or self._all_scheduler_options().keys() & {"host", "interface"})
+
+    def _all_scheduler_options(self) -> dict[str, Any]:
+        return {**(_of_site("scheduler-options") or {}), **SCHEDULER_OPTIONS, **self.scheduler_options}
 
     def key_folder(self) -> Path:
         """Where the keys go. The jobs must see it at the same path."""
-        folder = self.shared_temp_directory or dask.config.get("jobqueue.slurm.shared-temp-directory", None) or "~"
+        folder = self.shared_temp_directory or _of_site("shared-temp-directory") or "~"
         return Path(os.path.expandvars(folder)).expanduser().absolute()
 
     def cluster_options(self) -> dict[str, Any]:
-        """The arguments of SLURMCluster, without the credentials."""
-        scheduler_options = SCHEDULER_OPTIONS | self.scheduler_options
-        worker_arguments = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS, *self.worker_extra_args]
+        """The arguments of SLURMCluster, without the credentials.
+
+        dask-jobqueue drops a list of the site's where it is given one. We always give these, so the site's go first.
+        """
+        scheduler_options = self._all_scheduler_options()
+        worker_arguments = ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS, "--preload", WORKER_MODULE]
+        worker_arguments += [*(_of_site("worker-extra-args") or []), *self.worker_extra_args]
         if not self.names_a_network:
             scheduler_options["host"] = LOOPBACK
             worker_arguments += ["--host", LOOPBACK]
+        site_prologue = _of_site("job-script-prologue") or _of_site("env-extra") or []
         exports = [f"export {name}={value}" for name, value in WORKER_VARIABLES.items()]
-        return self.model_dump(exclude={"jobs", "resubmit", "security"}) | {
-            "processes": self.processes or self.cores,
+        options = self.model_dump(exclude={"jobs", "resubmit", "security"})
+        return options | {
+            "job_cpu": options.get("job_cpu") or _of_site("job-cpu") or self.cores,
+            "cores": self.workers_per_job,  # to Dask these are threads for tasks, and a worker needs only one
+            "processes": self.workers_per_job,
             "scheduler_options": scheduler_options,
             "worker_extra_args": worker_arguments,
-            "job_script_prologue": [*exports, *self.job_script_prologue],
+            "job_script_prologue": [*site_prologue, *exports, *self.job_script_prologue],
         }
 
 

@@ -3,7 +3,7 @@
 import subprocess
 from collections.abc import Sequence
 
-from featurize.errors import Error, describe
+from featurize.errors import Error, error_message
 
 SQUEUE_SECONDS = 60
 FORGOTTEN = "ENDED"  # our word for a job that SLURM no longer lists; it forgets one some minutes after its end
@@ -23,7 +23,7 @@ def job_states(job_ids: Sequence[str]) -> dict[str, str]:
     try:
         answer = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=SQUEUE_SECONDS)
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise SqueueError(describe(error)) from error
+        raise SqueueError(error_message(error)) from error
     if answer.returncode != 0 and "Invalid job id" not in answer.stderr:  # which it says of a forgotten job
         raise SqueueError(answer.stderr.strip() or f"exit status {answer.returncode}")
 
