@@ -1,18 +1,10 @@
-"""Keep compiled networks in the cache, notice damage to them, and delete those that are no longer used.
-
-Each has a folder of arrays and a plan, which is written last and holds their checksums. Workers map the same arrays
-into memory, so a machine holds them once. Files are never written over, only deleted, which leaves a mapping whole.
-"""
+"""Keep what has been worked out for a network in the cache, for this code and this kind of processor."""
 
 import contextlib
 import functools
 import importlib.metadata
 import importlib.resources
 import logging
-import os
-import re
-import shutil
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,14 +13,11 @@ from typing import Any
 import numpy as np
 
 from featurize.engines.target import Target
-from featurize.files.cache import cache_folder, file_checksum, key_of, read_record, write_record
-from featurize.files.locks import LockTimeout, locked
+from featurize.files.cache import key_of
+from featurize.files.cache_folders import CacheFolder
+from featurize.files.locks import LockTimeout
 
 log = logging.getLogger(__name__)
-PLAN = "plan.json"
-HOUR = 3600
-DAY = 24 * HOUR
-KEEP_SECONDS = 30 * DAY
 MAX_BYTES = 20 * 10**9  # above this the least recently used go early, unless they were used within a day
 LOCK_SECONDS = 300  # compiling and timing take seconds
 PACKAGE_FOLDER = Path(str(importlib.resources.files("featurize")))
@@ -65,130 +54,46 @@ def code_key() -> str:
 
 def compiled_once(key: list[Any], make: Callable[[], Compiled]) -> Compiled:
     """`make()`, kept for this kind of processor. Of workers that start together, one calls it and the others wait."""
-    entry = Entry.named(key_of(*key, repr(Target.host()), code_key()))
-    result = entry.read() or _not_kept.get(entry.folder)
+    all_compiled = CacheFolder.named("compiled")
+    folder = all_compiled.child(key_of(*key, repr(Target.host()), code_key()))
+    result = _read(folder) or _not_kept.get(folder.path)
     if result is None:
-        with entry.writing() as may_write:
-            result = entry.read()
+        with _writing(folder) as may_write:
+            result = _read(folder)
             if result is None:
                 made = make()
                 if may_write and not made.is_provisional:
-                    entry.save(made)
-                result = entry.read() or _not_kept.setdefault(entry.folder, made)
-        prune()
+                    _save(folder, made)
+                result = _read(folder) or _not_kept.setdefault(folder.path, made)
+        all_compiled.prune(MAX_BYTES)
     return result
 
 
-@dataclass
-class Entry:
-    """The cache's folder for one compiled network."""
-
-    folder: Path
-    marked_at: float = 0
-
-    @classmethod
-    def named(cls, key: str) -> "Entry":
-        return cls(cache_folder() / "compiled" / key)
-
-    @property
-    def lock_path(self) -> Path:
-        return self.folder.with_suffix(".lock")
-
-    @contextlib.contextmanager
-    def writing(self) -> Iterator[bool]:
-        """Wait for whoever else is compiling this network. Yields whether the entry may now be written."""
-        with contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(locked(self.lock_path, LOCK_SECONDS))
-                is_locked = True
-            except (OSError, LockTimeout) as error:
-                self._warn_not_kept(error)
-                is_locked = False
-            yield is_locked
-
-    def read(self) -> Compiled | None:
-        """What was saved, or None if it is absent or damaged."""
-        plan = read_record(self.folder / PLAN)
-        if plan is None:
-            return None
-        self.mark_used()
-        arrays = {}
+@contextlib.contextmanager
+def _writing(folder: CacheFolder) -> Iterator[bool]:
+    """Wait for whoever else is compiling this network. Yields whether the folder may now be written."""
+    with contextlib.ExitStack() as stack:
         try:
-            for name, checksum in plan["checksums"].items():
-                path = self.folder / f"{name}.npy"
-                if file_checksum(path) != checksum:
-                    return None
-                arrays[name] = np.load(path, mmap_mode="r")
-        except (OSError, ValueError, EOFError):  # another process may be replacing it
-            return None
-        return Compiled(plan["facts"], arrays, mark_used=self.mark_used)
-
-    def save(self, compiled: Compiled) -> None:
-        """A cache that cannot be written only costs time."""
-        self._delete()
-        try:
-            self.folder.mkdir()
-            checksums = {name: self._save_array(name, array) for name, array in compiled.arrays.items()}
-            write_record(self.folder / PLAN, {"facts": compiled.facts, "checksums": checksums})
-        except OSError as error:
-            self._delete()
-            self._warn_not_kept(error)
-
-    def _save_array(self, name: str, array: np.ndarray) -> int:
-        """Returns the file's checksum."""
-        path = self.folder / f"{name}.npy"
-        with path.open("xb") as file:
-            np.save(file, array)
-        return file_checksum(path)
-
-    def _delete(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def _warn_not_kept(self, error: Exception) -> None:
-        log.warning("Cannot keep the compiled network in %s (%s); every run compiles it again.", self.folder, error)
-
-    def mark_used(self) -> None:
-        """Keep the entry from being pruned. This is cheap enough to call for each batch."""
-        if time.time() - self.marked_at > HOUR:
-            self.marked_at = time.time()
-            with contextlib.suppress(OSError):  # it may be another user's
-                os.utime(self.folder)
-
-    def idle_seconds(self) -> float:
-        """The time since its last use. A user who may not mark it still leaves a time of access on its plan."""
-        last_use = self.folder.stat().st_mtime
-        with contextlib.suppress(FileNotFoundError):
-            last_use = max(last_use, (self.folder / PLAN).stat().st_atime)
-        return time.time() - last_use
-
-    def size(self) -> int:
-        """In bytes."""
-        return sum(path.stat().st_size for path in self.folder.iterdir())
-
-    def delete_if_idle(self, seconds: float) -> None:
-        """Raises LockTimeout while it is being compiled."""
-        with locked(self.lock_path, timeout=0):
-            if self.idle_seconds() > seconds:
-                self._delete()
-                self.lock_path.unlink()
+            stack.enter_context(folder.locked(LOCK_SECONDS))
+            is_locked = True
+        except (OSError, LockTimeout) as error:
+            _warn_not_kept(folder, error)
+            is_locked = False
+        yield is_locked
 
 
-def _entries_by_last_use() -> list[Entry]:
-    idle_entries = []
-    for folder in (cache_folder() / "compiled").glob("*"):
-        if re.fullmatch(r"[0-9a-f]{32}", folder.name):
-            entry = Entry(folder)
-            with contextlib.suppress(OSError):
-                idle_entries.append((entry.idle_seconds(), entry))
-    return [entry for _, entry in sorted(idle_entries, key=lambda pair: pair[0])]
+def _read(folder: CacheFolder) -> Compiled | None:
+    saved = folder.read()
+    return Compiled(saved.facts, saved.arrays, mark_used=folder.mark_used) if saved else None
 
 
-def prune() -> None:
-    """Delete the networks that nobody has used for a month, and more while the rest take too much room."""
-    total_bytes = 0
-    for entry in _entries_by_last_use():
-        with contextlib.suppress(OSError, LockTimeout):  # another process has got there first
-            total_bytes += entry.size()
-            allowed_seconds = DAY if total_bytes > MAX_BYTES else KEEP_SECONDS
-            if entry.idle_seconds() > allowed_seconds:
-                entry.delete_if_idle(allowed_seconds)
+def _save(folder: CacheFolder, compiled: Compiled) -> None:
+    """A cache that cannot be written only costs time."""
+    try:
+        folder.save(compiled.facts, compiled.arrays)
+    except OSError as error:
+        _warn_not_kept(folder, error)
+
+
+def _warn_not_kept(folder: CacheFolder, error: Exception) -> None:
+    log.warning("Cannot keep the compiled network in %s (%s); every run compiles it again.", folder.path, error)

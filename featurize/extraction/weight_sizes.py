@@ -8,26 +8,24 @@ from pathlib import Path
 import psutil
 
 from featurize.errors import InputError, some
-from featurize.files.downloads import model_files
 from featurize.pipeline import Pipeline
 
 FLOAT32_BYTES = 4
 HEADER_SIZE_BYTES = 8
 MAX_HEADER_BYTES = 100 << 20
-WHOLE_MODEL = "model.safetensors"
 HALF_STORAGES = (b"HalfStorage", b"BFloat16Storage")
 
 
 def loaded_bytes(pipeline: Pipeline) -> int:
     """Of all its networks together: what an extractor declares, or else what its files' headers say."""
     declared_bytes = 0
-    paths = set()
+    files: set[Path] = set()
     for extractor in pipeline.values():
         if (own_bytes := extractor.memory_bytes()) is not None:
             declared_bytes += own_bytes
         elif weights := extractor.checkpoint():
-            paths.add(weights.path)
-    return declared_bytes + sum(_float32_bytes(file) for path in paths for file in _weight_files(path))
+            files.update(weights.tensor_files)
+    return declared_bytes + sum(map(_float32_bytes, files))
 
 
 def check_fits_in_memory(pipeline: Pipeline) -> None:
@@ -40,15 +38,6 @@ def check_fits_in_memory(pipeline: Pipeline) -> None:
             f" {memory_bytes / 1e9:.1f} GB of memory. Use a smaller model, fewer `features=` at a time, or a GPU"
             " with `precision='fast'`."
         )
-
-
-def _weight_files(path: Path) -> list[Path]:
-    """A model's folder may hold the same weights in several forms."""
-    if not path.is_dir():
-        return [path]
-    if (path / WHOLE_MODEL).is_file():
-        return [path / WHOLE_MODEL]
-    return [path / name for name in model_files(file.name for file in path.iterdir())]
 
 
 def _float32_bytes(file: Path) -> int:
