@@ -1,6 +1,7 @@
 """The commands `doctor`, `fetch` and `list`."""
 
 import json
+import logging
 import re
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from making import extract, run, write_video
 
 import featurize
 from featurize.diagnostics import checks
-from featurize.engines.interface import NetworkSpec
+from featurize.engines.interface import IMAGENET, NetworkSpec
 from test_featurize.files.fixtures import impatient, own_cache, server  # noqa: F401
 
 CAT_AT_A_KEYBOARD = "msvd/videos/J---aiyznGQ_0_6.avi"
@@ -153,3 +154,36 @@ def test_list_shows_pipelines_that_load_and_other_packages_extractors():
     assert all(featurize.load_pipeline(name) for name in listed["pipelines"])
     assert "cells" in listed["extractors"]
     assert "hori2017" in run("featurize", "list").stdout
+
+
+class Large(Maps):
+    def row_type(self):
+        return featurize.ArrayRow((1024,))
+
+    def load(self, runtime):
+        import torch
+
+        def build():
+            torch.manual_seed(0)
+            return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 1024), torch.nn.Linear(1024, 1024))
+
+        return runtime.load(NetworkSpec(build, "large", self.needs().shape, IMAGENET))
+
+
+def test_the_precision_and_device_that_are_asked_for_are_checked():
+    from pretend_gpu import pretend_gpu
+
+    with pretend_gpu():
+        *_, devices, _, network = featurize.doctor({"f": Large()}, precision="fast")
+    assert devices.detail.endswith("GPUs: a pretend card; using cuda")
+    assert network.ok
+    assert re.search(r"within \de-0[23] of plain PyTorch on the CPU; runs on PyTorch, cuda, fast", network.detail)
+
+
+def test_a_first_use_says_how_far_it_is_and_a_later_one_says_nothing(own_cache, caplog, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(logging.getLogger("featurize"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("featurize"), "propagate", False)
+    caplog.set_level(logging.INFO, "featurize")
+    for _ in range(2):
+        featurize.Featurizer({"large": Large()}, device="cpu", engine="onednn")
+    assert caplog.messages == ["Preparing large for this machine, once: trying oneDNN, 1 of 1"]

@@ -198,3 +198,33 @@ def test_rows_of_a_replaced_video_are_set_aside_and_come_back(s3_server, tmp_pat
     first = extract_version(0)
     assert list(extract_version(1, "--features", "cells")) == [("cells", "a")]
     assert extract_version(0, "--features", "cells") == first
+
+
+@pytest.mark.parametrize(("header", "answer"), [("IfNoneMatch", None), ("IfMatch", None), ("IfNoneMatch", 501)])
+def test_a_server_without_conditional_writes_is_read_and_never_written(s3_server, monkeypatch, header, answer):
+    old = new_store(f"s3://data/old-{header}{answer}")
+    start(old, "c", np.ones((2, 3), "f4")).commit()
+    files = old.backend.client.files
+    call = files.call_s3
+
+    def without_the_condition(name, **arguments):
+        if arguments.pop(header, None) and answer:
+            response = {"Error": {"Code": "NotImplemented"}, "ResponseMetadata": {"HTTPStatusCode": answer}}
+            raise s3fs.errors.translate_boto_error(ClientError(response, name))
+        return call(name, **arguments)
+
+    monkeypatch.setattr(files, "call_s3", without_the_condition)
+    before = files.find("data")
+    with pytest.raises(featurize.StorageError, match="does not honour If-"):
+        new_store("s3://data/new")
+    with pytest.raises(featurize.StorageError, match="does not honour If-"):
+        featurize.remove(old.location, features=["f"])
+    assert featurize.open_store(old.location).read("f", "c").values.shape == (2, 3)
+    assert files.find("data") == before
+
+
+def test_conditional_writes_are_checked_once(s3_server, requests_sent):
+    store = new_store("s3://data/checked")
+    assert any("probes" in line for line in requests_sent())
+    start(store, "c", np.ones((2, 3), "f4")).commit()
+    assert not any("probes" in line for line in requests_sent())

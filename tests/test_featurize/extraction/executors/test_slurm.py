@@ -5,6 +5,7 @@ import os
 import stat
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import pytest
 from making import contents
 
@@ -169,3 +170,53 @@ def test_a_folder_that_cannot_take_the_keys_is_named(extract_on_slurm, fake):
 def test_turning_tls_off_gets_a_warning(more, cluster_file, logged):
     assert not read_slurm_settings(cluster_file(f"jobs: 1, {more}")).uses_temporary_keys
     assert "can run code as you" in logged.text
+
+
+def job_script(path):
+    with slurm.slurm_cluster(read_slurm_settings(path), path) as client:
+        return client.cluster.job_script()
+
+
+@pytest.mark.parametrize("walltime", ["12:00:00", "30:00", "1-12:00:00", "90"])
+def test_a_walltime_reaches_slurm_as_it_is_written(tmp_path, walltime):
+    (tmp_path / "slurm.yaml").write_text(f"jobs: 1\ncores: 1\nmemory: 2GB\nwalltime: {walltime}\n")
+    assert f"#SBATCH -t {walltime}\n" in job_script(tmp_path / "slurm.yaml")
+
+
+def test_the_sites_own_settings_are_kept(cluster_file):
+    site = {"job-script-prologue": ["module load cuda"], "worker-extra-args": ["--lifetime", "1h"], "interface": "lo"}
+    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in site.items()}):
+        script = job_script(cluster_file("jobs: 1, job_script_prologue: [source mine]"))
+    assert script.index("module load cuda") < script.index("source mine")
+    assert "--lifetime 1h" in script
+    assert "--interface lo" in script
+    assert "--host" not in script
+
+
+@pytest.mark.parametrize(
+    ("directive", "workers"),
+    [
+        ("--gres=gpu:2", 2),
+        ("--gres=tmp:9G,gpu:a100:4", 4),
+        ("--gres=gpu:a100", 1),
+        ("--gres=gpu", 1),
+        ("--gpus-per-node=v100:3", 3),
+        ("--gpus 2", 2),
+        ("-G2", 2),
+        ("--gres=gpumem:9G", 8),
+        ("--mem-per-gpu=9G", 8),
+    ],
+)
+def test_a_job_has_a_worker_for_each_gpu_or_else_for_each_core(tmp_path, directive, workers):
+    (tmp_path / "slurm.yaml").write_text(f"{{jobs: 1, cores: 8, memory: 2GB, job_extra_directives: ['{directive}']}}")
+    options = read_slurm_settings(tmp_path / "slurm.yaml").cluster_options()
+    assert (options["processes"], options["job_cpu"]) == (workers, 8)
+
+
+def test_each_worker_of_a_job_puts_its_own_card_first(cluster_file):
+    path = cluster_file("jobs: 1, processes: 2, job_script_prologue: ['export CUDA_VISIBLE_DEVICES=4,6']")
+    settings = read_slurm_settings(path)
+    with slurm.slurm_cluster(settings, path) as client:
+        slurm.SlurmJobs(client.cluster, settings, path).submit()
+        client.wait_for_workers(2, timeout=PATIENCE_SECONDS)
+        assert sorted(client.run(os.getenv, "CUDA_VISIBLE_DEVICES").values()) == ["4,6", "6,4"]
