@@ -1,4 +1,4 @@
-"""From a model's name, as `--model` takes it, to the features of a pipeline."""
+"""From a model's name, as the argument `model` takes it, to the features of a pipeline."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, get_args
 
-from featurize.errors import InputError
+from featurize.errors import InputError, argument
 from featurize.extractors import extractor_class, registered
 from featurize.extractors.hub_encoder import EXTRACTOR_OF_MODALITY, model_facts
 from featurize.extractors.video.flow import RaftModel
@@ -41,7 +41,9 @@ def model_features(model: PathLike, layer: str | Sequence[str] | None, chosen: S
     options = [*chosen, "layer"] if layers else list(chosen)
     for option in options:
         if option not in extractor_class(settings["extractor"]).model_fields:
-            raise InputError(f"{model} runs as the extractor {settings['extractor']}, which takes no --{option}.")
+            raise InputError(
+                f"{model} runs as the extractor {settings['extractor']}, which takes no {argument(option)}."
+            )
     if settings["extractor"] in ("timm", "hf-image"):
         settings["resize"] = "crop"  # as the model's own processor does
         if "count" not in chosen:
@@ -79,8 +81,8 @@ def _model_settings(model: str) -> Settings:
     path = Path(model).expanduser()
     if path.is_file() and path.suffix:
         raise InputError(
-            f"{model} is a file. --model takes a model's name, or the folder that holds its {CONFIG}."
-            " Give a file of weights with --weights FEATURE=PATH, and a pipeline's file with --pipeline."
+            f"{model} is a file. `model=` takes a model's name, or the folder that holds its {CONFIG}."
+            " Give a file of weights with `weights={'FEATURE': 'PATH'}`, and a pipeline's file with `pipeline=`."
         )
     if (path / CONFIG).is_file() or path.is_absolute() or model.startswith("."):
         folder = path.resolve()
@@ -93,7 +95,7 @@ def _model_settings(model: str) -> Settings:
     if model in registered():
         own_model = extractor_class(model).model_fields.get("model")
         if own_model and own_model.is_required():
-            raise InputError(f"The extractor {model} runs many models. Give --model the name of one of them.")
+            raise InputError(f"The extractor {model} runs many models. Give `model=` the name of one of them.")
         return {"extractor": model}
     if model in get_args(RaftModel):
         return {"extractor": "raft", "model": model}

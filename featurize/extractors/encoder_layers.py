@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from featurize.errors import InputError
+
 
 class QuickGELU(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
@@ -38,6 +40,13 @@ class EncoderSizes(TypedDict):
 
 def encoder_sizes(config: Any) -> EncoderSizes:
     return {key: getattr(config, key) for key in EncoderSizes.__annotations__}  # type: ignore[return-value]
+
+
+def activation(sizes: EncoderSizes) -> nn.Module:
+    """Raises InputError for one that these layers lack."""
+    if sizes["hidden_act"] not in ACTIVATIONS:
+        raise InputError(f"This model has the unknown activation {sizes['hidden_act']}. Name another model.")
+    return ACTIVATIONS[sizes["hidden_act"]]()
 
 
 def layer_norm(sizes: EncoderSizes) -> nn.LayerNorm:
@@ -87,7 +96,7 @@ class EncoderLayer(nn.Module):
         self.mlp = nn.Sequential(
             OrderedDict(
                 fc1=nn.Linear(width, sizes["intermediate_size"]),
-                activation_fn=ACTIVATIONS[sizes["hidden_act"]](),
+                activation_fn=activation(sizes),
                 fc2=nn.Linear(sizes["intermediate_size"], width),
             )
         )

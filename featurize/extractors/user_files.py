@@ -93,7 +93,7 @@ def _as_it_was(edited: _Source, digest: str) -> _Source:
                 return earlier
     raise InputError(
         f"{edited.path} has been edited since the feature was extracted, and may give other rows. Put the file back as"
-        " it was and run `featurize fetch --pipeline FILE` once, or extract the feature again with --recompute"
+        " it was and run `featurize fetch --pipeline FILE` once, or extract the feature again with `recompute=`"
     )
 
 

@@ -1,22 +1,24 @@
 """What a vision-language model's vision tower hands to its language model."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pydantic
 
 from featurize.engines.runtime import Compute, Normalization, Runtime
 from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor
-from featurize.extractors.hub import HubModel, as_module
+from featurize.extractors.hub import HubModel, load_config
 from featurize.extractors.hub_preprocessors import load_tokenizer
 from featurize.features import ArrayRow
 from featurize.files.hub_models import from_hub
 from featurize.needs import View
+from featurize.recipe import Added
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn
+    from torch import nn
 
 MODEL_CLASS = "AutoModelForImageTextToText"
+SMOLVLM_FAMILIES = ("smolvlm", "idefics3")
 # A config.json may leave out what equals transformers' own default.
 DEFAULT_PATCH_SIZE = 32
 DEFAULT_SCALE_FACTOR = 2
@@ -27,14 +29,19 @@ class VisionTokens(HubModel, PictureExtractor):
     """The tokens that SmolVLM's language model reads for each frame, for `caption train --preset finetune`.
 
     Frames are squashed to `size` by `size` pixels. The time grows with the square of `size`, as do the tokens.
+    At another size than the model's own, each patch takes the "nearest" of the trained `positions`, as in transformers
+    and in the captioner. "bicubic" interpolates between them.
     """
 
     name = "vision-tokens"
-    families = ("smolvlm", "idefics3")
+    role = "tokens"
+    families = SMOLVLM_FAMILIES
     default_fps = 1
+    settings_kept_by_store = ("positions",)
 
     model: str = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
     size: Annotated[int, pydantic.Field(gt=0, le=2048)] = 384
+    positions: Annotated[Literal["nearest", "bicubic"], Added(before="bicubic")] = "nearest"
 
     def view(self) -> View:
         return View((self.size, self.size), interpolation="bicubic")
@@ -55,18 +62,13 @@ class VisionTokens(HubModel, PictureExtractor):
         return ArrayRow((tokens, self.width()), dimensions=("token", "channel"))
 
     def network(self) -> "nn.Module":
-        model = self.pretrained(MODEL_CLASS).model
-        del model.text_model
-        tower = model.vision_model
-        positions = _position_embeddings(tower.embeddings, self.size)
-        model.register_buffer("positions", positions)
+        from featurize.extractors.text.smolvlm import load_vision_tower, vision_sizes
 
-        def forward(pixels: "Tensor") -> "Tensor":
-            patches = tower.embeddings.patch_embedding(pixels).flatten(2).transpose(1, 2)
-            encoded = tower.encoder(inputs_embeds=patches + model.positions).last_hidden_state
-            return model.connector(tower.post_layernorm(encoded))
-
-        return as_module(model, forward)
+        weights = self.checkpoint()
+        tower = load_vision_tower(weights, vision_sizes(load_config(weights)), self.width())
+        if self.positions == "bicubic":
+            tower.interpolate_positions(self.size)
+        return tower
 
     def load(self, runtime: Runtime) -> Compute:
         return self.run(runtime, self.network, self.network_key())
@@ -83,13 +85,3 @@ class VisionTokens(HubModel, PictureExtractor):
         """The language model's tokenizer. No code that comes with the model is run."""
         weights = from_hub(self.weights or self.model, self.revision, tokenizer=True)
         return load_tokenizer(weights)
-
-
-def _position_embeddings(embeddings: Any, size: int) -> "Tensor":
-    """The tower's position embeddings, interpolated to a picture of this size, as (1, patches, width)."""
-    from torch.nn.functional import interpolate
-
-    trained_side = embeddings.num_patches_per_side
-    side = size // embeddings.patch_size
-    grid = embeddings.position_embedding.weight.detach().T.reshape(1, -1, trained_side, trained_side)
-    return interpolate(grid, (side, side), mode="bicubic").flatten(2).transpose(1, 2).contiguous()

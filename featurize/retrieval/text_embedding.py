@@ -1,4 +1,4 @@
-"""Embed sentences in the space that SigLIP, CLIP or X-CLIP shares with its picture features."""
+"""Embed sentences in the space of a feature: that of SigLIP, CLIP, X-CLIP or a sentence model."""
 
 import logging
 import threading
@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from featurize.engines.runtime import resolve_device
+from featurize.engines.runtime import Runtime, resolve_device
 from featurize.engines.threads import side_by_side
-from featurize.errors import InputError, counted
+from featurize.errors import counted
 from featurize.extractors.hub import family_of
+from featurize.extractors.text.sentence_network import load_sentence_encoder
 from featurize.files.downloads import Weights
-from featurize.files.hub_models import from_hub
 from featurize.retrieval.sentence_cache import read_embeddings, save_embeddings
-from featurize.retrieval.text_models import ENCODER_CLASSES
+from featurize.retrieval.text_models import TEXT_TOWER_FAMILIES, load_text_model
 from featurize.retrieval.text_tower import Encode, load_text_tower
 
 log = logging.getLogger(__name__)
@@ -23,14 +23,18 @@ BATCH_SIZE = 16
 SENTENCES_PER_PIECE = 1024  # of the cache; a kill loses no more than these
 
 
-def _load_encoder(weights: Weights, device: str) -> Encode:
-    if family_of(weights) not in ENCODER_CLASSES:
-        raise InputError(f"{weights.origin} has no text encoder. Retrieval needs a SigLIP, CLIP or X-CLIP feature.")
-    return load_text_tower(weights, device)
+def load_encoder(weights: Weights, runtime: Runtime) -> Encode:
+    """For a model from `text_models`."""
+    if family_of(weights) in TEXT_TOWER_FAMILIES:
+        return load_text_tower(weights, runtime)
+    return load_sentence_encoder(weights, runtime, for_queries=True)
 
 
 class TextEncoder:
-    """A model's text encoder. Its network is loaded when it is first needed, and threads may share it."""
+    """A model's text encoder, for search and retrieval. It is loaded when it is first needed, and threads may share it.
+
+    A CPU may round, since these embeddings only rank things.
+    """
 
     def __init__(self, weights: Weights, device: str) -> None:
         self.weights = weights
@@ -38,15 +42,19 @@ class TextEncoder:
         self._lock = threading.Lock()
         self._encode: Encode | None = None
 
+    def _encoded(self, texts: list[str]) -> np.ndarray:
+        return self._loaded()(texts).astype(np.float16)
+
     def _loaded(self) -> Encode:
         with self._lock:
             if self._encode is None:
-                self._encode = _load_encoder(self.weights, resolve_device(self.device))
+                device = resolve_device(self.device)
+                self._encode = load_encoder(self.weights, Runtime(device, "fast" if device == "cpu" else "exact"))
             return self._encode
 
     def embed(self, text: str) -> np.ndarray:
         """(width,) in float16. It leaves no trace in the cache."""
-        return self._loaded()([text])[0]
+        return self._encoded([text])[0]
 
     def embed_and_keep(self, texts: Sequence[str]) -> np.ndarray:
         """(texts, width) in float16. Each is computed once, and kept in the cache."""
@@ -64,8 +72,9 @@ class TextEncoder:
         embeddings: dict[str, np.ndarray] = {}
         unsaved: dict[str, np.ndarray] = {}
         threads = torch.get_num_threads() if resolve_device(self.device) == "cpu" else 1
+        self._loaded()  # before the cores are divided among the threads
         with side_by_side(threads) as pool:
-            results = pool.map(self._loaded(), batches)
+            results = pool.map(self._encoded, batches)
             for batch, vectors in zip(batches, tqdm(results, total=len(batches), disable=None, leave=False)):
                 embeddings.update(zip(batch, vectors))
                 unsaved.update(zip(batch, vectors))
@@ -82,4 +91,4 @@ def embed_texts(model: str, revision: str | None, texts: Sequence[str], device: 
     `model` is a name on the Hugging Face Hub, or the absolute path of a folder. Raises InputError if it cannot be
     had, or has no text encoder.
     """
-    return TextEncoder(from_hub(model, revision, tokenizer=True), device).embed_and_keep(texts)
+    return TextEncoder(load_text_model(model, revision), device).embed_and_keep(texts)

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from featurize.engines.runtime import NetworkSpec, Runtime
-from featurize.errors import InputError
 from featurize.extractors.checkpoints import load_state, read_model_state
-from featurize.extractors.encoder_layers import ACTIVATIONS, Encoder, EncoderSizes, Table, encoder_sizes, layer_norm
+from featurize.extractors.encoder_layers import Encoder, EncoderSizes, Table, encoder_sizes, layer_norm
 from featurize.extractors.hub import load_config
 from featurize.extractors.hub_preprocessors import load_tokenizer, quick_tokenizer, settings_key
 from featurize.files.cache import key_of, remembered
@@ -60,8 +59,6 @@ class TextTower(nn.Module):
 def _read_facts(weights: Weights, tokenizer: Any) -> TowerFacts:
     config = load_config(weights)
     text = config.text_config
-    if text.hidden_act not in ACTIVATIONS:
-        raise InputError(f"The text encoder of {weights.origin} has the unknown activation {text.hidden_act}.")
     is_siglip = config.model_type == "siglip"
     ends_highest = config.model_type == "xclip" or text.eos_token_id == UNSET_END_ID
     return TowerFacts(
@@ -86,8 +83,8 @@ def _build(weights: Weights, facts: TowerFacts) -> nn.Module:
     return load_state(tower, state, weights.path)
 
 
-def load_text_tower(weights: Weights, device: str) -> Encode:
-    """A function from sentences to (sentences, width) in float16, which threads may share. A CPU may round."""
+def load_text_tower(weights: Weights, runtime: Runtime) -> Encode:
+    """A function from sentences to (sentences, width), which threads may share."""
     slow_tokenizer = functools.cache(lambda: load_tokenizer(weights))
     settings = settings_key(weights)
     facts: TowerFacts = remembered(["text tower", settings], lambda: _read_facts(weights, slow_tokenizer()))
@@ -105,12 +102,12 @@ def load_text_tower(weights: Weights, device: str) -> Encode:
     spec = NetworkSpec(
         lambda: _build(weights, facts), key, (max_tokens,), vocabulary_size=facts["vocabulary_size"], keeps_module=True
     )
-    embed = Runtime(device, "fast" if device == "cpu" else "exact").load(spec)
+    embed = runtime.load(spec)
 
     def encode(texts: list[str]) -> np.ndarray:
         sentences = [tokenize(text) for text in texts]
         length = max_tokens if facts["is_siglip"] else max(map(len, sentences))  # SigLIP was trained with its padding
         tokens = [sentence + [facts["pad_id"]] * (length - len(sentence)) for sentence in sentences]
-        return embed(np.array(tokens)).astype(np.float16)
+        return embed(np.array(tokens))
 
     return encode

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
+from featurize.columns import Column
 from featurize.engines.runtime import Compute, NetworkSpec, Runtime
 from featurize.errors import InputError
 from featurize.extractors.audio.speech.lines import group_lines, text_of
@@ -35,6 +36,7 @@ class Transcript(HubModel, Extractor):
     """
 
     name = "transcript"
+    role = "speech"
     families = ("whisper",)
     needs_tokenizer = True
 
@@ -55,6 +57,9 @@ class Transcript(HubModel, Extractor):
 
     def row_type(self) -> TextRow:
         return TextRow()
+
+    def columns(self) -> list[Column]:
+        return [Column("transcript")]
 
     def rows_per_input(self) -> int:
         return TYPICAL_ROWS[self.rows]

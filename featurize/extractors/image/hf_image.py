@@ -42,6 +42,9 @@ class HfImage(HubModel, PictureExtractor):
     def width(self) -> int:
         return self.survey()["output"][0]
 
+    def text_model(self) -> str | None:
+        return self.model if self.tap().module is None else None
+
     def check(self) -> None:
         super().check()
         if not _is_read_as_declared(self.checkpoint()):  # those are known to run, which spares importing torch

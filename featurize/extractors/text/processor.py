@@ -8,10 +8,8 @@ import numpy as np
 from featurize.errors import InputError
 from featurize.extractors.hub import load_config
 from featurize.extractors.hub_preprocessors import load_processor
+from featurize.extractors.vision_tokens import SMOLVLM_FAMILIES
 from featurize.files.downloads import Weights
-
-# These cut a still picture into as many as 17 tiles, which they do not do to the frames of a video.
-SMOLVLM_FAMILIES = ("smolvlm", "idefics3")
 
 
 class Prompter:
@@ -59,7 +57,7 @@ class Prompter:
 
 
 def _whole_frame_options(processor: Any, config: Any, size: int) -> dict[str, Any]:
-    """The options that keep SmolVLM from tiling a frame. A frame below the tower's own size gives fewer tokens."""
+    """SmolVLM would cut a frame into as many as 17 tiles. A frame below the tower's own size gives fewer tokens."""
     options: dict[str, Any] = {"do_image_splitting": False, "do_resize": False}
     if size >= config.vision_config.image_size:
         return options

@@ -46,6 +46,21 @@ class Facts(TypedDict):
     suppressed_ids: list[int]
 
 
+def vision_sizes(config: Any) -> VisionSizes:
+    """From the whole model's config."""
+    vision = config.vision_config
+    return VisionSizes(
+        encoder=encoder_sizes(vision),
+        image_size=vision.image_size,
+        patch_size=vision.patch_size,
+        scale_factor=config.scale_factor,
+    )
+
+
+def load_vision_tower(weights: Weights, sizes: VisionSizes, token_width: int) -> VisionTower:
+    return _with_weights(lambda: VisionTower(sizes, token_width), weights, VISION_PREFIXES)
+
+
 def _read_facts(weights: Weights, prompter: Prompter, size: int) -> Facts | bool:
     """False for a model that has something which only transformers can run."""
     transformers = import_transformers()
@@ -68,12 +83,7 @@ def _read_facts(weights: Weights, prompter: Prompter, size: int) -> Facts | bool
         return False
     llama: Any = {key: getattr(text, key) for key in LlamaSizes.__annotations__ if key != "rope_theta"}
     return Facts(
-        vision=VisionSizes(
-            encoder=encoder_sizes(vision),
-            image_size=vision.image_size,
-            patch_size=vision.patch_size,
-            scale_factor=config.scale_factor,
-        ),
+        vision=vision_sizes(config),
         llama=llama | {"rope_theta": text.rope_parameters["rope_theta"]},
         mean=list(pictures.image_mean),
         std=list(pictures.image_std),
@@ -91,7 +101,7 @@ def load_smolvlm(weights: Weights, size: int, runtime: Runtime) -> "SmolVlmWrite
     return SmolVlmWriter(weights, facts, prompter, size, runtime) if facts else None
 
 
-def _with_weights(create: Callable[[], nn.Module], weights: Weights, prefixes: Sequence[str]) -> nn.Module:
+def _with_weights(create: Callable[[], nn.Module], weights: Weights, prefixes: Sequence[str]) -> Any:
     state = {}
     for name, tensor in read_model_state(weights).items():
         state[functools.reduce(str.removeprefix, prefixes, name)] = tensor
@@ -117,8 +127,7 @@ class SmolVlmWriter:
         self.end_ids = set(facts["end_ids"])
 
         def vision_tower() -> nn.Module:
-            width = facts["llama"]["hidden_size"]
-            return _with_weights(lambda: VisionTower(facts["vision"], width), weights, VISION_PREFIXES)
+            return load_vision_tower(weights, facts["vision"], facts["llama"]["hidden_size"])
 
         def llama() -> nn.Module:
             return _with_weights(lambda: Llama(facts["llama"]), weights, ["model.text_model."])

@@ -49,6 +49,14 @@ class VisionTower(nn.Module):
         self.post_layernorm = layer_norm(sizes["encoder"])
         self.proj = nn.Linear(width * self.scale**2, token_width, bias=False)
 
+    def interpolate_positions(self, size: int) -> None:
+        """Make the position embeddings fit frames of this size, by bicubic interpolation."""
+        side = size // self.patch_embedding.kernel_size[0]
+        grid = self.position_embedding.weight.detach().T.reshape(1, -1, self.trained_side, self.trained_side)
+        fitted = functional.interpolate(grid, (side, side), mode="bicubic")
+        self.position_embedding.weight = nn.Parameter(fitted[0].flatten(1).T.contiguous())
+        self.trained_side = side
+
     def forward(self, pixels: Tensor) -> Tensor:
         patches = self.patch_embedding(pixels)
         side = patches.shape[-1]

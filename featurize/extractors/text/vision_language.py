@@ -8,8 +8,8 @@ import numpy as np
 from featurize.engines.runtime import Runtime
 from featurize.extractors.hub import family_of
 from featurize.extractors.text.generation import TransformersWriter
-from featurize.extractors.text.processor import SMOLVLM_FAMILIES
 from featurize.extractors.text.smolvlm import load_smolvlm
+from featurize.extractors.vision_tokens import SMOLVLM_FAMILIES
 from featurize.files.downloads import Weights
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import abstractmethod
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pydantic
@@ -28,17 +28,21 @@ class VideoExtractor(PictureExtractor):
     stride: Annotated[Count, Added(before=1)] = 1
     hop: Annotated[int, pydantic.Field(gt=0)] | None = None
 
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _settle_rate(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict) or settings.get("fps") is not None:
+            return settings
+        if cls.default_fps or settings.get("hop") or settings.get("stride", cls.model_fields["stride"].default) != 1:
+            return settings | {"fps": cls.default_fps or USUAL_FPS}
+        return settings | {"count": 1} if settings.get("count") is None else settings
+
     @pydantic.model_validator(mode="after")
-    def _settle_rate(self) -> "VideoExtractor":
+    def _check_windows(self) -> "VideoExtractor":
         if self.count and self.hop:
             raise ValueError("give `count` or `hop`, not both: `count` places the windows by itself")
         if self.window and self.window < self.min_window:
             raise ValueError(f"{self.name} needs a `window` of at least {self.min_window} frames")
-        if self.fps is None:
-            if self.default_fps or self.hop or self.stride > 1:
-                self.__dict__["fps"] = float(self.default_fps or USUAL_FPS)  # the settings are frozen
-            elif self.count is None:
-                self.__dict__["count"] = 1
         return self
 
     @abstractmethod

@@ -70,11 +70,16 @@ class FlowExtractor(Extractor):
             raise ValueError("`resize: crop` cuts out a square, so give `size` as one number")
         return self
 
-    @pydantic.model_validator(mode="after")
-    def _settle_rate(self) -> Self:
-        if self.fps is None and (self.count or self.hop):
-            self.__dict__["fps"] = DEFAULT_FPS  # the settings are frozen
-        return self
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _default_rate(cls, settings: Any) -> Any:
+        if (
+            isinstance(settings, dict)
+            and settings.get("fps") is None
+            and (settings.get("count") or settings.get("hop"))
+        ):
+            return settings | {"fps": DEFAULT_FPS}
+        return settings
 
     def needs(self) -> Frames:
         view = View(self.size, self.size[0] if self.resize == "crop" else None)

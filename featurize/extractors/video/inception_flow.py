@@ -67,7 +67,7 @@ class InceptionFlow(InceptionI3D):
     def _flow_checkpoint(self) -> Weights | None:
         try:
             return self._flow_method().checkpoint()
-        except WeightsUnavailable as error:  # whose usual advice, --weights, would replace I3D's
+        except WeightsUnavailable as error:  # whose usual advice, `weights=`, would replace I3D's
             raise InputError(
                 f"RAFT's weights cannot be had. {error} The setting `flow_weights` names a copy."
             ) from error

@@ -1,6 +1,6 @@
 """Inception I3D, with the Kinetics-400 weights of the pytorch-i3d port."""
 
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Any
 
 import pydantic
 
@@ -31,15 +31,16 @@ class InceptionI3D(VideoExtractor):
 
     resize: Resize = "crop"
     window: Window | None = None
-    frames: Window = DEFAULT_WINDOW  # another name for `window`, and the one that recipes hold
+    frames: Window = DEFAULT_WINDOW  # the name by which stored recipes know `window`
 
-    @pydantic.model_validator(mode="after")
-    def _settle_window(self) -> Self:
-        if self.window:
-            if self.frames not in (DEFAULT_WINDOW, self.window):
-                raise ValueError("`frames` is another name for `window`, so give only one of them")
-            self.__dict__["frames"] = self.window  # the settings are frozen
-        return self
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _window_as_frames(cls, settings: Any) -> Any:
+        if not isinstance(settings, dict) or not settings.get("window"):
+            return settings
+        if settings.get("frames", DEFAULT_WINDOW) not in (DEFAULT_WINDOW, settings["window"]):
+            raise ValueError("`frames` is another name for `window`, so give only one of them")
+        return settings | {"frames": settings["window"]}
 
     def default_window(self) -> int:
         return self.frames

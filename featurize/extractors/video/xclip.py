@@ -1,6 +1,6 @@
 """X-CLIP (Ni et al., 2022), whose rows can be compared with text."""
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from featurize.engines.runtime import Normalization
 from featurize.extractors.base import Resize
@@ -26,7 +26,7 @@ class XClip(HubModel, VideoExtractor):
     name = "xclip"
     families = ("xclip",)
     default_fps = 0  # without `fps`, one window is spread over the whole clip
-    settings_kept_by_store: ClassVar[tuple[str, ...]] = ("rows",)
+    settings_kept_by_store = ("rows",)
 
     model: str = "microsoft/xclip-base-patch32"
     resize: Resize = "crop"
@@ -57,6 +57,9 @@ class XClip(HubModel, VideoExtractor):
 
     def width(self) -> int:
         return int(self.config().get("projection_dim", DEFAULT_PROJECTION_DIM))
+
+    def text_model(self) -> str | None:
+        return self.model if self.tap().module is None else None
 
     def rows_per_input(self) -> int:
         return self.frames_per_window() if self._gives_frames() else 1

@@ -53,7 +53,7 @@ def test_each_text_gets_the_models_own_embedding(tmp_path, own_cache, kind):
 
 def test_a_text_is_computed_once(siglip, monkeypatch):
     first = embed_texts(siglip, None, TEXTS, "cpu")
-    monkeypatch.delattr(text_embedding, "_load_encoder")
+    monkeypatch.delattr(text_embedding, "load_encoder")
     np.testing.assert_array_equal(embed_texts(siglip, None, TEXTS[::-1], "cpu"), first[::-1])
 
 
