@@ -55,6 +55,12 @@ def model_features(model: PathLike, layer: str | Sequence[str] | None, chosen: S
     return {f"{name}-{_layer_label(each)}{ending}": settings | {"layer": each} for each in layers}
 
 
+def picture_settings(model: str, frames: int) -> Settings:
+    """Of a feature that gives a picture model's final embeddings for about so many whole frames of a clip."""
+    settings = _model_settings(model) | {"resize": "squash"}
+    return settings if settings["extractor"] in WITH_OWN_EXTRACTOR else settings | {"count": frames}
+
+
 def _layer_names(layer: str | Sequence[str] | None) -> list[str]:
     if layer is None:
         return []

@@ -78,6 +78,12 @@ class _Loader(yaml.SafeLoader):
         _unique_keys([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
         return super().construct_mapping(node, deep)
 
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        """YAML 1.1 reads 12:00:00 as a number in base 60. Here it stays text, as in YAML 1.2."""
+        tag = str(super().resolve(kind, value, implicit))
+        is_base_60 = tag.endswith((":int", ":float")) and ":" in value
+        return self.DEFAULT_SCALAR_TAG if is_base_60 else tag
+
 
 def parse_yaml(text: str, where: object) -> Any:
     if len(text) > MAX_SETTINGS_CHARACTERS:

@@ -46,6 +46,8 @@ class FlowExtractor(Extractor):
     the field is averaged over squares of that many pixels a side, which makes it smaller and keeps its unit.
     """
 
+    role = "flow"
+
     fps: Fps | None = None
     count: Count | None = None
     hop: Count | None = None  # frames from one pair to the next; 1 if left out

@@ -27,6 +27,7 @@ class InceptionFlow(InceptionI3D):
     """
 
     name = "inception-i3d-flow"
+    role = "flow"
 
     flow: Literal["dis"] | RaftModel = "dis"
     flow_weights: str | None = None
