@@ -23,6 +23,7 @@ BUILT_IN = {
     "inception-i3d-flow": "video.inception_flow:InceptionFlow",
     "mfcc": "audio.mfcc:Mfcc",
     "raft": "video.flow:Raft",
+    "sentence-embedding": "text.sentence_embedding:SentenceEmbedding",
     "shots": "video.shots:Shots",
     "slowfast": "video.slowfast:SlowFast",
     "timm": "image.timm_image:Timm",
