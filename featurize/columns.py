@@ -44,7 +44,7 @@ class Column:
     """One value for each clip or shot, made from the rows that were seen or heard in it.
 
     Of rows that are vectors, it is a `quantile` of the values in one `channel`: 0 is the least, 0.5 the median, and 1
-    the greatest. Between two values it takes the lower. Of rows that are text, it is the distinct ones, a line each.
+    the greatest. Between two values it takes the lower. Of rows that are text, it is their distinct lines.
     A clip without rows has no value.
 
     Raises InputError for a name of other than lower-case letters, digits and underscores, or a number out of range.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from featurize.clip import FIELDS, Clip
+from featurize.clip import DECIMALS, FIELDS, Clip, part_of
 from featurize.columns import Column
 from featurize.errors import InputError, counted, some, unknown
 from featurize.features import ArrayRow
@@ -17,7 +17,6 @@ from featurize.store.decisions import Decision, Decisions
 from featurize.store.store import Store, open_store
 from featurize.table.conditions import matching, named_in
 from featurize.table.scores import declared_columns, summed_up
-from featurize.table.shots import DECIMALS, SHOTS, shot_of
 
 log = logging.getLogger(__name__)
 Per = Literal["clip", "shot"]
@@ -52,8 +51,9 @@ class ClipTable:
             raise InputError(f"`per=` is 'clip' or 'shot', not {per!r}.")
         self.store = store
         self.decisions: Decisions = store.decisions()
-        self.rows = _shot_rows(store) if per == "shot" else _clip_rows(store)
-        self._features = store.features
+        self._features = list(store.readable_recipes())
+        self._shots = next(iter(store.features_with_role("shots")), None)
+        self.rows = _shot_rows(store, self._shots) if per == "shot" else _clip_rows(store)
         self._columns_by_feature = declared_columns(store, RESERVED)
         self._feature_of: dict[str, str] = {}
         self.declared: dict[str, Column] = {}
@@ -148,7 +148,7 @@ class ClipTable:
 
     def _length(self, clip: Clip) -> float | None:
         """Shots reach the last frame. Other text, such as speech, may stop long before it."""
-        if SHOTS in self._features and (shots := self.store.record(SHOTS, clip.id)) and shots.rows:
+        if self._shots and (shots := self.store.record(self._shots, clip.id)) and shots.rows:
             return float(shots.times.max())
         ends = []
         for feature in self._features:
@@ -178,21 +178,21 @@ def _clip_rows(store: Store) -> list[Row]:
     return [Row(number, clip, clip) for number, clip in enumerate(store.clips())]
 
 
-def _shot_rows(store: Store) -> list[Row]:
-    if SHOTS not in store.features:
+def _shot_rows(store: Store, feature: str | None) -> list[Row]:
+    if feature is None:
         raise InputError(
-            f"{store.location} has no feature {SHOTS}, which `per='shot'` needs."
-            f" Add it with: featurize extract VIDEOS --model {SHOTS} --out STORE"
+            f"{store.location} has no shots, which `per='shot'` needs."
+            " Add them with: featurize extract VIDEOS --model shots --out STORE"
         )
     rows: list[Row] = []
     lacking = []
     for clip in store.clips():
-        record = store.record(SHOTS, clip.id)
+        record = store.record(feature, clip.id)
         if record is None:
             lacking.append(clip.id)
             continue
         for start, end in record.times.tolist():
-            rows.append(Row(len(rows), shot_of(clip, start, end), clip, (start, end)))
+            rows.append(Row(len(rows), part_of(clip, start, end), clip, (start, end)))
     if lacking:
         log.warning("Left out %s whose shots have not been found: %s", counted(len(lacking), "clip"), some(lacking))
     return rows

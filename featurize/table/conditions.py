@@ -4,9 +4,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import duckdb
-import pyarrow as pa
-
 from featurize.errors import InputError, unknown
 
 SANDBOX: dict[str, Any] = {
@@ -38,6 +35,9 @@ def matching(
 
     Raises InputError for a condition that is no SQL, names a wrong column, or is not true or false.
     """
+    import duckdb
+    import pyarrow as pa
+
     if rows is None:
         rows = len(next(iter(columns.values())))
     arrays = {name: _as_arrow(values) for name, values in columns.items()}
@@ -54,7 +54,9 @@ def matching(
             raise _explained(error, condition, [*columns, *known]) from error
 
 
-def _as_arrow(values: Sequence[Any]) -> pa.Array:
+def _as_arrow(values: Sequence[Any]) -> Any:
+    import pyarrow as pa
+
     try:
         return pa.array(values)
     except UnicodeError:  # a file's name that is not UTF-8
@@ -63,6 +65,8 @@ def _as_arrow(values: Sequence[Any]) -> pa.Array:
 
 def _with_end_quoted(condition: str) -> str:
     """`end` is one of our columns, and in SQL it closes a CASE. Without a CASE it can only be the column."""
+    import duckdb
+
     text = condition.encode()  # the tokens' places count bytes
     keywords = [place for place, kind in duckdb.tokenize(condition) if kind == duckdb.token_type.keyword]
     if any(text[place : place + 4].lower() == b"case" for place in keywords):
@@ -74,6 +78,8 @@ def _with_end_quoted(condition: str) -> str:
 
 
 def _explained(error: Exception, condition: str, columns: list[str]) -> InputError:
+    import duckdb
+
     if isinstance(error, duckdb.PermissionException):
         return InputError("`where=` can read no file and no URL. It is a condition over the table's columns.")
     if missing := MISSING_COLUMN.search(str(error)):

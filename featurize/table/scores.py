@@ -14,7 +14,7 @@ from featurize.store.store import Store
 
 def declared_columns(store: Store, reserved: Collection[str]) -> dict[str, list[Column]]:
     """By feature. A name that is reserved, or that two features share, gets its feature's name in front."""
-    declared = {feature: columns_of(store.written_recipe(feature)) for feature in store.features}
+    declared = {feature: columns_of(recipe) for feature, recipe in store.readable_recipes().items()}
     uses = Counter(reserved)
     for columns in declared.values():
         uses.update(column.name for column in columns)
@@ -37,7 +37,8 @@ def summed_up(values: np.ndarray, columns: Sequence[Column]) -> list[Any]:
     if len(values) == 0:
         return [None] * len(columns)
     if values.dtype.kind not in "fiub":
-        return ["\n".join(dict.fromkeys(values.tolist()))] * len(columns)
+        lines = "\n".join(values.tolist()).splitlines()
+        return ["\n".join(dict.fromkeys(filter(None, lines)))] * len(columns)
     ordered = np.sort(values.reshape(len(values), -1), axis=0)
     return [_quantile(ordered, column) for column in columns]
 
