@@ -5,23 +5,22 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from featurize.clip import Clip
-from featurize.errors import InputError
+from featurize.errors import InputError, argument
 from featurize.extractors.hub import family_of, published_family
 from featurize.features import ArrayRow, TextRow
 from featurize.files.downloads import Weights
 from featurize.files.hub_models import from_hub
 from featurize.files.locations import is_url
-from featurize.recipe import IMPORTED
-from featurize.retrieval.text_models import ENCODER_CLASSES, EXTRACTORS_WITH_TEXT, text_model_of
+from featurize.recipe import IMPORTED, Recipe
+from featurize.retrieval.text_models import ENCODER_CLASSES
 from featurize.retrieval.vectors import vector_width
 from featurize.store.store import Store
+from featurize.traits import Traits, traits_of
 
 SEARCH_MODEL = "google/siglip2-base-patch16-224"
-LABELLING_EXTRACTORS = ("shots",)  # their text is a label, such as "cut", that nobody searches for
-SOUND_EXTRACTORS = ("mfcc", "vggish", "whisper")  # for recipes that do not note their input
-MOTION_EXTRACTORS = ("dis", "raft", "inception-i3d-flow")
+ROLES_OF_OTHER_ROWS = ("shots", "score", "flow")  # labels such as "cut", and numbers that do not tell clips apart
 # Networks of single frames come first: a trimmed copy has the original's frames, but not its windows of them.
-PREFERRED_EXTRACTORS = ("hf-image", "timm", "vgg16", "xclip")
+PICTURE_MODALITIES = ("picture", "motion", None)
 MAX_WIDTH = 16_384
 
 
@@ -49,18 +48,18 @@ def _is_vector(store: Store, feature: str) -> bool:
 
 def _own_text_model(store: Store, feature: str) -> Weights | None:
     recipe = store.written_recipe(feature)
-    model = text_model_of(recipe)
+    model = traits_of(recipe).text_model
     if model is None or not _is_vector(store, feature):
         return None
     advice = (
-        f"If the model of {feature} has moved, name it with --text-model {feature}=PATH."
-        " To search without it, name the others with --feature."
+        f"If the model of {feature} has moved, name it with {argument('text_models', {feature: 'PATH'})}."
+        " To search without it, name the others with `features=`."
     )
     try:
         if published_family(*model) not in ENCODER_CLASSES:
             return None
         weights = from_hub(*model)
-        if weights.digest != recipe.weights:
+        if not weights.matches(recipe):
             raise InputError(f"{weights.origin} has changed since {feature} was computed.")
         return from_hub(*model, tokenizer=True)
     except InputError as error:
@@ -72,15 +71,15 @@ def text_model(store: Store, feature: str, named: Mapping[str, str]) -> Weights 
     if feature not in named:
         return _own_text_model(store, feature)
     if not _is_vector(store, feature):
-        raise InputError(f"--text-model names {feature}, whose rows are not vectors.")
+        raise InputError(f"`text_models=` names {feature}, whose rows are not vectors.")
     weights = from_hub(named[feature], tokenizer=True)
     if family_of(weights) not in ENCODER_CLASSES:
         raise InputError(f"{weights.origin} has no text encoder. Name a SigLIP, SigLIP 2, CLIP or X-CLIP model.")
     recipe = store.written_recipe(feature)
-    if recipe.extractor in EXTRACTORS_WITH_TEXT and weights.digest != recipe.weights:
+    if traits_of(recipe).text_model and not weights.matches(recipe):
         raise InputError(
             f"{feature} was computed with other weights than those of {weights.origin}, so they share no space."
-            " Leave out --text-model, or name the feature's own model."
+            " Leave out `text_models=`, or name the feature's own model."
         )
     return weights
 
@@ -90,7 +89,7 @@ def word_features(store: Store, chosen: Sequence[str] | None) -> list[str]:
     names = [name for name in chosen or store.features if isinstance(store.row_type(name), TextRow)]
     if chosen:
         return names
-    return [name for name in names if store.written_recipe(name).extractor not in LABELLING_EXTRACTORS]
+    return [name for name in names if _traits(store, name).role not in ROLES_OF_OTHER_ROWS]
 
 
 def nothing_to_search(store: Store, chosen: Sequence[str] | None) -> InputError:
@@ -103,7 +102,7 @@ def nothing_to_search(store: Store, chosen: Sequence[str] | None) -> InputError:
     lines = [f"{problem} That takes text, or the embeddings of SigLIP, CLIP or X-CLIP. This adds one:"]
     lines.append(extract_advice(store))
     if imported := [name for name in names if store.written_recipe(name).extractor == IMPORTED]:
-        option = f"--text-model {imported[0]}=NAME"
+        option = argument("text_models", {imported[0]: "NAME"})
         lines.append(f"If {imported[0]} came from such a model, give that model's Hub name or folder: {option}")
     return InputError("\n".join(lines))
 
@@ -113,20 +112,24 @@ def _is_comparable(store: Store, feature: str) -> bool:
     return isinstance(row_type, ArrayRow) and 1 < vector_width(row_type) <= MAX_WIDTH
 
 
-def _shows_pictures(store: Store, feature: str) -> bool:
-    """An imported feature does not say. Its name may."""
+def _traits(store: Store, feature: str) -> Traits:
+    """An imported feature declares nothing. One that is named after an extractor is taken for what that gives."""
     recipe = store.written_recipe(feature)
-    source = feature.lower() if recipe.extractor == IMPORTED else recipe.extractor
-    return recipe.notes.get("input") != "sound" and source not in SOUND_EXTRACTORS + MOTION_EXTRACTORS
+    return traits_of(Recipe(feature.lower(), 1, {}) if recipe.extractor == IMPORTED else recipe)
+
+
+def _shows_pictures(store: Store, feature: str) -> bool:
+    traits = _traits(store, feature)
+    return traits.modality in PICTURE_MODALITIES and traits.role not in ROLES_OF_OTHER_ROWS
 
 
 def picture_features(store: Store) -> list[str]:
     """The features that tell pictures apart, best first. Raises InputError where there is none."""
 
-    def rank(feature: str) -> tuple[int, bool, int]:
-        extractor = store.written_recipe(feature).extractor
-        preference = (*PREFERRED_EXTRACTORS, extractor).index(extractor)
-        return -len(store.ids(feature)), not _is_vector(store, feature), preference
+    def rank(feature: str) -> tuple[int, bool, int, bool]:
+        traits = _traits(store, feature)
+        preference = PICTURE_MODALITIES.index(traits.modality)
+        return -len(store.array_names(feature)), not _is_vector(store, feature), preference, not traits.text_model
 
     names = [name for name in store.features if _is_comparable(store, name) and _shows_pictures(store, name)]
     if not names:
@@ -142,6 +145,6 @@ def comparable_row_type(store: Store, feature: str) -> ArrayRow:
     if not (isinstance(row_type, ArrayRow) and _is_comparable(store, feature)):
         raise InputError(
             f"Clips cannot be compared by {feature}: that takes rows of 2 to {MAX_WIDTH:,} numbers."
-            " Name another with --feature."
+            " Name another feature."
         )
     return row_type

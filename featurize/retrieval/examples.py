@@ -1,4 +1,4 @@
-"""Turn the example of `search --like` into rows of a store's features."""
+"""Turn the example of a search into rows of a store's features."""
 
 import threading
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from featurize.clip import Clip
-from featurize.errors import InputError
+from featurize.errors import InputError, argument
 from featurize.extraction.featurizer import Featurizer
-from featurize.extractors.hub import family_of
+from featurize.extractors.by_name import picture_settings
 from featurize.features import Features
 from featurize.files.documents import PathLike
 from featurize.files.hub_models import from_hub
@@ -59,7 +59,7 @@ class ExampleEmbedder:
             if values.shape[1:] != row_type.shape:
                 raise InputError(
                     f"{feature} has {vector_width(row_type)} values and its model {values.shape[-1]}:"
-                    " they share no space. Check --text-model."
+                    " they share no space. Check `text_models=`."
                 )
             found += [(feature, vector) for vector in np.unique(as_vectors(values, row_type), axis=0)]
         if not found:
@@ -89,7 +89,7 @@ class ExampleEmbedder:
         if not self._can_compute(store, feature):
             raise InputError(
                 f"{feature} was imported, so it cannot be computed from a file. Name the model behind it with"
-                f" --text-model {feature}=NAME, or give --like the id of a clip in the store."
+                f" {argument('text_models', {feature: 'NAME'})}, or give `like=` the id of a clip in the store."
             )
         if model is None:
             return pipeline_of({feature: recipe}, weights_option="--text-model")
@@ -100,14 +100,6 @@ class ExampleEmbedder:
         model = self._named_models[feature]
         with self._lock:
             if (feature, model) not in self._featurizers:
-                pipeline = {feature: _picture_extractor(model)}
+                pipeline = {feature: picture_settings(model, MAX_EXAMPLE_ROWS)}
                 self._featurizers[feature, model] = Featurizer(pipeline, device=self._device)
         return self._featurizers[feature, model](example)[feature]
-
-
-def _picture_extractor(model: str) -> dict[str, Any]:
-    weights = from_hub(model)
-    settings = {"model": model, "weights": weights.path, "resize": "squash"}
-    if family_of(weights) == "xclip":
-        return {"extractor": "xclip", **settings}
-    return {"extractor": "hf-image", "count": MAX_EXAMPLE_ROWS, **settings}

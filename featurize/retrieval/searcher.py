@@ -28,11 +28,12 @@ from featurize.retrieval.examples import Example, ExampleEmbedder, is_file
 from featurize.retrieval.ranking import Hit, Ranker
 from featurize.retrieval.segments import Prepare, Segment, Segments
 from featurize.retrieval.space_check import check_shared_space
-from featurize.retrieval.text_models import ENCODER_CLASSES, text_model_of
+from featurize.retrieval.text_models import ENCODER_CLASSES
 from featurize.retrieval.vector_index import vector_index
 from featurize.retrieval.vectors import as_vectors
 from featurize.store.staleness import replaced_ids
 from featurize.store.store import Store, open_store
+from featurize.traits import traits_of
 
 if TYPE_CHECKING:
     from featurize.retrieval.text_space import TextSpace
@@ -46,7 +47,7 @@ class _Snapshot:
     """The store as it was last seen, and what has been loaded of it so far."""
 
     store: Store
-    versions: dict[str, str | None]  # of the folders' listings, by their prefix
+    mark: str | None
     checked: float
     for_text: "tuple[Ranker, dict[str, TextSpace]] | None" = None
     for_examples: dict[tuple[str, ...], Ranker] = field(default_factory=dict)  # by the features that are compared
@@ -54,13 +55,10 @@ class _Snapshot:
     @classmethod
     def take(cls, location: str) -> "_Snapshot":
         store = open_store(location)
-        versions = {"": store.backend.listing_version("")}
-        versions |= {feature: store.backend.listing_version(feature) for feature in store.features}
-        return cls(store, versions, time.monotonic())
+        return cls(store, store.change_mark(), time.monotonic())
 
     def is_current(self) -> bool:
-        listing_version = self.store.backend.listing_version
-        return all(version and version == listing_version(prefix) for prefix, version in self.versions.items())
+        return self.mark is not None and self.mark == self.store.change_mark()
 
     @functools.cached_property
     def picture_features(self) -> list[str]:
@@ -189,7 +187,7 @@ class Searcher:
     def _check_named_model(self, store: Store, feature: str, weights: Weights) -> None:
         """The model of a feature's own recipe is known by the digest of its weights. Any other is tested, once."""
         recipe = store.written_recipe(feature)
-        if text_model_of(recipe) or (feature, recipe.id) in self._checked_spaces:
+        if traits_of(recipe).text_model or (feature, recipe.id) in self._checked_spaces:
             return
 
         def embed(captions: Sequence[str]) -> np.ndarray:
@@ -263,7 +261,7 @@ def _model_name(model: PathLike) -> str:
 
 def _check_top(top: int) -> None:
     if top < 1:
-        raise InputError(f"--top needs a number of at least 1, not {top}.")
+        raise InputError(f"`top=` needs a number of at least 1, not {top}.")
 
 
 def _checked(text: str) -> str:

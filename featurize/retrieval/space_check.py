@@ -65,14 +65,15 @@ def check_shared_space(
     if by_videos:
         return
     if by_videos is None and by_captions is None:
-        log.info("%s has too few captions and no video to test --text-model by.", feature)
+        log.info("%s has too few captions and no video to test `text_models=` by.", feature)
         return
     if by_videos is None:
         evidence = "the clips' own captions find them no better than chance"
     else:
         evidence = "it gives other rows for the clips' own videos"
     raise InputError(
-        f"{feature} and {model.origin} share no space: {evidence}. Give --text-model the very model that made the rows."
+        f"{feature} and {model.origin} share no space: {evidence}."
+        " Give `text_models=` the very model that made the rows."
     )
 
 

@@ -47,7 +47,7 @@ class TextSpace:
         if width != len(self._centre):
             raise InputError(
                 f"{feature} has {width} values and {self._encoder.weights.origin} gives {len(self._centre)}:"
-                " they share no space. Check --text-model."
+                " they share no space. Check `text_models=`."
             )
 
     def embed_captions(self, captions: Sequence[str]) -> np.ndarray:

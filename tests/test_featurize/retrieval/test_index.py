@@ -80,7 +80,7 @@ def test_it_follows_s3(s3_server, read_whole):
 
 def test_a_settled_folder_is_not_listed_until_it_changes(tmp_path, monkeypatch):
     store = put(tmp_path / "s", "f", ROWS)
-    for folder in (store, store / "f"):
+    for folder in (store, store / "f", store / "_featurize/manifest"):
         os.utime(folder, (1, 1))
     searcher = featurize.Searcher(store)
     searcher.like("c0")
