@@ -140,6 +140,13 @@ class AllRows:
 
 
 Need = Frames | Sound | EachRow | AllRows
+InputKind = Literal["frames", "sound", "features"]
+
+
+def input_kind(need: Need) -> InputKind:
+    if isinstance(need, Frames):
+        return "frames"
+    return "sound" if isinstance(need, Sound) else "features"
 
 
 def row_giver(need: Need) -> str | None:
@@ -147,3 +154,10 @@ def row_giver(need: Need) -> str | None:
     if isinstance(need, EachRow):
         return need.feature
     return need.per
+
+
+def is_whole_clip(need: Need) -> bool:
+    """Whether a clip is one input, which stands for all of its time."""
+    if isinstance(need, Frames):
+        return need.count == 1 and not need.per and not (need.fps and need.window)
+    return isinstance(need, AllRows) and not need.per

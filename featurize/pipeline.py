@@ -11,18 +11,18 @@ from typing import Any
 import featurize_pipelines
 
 from featurize.columns import COLUMNS_NOTE, dump_columns
-from featurize.errors import InputError, unknown
+from featurize.errors import InputError, argument, unknown
 from featurize.extractors import CLASS_NOTE, extractor_class, full_name, is_built_in, recorded_extractor_class
-from featurize.extractors.base import LOCATORS, Extractor, Fps
+from featurize.extractors.base import LOCATORS, Extractor, Fps, upstream_names
 from featurize.extractors.by_name import model_features
 from featurize.extractors.user_files import FILE_NOTE, file_note, named_class
 from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
 from featurize.files.downloads import WeightsUnavailable, cached_under_any_signature
 from featurize.files.locations import absolute, is_url
-from featurize.needs import Frames, Sound, row_giver
-from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of
+from featurize.needs import EachRow, Frames, Sound, input_kind, row_giver
+from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of, with_upstream
 from featurize.store.names import check_feature_name
-from featurize.traits import Modality, RowMoment
+from featurize.traits import Modality, RowMoment, traits_of
 
 FOLDER = Path(featurize_pipelines.__file__).parent
 DEFAULT = "hori2017"
@@ -56,7 +56,7 @@ def load_pipeline(
     `pipeline` is a built-in pipeline's name, a YAML file, or a dict by feature name. Each value of that dict is an
     `Extractor`, or its settings as a pipeline file has them. It is `hori2017` by default.
     `weights` gives features other weights, by path or URL. `features` keeps only those that it names, as a list or as
-    "vgg16,mfcc".
+    "vgg16,mfcc", and those that these read.
 
     `model` takes the place of `pipeline`. It names a model of timm, torchvision or the Hugging Face Hub, a model's
     folder, or an extractor. The arguments after it are that model's settings, and `layer` may name several layers.
@@ -67,13 +67,13 @@ def load_pipeline(
     chosen = {key: value for key, value in settings.items() if value is not None}
     if model is not None:
         if pipeline is not None:
-            raise InputError("Give --model or --pipeline, not both.")
-        where = f"--model {model}"
+            raise InputError("Give `model=` or `pipeline=`, not both.")
+        where = argument("model", str(model))
         given = model_features(model, layer, chosen)
         extractors = {name: _make_extractor(each, None, Path(), where) for name, each in given.items()}
     elif chosen or layer:
         raise InputError(
-            f"--{next(iter(chosen), 'layer')} needs --model. For a pipeline, set it in the pipeline's file."
+            f"`{next(iter(chosen), 'layer')}=` needs `model=`. For a pipeline, set it in the pipeline's file."
         )
     elif isinstance(pipeline, Mapping):
         where = "The pipeline"
@@ -86,7 +86,7 @@ def load_pipeline(
     for name, location in (weights or {}).items():
         if name not in extractors or not _takes_weights(extractors[name]):
             raise InputError(
-                f"--weights names {name!r}, which is no feature with weights among {', '.join(extractors)}."
+                f"`weights=` names {name!r}, which is no feature with weights among {', '.join(extractors)}."
             )
         extractors[name] = extractors[name].model_copy(update={"weights": absolute(location)})
     return extractors if features is None else _select(extractors, features)
@@ -152,7 +152,7 @@ def feature_names(features: str | Sequence[str]) -> list[str]:
     """From a list, or from names with commas between them. Raises InputError where there is none."""
     names = [name.strip() for name in features.split(",")] if isinstance(features, str) else features
     if not any(names):
-        raise InputError("--features names no feature. Write it as --features vgg16,mfcc.")
+        raise InputError("`features=` names no feature. Write it as `features='vgg16,mfcc'`.")
     return [name for name in dict.fromkeys(names) if name]
 
 
@@ -161,6 +161,8 @@ def _select(extractors: Pipeline, features: str | Sequence[str]) -> Pipeline:
     for name in names:
         if name not in extractors:
             raise unknown("feature", name, extractors)
+    for name in names:  # which grows meanwhile
+        names += [read for read in upstream_names(extractors[name]) if read in extractors and read not in names]
     return {name: extractor for name, extractor in extractors.items() if name in names}
 
 
@@ -171,24 +173,28 @@ def advice_on_weights(name: str, pipeline: Pipeline) -> Iterator[None]:
         yield
     except WeightsUnavailable as error:
         others = ",".join(other for other in pipeline if other != name)
-        without = f"go on without it: --features {others}" if others else "choose others with --pipeline and --features"
+        without = f"go on without it: {argument('features', others)}" if others else "choose another `pipeline=`"
         raise WeightsUnavailable(
             f"The weights of {name} cannot be had. {error}\n"
-            f"Name a copy of them with --weights {name}=PATH, or {without}"
+            f"Name a copy of them with {argument('weights', {name: 'PATH'})}, or {without}"
         ) from error
 
 
-def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
-    """The recipe of one feature, with the notes that a store keeps. Downloads its weights if need be."""
+def recipe_of(name: str, pipeline: Pipeline, others: Mapping[str, Recipe] | None = None) -> Recipe:
+    """The recipe of one feature, with the notes that a store keeps. Downloads its weights if need be.
+
+    The recipes of the features that it reads are taken from `others`.
+    """
     extractor = pipeline[name]
+    upstream = {read: others[read] for read in upstream_names(extractor) if others and read in others}
     with advice_on_weights(name, pipeline):
         recipe = extractor.recipe()
-    notes = recipe.notes | {"input": "sound" if isinstance(extractor.needs(), Sound) else "frames"}
+    notes = recipe.notes | {"input": input_kind(extractor.needs())}
     declared = {
-        "modality": extractor.modality or _modality(extractor),
+        "modality": extractor.modality or _modality(extractor, upstream),
         "role": extractor.role,
         "text_model": extractor.text_model(),
-        "row_moment": _row_moment(extractor),
+        "row_moment": row_moment_of(extractor, _first_moment(upstream)),
         "per": row_giver(extractor.needs()),
         COLUMNS_NOTE: dump_columns(extractor.columns()) or None,
     }
@@ -199,37 +205,70 @@ def recipe_of(name: str, pipeline: Pipeline) -> Recipe:
         notes[CLASS_NOTE] = full_name(type(extractor))
         with contextlib.suppress(OSError, TypeError):  # a notebook's class has no file
             notes[CODE_NOTE] = hashlib.sha256(Path(inspect.getfile(type(extractor))).read_bytes()).hexdigest()
-    return dataclasses.replace(recipe, notes=notes)
+    return with_upstream(dataclasses.replace(recipe, notes=notes), upstream)
 
 
-def _modality(extractor: Extractor) -> Modality:
+def _modality(extractor: Extractor, upstream: Mapping[str, Recipe]) -> Modality | None:
     needs = extractor.needs()
     if isinstance(needs, Frames):
         return "motion" if needs.window else "picture"
-    return "sound"
+    if isinstance(needs, Sound):
+        return "sound"
+    if not upstream:
+        return None
+    read = traits_of(next(iter(upstream.values())))
+    return "text" if read.role in ("speech", "caption") else read.modality
 
 
-def _row_moment(extractor: Extractor) -> RowMoment:
-    """A row starts with its frame where each frame of a steady stream has a row of its own."""
+def _first_moment(upstream: Mapping[str, Recipe]) -> RowMoment:
+    return traits_of(next(iter(upstream.values()))).row_moment if upstream else "middle"
+
+
+def row_moment_of(extractor: Extractor, upstream_moment: RowMoment) -> RowMoment:
+    """A row starts with its frame where each frame of a steady stream has a row of its own.
+
+    A row that is made of one upstream row was seen when that was.
+    """
     needs = extractor.needs()
-    if not isinstance(needs, Frames) or needs.count or extractor.has_last_stage:
+    if extractor.has_last_stage:
+        return "middle"
+    if isinstance(needs, EachRow) and extractor.rows_per_input() == 1:
+        return upstream_moment
+    if not isinstance(needs, Frames) or needs.count:
         return "middle"
     return "start" if extractor.rows_per_input() == (needs.window or 1) else "middle"
 
 
-def pipeline_of(
-    recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None, weights_option: str = "--weights"
-) -> Pipeline:
-    """The extractors that make exactly these recipes again. Raises InputError where one cannot be made.
+def with_upstream_recipes(recipes: Mapping[str, Recipe]) -> dict[str, Recipe]:
+    """These recipes, and those of all the features that they were computed from."""
+    found: dict[str, Recipe] = {}
+    for recipe in recipes.values():
+        found |= with_upstream_recipes(recipe.upstream)
+    return found | dict(recipes)
 
-    Its message offers `weights_option` for weights that have moved.
+
+def pipeline_of(
+    recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None, weights_option: str | None = None
+) -> Pipeline:
+    """The extractors that make exactly these recipes again, with their upstream features.
+
+    Raises InputError where one cannot be made. For weights that have moved, its message offers `weights_option` in
+    place of `weights`.
     """
+    return remade_extractors(with_upstream_recipes(recipes), weights, weights_option)
+
+
+def remade_extractors(
+    recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None, weights_option: str | None = None
+) -> Pipeline:
+    """Like `pipeline_of`, without the upstream features."""
     pipeline = load_pipeline({name: _extractor_of(name, recipe) for name, recipe in recipes.items()}, weights)
     for name, extractor in pipeline.items():
         try:
             made = extractor.recipe()
         except InputError as error:
-            raise InputError(f"{error} If they have moved, name them with {weights_option} {name}=PATH.") from error
+            option = f"{weights_option} {name}=PATH" if weights_option else argument("weights", {name: "PATH"})
+            raise InputError(f"{error} If they have moved, name them with {option}.") from error
         if not continues(extractor, made, recipes[name]):
             raise InputError(f"The feature {name} cannot be made as it was before ({made.difference(recipes[name])}).")
     return pipeline

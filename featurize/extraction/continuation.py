@@ -1,18 +1,29 @@
 """Fit a pipeline to the features that a store already has, so that no feature mixes two ways of making it."""
 
+import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from featurize.errors import DamagedError, InputError
+from featurize.errors import DamagedError, InputError, argument, unknown
+from featurize.extraction.graph import FeatureGraph
 from featurize.extractors import BUILT_IN, CLASS_NOTE
 from featurize.extractors.base import Extractor
 from featurize.extractors.user_files import FILE_NOTE
 from featurize.features import RowType, TextRow
 from featurize.files.cache import key_of
 from featurize.needs import Frames
-from featurize.pipeline import CODE_NOTE, Pipeline, advice_on_weights, recipe_of
-from featurize.recipe import Recipe, continues, treatments_of
+from featurize.pipeline import (
+    CODE_NOTE,
+    Pipeline,
+    advice_on_weights,
+    recipe_of,
+    remade_extractors,
+    with_upstream_recipes,
+)
+from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of, with_upstream
 from featurize.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,40 +37,104 @@ class CodeChange:
 
 @dataclass
 class Continuation:
-    pipeline: Pipeline = field(default_factory=dict)
-    recipes: dict[str, Recipe] = field(default_factory=dict)
+    """A pipeline with all that it brings in, as it goes on in one store."""
+
+    named: list[str]  # the features that were asked for. The others are computed only where these need them
+    upstream: dict[str, tuple[str, ...]]  # what each feature reads. It comes after all of those
+    pipeline: Pipeline  # lacks a feature that is taken from the store, until `add_extractors`
+    recipes: dict[str, Recipe] = field(default_factory=dict)  # a dry run leaves out those of new features
     kept: list[str] = field(default_factory=list)  # the features whose stored rows count
     replaced: list[str] = field(default_factory=list)  # those that are deleted, and begun anew
     changed_code: dict[str, CodeChange] = field(default_factory=dict)  # for `same_rows.py` to check
 
 
 def fit_to_store(pipeline: Pipeline, store: Store, recompute: Collection[str], dry_run: bool) -> Continuation:
-    """Changes nothing. Raises InputError where the store holds a feature of the same name and another recipe."""
-    stored = store.features
-    fitted = Continuation(pipeline=dict(pipeline), replaced=list(recompute))
-    for name, extractor in pipeline.items():
-        if name in stored and name not in recompute:
-            if arrays := store.backend.arrays(name):
-                fitted.kept.append(name)
-                with advice_on_weights(name, pipeline):
-                    fitted.pipeline[name] = _with_stored_treatments(extractor, store.written_recipe(name))
-                fitted.recipes[name] = _continued_recipe(name, fitted.pipeline[name], store, pipeline, min(arrays))
-                if change := _change_of_code(name, store, fitted.recipes[name]):
-                    fitted.changed_code[name] = change
-                continue
-            if not dry_run and not _is_same(store, name, recipe_of(name, pipeline)):
-                fitted.replaced.append(name)  # left by a run that stored nothing, as with a wrong checkpoint
-            elif (
-                not dry_run
-                and store.outdated_arrays(name)
-                and not _change_of_code(name, store, recipe_of(name, pipeline))
-            ):
-                fitted.kept.append(name)  # all its rows are set aside, and may come back
-        if not dry_run:  # a dry run downloads no weights that it has nothing to compare with
-            fitted.recipes[name] = recipe_of(name, pipeline)
-            if name not in fitted.replaced:
-                store.check_recipe(name, fitted.recipes[name])
+    """Changes nothing. Raises InputError where the store holds a feature of the same name and another recipe.
+
+    A feature whose recipe differs only by what is upstream of it is stale as a whole, and is replaced.
+    """
+    stored = store.readable_recipes()
+    # An upstream feature that has been removed is made again as the pipeline's stored features knew it.
+    remembered = with_upstream_recipes({name: stored[name] for name in pipeline if name in stored})
+    graph = FeatureGraph(pipeline, with_upstream_recipes(stored) | remembered | stored)
+    for name in recompute:
+        if name not in graph.upstream:
+            raise unknown("feature to recompute", name, graph.upstream)
+    fitted = Continuation(list(pipeline), graph.upstream, graph.pipeline(), replaced=list(dict.fromkeys(recompute)))
+    features = store.features
+    for name in graph.upstream:
+        goes_on = name in features and name not in recompute
+        if name in graph.stored:
+            _take_stored(name, graph.stored[name], fitted, goes_on)
+        elif goes_on and (arrays := store.array_names(name)):
+            _continue_feature(name, fitted, store, min(arrays))
+        elif not dry_run:  # a dry run downloads no weights that it has nothing to compare with
+            _begin_feature(name, fitted, store, goes_on)
     return fitted
+
+
+def _take_stored(name: str, recipe: Recipe, fitted: Continuation, goes_on: bool) -> None:
+    """Its extractor is not made, so that a feature which is only read needs neither its weights nor its code."""
+    upstream = {read: fitted.recipes.get(read, earlier) for read, earlier in recipe.upstream.items()}
+    fitted.recipes[name] = with_upstream(recipe, upstream)
+    if goes_on:
+        (fitted.kept if upstream == recipe.upstream else fitted.replaced).append(name)
+
+
+def _continue_feature(name: str, fitted: Continuation, store: Store, sample: str) -> None:
+    """`sample` is the name of any one of the stored arrays."""
+    stored = store.written_recipe(name)
+    with advice_on_weights(name, fitted.pipeline):
+        extractor = _with_stored_choices(name, fitted.pipeline[name], stored)
+    fitted.pipeline[name] = extractor
+    recipe = recipe_of(name, fitted.pipeline, fitted.recipes)
+    reads_the_same = not stored.upstream or stored.upstream.keys() == set(fitted.upstream[name])
+    continued = recipe
+    if reads_the_same and continues(extractor, recipe, stored):
+        continued = Recipe(stored.extractor, stored.revision, stored.settings, stored.weights, recipe.notes)
+    store.check_recipe(name, continued)
+    if any(recipe.upstream.get(read, earlier) != earlier for read, earlier in stored.upstream.items()):
+        fitted.recipes[name] = recipe
+        fitted.replaced.append(name)
+        return
+    if FILE_NOTE in recipe.notes or CLASS_NOTE in recipe.notes:  # a user's own code can change under one recipe
+        _check_row_shape(name, extractor, store, sample)
+    fitted.recipes[name] = continued
+    fitted.kept.append(name)
+    if change := _change_of_code(name, store, continued):
+        fitted.changed_code[name] = change
+
+
+def _begin_feature(name: str, fitted: Continuation, store: Store, is_there_without_rows: bool) -> None:
+    recipe = recipe_of(name, fitted.pipeline, fitted.recipes)
+    fitted.recipes[name] = recipe
+    if is_there_without_rows and not _is_same(store, name, recipe):
+        fitted.replaced.append(name)  # left by a run that stored nothing, as with a wrong checkpoint
+    elif is_there_without_rows and store.outdated_arrays(name):
+        # All its rows are set aside. They may come back, unless other code has made them.
+        (fitted.replaced if _change_of_code(name, store, recipe) else fitted.kept).append(name)
+    if name not in fitted.replaced:
+        store.check_recipe(name, recipe)
+
+
+def add_extractors(fitted: Continuation, names: Collection[str], store: Store) -> None:
+    """Make the extractors of the store's own features among `names`, which some clips lack.
+
+    Where one cannot be made, the clips that need it will fail. Raises InputError if it was to be replaced.
+    """
+    for name in fitted.upstream:
+        if name not in names or name in fitted.pipeline:
+            continue
+        try:
+            fitted.pipeline |= remade_extractors({name: fitted.recipes[name]})
+        except InputError as error:
+            if name in fitted.replaced:
+                raise
+            if fitted.recipes[name].extractor != IMPORTED:
+                log.warning("%s", error)
+            continue
+        if name in fitted.kept and (change := _change_of_code(name, store, recipe_of(name, fitted.pipeline))):
+            fitted.changed_code[name] = change
 
 
 def _is_same(store: Store, name: str, recipe: Recipe) -> bool:
@@ -67,28 +142,26 @@ def _is_same(store: Store, name: str, recipe: Recipe) -> bool:
     return stored == recipe and treatments_of(stored) == treatments_of(recipe)
 
 
-def _with_stored_treatments(extractor: Extractor, stored: Recipe) -> Extractor:
+def _with_stored_choices(name: str, extractor: Extractor, stored: Recipe) -> Extractor:
     """Unless the user has chosen, new clips are treated as the stored ones were.
 
-    An extractor may name further settings that follow the store where they are None, in `settings_kept_by_store`.
+    That holds for `tone_map` and `deinterlace`, and for the extractor's `settings_kept_by_store`.
     """
-    if not isinstance(extractor.needs(), Frames):
+    if stored.extractor != extractor.name:
         return extractor
-    kept = {key: stored.settings.get(key) for key in extractor.settings_kept_by_store}
-    unchosen = {key: value for key, value in (treatments_of(stored) | kept).items() if getattr(extractor, key) is None}
+    earlier = restored_settings(type(extractor), stored.settings)
+    kept = {key: earlier[key] for key in extractor.settings_kept_by_store if key in earlier}
+    if isinstance(extractor.needs(), Frames):
+        kept |= treatments_of(stored)
+    unchosen = {}
+    for key, value in kept.items():
+        default = getattr(extractor, key)
+        if default is None or key not in extractor.model_fields_set:
+            unchosen[key] = value
+            if default not in (None, value):
+                advice = f"{argument('recompute', [name])} makes it again with {key}: {default}"
+                log.info("%s was begun with %s: %s, and keeps that. %s.", name, key, value, advice)
     return extractor.model_copy(update=unchosen)
-
-
-def _continued_recipe(name: str, extractor: Extractor, store: Store, pipeline: Pipeline, sample: str) -> Recipe:
-    """`sample` is the name of any one of the stored arrays."""
-    stored = store.written_recipe(name)
-    recipe = recipe_of(name, pipeline | {name: extractor})
-    if continues(extractor, recipe, stored):
-        recipe = Recipe(stored.extractor, stored.revision, stored.settings, stored.weights, recipe.notes)
-    store.check_recipe(name, recipe)
-    if FILE_NOTE in recipe.notes or CLASS_NOTE in recipe.notes:  # a user's own code can change under one recipe
-        _check_row_shape(name, extractor, store, sample)
-    return recipe
 
 
 def _check_row_shape(name: str, extractor: Extractor, store: Store, sample: str) -> None:
@@ -103,7 +176,7 @@ def _check_row_shape(name: str, extractor: Extractor, store: Store, sample: str)
     if stored != own:
         raise InputError(
             f"{store.location} holds {name} as {stored}, and its extractor now gives {own}."
-            f" Use another feature name or store, or replace it with --recompute {name}."
+            f" Use another feature name or store, or replace it with {argument('recompute', [name])}."
         )
 
 

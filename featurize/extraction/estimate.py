@@ -1,17 +1,17 @@
-"""What a run would add to the store, for `--dry-run`."""
+"""What a run would add to the store, for a dry run."""
 
 import math
 import shutil
 from pathlib import Path
 
-from featurize.extraction.job import Job, Work
+from featurize.extraction.extraction_job import ExtractionJob
+from featurize.extraction.job import Work
 from featurize.extraction.plan import declared_lengths
 from featurize.extraction.summary import Estimate
-from featurize.extractors.base import Extractor
 from featurize.features import stored_type
 from featurize.files.locations import is_url
 from featurize.media.probe import declared_rates
-from featurize.needs import Sound
+from featurize.needs import Frames, Sound, row_giver
 from featurize.store import layout
 
 RECORD_BYTES = 800
@@ -19,9 +19,10 @@ RECORD_BYTES_PER_ROW = 30  # its times and its checksum
 TEXT_BYTES_PER_ROW = 80
 FILES_PER_ARRAY = 2
 USUAL_FPS = 30
+USUAL_ROW_SECONDS = 4  # of a shot, or of a line of speech
 
 
-def estimate(job: Job, work: list[Work]) -> Estimate:
+def estimate(job: ExtractionJob, work: list[Work]) -> Estimate:
     """A clip whose file declares no duration is taken to be as long as the others are on average."""
     declared = declared_lengths(work, _probe_timeout(work))
     known = [seconds for seconds in declared if seconds is not None]
@@ -32,7 +33,7 @@ def estimate(job: Job, work: list[Work]) -> Estimate:
         own_work = [item for item in work if name in item.features]
         own_lengths = [seconds for item, seconds in zip(work, lengths) if name in item.features]
         row_bytes = layout.row_bytes(stored_type(extractor.row_type(), job.options.dtype)) or TEXT_BYTES_PER_ROW
-        total_bytes += _rows(extractor, own_work, own_lengths) * (row_bytes + RECORD_BYTES_PER_ROW)
+        total_bytes += _rows(job, name, own_work, own_lengths) * (row_bytes + RECORD_BYTES_PER_ROW)
         total_bytes += len(own_lengths) * RECORD_BYTES
     return Estimate(
         to_do=len(work),
@@ -54,11 +55,22 @@ def _frame_rates(work: list[Work]) -> list[float]:
     return [declared.get(video) or item.clip.fps or USUAL_FPS for item, video in zip(work, videos)]
 
 
-def _rows(extractor: Extractor, work: list[Work], lengths: list[float]) -> int:
-    needs = extractor.needs()
-    rows_per_input = extractor.rows_per_input()
+def _upstream_rows(job: ExtractionJob, feature: str, work: list[Work], lengths: list[float]) -> int:
+    if feature in job.pipeline and not job.pipeline[feature].has_last_stage:
+        return _rows(job, feature, work, lengths)
+    return sum(math.ceil(seconds / USUAL_ROW_SECONDS) for seconds in lengths)
+
+
+def _rows(job: ExtractionJob, feature: str, work: list[Work], lengths: list[float]) -> int:
+    needs = job.pipeline[feature].needs()
+    rows_per_input = job.pipeline[feature].rows_per_input()
     if isinstance(needs, Sound):
         inputs_per_second = needs.rate / needs.hop
+    elif giver := row_giver(needs):
+        inputs_per_row = (needs.count or 1) if isinstance(needs, Frames) else 1
+        return _upstream_rows(job, giver, work, lengths) * inputs_per_row * rows_per_input
+    elif not isinstance(needs, Frames):
+        return len(lengths) * rows_per_input
     elif needs.every_frame:
         return sum(math.ceil(seconds * fps * rows_per_input) for seconds, fps in zip(lengths, _frame_rates(work)))
     elif needs.count:

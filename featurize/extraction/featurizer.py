@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -10,15 +10,21 @@ import numpy as np
 
 from featurize.clip import Clip
 from featurize.engines.runtime import Runtime, resolve_device
-from featurize.errors import ClipError, InputError
+from featurize.errors import ClipError
 from featurize.extraction.batching import Batcher
+from featurize.extraction.graph import FeatureGraph, in_stages
 from featurize.extraction.in_flight import ClipInFlight
-from featurize.extraction.network import load_networks
-from featurize.extraction.options import ExtractOptions
+from featurize.extraction.job import Work
+from featurize.extraction.network import Network, load_networks
+from featurize.extraction.options import ComputeOptions
+from featurize.extraction.stages import run_stages
+from featurize.extraction.upstream import UpstreamRows
+from featurize.extractors.base import upstream_names
 from featurize.features import Features, RowType, checked_rows, no_rows
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, pure_path
-from featurize.pipeline import DEFAULT, PipelineLike, load_pipeline
+from featurize.pipeline import DEFAULT, PipelineLike, load_pipeline, row_moment_of
+from featurize.traits import RowMoment
 
 log = logging.getLogger(__name__)
 CLIPS_AT_ONCE = 8  # whose inputs may share a batch
@@ -28,7 +34,8 @@ class Featurizer:
     """A pipeline with its networks loaded, for computing features without a store or a cluster.
 
     `pipeline` is what `load_pipeline` takes. `device`, `precision` and `engine` are those of `extract`. One Featurizer
-    may be shared by several threads, and on a CPU it may be used after a fork.
+    may be shared by several threads, and on a CPU it may be used after a fork. The features that the pipeline's
+    extractors read are computed first, and are returned too.
 
     Raises InputError for a wrong pipeline or option, and for weights that cannot be had.
     """
@@ -36,12 +43,10 @@ class Featurizer:
     def __init__(
         self, pipeline: PipelineLike = DEFAULT, *, device: str = "auto", precision: str = "exact", engine: str = "auto"
     ) -> None:
-        try:
-            self._options = ExtractOptions(device=device, precision=precision, engine=engine)
-        except InputError as error:
-            raise InputError(f"Featurizer: {error}") from error
+        options = {"device": device, "precision": precision, "engine": engine}
+        self._options = ComputeOptions.from_arguments("Featurizer", options)
         runtime = Runtime(resolve_device(device), precision, engine)
-        self.networks = load_networks(load_pipeline(pipeline), runtime)
+        self.networks = load_networks(FeatureGraph(load_pipeline(pipeline), stored={}).pipeline(), runtime)
         for name, network in self.networks.items():
             for use in network.engines:
                 if use["reason"]:
@@ -65,20 +70,42 @@ class Featurizer:
         """Each clip in order, with its features or the reason that it has none. Concealed damage is logged."""
         remaining = map(_as_clip, [clips] if isinstance(clips, str) else clips)
         while group := list(islice(remaining, CLIPS_AT_ONCE)):
-            yield from zip(group, self._compute(group))
+            yield from zip(group, compute_in_memory(self.networks, group))
 
-    def _compute(self, clips: list[Clip]) -> Iterator[dict[str, Features] | ClipError]:
-        sinks = [{name: _MemorySink(network.row_type) for name, network in self.networks.items()} for _ in clips]
-        in_flight = [ClipInFlight(clip, own_sinks) for clip, own_sinks in zip(clips, sinks)]
-        outcomes = dict(Batcher(self.networks, allow_partial=False).run(in_flight, decoders=1))
-        for finished, own_sinks in zip(in_flight, sinks):
-            outcome = outcomes[finished]
-            if outcome.cause:
-                yield ClipError(f"{finished.clip.without_secrets().video}: {outcome.cause}")
-                continue
-            if outcome.damage:
-                log.warning("%s: %s", finished.clip.without_secrets().video, outcome.damage)
-            yield {name: sink.features() for name, sink in own_sinks.items()}
+
+def compute_in_memory(
+    networks: Mapping[str, Network], clips: list[Clip], given: list[dict[str, UpstreamRows]] | None = None
+) -> Iterator[dict[str, Features] | ClipError]:
+    """Each clip's features in order, or the reason that it has none.
+
+    `given` has, for each clip, the upstream features that `networks` does not compute.
+    """
+    sinks: list[dict[str, _MemorySink]] = [{} for _ in clips]
+    upstream = {name: upstream_names(network.extractor) for name, network in networks.items()}
+
+    def begin(index: int, names: list[str]) -> ClipInFlight:
+        computed = {name: sink.as_upstream() for name, sink in sinks[index].items() if sink.is_committed}
+        in_flight = ClipInFlight(clips[index], computed | (given[index] if given else {}))
+        for name in names:
+            network = networks[name]
+            if in_flight.has_upstream_of(name, upstream[name]):
+                moments = (in_flight.upstream[read].moment for read in upstream[name])
+                moment = row_moment_of(network.extractor, next(moments, "middle"))
+                sinks[index][name] = _MemorySink(network.row_type, moment)
+                in_flight.add_feature(name, sinks[index][name], upstream[name])
+        return in_flight
+
+    stages = in_stages({name: network.extractor for name, network in networks.items()})
+    group = [Work(clip, tuple(networks)) for clip in clips]
+    outcomes = dict(run_stages(Batcher(networks, allow_partial=False), stages, group, begin, decoders=1))
+    for index, clip in enumerate(clips):
+        outcome = outcomes[index]
+        if outcome.cause:
+            yield ClipError(f"{clip.without_secrets().video}: {outcome.cause}")
+            continue
+        if outcome.damage:
+            log.warning("%s: %s", clip.without_secrets().video, outcome.damage)
+        yield {name: sinks[index][name].features() for name in networks}
 
 
 def _as_clip(given: Clip | PathLike) -> Clip:
@@ -89,7 +116,9 @@ def _as_clip(given: Clip | PathLike) -> Clip:
 
 
 class _MemorySink:
-    def __init__(self, row_type: RowType) -> None:
+    def __init__(self, row_type: RowType, moment: RowMoment) -> None:
+        self.moment = moment
+        self.is_committed = False
         self.row_type = row_type
         self.parts = [no_rows(row_type)]
 
@@ -97,10 +126,14 @@ class _MemorySink:
         self.parts.append(checked_rows(values, times, self.row_type))
 
     def commit(self, damage: str | None = None) -> None:
-        """The rows are already where they are wanted."""
+        self.is_committed = True
 
     def discard(self) -> None:
         self.parts = [no_rows(self.row_type)]
+
+    def as_upstream(self) -> UpstreamRows:
+        rows = self.features()
+        return UpstreamRows(rows.times, self.moment, lambda indices: rows.values[indices])
 
     def features(self) -> Features:
         values = np.concatenate([part.values for part in self.parts])

@@ -1,21 +1,22 @@
 """One clip on its way from the decoder to its sinks, and the rules for what is kept of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
 from featurize.clip import Clip
-from featurize.errors import ClipError, Error, StorageError, describe
-from featurize.extraction.network import Network
+from featurize.errors import ClipError, Error, StorageError, error_message
+from featurize.extraction.network import ForwardPass, Network
 from featurize.extraction.overlaps import RowsInOrder, may_overlap
 from featurize.extraction.summary import Outcome
+from featurize.extraction.upstream import UpstreamRows
 from featurize.features import Features
 from featurize.media.item import Item, StreamFault, whole_times
-from featurize.needs import Frames
+from featurize.needs import Frames, is_whole_clip
 
-PARTIAL_ADVICE = "; --allow-partial stores what can be read"
+PARTIAL_ADVICE = "; `allow_partial=True` stores what can be read"
 
 
 class Sink(Protocol):
@@ -41,17 +42,41 @@ class FeatureInFlight:
 class ClipInFlight:
     """A failure of the whole file, or of an extractor, costs all features. Damage in one stream costs its own."""
 
-    def __init__(self, clip: Clip, sinks: Mapping[str, Sink]) -> None:
+    def __init__(
+        self, clip: Clip, upstream: Mapping[str, UpstreamRows] | None = None, failure: str | None = None
+    ) -> None:
         self.clip = clip
-        self.features = {name: FeatureInFlight(sink) for name, sink in sinks.items()}
+        self.upstream = upstream or {}
+        self.features: dict[str, FeatureInFlight] = {}
+        self.unmet: dict[str, str] = {}  # the features whose upstream the clip lacks, each with that cause
         self.queued_items = 0
         self.is_decoded = False
-        self.failure: str | None = None
+        self.failure = failure
         self.seconds = 0.0
 
     @property
     def is_finished(self) -> bool:
         return bool(self.failure) or (self.is_decoded and not self.queued_items)
+
+    def has_upstream_of(self, feature: str, reads: Sequence[str]) -> bool:
+        """Whether the clip has all that this feature reads. If not, its outcome will say so."""
+        lacking = [name for name in reads if name not in self.upstream]
+        if lacking:
+            self.unmet[feature] = f"{feature} reads {', '.join(lacking)}, which this clip lacks"
+        return not lacking
+
+    def add_feature(self, feature: str, sink: Sink, reads: Sequence[str]) -> None:
+        """Rows that are computed from partial ones are partial too."""
+        self.features[feature] = FeatureInFlight(sink)
+        for name in reads:
+            if damage := self.upstream[name].damage:
+                self.features[feature].fault = StreamFault(damage, "concealed")
+
+    def rows_beside(self, forward_pass: ForwardPass, item: Item) -> dict[str, Features]:
+        """What an extractor `also_reads`, for one of its inputs. Sound may outlast the picture of a whole clip."""
+        if is_whole_clip(forward_pass.needs):
+            return {name: self.upstream[name].whole() for name in forward_pass.also_reads}
+        return {name: self.upstream[name].within(item.start, item.end) for name in forward_pass.also_reads}
 
     def add_rows(self, network: Network, items: list[Item], outputs: list[np.ndarray]) -> None:
         """`outputs` has an entry for each of the items that is no repeat."""
@@ -97,7 +122,7 @@ class ClipInFlight:
         damage = dict.fromkeys(feature.fault.cause for feature in kept.values() if feature.fault)
         return Outcome(
             self.clip.id,
-            cause=_cause_of_refusal(refused, list(kept)),
+            cause=_cause_of_refusal(refused | self.unmet, list(kept)),
             seconds=self.seconds,
             damage="; ".join(damage) or None,
             empty=tuple(name for name, feature in kept.items() if feature.last_rows is None),
@@ -129,7 +154,7 @@ class ClipInFlight:
         except StorageError:
             raise
         except Exception as error:  # noqa: BLE001  (the boundary around one clip)
-            self.failure = f"the last stage of {network.name} failed on it: {describe(error)}"
+            self.failure = f"the last stage of {network.name} failed on it: {error_message(error)}"
 
     def _commit(self, feature: FeatureInFlight) -> None:
         try:

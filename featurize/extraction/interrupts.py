@@ -12,17 +12,13 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 
 from featurize.extractors.base import Extractor
-from featurize.features import TextRow
-from featurize.needs import Frames
 
 log = logging.getLogger(__name__)
 NOTICE = "Finishing the captions that are being written. Press Ctrl-C again to stop without them."
 
 
 def writes_captions(extractor: Extractor) -> bool:
-    """Whether one input is a whole clip, and gives a text."""
-    needs = extractor.needs()
-    return isinstance(needs, Frames) and needs.count == 1 and isinstance(extractor.row_type(), TextRow)
+    return extractor.role == "caption"
 
 
 class BatchGuard:

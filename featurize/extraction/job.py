@@ -1,59 +1,82 @@
-"""What a worker is told: the run's settings, and the work on one clip."""
+"""What an executor runs: a job, which each worker starts once, and the work on one clip.
+
+Extraction is one kind of job (`extraction_job.py`). Any other work on clips gets all executors by being another.
+"""
 
 import functools
 import hashlib
+import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
+from typing import ClassVar
 
-from featurize.clip import Clip, Span
-from featurize.extraction.options import ExtractOptions
-from featurize.files.versions import FileVersion
+from featurize.clip import Clip
+from featurize.extraction.interrupts import BatchGuard
+from featurize.extraction.options import ComputeOptions
+from featurize.extraction.summary import EngineFacts, Outcome
 from featurize.pipeline import Pipeline
-from featurize.recipe import Recipe
-from featurize.store.record import Origin
 
 DISTRIBUTION = "featurize-caption"
 
 
-@dataclass(frozen=True)
-class Job:
-    """All that is the same for every clip of one run."""
-
-    id: str
-    store: str
-    pipeline: Pipeline
-    recipes: dict[str, Recipe]
-    sound_features: frozenset[str]
-    options: ExtractOptions
-
-    def spans(self, clip: Clip, feature: str) -> tuple[Span, Span | None]:
-        """What the feature is computed from: its picture or sound, and a sound file that it may also read."""
-        if feature in self.sound_features:
-            return clip.span(sound=True), None
-        may_read_sound = clip.audio and self.pipeline[feature].takes_clips()
-        return clip.span(), clip.span(sound=True) if may_read_sound else None
-
-    def origin(self, clip: Clip, feature: str, identify: Callable[[str], tuple[str, FileVersion]]) -> Origin:
-        """`identify` gives a file's fingerprint and version. It raises OSError for a file that cannot be read."""
-
-        def origin_of(span: Span, sound: Origin | None = None) -> Origin:
-            source, version = identify(span.location)
-            return Origin(self.recipes[feature].id, source, span.start, span.end, span.fps, version, sound)
-
-        span, sound_span = self.spans(clip, feature)
-        return origin_of(span, origin_of(sound_span) if sound_span else None)
-
-
 @dataclass(frozen=True, slots=True)
 class Work:
-    """A clip, and the features that the store lacks of it."""
+    """A clip, and in an extraction the features that the store lacks of it."""
 
     clip: Clip
-    features: tuple[str, ...]
-    size: int  # of its file, in bytes
+    features: tuple[str, ...] = ()
+    size: int = 0  # of its file, in bytes; 0 where the file is not read
     checksummed: tuple[str, ...] = ()  # those of its files that are read whole, for a checksum
+
+
+@dataclass(frozen=True)
+class Readiness:
+    """What a worker says once it has started. `seconds` is the time that it took to load its networks."""
+
+    device: str = "cpu"
+    seconds: float = 0
+    engines: dict[str, list[EngineFacts]] = field(default_factory=dict)
+
+
+class Worker(ABC):
+    """What one process keeps of a job, from one group of clips to the next."""
+
+    readiness = Readiness()
+
+    @functools.cached_property
+    def guard(self) -> BatchGuard:
+        """Puts off a Ctrl-C, for a worker that tells it of its batches."""
+        return BatchGuard()
+
+    @abstractmethod
+    def run(
+        self, group: list[Work], report: Callable[[Outcome], None], heartbeat: Callable[[], None]
+    ) -> dict[str, float]:
+        """Do these clips, and `report` each once. Returns the seconds of each step.
+
+        Call `heartbeat` at each sign of progress. A clip may come again after a worker has died with it.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job(ABC):
+    """All that is the same for every clip of one run. It is pickled. `pipeline` holds the networks that it loads."""
+
+    activity: ClassVar[str]  # for the log, such as "Extracting"
+
+    options: ComputeOptions
+    pipeline: Pipeline = field(default_factory=dict)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def check(self) -> None:  # noqa: B027  (optional)
+        """Called on a worker of another machine. Raises InputError unless it would do just what the client would."""
+
+    @abstractmethod
+    def start(self, turn: int) -> Worker:
+        """Called once in each worker. `turn` numbers the workers."""
 
 
 @functools.cache

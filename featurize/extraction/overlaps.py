@@ -3,13 +3,15 @@
 import numpy as np
 
 from featurize.features import Features
-from featurize.needs import Frames, Sound
+from featurize.needs import Frames, Need, Sound
 
 DECIMALS = 5  # to which the starts of two rows agree if they are of one moment
 
 
-def may_overlap(needs: Frames | Sound) -> bool:
+def may_overlap(needs: Need) -> bool:
     """Whether an input may start before the one before it ends."""
+    if not isinstance(needs, Frames | Sound):
+        return False
     if isinstance(needs, Frames) and needs.count:
         return bool(needs.window and needs.fps)
     return needs.hop is not None and needs.hop < (needs.window or 1)

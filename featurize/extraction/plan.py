@@ -1,6 +1,5 @@
 """Work out what a store lacks, and in what order to compute it."""
 
-import contextlib
 import dataclasses
 import hashlib
 import math
@@ -8,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from featurize.clip import Clip
-from featurize.errors import DamagedError, InputError
-from featurize.extraction.job import Job, Work
+from featurize.extraction.comparison import Comparison
+from featurize.extraction.continuation import Continuation
+from featurize.extraction.extraction_job import ExtractionJob
+from featurize.extraction.job import Work
 from featurize.files.locations import is_numbered, is_url, may_be_any_file
 from featurize.files.versions import is_remote
 from featurize.media.probe import declared_seconds
-from featurize.recipe import IMPORTED, Recipe
 from featurize.redaction import without_secrets
-from featurize.store.record import Origin
 from featurize.store.staleness import REMOTE_THREADS, Sources, had_same_query, recorded_places
 from featurize.store.store import Store
 
@@ -35,24 +34,18 @@ class Plan:
     missing: list[str] = field(default_factory=list)
     vanished: set[str] = field(default_factory=set)  # whatever they are counted as, their video is not there
     stale: list[Array] = field(default_factory=list)  # of another file or span, and to be set aside
-    returned: list[Array] = field(default_factory=list)  # set aside earlier, and their file is back
+    displaced: list[Array] = field(default_factory=list)  # likewise, as their upstream has changed or is about to
+    returned: list[Array] = field(default_factory=list)  # set aside earlier, and current again
 
-
-@dataclass
-class _Findings:
-    """What the store has and lacks of one clip, by feature."""
-
-    file_size: int | None  # None where the video is not there
-    lacking: list[str] = field(default_factory=list)
-    stale: list[str] = field(default_factory=list)
-    returned: list[str] = field(default_factory=list)
+    @property
+    def features(self) -> set[str]:
+        """Those that some clip lacks."""
+        return set().union(*(item.features for item in self.work))
 
 
 def in_shard(clips: list[Clip], shard: tuple[int, int]) -> list[Clip]:
     """By a hash of the id, so that the shards need not list the clips in the same order."""
     index, count = shard
-    if not 0 <= index < count:
-        raise InputError(f"--shard {index}/{count}: shards count from 0, so I must be below N.")
 
     def shard_of(clip: Clip) -> int:
         digest = hashlib.sha256(clip.id.encode(errors="surrogatepass")).digest()
@@ -61,35 +54,39 @@ def in_shard(clips: list[Clip], shard: tuple[int, int]) -> list[Clip]:
     return [clip for clip in clips if shard_of(clip) == index]
 
 
-def make_plan(clips: list[Clip], job: Job, store: Store, kept: list[str]) -> Plan:
-    """`kept` names the job's features whose stored rows count. Changes nothing.
+def make_plan(clips: list[Clip], job: ExtractionJob, store: Store, fitted: Continuation) -> Plan:
+    """Changes nothing.
 
     Stale rows are looked for in all of the store's features, and in its other clips of the same files too.
     """
     relatives = _stored_relatives(clips, store)
     plan = Plan(Sources(clips, store))
-    comparison = _Comparison(job, store, kept, plan.sources)
+    comparison = Comparison(job, store, fitted, plan.sources)
     waits_for_servers = is_url(store.location) or any(is_url(clip.video or "") for clip in clips[:1])
     all_clips = [*clips, *relatives]
     pool = ThreadPoolExecutor(REMOTE_THREADS)
     try:
-        findings = list(pool.map(comparison.of, all_clips) if waits_for_servers else map(comparison.of, all_clips))
+        each = pool.map if waits_for_servers else map
+        findings = list(each(comparison.of, all_clips, [True] * len(clips) + [False] * len(relatives)))
     finally:
         pool.shutdown(cancel_futures=True)
     for clip, found in zip(all_clips, findings):
         plan.stale += [(feature, clip.id) for feature in found.stale]
+        plan.displaced += [(feature, clip.id) for feature in found.displaced]
         plan.returned += [(feature, clip.id) for feature in found.returned]
     for clip, found in zip(clips, findings):
         if found.file_size is None:
             plan.vanished.add(clip.id)
         if not found.lacking:
             plan.skipped.append(clip.id)
+        elif not found.needs_file:
+            plan.work.append(Work(dataclasses.replace(clip, captions=()), found.lacking))
         elif found.file_size is None:
             plan.missing.append(clip.id)
         else:
             checksummed = tuple(filter(plan.sources.is_worth_reading_whole, filter(None, [clip.video, clip.audio])))
             bare = dataclasses.replace(clip, captions=())
-            plan.work.append(Work(bare, tuple(found.lacking), found.file_size, checksummed))
+            plan.work.append(Work(bare, found.lacking, found.file_size, checksummed))
     return plan
 
 
@@ -106,66 +103,6 @@ def _stored_relatives(clips: list[Clip], store: Store) -> list[Clip]:
         if not is_remote(location) or had_same_query(recorded_places(store, features, clip.id), location):
             relatives.append(dataclasses.replace(clip, video=location))
     return relatives
-
-
-class _Comparison:
-    def __init__(self, job: Job, store: Store, kept: list[str], sources: Sources) -> None:
-        self.job = job
-        self.store = store
-        self.sources = sources
-        # What each other feature reads, where its recipe says so.
-        self.reads = {name: recipe.notes.get("input") for name, recipe in _other_recipes(store, job).items()}
-        compared = [*kept, *self.reads]
-        self.arrays = {name: store.backend.arrays(name) for name in compared}
-        self.outdated = {name: store.outdated_arrays(name) for name in compared}
-
-    def of(self, clip: Clip) -> _Findings:
-        found = _Findings(None if clip.video is None else self.sources.size_of(clip.video))
-        array_name = self.store.array_name(clip.id)
-        usable = set()
-        for feature, arrays in self.arrays.items():
-            if array_name in arrays:
-                # A video that has vanished keeps its features.
-                is_stale = found.file_size is not None and self._is_stale(feature, clip)
-                if is_stale:
-                    found.stale.append(feature)
-                elif is_stale is not None:
-                    usable.add(feature)
-            elif array_name in self.outdated[feature] and self._has_returned(feature, clip):
-                found.returned.append(feature)
-                usable.add(feature)
-        found.lacking = [feature for feature in self.job.pipeline if feature not in usable]
-        return found
-
-    def _is_stale(self, feature: str, clip: Clip) -> bool | None:
-        """None where the record or the file cannot be read. A worker then mends the one, or reports the other."""
-        try:
-            record = self.store.record(feature, clip.id)
-            return self._has_changed(feature, clip, record.origin) if record else None
-        except (DamagedError, OSError):
-            return None
-
-    def _has_returned(self, feature: str, clip: Clip) -> bool:
-        origin = self.store.outdated_origin(feature, clip.id)
-        try:
-            return origin is not None and self.sources.is_present(clip) and not self._has_changed(feature, clip, origin)
-        except OSError:
-            return False
-
-    def _has_changed(self, feature: str, clip: Clip, origin: Origin) -> bool:
-        if feature in self.job.pipeline:
-            return self.sources.has_changed(origin, *self.job.spans(clip, feature))
-        return self.sources.is_stale(origin, clip, self.reads[feature])
-
-
-def _other_recipes(store: Store, job: Job) -> dict[str, Recipe]:
-    """Those of the store's features that were computed from videos, and that the job leaves alone."""
-    recipes = {}
-    for name in store.features:
-        if name not in job.pipeline:
-            with contextlib.suppress(DamagedError):  # for `verify` to report
-                recipes[name] = store.written_recipe(name)
-    return {name: recipe for name, recipe in recipes.items() if recipe.extractor != IMPORTED}
 
 
 def declared_lengths(work: list[Work], timeout: float) -> list[float | None]:
@@ -187,7 +124,7 @@ def longest_first(work: list[Work], workers: int = 1) -> list[Work]:
     for item, seconds in zip(work, lengths):
         if seconds is None:
             seconds = _guessed_length(item)
-        costs.append(seconds * len(item.features))
+        costs.append(seconds * max(1, len(item.features)))
     order = sorted(range(len(work)), key=lambda index: -costs[index])
     return [work[index] for index in order]
 

@@ -3,7 +3,7 @@
 import logging
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from tqdm import tqdm
 
@@ -17,7 +17,8 @@ LOG_SECONDS = 30
 class Progress:
     """Fills in a Summary. It shows a progress bar in a terminal, and plain log lines elsewhere."""
 
-    def __init__(self, summary: Summary, total: int) -> None:
+    def __init__(self, summary: Summary, total: int, on_outcome: Callable[[Outcome], object] | None = None) -> None:
+        self.on_outcome = on_outcome
         self.summary = summary
         self.total = total
         self.started = time.monotonic()
@@ -40,10 +41,12 @@ class Progress:
         _count_each(summary.untreated, outcome.untreated)
         self.bar.set_postfix_str(self._status(), refresh=False)
         self.bar.update()
+        if self.on_outcome:
+            self.on_outcome(outcome)
 
-    def add_seconds(self, stages: Mapping[str, float]) -> None:
-        for stage, seconds in stages.items():
-            self.summary.seconds[stage] = self.summary.seconds.get(stage, 0) + seconds
+    def add_seconds(self, steps: Mapping[str, float]) -> None:
+        for step, seconds in steps.items():
+            self.summary.seconds[step] = self.summary.seconds.get(step, 0) + seconds
 
     def add_engines(self, engines: Mapping[str, list[EngineFacts]]) -> None:
         """Those of one worker. Workers on different machines may differ."""

@@ -7,13 +7,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from featurize.clip import Clip
-from featurize.errors import ClipError, DamagedError, InputError
+from featurize.engines.runtime import Runtime, resolve_device
+from featurize.errors import ClipError, DamagedError, InputError, argument
 from featurize.extraction.continuation import CodeChange
-from featurize.extraction.featurizer import Featurizer
-from featurize.extraction.job import Job
+from featurize.extraction.extraction_job import ExtractionJob
+from featurize.extraction.featurizer import compute_in_memory
+from featurize.extraction.network import load_networks
 from featurize.extraction.plan import Plan
+from featurize.extraction.upstream import UpstreamRows
+from featurize.extractors.base import upstream_names
 from featurize.features import Features
-from featurize.store.staleness import Sources
+from featurize.store.record import Record
+from featurize.store.staleness import Sources, upstream_has_changed
 from featurize.store.store import Store
 
 MAX_CANDIDATES = 16  # of which the shortest is computed again
@@ -21,12 +26,14 @@ MAX_CANDIDATES = 16  # of which the shortest is computed again
 TOLERANCE = {"exact": 2e-3, "fast": 0.1}
 
 
-def check_same_rows(feature: str, change: CodeChange, job: Job, store: Store, clips: list[Clip], plan: Plan) -> None:
+def check_same_rows(
+    feature: str, change: CodeChange, job: ExtractionJob, store: Store, clips: list[Clip], plan: Plan
+) -> None:
     """Compute one stored clip again, in this process, and note the code in the store if it passes.
 
     Raises InputError if its rows differ, or if rows are to be added and no stored clip can be computed again.
     """
-    advice = f"Use another feature name or store, or replace it with --recompute {feature}."
+    advice = f"Use another feature name or store, or replace it with {argument('recompute', [feature])}."
     arriving = {item.clip.id for item in plan.work if feature in item.features}
     staying = set(store.ids(feature)) - arriving
     if not staying or not (arriving or change.is_certain):
@@ -45,27 +52,45 @@ def check_same_rows(feature: str, change: CodeChange, job: Job, store: Store, cl
     precisions = store.recipe(feature).notes.get("precision", "exact")
     precision = "fast" if "fast" in precisions else "exact"
     device = "cpu" if job.options.is_remote else job.options.device
-    try:
-        rows = Featurizer({feature: job.pipeline[feature]}, device=device, engine=job.options.engine)(clip)[feature]
-    except ClipError as error:
-        raise InputError(f"{change.description}, and now fails on a stored clip ({error}). {advice}") from error
-    if not are_alike(store.read(feature, clip.id), rows, TOLERANCE[precision]):
+    runtime = Runtime(resolve_device(device), "exact", job.options.engine)
+    records = _upstream_records(feature, clip, job, store) or {}
+    upstream = {name: UpstreamRows.in_store(store, name, record) for name, record in records.items()}
+    (result,) = compute_in_memory(load_networks({feature: job.pipeline[feature]}, runtime), [clip], [upstream])
+    if isinstance(result, ClipError):
+        raise InputError(f"{change.description}, and now fails on a stored clip ({result}). {advice}") from result
+    if not are_alike(store.read(feature, clip.id), result[feature], TOLERANCE[precision]):
         raise InputError(f"{change.description}, and the rows of {clip.id!r} now differ from the stored ones. {advice}")
     if change.key:
         store.accept_code(feature, change.key)
 
 
+def _upstream_records(feature: str, clip: Clip, job: ExtractionJob, store: Store) -> dict[str, Record] | None:
+    """Of all that the feature reads. None if the clip lacks one."""
+    records = {}
+    for name in upstream_names(job.pipeline[feature]):
+        record = store.record(name, clip.id)
+        if record is None:
+            return None
+        records[name] = record
+    return records
+
+
 def _with_videos_at_hand(
-    feature: str, clips: Iterator[Clip], job: Job, store: Store
+    feature: str, clips: Iterator[Clip], job: ExtractionJob, store: Store
 ) -> Iterator[tuple[bool, float, Clip]]:
     """The clips with rows of their present videos: whether those rows say little, how long they last, and the clip."""
     sources = Sources([])
     for clip in clips:
         try:
             record = store.record(feature, clip.id)
-            if record is None or record.partial or not sources.is_present(clip):
+            upstream = _upstream_records(feature, clip, job, store)
+            if record is None or record.partial or upstream is None:
                 continue
-            if sources.has_changed(record.origin, *job.spans(clip, feature)):
+            if upstream_has_changed(record.origin, upstream, ()):
+                continue
+            if job.input_kinds[feature] != "features" and (
+                not sources.is_present(clip) or sources.has_changed(record.origin, *job.spans(clip, feature))
+            ):
                 continue
         except (DamagedError, OSError):
             continue

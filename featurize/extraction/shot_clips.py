@@ -14,6 +14,7 @@ from featurize.inputs.collect import ClipsLike, as_clips
 from featurize.media.container import decoding_on_all_cores
 from featurize.pipeline import Pipeline, load_pipeline
 from featurize.store.store import Store, open_store
+from featurize.traits import traits_of
 
 FEATURE = "shots"
 
@@ -71,13 +72,13 @@ def _stored_min_seconds(store: Store, wanted: float | None) -> float | None:
     if not store.exists() or FEATURE not in store.features:
         return wanted
     recipe = store.recipe(FEATURE)
-    if recipe.extractor != Shots.name:
+    if traits_of(recipe).role != "shots":
         raise InputError(f"The feature {FEATURE} of {store.location} holds no shots. Name another store.")
     stored = float(recipe.settings["min_seconds"])
     if wanted not in (None, stored):
         raise InputError(
-            f"The shots in {store.location} were found with --min-seconds {stored:g}."
-            " Leave out --min-seconds to use them, or name another store."
+            f"The shots in {store.location} were found with `min_seconds={stored:g}`."
+            " Leave out `min_seconds=` to use them, or name another store."
         )
     return stored
 

@@ -1,7 +1,7 @@
 """What became of each clip, and of a whole run."""
 
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import Any, TypedDict
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class Outcome:
     damage: str | None = None  # what was wrong with a clip that is stored as partial
     empty: tuple[str, ...] = ()  # the features that got no input, for lack of a picture or of sound
     untreated: tuple[str, ...] = ()  # the features that got HDR or interlaced pictures as they are
+    result: dict[str, Any] | None = None  # what a job other than an extraction has to say of the clip
 
 
 class EngineFacts(TypedDict):
@@ -47,7 +48,7 @@ class Summary:
     the cause for each failed clip, whose other features may be stored. `damage` gives the cause for each of the
     `partial_ids`. `empty` counts, by feature, the clips that have no picture or no sound for it, and `untreated` those
     whose HDR or interlaced pictures it took as they are. `engines` lists the ways in which each feature was computed.
-    `seconds` adds up each stage over all workers, and its "wall" is the whole run. A dry run sets `estimate`.
+    `seconds` adds up each step over all workers, and its "wall" is the whole run. A dry run sets `estimate`.
     """
 
     store: str

@@ -11,14 +11,11 @@ BEAT_SECONDS = 1.0
 
 
 @contextlib.contextmanager
-def watchdog(timeout: float | None, on_beat: Callable[[], None]) -> Iterator[Callable[[], None]]:
+def watchdog(timeout: float, on_beat: Callable[[], None]) -> Iterator[Callable[[], None]]:
     """Gives a function to call at each sign of progress. After `timeout` seconds without one, the process ends.
 
     faulthandler's thread needs no GIL to end it, so this works while C code holds the GIL.
     """
-    if not timeout:
-        yield lambda: None
-        return
     last_beat = time.monotonic() - BEAT_SECONDS
     with Path(os.devnull).open("w") as nowhere:
 

@@ -54,7 +54,8 @@ class Extractor(Settings):
     has_last_stage: ClassVar[bool] = False  # declared by defining `finish_clip`
     supports_layers: ClassVar[bool] = False  # `layer` and `pool` work, and such features share a forward pass
     pads_sound: ClassVar[bool] = True  # otherwise a clip's last window is as short as its sound, and comes alone
-    settings_kept_by_store: ClassVar[tuple[str, ...]] = ()  # left at None, they stay as the stored feature has them
+    takes_times: ClassVar[bool] = False  # the function from `load` gets `times`: each input's start and end second
+    settings_kept_by_store: ClassVar[tuple[str, ...]] = ()  # left out, they stay as the stored feature has them
 
     tone_map: bool | None = None
     deinterlace: bool | None = None
@@ -166,8 +167,9 @@ def upstream_names(extractor: Extractor) -> tuple[str, ...]:
     if giver := row_giver(needs):
         names.append(giver)
     beside = extractor.also_reads()
-    names += [beside] if isinstance(beside, str) else beside
-    return tuple(dict.fromkeys(names))
+    if isinstance(beside, str):
+        raise InputError(f"{type(extractor).__name__}.also_reads must return a tuple of names, such as ({beside!r},).")
+    return tuple(dict.fromkeys([*names, *beside]))
 
 
 class NetworkExtractor(Extractor):

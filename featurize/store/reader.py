@@ -281,7 +281,7 @@ class StoreReader:
         """
         record = self._required_record(feature, clip_id)
         overlapping = _overlapping_rows(record.times, start, end)
-        return self._read_rows(feature, record, overlapping[spread_rows(len(overlapping), max_rows)])
+        return self.read_rows(feature, record, overlapping[spread_rows(len(overlapping), max_rows)])
 
     def read_span(self, feature: str, clip_id: str, start: float | None, end: float | None) -> Features:
         """The rows that were seen or heard between two seconds of a clip, with times that count from `start`.
@@ -290,7 +290,7 @@ class StoreReader:
         """
         record = self._required_record(feature, clip_id)
         moment = row_moment(self.written_recipe(feature))
-        rows = self._read_rows(feature, record, rows_in_span(record.times, start, end, moment))
+        rows = self.read_rows(feature, record, rows_in_span(record.times, start, end, moment))
         return Features(rows.values, on_clock_of_span(rows.times, start, end))
 
     def view(self, feature: str, clip: Clip) -> Features:
@@ -340,7 +340,8 @@ class StoreReader:
             raise InputError(f"{self.location} has no {feature} for clip {clip_id!r}.")
         return record
 
-    def _read_rows(self, feature: str, record: Record, rows: np.ndarray) -> Features:
+    def read_rows(self, feature: str, record: Record, rows: np.ndarray) -> Features:
+        """The rows with these rising indices. Raises DamagedError unless they are those that `record` describes."""
         try:
             values = self._read_values(feature, record, rows)
         except FileNotFoundError as error:

@@ -1,9 +1,11 @@
 """The `zarr.json` of one clip's array: Zarr's metadata, and our completion record among its attributes."""
 
 import base64
+import functools
 import hashlib
 import itertools
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +31,7 @@ class Origin:
     fps: float | None = None  # of a folder of frames
     version: FileVersion | None = field(default=None, compare=False)  # None for imported rows, and in older records
     sound: "Origin | None" = None  # of a sound file that was read beside the video
+    upstream: Mapping[str, str] = field(default_factory=dict, hash=False)  # the `digest` of each feature that was read
 
     @property
     def key(self) -> str:
@@ -40,7 +43,7 @@ class Origin:
 
     def agrees_with(self, other: "Origin") -> bool:
         """Whether rows of these two origins can stand in for each other, as far as both records tell."""
-        if self.key != other.key:
+        if self.key != other.key or self.upstream != other.upstream:
             return False
         if self.version is None or other.version is None:
             return True
@@ -54,13 +57,24 @@ class Origin:
             fields["version"] = list(self.version)
         if self.sound:
             fields["sound"] = self.sound.as_fields()
+        if self.upstream:
+            fields["upstream"] = dict(self.upstream)
         return fields
 
     @classmethod
     def from_fields(cls, fields: dict[str, Any]) -> "Origin":
         version = FileVersion(*fields["version"]) if "version" in fields else None
         sound = cls.from_fields(fields["sound"]) if "sound" in fields else None
-        return cls(fields["recipe"], fields["source"], fields["start"], fields["end"], fields["fps"], version, sound)
+        return cls(
+            recipe=fields["recipe"],
+            source=fields["source"],
+            start=fields["start"],
+            end=fields["end"],
+            fps=fields["fps"],
+            version=version,
+            sound=sound,
+            upstream=dict(fields.get("upstream", {})),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +99,12 @@ class Record:
     @property
     def partial(self) -> bool:
         return self.damage is not None
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Stands for the rows: their recipe, values and times. The origin of rows that are made of them holds it."""
+        described = f"{self.origin.recipe} {self.sha256} {self.partial} ".encode()
+        return hashlib.sha256(described + self.times.astype("<f8").tobytes()).hexdigest()[:32]
 
     def dump(self) -> bytes:
         metadata = layout.zarr_metadata(self.row_type, self.rows, escape(self.id))

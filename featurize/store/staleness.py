@@ -1,4 +1,4 @@
-"""Tell whether stored rows are of a clip's files as they are now."""
+"""Tell whether stored rows are of a clip's files, and of its upstream features' rows, as they are now."""
 
 import contextlib
 import functools
@@ -6,7 +6,7 @@ import logging
 import math
 import threading
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
@@ -73,11 +73,14 @@ class Sources:
     def is_stale(self, origin: Origin, clip: Clip, reads: str | None = None) -> bool:
         """Like `has_changed`, without the feature's extractor. Not so for imported rows, or a file that is unreadable.
 
-        `reads` is "frames" or "sound", if the recipe says so.
+        `reads` is the recipe's note on its input, if it has one.
         """
         if origin.source.startswith(IMPORTED) or not clip.video:
             return False
-        spans = {clip.span(sound=reads == "sound")} if reads else {clip.span(), clip.span(sound=True)}
+        if reads in ("frames", "sound"):
+            spans = {clip.span(sound=reads == "sound")}
+        else:
+            spans = {clip.span(), clip.span(sound=True)}
         sound = clip.span(sound=True) if origin.sound and clip.audio else None
         try:
             return all(self.has_changed(origin, span, sound) for span in spans)
@@ -165,6 +168,17 @@ def is_stale(record: Record, clip: Clip) -> bool:
     return Sources([]).is_stale(record.origin, clip)
 
 
+def upstream_has_changed(origin: Origin, current: Mapping[str, Record], stale: Collection[str]) -> bool:
+    """Whether the rows were computed from other rows than the clip's `current` ones, or from a `stale` feature.
+
+    An upstream feature that has been removed has not changed, just as a video that has vanished has not.
+    """
+    for name, digest in origin.upstream.items():
+        if name in stale or (name in current and current[name].digest != digest):
+            return True
+    return False
+
+
 def recorded_places(store: "Store", features: list[str], clip_id: str) -> set[str]:
     """The `place_of` each file that these features of the clip were computed from, where their records say it."""
     places = set()
@@ -186,48 +200,59 @@ def had_same_query(places: set[str], url: str) -> bool:
 
 
 def replaced_ids(store: "Store", feature: str, clip_ids: Iterable[str]) -> list[str]:
-    """For a reader: those of these clips whose files on this machine have changed since the feature was computed.
+    """For a reader: those of these clips whose upstream rows, or whose files on this machine, have changed since.
 
     It changes nothing, asks no server about a video, and reads a file only if its size or time is new.
     """
     recipe = store.written_recipe(feature)
     if recipe.extractor == IMPORTED:
         return []
-    reads = recipe.notes.get("input")
-    sources = Sources([], store)
-
-    def is_replaced(clip: Clip) -> bool:
-        location = clip.span(sound=reads == "sound").location
-        if not location or is_remote(location) or is_remote(clip.audio or location) or not sources.size_of(location):
-            return False
-        try:
-            record = store.record(feature, clip.id)
-            if record is None:
-                return False
-            origin = record.origin
-            files = [(origin, location)]
-            if origin.sound and clip.audio:
-                files.append((origin.sound, clip.audio))
-            if all(sources.looks_untouched(*file) for file in files):
-                return False
-        except (DamagedError, OSError):
-            return False  # a damaged record is reported when its rows are read
-        return sources.is_stale(origin, clip, reads)
-
+    is_replaced = functools.partial(_is_replaced, store, Sources([], store), feature)
     clips = [store.manifest[clip_id] for clip_id in clip_ids if clip_id in store.manifest]
     with ThreadPoolExecutor(REMOTE_THREADS) as pool:
         verdicts = pool.map(is_replaced, clips) if is_url(store.location) else map(is_replaced, clips)
         replaced = [clip.id for clip, verdict in zip(clips, verdicts) if verdict]
     if replaced:
-        _mention_once(store.location, feature, tuple(replaced))
+        _mention_once(store.location, feature, " or ".join(["video", *recipe.upstream]), tuple(replaced))
     return replaced
 
 
+def _is_replaced(store: "Store", sources: Sources, feature: str, clip: Clip, readers: tuple[str, ...] = ()) -> bool:
+    """`readers` are the features that have led to this one. A feature that was renamed may bear its upstream's name."""
+    recipe = store.written_recipe(feature)
+    reads = recipe.notes.get("input")
+    location = clip.span(sound=reads == "sound").location
+    is_at_hand = location and not (is_remote(location) or is_remote(clip.audio or location))
+    is_at_hand = is_at_hand and sources.size_of(location)
+    if not (is_at_hand or recipe.upstream):
+        return False
+    try:
+        record = store.record(feature, clip.id)
+        if record is None:
+            return False
+        origin = record.origin
+        chain = (*readers, feature)
+        records = {name: store.record(name, clip.id) for name in origin.upstream if name not in chain}
+        current = {name: found for name, found in records.items() if found}
+        stale = [name for name in current if _is_replaced(store, sources, name, clip, chain)]
+        if upstream_has_changed(origin, current, stale):
+            return True
+        files = [(origin, location)]
+        if origin.sound and clip.audio:
+            files.append((origin.sound, clip.audio))
+        if not is_at_hand or all(sources.looks_untouched(*file) for file in files):
+            return False
+    except (DamagedError, OSError):
+        return False  # a damaged record is reported when its rows are read
+    return sources.is_stale(origin, clip, reads)
+
+
 @functools.lru_cache(maxsize=MENTIONS_REMEMBERED)
-def _mention_once(location: str, feature: str, clip_ids: tuple[str, ...]) -> None:
+def _mention_once(location: str, feature: str, cause: str, clip_ids: tuple[str, ...]) -> None:
     """One command may open a store several times, or answer many queries."""
     log.warning(
-        "The video of %s has changed (%s), so its %s in %s is left out. Run `featurize extract` again.",
+        "The %s of %s has changed (%s), so its %s in %s is left out. Run `featurize extract` again.",
+        cause,
         counted(len(clip_ids), "clip"),
         some(clip_ids, 3),
         feature,
@@ -243,10 +268,11 @@ def set_aside_stale(store: "Store", clips: Iterable[Clip]) -> None:
     stale = []
     for feature in store.features if moved else ():
         reads = store.written_recipe(feature).notes.get("input")
+        downstream = store.downstream_of(feature)
         for clip in moved:
             record = store.record(feature, clip.id)
             if record and sources.is_stale(record.origin, clip, reads):
-                stale.append((feature, clip.id))
+                stale += [(name, clip.id) for name in (*downstream, feature)]
     store.set_aside(stale)
 
 

@@ -3,17 +3,18 @@
 import functools
 import os
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featurize.clip import Clip, check_distinct
-from featurize.errors import InputError
+from featurize.errors import InputError, argument
 from featurize.features import RowType
 from featurize.files.cache import key_of
 from featurize.files.documents import PathLike
 from featurize.files.locations import is_url
 from featurize.recipe import Recipe
-from featurize.store import decisions, groups, inventory, layout, manifest, setups
+from featurize.store import decisions, groups, inventory, layout, manifest, runs, setups
 from featurize.store.backends.base import Destination
 from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from featurize.store.dataset import StoreDataset
 
 RECIPE_COPIES = f"{PRIVATE}/recipes"
-OUTDATED = f"{PRIVATE}/outdated"  # arrays of a video that has been replaced, which no reader sees
+OUTDATED = f"{PRIVATE}/outdated"  # stale arrays, which no reader sees
 
 
 class Store(StoreReader):
@@ -50,7 +51,7 @@ class Store(StoreReader):
         return Store, (self.location,)
 
     def current_ids(self, feature: str) -> list[str]:
-        """Like `ids`, without the clips whose video on this machine has changed since. Videos are looked at once."""
+        """Like `ids`, without the clips whose upstream, or video on this machine, has changed. It looks once."""
         clip_ids = self.ids(feature)
         if feature not in self._replaced_ids:
             self._replaced_ids[feature] = set(replaced_ids(self, feature, clip_ids))
@@ -109,6 +110,10 @@ class Store(StoreReader):
         """Delete the drafts of writers that died."""
         self.backend.sweep()
 
+    def add_run(self, run_id: str, began: datetime, record: dict[str, Any]) -> None:
+        """Keep the record of an extraction, from which `inspect` tells why a clip has failed."""
+        runs.add(self.backend, run_id, began, record)
+
     def _check_not_within_a_store(self) -> None:
         """The outer store would take this one for a damaged feature."""
         if is_url(self.location):
@@ -164,7 +169,7 @@ class Store(StoreReader):
         elif difference := groups.conflict(self.written_recipe(feature), recipe):
             raise InputError(
                 f"{self.location} holds {feature} made by another recipe ({difference})."
-                f" Use another feature name or store, or replace it with --recompute {feature}."
+                f" Use another feature name or store, or replace it with {argument('recompute', [feature])}."
             )
 
     def add_feature(self, feature: str, recipe: Recipe) -> None:
@@ -270,7 +275,7 @@ class Store(StoreReader):
         """The names of the feature's arrays that are set aside."""
         return self.backend.arrays(f"{OUTDATED}/{feature}")
 
-    def outdated_origin(self, feature: str, clip_id: str) -> Origin | None:
+    def outdated_record(self, feature: str, clip_id: str) -> Record | None:
         """That of the clip's array which is set aside. None where there is no whole record of the feature's recipe."""
         try:
             record = Record.parse(
@@ -278,7 +283,15 @@ class Store(StoreReader):
             )
         except ValueError:
             return None
-        return record.origin if record.origin.recipe == self.written_recipe(feature).id else None
+        return record if record.origin.recipe == self.written_recipe(feature).id else None
+
+    def bring_back_if_current(self, feature: str, clip_id: str, origin: Origin) -> bool:
+        """For rows that were set aside while their upstream was computed again, which may have given the same rows."""
+        record = self.outdated_record(feature, clip_id)
+        if record is None or not record.origin.agrees_with(origin):
+            return False
+        self.bring_back([(feature, clip_id)])
+        return self.is_current(feature, clip_id, origin)
 
     def writer(self, feature: str, clip_id: str, origin: Origin, row_type: RowType) -> ArrayWriter:
         """Raises StorageError, now or at the commit, where the feature's recipe is no longer that of `origin`."""

@@ -195,7 +195,7 @@ class _Check:
         if self._describes_arrays(copy, feature):
             restore = functools.partial(self.backend.put, key, copy)
             return _Finding(Damage(feature, None, f"its recipe {state}", key), restore)
-        cause = f"its recipe {state}; restore it from a copy, or extract with --recompute {feature}"
+        cause = f"its recipe {state}; restore it from a copy, or run `featurize extract --recompute {feature}`"
         return _Finding(Damage(feature, None, cause, key, repairable=False), None)
 
     def _describes_arrays(self, copy: bytes, feature: str) -> bool:

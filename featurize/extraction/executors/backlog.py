@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from featurize.extraction.job import Work
 from featurize.extraction.summary import Outcome
 
-MAX_GROUP_CLIPS = {"cpu": 16, "cuda": 128}
+MAX_CPU_GROUP_CLIPS = 16
+MAX_GPU_GROUP_CLIPS = 128
 MAX_GROUP_SPANS = 128  # a group grows to this size while its last file has more spans, since they share one pass
 MAX_CPU_GROUP_BYTES = 256 << 20
 CPU_GROUPS_PER_WORKER = 4  # at least so many are still to come, so groups shrink and the workers finish together
@@ -53,17 +54,18 @@ class Backlog:
         return bool(self._waiting or self._suspects)
 
     def next_group(self, device: str, workers: int) -> list[Work]:
-        """Take the next task's clips, for one of `workers` on "cpu" or "cuda". A suspect comes first, and alone."""
+        """Take the next task's clips, for one of `workers` on that device. A suspect comes first, and alone."""
         if self._suspects:
             return [self._suspects.popleft()]
         if device == "cpu":
             share = len(self._waiting) // (CPU_GROUPS_PER_WORKER * workers)
+            max_clips = min(share, MAX_CPU_GROUP_CLIPS)
             max_bytes: float = MAX_CPU_GROUP_BYTES
         else:
             # A GPU needs many clips at once to fill its batches.
             share = math.ceil(len(self._waiting) / workers)
+            max_clips = min(share, MAX_GPU_GROUP_CLIPS)
             max_bytes = math.inf
-        max_clips = min(share, MAX_GROUP_CLIPS[device])
         # Each cut between spans has a group of pictures decoded twice, so these groups shrink later than others do.
         span_share = math.ceil(len(self._waiting) / (2 * workers - 1))
         max_spans = min(max(share, span_share), MAX_GROUP_SPANS)

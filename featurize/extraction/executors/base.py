@@ -1,4 +1,4 @@
-"""The interface of a place where extraction runs."""
+"""The interface of a place where a job runs."""
 
 from abc import ABC, abstractmethod
 
@@ -11,7 +11,7 @@ class Executor(ABC):
 
     @abstractmethod
     def run(self, job: Job, work: list[Work], progress: Progress) -> None:
-        """Compute and store all of `work`, and add each clip's outcome to `progress` exactly once.
+        """Do all of `work`, and add each clip's outcome to `progress` exactly once.
 
         A clip that fails is an outcome. Raises `featurize.Error` if the run as a whole cannot go on. However it ends,
         it leaves no process or cluster job of its own behind.

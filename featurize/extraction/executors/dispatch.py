@@ -16,12 +16,12 @@ from typing import Any
 
 from distributed import Client, KilledWorker
 
-from featurize.errors import Error, InputError, counted, describe
-from featurize.extraction import worker
+from featurize.errors import Error, InputError, counted, error_message
+from featurize.extraction.executors import on_worker
 from featurize.extraction.executors.backlog import Backlog
-from featurize.extraction.executors.tasks import Stage, Task, pack_call, pack_job
+from featurize.extraction.executors.tasks import Phase, Task, pack_call, pack_job
 from featurize.extraction.interrupts import NOTICE, writes_captions
-from featurize.extraction.job import DISTRIBUTION, Job, Work, code_version
+from featurize.extraction.job import DISTRIBUTION, Job, Readiness, Work, code_version
 from featurize.extraction.progress import Progress
 from featurize.extraction.summary import Outcome
 
@@ -53,7 +53,7 @@ class Dispatcher:
         self._check_workers = check_workers
         self._backlog = Backlog(work)
         sample_step = max(1, len(work) // SAMPLE_VIDEOS)
-        self._sample_videos = [item.clip.video or "" for item in work[::sample_step]]
+        self._sample_videos = [item.clip.video or "" for item in work[::sample_step] if item.size]
 
         # These three go by the worker's address.
         self._tasks: dict[str, Task] = {}
@@ -76,7 +76,7 @@ class Dispatcher:
         """
         self._client.subscribe_topic(self._job.id, self._receive_event)
         try:
-            while self._backlog or self._has_task(Stage.EXTRACT):
+            while self._backlog or self._has_task(Phase.WORK):
                 if time.monotonic() >= self._next_poll:
                     self._poll_workers()
                 if self._tasks or self._devices:
@@ -99,7 +99,7 @@ class Dispatcher:
     def _wait_for_captions(self) -> None:
         """Let each worker store the batch that it is writing. A second Ctrl-C ends the wait."""
         with contextlib.suppress(OSError):  # the scheduler has gone
-            answers = self._client.run(worker.stop_after_batch, self._job.id, on_error="ignore")
+            answers = self._client.run(on_worker.stop_after_batch, self._job.id, on_error="ignore")
             busy = {address for address in self._tasks if answers.get(address)}
             if busy:
                 log.info(NOTICE)
@@ -108,8 +108,8 @@ class Dispatcher:
                 alive = self._client.nthreads()
                 busy = {address for address in busy if address in alive and not self._tasks[address].future.done()}
 
-    def _has_task(self, *stages: Stage) -> bool:
-        return any(task.stage in stages for task in self._tasks.values())
+    def _has_task(self, *phases: Phase) -> bool:
+        return any(task.phase in phases for task in self._tasks.values())
 
     def _give_notice_of_waiting(self) -> None:
         if time.monotonic() >= self._next_notice:
@@ -118,29 +118,29 @@ class Dispatcher:
 
     # Sending tasks
 
-    def _new_key(self, stage: Stage) -> str:
-        return f"{stage}-{self._job.id}-{next(self._task_numbers)}"
+    def _new_key(self, phase: Phase) -> str:
+        return f"{phase}-{self._job.id}-{next(self._task_numbers)}"
 
-    def _submit(self, address: str, stage: Stage, call: bytes, key: str | None = None) -> Task:
-        key = key or self._new_key(stage)
+    def _submit(self, address: str, phase: Phase, call: bytes, key: str | None = None) -> Task:
+        key = key or self._new_key(phase)
         future = self._client.submit(pickle.loads, call, key=key, workers=[address], allow_other_workers=False)
         future.add_done_callback(lambda _: self._reports.put(None))
-        self._tasks[address] = Task(future, stage)
+        self._tasks[address] = Task(future, phase)
         return self._tasks[address]
 
     def _submit_load(self, address: str) -> None:
-        self._submit(address, Stage.LOAD, pack_call(worker.load, self._packed_job, next(self._load_numbers)))
+        self._submit(address, Phase.LOAD, pack_call(on_worker.load, self._packed_job, next(self._load_numbers)))
 
     def _submit_group(self, address: str, group: list[Work]) -> None:
-        key = self._new_key(Stage.EXTRACT)
-        call = pack_call(worker.extract_on_cluster, self._packed_job, group, key)
-        task = self._submit(address, Stage.EXTRACT, call, key)
+        key = self._new_key(Phase.WORK)
+        call = pack_call(on_worker.run_group, self._packed_job, group, key)
+        task = self._submit(address, Phase.WORK, call, key)
         task.unfinished = {item.clip.id: item for item in group}
         task.is_single_clip = len(group) == 1
         self._has_started = True
 
     def _supply_idle_workers(self) -> None:
-        if not self._has_started and self._has_task(Stage.FIND_PACKAGE, Stage.CHECK):
+        if not self._has_started and self._has_task(Phase.FIND_PACKAGE, Phase.CHECK):
             return  # a worker that fails its check should stop the run before any work is done
         worker_count = len(self._devices.keys() | self._tasks.keys())
         for address in sorted(self._devices.keys() - self._tasks.keys()):
@@ -185,7 +185,7 @@ class Dispatcher:
             except Exception as error:  # whatever the worker raised, or Dask's own word that the task is lost
                 if isinstance(error, KilledWorker | TimeoutError) or task.future.cancelled():
                     self._lose_worker(address)
-                elif task.stage is Stage.EXTRACT or not self._check_workers:
+                elif task.phase is Phase.WORK or not self._check_workers:
                     raise
                 else:
                     self._refuse_worker(address, error)
@@ -194,23 +194,23 @@ class Dispatcher:
                 self._take_result(address, task, result)
 
     def _take_result(self, address: str, task: Task, result: Any) -> None:
-        match task.stage:
-            case Stage.FIND_PACKAGE:
-                call = pack_call(worker.check, self._packed_job, code_version(), self._sample_videos)
-                self._submit(address, Stage.CHECK, call)
-            case Stage.CHECK:
+        match task.phase:
+            case Phase.FIND_PACKAGE:
+                call = pack_call(on_worker.check, self._packed_job, code_version(), self._sample_videos)
+                self._submit(address, Phase.CHECK, call)
+            case Phase.CHECK:
                 self._submit_load(address)
-            case Stage.LOAD:
-                readiness: worker.Readiness = result
+            case Phase.LOAD:
+                readiness: Readiness = result
                 self._devices[address] = readiness.device
                 self._deaths_while_loading = 0
                 self._progress.add_seconds({"load": readiness.seconds})
                 self._progress.add_engines(readiness.engines)
-            case Stage.EXTRACT:
-                outcomes, seconds_by_stage = result
+            case Phase.WORK:
+                outcomes, seconds_by_step = result
                 for outcome in outcomes:
                     self._finish_clip(task, outcome)
-                self._progress.add_seconds(seconds_by_stage)
+                self._progress.add_seconds(seconds_by_step)
 
     # Workers that come and go
 
@@ -233,15 +233,15 @@ class Dispatcher:
         if not self._check_workers:
             self._submit_load(address)
             return
-        if threads > 1 and self._job.options.device != "cuda":
+        if threads > 1 and self._job.options.device in ("auto", "cpu"):
             log.warning("On a CPU, %s uses one of its %d threads. Start workers with --nthreads 1.", address, threads)
-        self._submit(address, Stage.FIND_PACKAGE, pack_call(importlib.metadata.version, DISTRIBUTION))
+        self._submit(address, Phase.FIND_PACKAGE, pack_call(importlib.metadata.version, DISTRIBUTION))
 
     def _refuse_worker(self, address: str, error: Exception) -> None:
         """For one that failed to get ready. Before work has started that stops the run."""
         task = self._tasks.pop(address)
-        cause = describe(error).rstrip(".")
-        if task.stage is Stage.FIND_PACKAGE:
+        cause = error_message(error).rstrip(".")
+        if task.phase is Phase.FIND_PACKAGE:
             cause = "featurize is not installed there"
         if not self._has_started:
             raise InputError(f"The worker {address} cannot take part: {cause}.") from error
@@ -252,7 +252,7 @@ class Dispatcher:
         """A worker that hangs on a clip ends itself after the timeout. One that is silent far longer is frozen."""
         longest_silence = 2 * self._timeout + SILENCE_MARGIN_SECONDS
         for address, task in list(self._tasks.items()):
-            if task.stage is Stage.EXTRACT and task.silent_seconds > longest_silence:
+            if task.phase is Phase.WORK and task.silent_seconds > longest_silence:
                 log.warning("The worker %s has stopped answering, and gets no more work.", address)
                 self._excluded.add(address)
                 self._backlog.put_back(task.unfinished.values())
@@ -265,7 +265,7 @@ class Dispatcher:
         if task is None:
             return
         task.future.cancel()
-        if task.stage is Stage.LOAD:
+        if task.phase is Phase.LOAD:
             self._count_death_while_loading()
         if task.unfinished:
             self._retry_or_fail(task)
@@ -274,7 +274,7 @@ class Dispatcher:
         self._deaths_while_loading += 1
         if self._deaths_while_loading > MAX_DEATHS_WHILE_LOADING + len(self._tasks):
             raise Error(
-                "Workers keep dying while they load the networks, most likely for lack of memory. Use fewer --workers."
+                "Workers keep dying while they load the networks, most likely for lack of memory. Use fewer `workers=`."
             )
 
     def _retry_or_fail(self, task: Task) -> None:
@@ -286,7 +286,7 @@ class Dispatcher:
         if not task.is_single_clip:
             self._backlog.suspect(unfinished)
         elif has_hung:
-            cause = f"it hung its worker: no progress for {self._timeout:g} s (--timeout)"
+            cause = f"it hung its worker: no progress for {self._timeout:g} s (`timeout=`)"
             self._progress.add(Outcome(unfinished[0].clip.id, cause))
         elif failure := self._backlog.count_crash(unfinished[0]):
             self._progress.add(failure)

@@ -1,4 +1,4 @@
-"""Extraction in the caller's own process, without Dask."""
+"""Work in the caller's own process, without Dask."""
 
 import math
 
@@ -7,8 +7,6 @@ from featurize.extraction.executors.base import Executor
 from featurize.extraction.interrupts import guarded_signals
 from featurize.extraction.job import Job, Work
 from featurize.extraction.progress import Progress
-from featurize.extraction.summary import Outcome
-from featurize.extraction.worker import Worker
 
 CLIPS_PER_GROUP = 16
 
@@ -18,18 +16,13 @@ class InProcessExecutor(Executor):
 
     def run(self, job: Job, work: list[Work], progress: Progress) -> None:
         """Do the clips in the order given, with the spans of a file together. See `Executor.run`."""
-
-        def report(outcome: Outcome | None) -> None:
-            if outcome is not None:
-                progress.add(outcome)
-
-        worker = Worker(job)
+        worker = job.start(turn=0)
         progress.add_seconds({"load": worker.readiness.seconds})
         progress.add_engines(worker.readiness.engines)
         waiting = by_file(work)
         while waiting:
             group = take_group(waiting, CLIPS_PER_GROUP, math.inf, MAX_GROUP_SPANS)
             with guarded_signals(worker.guard):
-                seconds_by_stage = worker.extract(group, report)
-            progress.add_seconds(seconds_by_stage)
+                seconds_by_step = worker.run(group, progress.add, heartbeat=progress.refresh)
+            progress.add_seconds(seconds_by_step)
             progress.refresh()

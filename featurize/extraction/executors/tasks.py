@@ -14,13 +14,13 @@ from featurize.errors import InputError
 from featurize.extraction.job import Job, Work
 
 
-class Stage(enum.StrEnum):
-    """What a task does. A worker goes through these in order, and then gets one EXTRACT after another."""
+class Phase(enum.StrEnum):
+    """What a task does. A worker goes through these in order, and then gets one WORK after another."""
 
     FIND_PACKAGE = "installed"  # is featurize installed there?
     CHECK = "check"  # has it our code, weights, store and videos?
     LOAD = "load"
-    EXTRACT = "extract"
+    WORK = "work"
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Task:
     """The one task that a worker has."""
 
     future: Future
-    stage: Stage
+    phase: Phase
     unfinished: dict[str, Work] = field(default_factory=dict)  # by clip id
     is_single_clip: bool = False  # it was sent with one clip, which is therefore to blame for what happens
     last_heard: float = field(default_factory=time.monotonic)
@@ -69,6 +69,6 @@ def pack_job(job: Job) -> object:
     except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
         raise InputError(
             f"The pipeline cannot be sent to workers: {error}. An extractor keeps such an object, or uses a global one."
-            " Create it in the extractor's load(), or work in this process with --workers 0."
+            " Create it in the extractor's load(), or work in this process with `workers=0`."
         ) from error
     return _CallOnUnpickling(pickle.loads, (pickled,))

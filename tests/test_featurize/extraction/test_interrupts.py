@@ -16,6 +16,7 @@ def writer(interrupts):
 
     class Writer(featurize.Extractor):
         name = "writer"
+        role = "caption"
 
         def needs(self):
             return featurize.Frames(featurize.View((2, 2)), count=1)

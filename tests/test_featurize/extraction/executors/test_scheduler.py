@@ -10,8 +10,9 @@ from making import contents, counts
 from probes import Cells
 
 import featurize
-from featurize.extraction import worker
-from featurize.extraction.job import Job, code_version
+from featurize.extraction.executors import on_worker
+from featurize.extraction.extraction_job import ExtractionJob
+from featurize.extraction.job import code_version
 from featurize.extraction.options import ExtractOptions
 
 from .processes import CLIPS, message_of, stored_clips, summary_of, wait_for
@@ -64,19 +65,21 @@ def test_workers_of_a_tls_cluster_are_checked_and_may_come_and_go(spawn, start_e
 def job(videos, store):
     featurize.extract(featurize.find_clips(videos, limit=1), store, {"cells": Cells()}, workers=0, device="cpu")
     options = ExtractOptions(device="cpu")
-    return Job("id", str(store), {"cells": Cells()}, {"cells": Cells().recipe()}, frozenset(), options)
+    return ExtractionJob(
+        store=str(store), pipeline={"cells": Cells()}, recipes={"cells": Cells().recipe()}, options=options
+    )
 
 
 def test_a_worker_that_agrees_with_the_client_passes_its_check(job, videos):
-    assert worker.check(job, code_version(), [str(videos / "v000.mp4")]) is None
+    assert on_worker.check(job, code_version(), [str(videos / "v000.mp4")]) is None
 
 
 def test_a_worker_that_differs_from_the_client_says_how(job, tmp_path):
     with pytest.raises(featurize.InputError, match="runs featurize"):
-        worker.check(job, "0", [])
+        on_worker.check(job, "0", [])
     with pytest.raises(featurize.InputError, match="cannot see the video"):
-        worker.check(job, code_version(), [str(tmp_path / "absent.mp4")])
+        on_worker.check(job, code_version(), [str(tmp_path / "absent.mp4")])
     with pytest.raises(featurize.InputError, match="no store"):
-        worker.check(dataclasses.replace(job, store=str(tmp_path / "absent.zarr")), code_version(), [])
+        on_worker.check(dataclasses.replace(job, store=str(tmp_path / "absent.zarr")), code_version(), [])
     with pytest.raises(featurize.InputError, match="fps"):
-        worker.check(dataclasses.replace(job, pipeline={"cells": Cells(fps=1)}), code_version(), [])
+        on_worker.check(dataclasses.replace(job, pipeline={"cells": Cells(fps=1)}), code_version(), [])

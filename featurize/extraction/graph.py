@@ -1,0 +1,81 @@
+"""Find the features that a pipeline's extractors read, and the order in which they can be computed."""
+
+from collections.abc import Mapping
+
+from featurize.errors import InputError
+from featurize.extractors import extractor_class, registered
+from featurize.extractors.base import Extractor, upstream_names
+from featurize.files.documents import check
+from featurize.pipeline import Pipeline
+from featurize.recipe import Recipe
+from featurize.store.names import check_feature_name
+
+
+class FeatureGraph:
+    """A pipeline with all that it brings in. Raises InputError for a cycle, and for a feature that nothing gives.
+
+    A name that an extractor reads is the pipeline's feature, or else what an extractor `brings`, or else one of the
+    `stored` recipes, or else the built-in extractor of that name.
+    """
+
+    def __init__(self, pipeline: Pipeline, stored: Mapping[str, Recipe]) -> None:
+        self.extractors = dict(pipeline)  # and those that are brought in
+        self.stored: dict[str, Recipe] = {}  # the features that are taken as a store has them
+        self.upstream: dict[str, tuple[str, ...]] = {}  # what each feature reads. It comes after all of those
+        self._named = set(pipeline)
+        self._known = stored
+        for extractor in pipeline.values():
+            self._add_brought(extractor)
+        for name in pipeline:
+            self._visit(name, ())
+
+    def _add_brought(self, extractor: Extractor) -> None:
+        for name, brought in extractor.brings().items():
+            if name not in self.extractors:
+                check_feature_name(name)
+                self.extractors[name] = brought
+                self._add_brought(brought)
+            elif name not in self._named and self.extractors[name] != brought:
+                raise InputError(f"Two extractors need {name} with different settings. Put one in the pipeline.")
+
+    def _visit(self, name: str, readers: tuple[str, ...]) -> None:
+        """`readers` is the chain of features that has led to this one."""
+        if name in readers:
+            circle = " reads ".join([*readers[readers.index(name) :], name])
+            raise InputError(f"A feature cannot be computed from itself: {circle}.")
+        if name in self.upstream:
+            return
+        if name not in self.extractors and name in self._known:
+            self.stored[name] = self._known[name]
+            names = tuple(self._known[name].upstream)
+        else:
+            if name not in self.extractors:
+                self.extractors[name] = self._default_extractor(name, readers[-1])
+                self._add_brought(self.extractors[name])
+            names = upstream_names(self.extractors[name])
+        for upstream_name in names:
+            self._visit(upstream_name, (*readers, name))
+        self.upstream[name] = names
+
+    def _default_extractor(self, name: str, reader: str) -> Extractor:
+        if name not in registered():
+            known = ", ".join(sorted({*self.extractors, *self._known}))
+            raise InputError(
+                f"{reader} reads the feature {name!r}, which neither the pipeline nor a store has (there is {known})."
+                " Add it to the pipeline."
+            )
+        return check(extractor_class(name), {}, f"{reader} reads {name}, which needs settings in the pipeline")
+
+    def pipeline(self) -> Pipeline:
+        """The extractors that are named or read, upstream first."""
+        return {name: self.extractors[name] for name in self.upstream if name in self.extractors}
+
+
+def in_stages(pipeline: Pipeline) -> list[list[str]]:
+    """The features of a pipeline that has no cycle, in groups. Each reads only from earlier groups, or from a store."""
+    waiting = {name: set(upstream_names(extractor)) for name, extractor in pipeline.items()}
+    stages = []
+    while ready := [name for name, upstream in waiting.items() if upstream.isdisjoint(waiting)]:
+        stages.append(ready)
+        waiting = {name: upstream for name, upstream in waiting.items() if name not in ready}
+    return stages
