@@ -170,4 +170,13 @@ def continues(extractor: pydantic.BaseModel, made: Recipe, stored: Recipe) -> bo
         if key not in known and getattr(extractor, key) == setting.get_default(call_default_factory=True):
             settings.pop(key, None)
     public = Recipe(stored.extractor, stored.revision, _without_secrets(stored.settings), stored.weights)
-    return Recipe(made.extractor, made.revision, settings, made.weights) == public
+    weights = stored.weights if _has_weights_of(extractor, made, stored) else made.weights
+    return Recipe(made.extractor, made.revision, settings, weights) == public
+
+
+def _has_weights_of(extractor: Any, made: Recipe, stored: Recipe) -> bool:
+    """Earlier releases gave some models another digest."""
+    if made.weights == stored.weights:
+        return True
+    checkpoint = extractor.checkpoint()
+    return checkpoint is not None and checkpoint.digest == made.weights and checkpoint.matches(stored)
