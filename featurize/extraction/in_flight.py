@@ -74,6 +74,8 @@ class ClipInFlight:
 
     def rows_beside(self, forward_pass: ForwardPass, item: Item) -> dict[str, Features]:
         """What an extractor `also_reads`, for one of its inputs. Sound may outlast the picture of a whole clip."""
+        if not forward_pass.also_reads:
+            return {}
         if is_whole_clip(forward_pass.needs):
             return {name: self.upstream[name].whole() for name in forward_pass.also_reads}
         return {name: self.upstream[name].within(item.start, item.end) for name in forward_pass.also_reads}

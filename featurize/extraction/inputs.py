@@ -8,7 +8,7 @@ import numpy as np
 from featurize.errors import DamagedError
 from featurize.extraction.feeding import feed
 from featurize.extraction.in_flight import ClipInFlight
-from featurize.extraction.network import Network
+from featurize.extraction.network import ForwardPass, Network
 from featurize.extraction.upstream import items_of
 from featurize.media.decode import ClipEvent, Finished
 from featurize.media.item import Item
@@ -35,8 +35,8 @@ def input_events(clips: list[ClipInFlight], networks: Mapping[str, Network], dec
         else:
             yield index, Finished()
     if requests:
-        with_rows_beside = {name for name, network in networks.items() if network.extractor.also_reads()}
-        for position, event in _without_repeats(feed(requests, decoders), with_rows_beside):
+        with_context = {name for name, network in networks.items() if _depends_on_context(network.forward_pass)}
+        for position, event in _without_repeats(feed(requests, decoders), with_context):
             yield decoded_clips[position], event
 
 
@@ -59,8 +59,13 @@ def _decoder_needs(clip: ClipInFlight, needs: Mapping[str, Need]) -> dict[str, F
     return found
 
 
+def _depends_on_context(forward_pass: ForwardPass) -> bool:
+    """Whether the same frames may give other rows at another time."""
+    return bool(forward_pass.also_reads or forward_pass.takes_times)
+
+
 def _without_repeats(events: Iterator[ClipEvent], names: set[str]) -> Iterator[ClipEvent]:
-    """For these features the same frames may give other rows, since other rows are read beside them."""
+    """Gives each of these features' items its data, also where that equals the data before."""
     latest: dict[tuple[int, str], np.ndarray] = {}
     for index, event in events:
         if isinstance(event, Finished):
