@@ -63,6 +63,7 @@ _OF_WINDOWS = (
 )
 _WITH_TEXT_MODEL = ("hf-image", "xclip")
 _ROLES = {"captioner": "caption", "shots": "shots", "transcript": "speech", "vision-tokens": "tokens"}
+_ROLES |= dict.fromkeys(("dis", "raft", "inception-i3d-flow"), "flow")
 
 
 def _notes_of_earlier_releases(recipe: Recipe) -> dict[str, str]:

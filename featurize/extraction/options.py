@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Self
 
+from featurize.engines.devices import DEVICES
 from featurize.errors import InputError, argument
 
 MODEL_ARGUMENTS = ("model", "fps", "count", "layer", "pool", "window", "stride", "hop")  # of `load_pipeline`
@@ -39,7 +40,7 @@ class ComputeOptions:
         least=0,
         whole=True,
     )
-    device: str = _option("auto", "auto takes a CUDA GPU where one works.", choices=("auto", "cpu", "cuda"))
+    device: str = _option("auto", "auto takes a GPU where one works. mps is Apple's.", choices=DEVICES)
     precision: str = _option("exact", "fast allows 16-bit or 8-bit arithmetic.", choices=("exact", "fast"))
     engine: str = _option(
         "auto", "What runs networks on a CPU. auto takes the fastest.", choices=("auto", "kernels", "onednn", "torch")

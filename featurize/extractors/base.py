@@ -10,7 +10,7 @@ import numpy as np
 import pydantic
 
 from featurize.columns import Column
-from featurize.engines.interface import Survey, Tap, as_tuple
+from featurize.engines.interface import LayerShapes, Tap, as_tuple
 from featurize.engines.runtime import IMAGENET, Compute, NetworkSpec, Normalization, Runtime
 from featurize.errors import Error, InputError, first_line
 from featurize.extractors.layers import find_layer, last_map, row_type_of, tap_of
@@ -222,14 +222,14 @@ class NetworkExtractor(Extractor):
         """What messages call the network."""
         return str(getattr(self, "model", self.name))
 
-    def survey(self) -> Survey:
+    def survey(self) -> LayerShapes:
         """The network's layers and their shapes. Raises InputError if it cannot take an input of `input_shape`."""
 
-        def run_survey() -> Survey:
-            from featurize.engines.survey import survey
+        def run_survey() -> LayerShapes:
+            from featurize.engines.layer_shapes import layer_shapes
 
             try:
-                return survey(self.whole_network, self.input_shape())
+                return layer_shapes(self.whole_network, self.input_shape())
             except Error:
                 raise
             except Exception as error:  # a network's own code can fail in any way
@@ -238,7 +238,7 @@ class NetworkExtractor(Extractor):
                 ) from error
 
         key = ["survey", self.network_key(), self.input_shape(), *self.library_versions()]
-        result: Survey = remembered(key, run_survey)
+        result: LayerShapes = remembered(key, run_survey)
         return result
 
     def library_versions(self) -> list[str]:

@@ -20,7 +20,7 @@ def test_mistakes_in_python_calls(tmp_path):
 
 
 def test_mistakes_on_the_command_line(tmp_path, into, monkeypatch):
-    monkeypatch.setattr("featurize.engines.runtime.cuda_devices", lambda: 0)
+    monkeypatch.setattr("featurize.engines.devices._has_driver", lambda: False)
     video = write_video(tmp_path / "a.mp4")
     assert "no file or folder nowhere" in extract("nowhere", *into, status=2)
     assert "Did you mean 'light'" in extract(video, "--pipeline", "lite", status=2)
