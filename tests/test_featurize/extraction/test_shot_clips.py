@@ -70,7 +70,7 @@ def test_stored_shots_are_not_found_again(film, tmp_path, monkeypatch):
     expected = featurize.find_shots(film)
     monkeypatch.setattr("featurize.extraction.executors.launch.launch", None)
     assert featurize.find_shots(film, store=store) == expected
-    with pytest.raises(featurize.InputError, match=r"found with --min-seconds 0\.3\. Leave out"):
+    with pytest.raises(featurize.InputError, match=r"found with `min_seconds=0\.3`\. Leave out"):
         featurize.find_shots(film, store=store, min_seconds=1)
 
 

@@ -118,7 +118,7 @@ def test_an_edit_that_changes_the_rows_is_refused(folder):
     extract(folder)
     edit(folder, "batch.mean", "batch.max")
     for video in ("a.mp4", write_video(folder / "b.mp4", 1)):
-        with pytest.raises(featurize.InputError, match=r"mine\.py has been edited.*'a' now differ.*--recompute mean"):
+        with pytest.raises(featurize.InputError, match=r"mine\.py has been edited.*'a' now differ.*recompute=..mean"):
             extract(folder, video)
     assert featurize.open_store(folder / "s").ids("mean") == ["a"]
 
@@ -178,7 +178,7 @@ def test_a_file_that_cannot_be_used(folder, code, message):
 def test_an_edit_that_changes_the_rows_shape_is_refused(folder):
     featurize.extract(folder / "a.mp4", folder / "s", folder / "mine.yaml", workers=0)
     (folder / "mine.py").write_text(CODE.format(mark=folder).replace("return 3", "return 4"))
-    with pytest.raises(featurize.InputError, match=r"shape \(3,\).*shape \(4,\).*--recompute mean"):
+    with pytest.raises(featurize.InputError, match=r"shape \(3,\).*shape \(4,\).*recompute=..mean"):
         featurize.extract(folder / "a.mp4", folder / "s", folder / "mine.yaml", workers=0)
 
 
