@@ -7,7 +7,7 @@ import click
 
 import featurize
 from featurize.cli.console import PATH, echo, json_option, overwrite_option
-from featurize.cli.sources import ClipSource, clip_options, listing_options
+from featurize.cli.sources import ClipSource, clip_options, listing_options, per_option, subset_options
 from featurize.cli.summary import print_summary
 from featurize.errors import counted
 
@@ -63,13 +63,14 @@ def manifest(source: ClipSource, out: str, overwrite: bool) -> None:
     metavar="RATE",
     help="Rows for each second. It gives them times, and lets spans be cut from whole videos.",
 )
-@click.option("--key", metavar="NAME", help="Which array to take, where each clip's file or group has several.")
+@click.option("--key", metavar="NAME", help="Which of a clip's several arrays to take, or which column of a table.")
 @click.option("--recompute", is_flag=True, help="Delete the feature, for all clips, first.")
 @json_option
 def import_(arrays: str, source: ClipSource, feature: str, out: str, as_json: bool, **named: Any) -> None:
     """Store features that were made elsewhere.
 
-    SOURCE is a folder or pattern of .npy, .npz, .pt, .mat, .h5 or .safetensors files, or one file of many clips.
+    SOURCE is a folder or pattern of .npy, .npz, .pt, .mat, .h5 or .safetensors files, or one file of many clips,
+    which may also be a Parquet table.
 
     \b
     Examples:
@@ -85,22 +86,29 @@ def import_(arrays: str, source: ClipSource, feature: str, out: str, as_json: bo
 @click.command()
 @click.argument("store", type=PATH)
 @click.option("--out", type=PATH, required=True, help="The folder to write.")
-@click.option("--feature", "features", multiple=True, metavar="NAME", help="Only this feature.")
+@click.option("--features", "--feature", multiple=True, metavar="A,B", help="Only these features.")
 @click.option(
     "--format",
-    "form",
-    type=click.Choice(["npy", "hdf5", "srt", "vtt"]),
+    type=click.Choice(["npy", "npz", "hdf5", "parquet", "srt", "vtt"]),
     default="npy",
     help="The kind of file to write.",
 )
+@click.option("--join", metavar="A,B", help="Write these features as one array, side by side, with a mask.")
+@click.option("--align", metavar="FEATURE", help="Pool rows onto this feature's times.  [default: the first of --join]")
+@click.option("--every", type=float, metavar="SECONDS", help="Or pool them into one row for so many seconds.")
+@click.option("--segments", type=int, metavar="N", help="Or pool them into N rows for each clip.")
+@click.option("--normalize", is_flag=True, help="Scale each feature's vectors to length 1 (L2).")
+@subset_options
+@per_option
 @overwrite_option
-def export(store: str, out: str, features: tuple[str, ...], form: str, overwrite: bool) -> None:
-    """Write features as .npy or HDF5 files, or text as subtitles. Safe to kill, and to run again.
+def export(store: str, out: str, source: ClipSource, **named: Any) -> None:
+    """Write features as arrays or tables, or text as subtitles. Safe to kill, and to run again.
 
     \b
     Examples:
-      featurize export videos.zarr --out exported --format hdf5
+      featurize export videos.zarr --out tables --format parquet
+      featurize export videos.zarr --out arrays --join resnet18,mfcc --align resnet18
       featurize export talks.zarr --out subtitles --format srt
     """
-    for name, count in featurize.export(store, out, features=features, format=form, overwrite=overwrite).items():
+    for name, count in featurize.export(store, out, **source.subset(), **named).items():
         echo(f"{name}: {counted(count, 'clip')}")

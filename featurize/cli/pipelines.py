@@ -26,6 +26,8 @@ def _set_cache(context: click.Context, option: click.Parameter, folder: str | No
     """Through the environment, so that workers started from here use it too."""
     if folder:
         os.environ[VARIABLE] = str(Path(folder).absolute())
+    if folder and context.command is fetch:  # so that the folder is whole when it is carried to another machine
+        os.environ["HF_HUB_CACHE"] = str(Path(folder).absolute() / "huggingface")
 
 
 pipeline_options = options(
@@ -40,7 +42,8 @@ pipeline_options = options(
         type=PATH,
         expose_value=False,
         callback=_set_cache,
-        help=f"The folder for weights.  [default: ${VARIABLE}, or on Linux ~/.cache/featurize]",
+        help="The folder for weights and compiled networks."
+        f"  [default: ${VARIABLE}, or on Linux ~/.cache/featurize, and the Hub's cache for its models]",
     ),
 )
 

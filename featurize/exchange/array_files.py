@@ -1,4 +1,4 @@
-"""Write named arrays: as a folder of `.npy` files, or as one HDF5 file."""
+"""Write named arrays: as a folder of `.npy` files, or as one `.npz` or HDF5 file."""
 
 import contextlib
 import io
@@ -19,13 +19,24 @@ def npy_saver(folder: Path) -> Iterator[Save]:
     """Gives a function that writes `NAME.npy` into the folder, and raises OSError where the disk refuses."""
 
     def save(name: str, array: np.ndarray) -> None:
-        if array.dtype == TEXT:
-            array = np.array(array.tolist(), str)  # NumPy would pickle strings that vary in length
         content = io.BytesIO()  # writing to a file itself, NumPy does not say why a write failed
-        np.save(content, array, allow_pickle=False)
+        np.save(content, _without_pickle(array), allow_pickle=False)
         (folder / f"{name}.npy").write_bytes(content.getbuffer())
 
     yield save
+
+
+def save_npz(path: Path, arrays: dict[str, np.ndarray]) -> None:
+    """Raises OSError where the disk refuses."""
+    named: dict[str, Any] = {name: _without_pickle(array) for name, array in arrays.items()}
+    content = io.BytesIO()
+    np.savez(content, **named)
+    path.write_bytes(content.getbuffer())
+
+
+def _without_pickle(array: np.ndarray) -> np.ndarray:
+    """NumPy would pickle strings that vary in length."""
+    return np.array(array.tolist(), str) if array.dtype == TEXT else array
 
 
 @contextlib.contextmanager

@@ -46,7 +46,7 @@ def open_arrays(source: Path, key: str | None = None) -> Iterator[Arrays]:
         else:
             raise InputError(f"There is no file or folder {source}.")
         if not arrays:
-            raise InputError(f"{source} holds no arrays. These files are read: {', '.join(OPENERS)}.")
+            raise InputError(f"{source} holds no arrays. These files are read: {', '.join(OPENERS)}, or one .parquet.")
         yield arrays
 
 

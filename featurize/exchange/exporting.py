@@ -1,46 +1,65 @@
-"""Write a store's features as `.npy` or HDF5, or its text as subtitles."""
+"""Write a store's features as `.npy`, `.npz`, HDF5 or Parquet, or its text as subtitles."""
 
-import hashlib
-import json
 import os
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from featurize.errors import InputError, import_extra, some, unknown
-from featurize.exchange.array_files import hdf5_saver, npy_saver
-from featurize.exchange.layout import MANIFEST, Description, description_beside, read_description, times_beside
+from featurize.exchange.exported_rows import ExportedClips, ExportedRows
+from featurize.exchange.feature_files import FILES_BY_FORMAT, KIND
+from featurize.exchange.layout import CLIP_TABLE, MANIFEST
 from featurize.exchange.subtitle_export import export_subtitles
 from featurize.exchange.subtitles import SUBTITLE_FORMATS
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, is_url
-from featurize.files.outputs import Inputs, Output, OutputFolder
+from featurize.files.outputs import Inputs, Output
+from featurize.inputs.annotations.columns import ColumnChoices
 from featurize.inputs.manifest import read_manifest
 from featurize.inputs.manifest_output import manifest_bytes
-from featurize.spans import row_moment
-from featurize.store.names import escape
+from featurize.inputs.stored import Subset
+from featurize.store.joining import Joiner, RowLayout
 from featurize.store.store import Store, open_store
 
-FORMATS = ("npy", "hdf5", *SUBTITLE_FORMATS)
-KIND = "export"
+FORMATS = (*FILES_BY_FORMAT, *SUBTITLE_FORMATS)
 
 
 def export(
-    store: PathLike, out: PathLike, *, features: Sequence[str] = (), format: str = "npy", overwrite: bool = False
+    store: PathLike,
+    out: PathLike,
+    *,
+    features: str | Sequence[str] = (),
+    format: str = "npy",
+    join: str | Sequence[str] | None = None,
+    align: str | None = None,
+    every: float | None = None,
+    segments: int | None = None,
+    normalize: bool = False,
+    manifest: PathLike | None = None,
+    columns: ColumnChoices | None = None,
+    where: str | None = None,
+    per: str | None = None,
+    split: str | None = None,
+    limit: int | None = None,
+    overwrite: bool = False,
 ) -> dict[str, int]:
     """Write these features of a store, or all, into the folder `out`. Returns the number of clips for each.
 
-    With the format "npy" the values are in `FEATURE/ID.npy`, and with "hdf5" in `FEATURE.h5`. Ids are escaped as in
-    the store. Arrays keep their shape and type, and text is written as strings, without pickle. The rows' times and
-    `manifest.jsonl` lie beside them, and `import_features` reads it all back.
+    The format "npy" writes `FEATURE/ID.npy`, "npz" `FEATURE/ID.npz`, "hdf5" `FEATURE.h5` and "parquet"
+    `FEATURE.parquet`. In files' names, ids are escaped as in the store. Arrays keep their shape and type, and text is
+    written as strings, without pickle. The rows' times and the clips go with them, and `import_features` reads it all
+    back. With "srt" or "vtt", features of text are written as subtitles, with the times of the video file.
 
-    With "srt" or "vtt", features of text are written as subtitles, in `FEATURE/ID.srt` or `FEATURE/ID.vtt`. Their times
-    are those of the video file, also for a clip that is a span of it.
+    `join` writes several features as one, named `A+B`, with a mask. That and `align`, `every`, `segments` and
+    `normalize` are described at `Store.join`. Without `join`, those four apply to each feature of numbers.
+
+    `manifest`, `where`, `per`, `split` and `limit` choose clips, as for `find_clips`. A shot or another span of a
+    stored video gets the rows that were seen or heard in it. What a person has dropped is left out.
 
     A feature appears only when it is whole. The same call finishes an export that stopped, or brings an earlier one up
     to date. Files that it did not write are replaced only with `overwrite`.
 
-    Raises InputError for an unknown format or feature, for subtitles of what is not timed text, and for a file that
+    Raises InputError for an unknown format or feature, for rows that cannot be written as asked, and for a file that
     may not be replaced. Raises DamagedError for a clip that does not match its checksum, and StorageError for a full
     disk.
     """
@@ -48,16 +67,43 @@ def export(
         raise unknown("format", format, FORMATS)
     if format == "hdf5":
         import_extra("h5py", "hdf5")
+    layout = RowLayout(align, every, segments, normalize)
     opened = open_store(store)
     folder = _folder_outside(opened, out)
-    wanted = [features] if isinstance(features, str) else features
+    clips = ExportedClips(opened, Subset(manifest, columns, where, per, split, limit))
     if format in SUBTITLE_FORMATS:
-        return export_subtitles(opened, folder, wanted, format, overwrite)
-    exports = {name: _FeatureExport(opened, name, folder, format, overwrite) for name in wanted or opened.features}
-    _write_manifest(opened, folder, exports, overwrite)
-    for feature in exports.values():
-        feature.write()
-    return {name: len(feature.ids) for name, feature in exports.items()}
+        if join is not None or layout.changes_rows:
+            raise InputError("Subtitles cannot be joined, pooled or normalised. Choose another `format=`.")
+        return export_subtitles(clips, folder, _names(features), format, overwrite)
+
+    inputs = [opened.location, manifest, *opened.clips()]
+    exports = [ExportedRows(clips, feature) for feature in _chosen(opened, _names(features), join, layout)]
+    files = [FILES_BY_FORMAT[format](rows, folder, inputs, overwrite) for rows in exports]
+    manifest_path = folder / (CLIP_TABLE if format == "parquet" else MANIFEST)
+    _write_manifest(clips, manifest_path, [rows.name for rows in exports], inputs, overwrite)
+    for feature_files in files:
+        feature_files.write()
+    return {rows.name: len(rows.parts) for rows in exports}
+
+
+def _names(features: str | Sequence[str]) -> list[str]:
+    """From a list, or from one text with commas."""
+    texts = [features] if isinstance(features, str) else features
+    return [name.strip() for name in ",".join(texts).split(",") if name.strip()]
+
+
+def _chosen(
+    store: Store, features: list[str], join: str | Sequence[str] | None, layout: RowLayout
+) -> Sequence[str | Joiner]:
+    """What is written: features as they are stored, or in another layout."""
+    if join is not None:
+        if features:
+            raise InputError("Give `features=` or `join=`, not both.")
+        return [Joiner(store, _names(join), layout)]
+    if not layout.changes_rows:
+        return list(dict.fromkeys(features)) or store.features
+    of_numbers = [name for name in store.features if isinstance(store.row_type(name), ArrayRow)]
+    return [Joiner(store, [name], layout) for name in dict.fromkeys(features) or of_numbers or store.features]
 
 
 def _folder_outside(store: Store, out: PathLike) -> Path:
@@ -69,15 +115,16 @@ def _folder_outside(store: Store, out: PathLike) -> Path:
     return Path(absolute(out))
 
 
-def _write_manifest(store: Store, folder: Path, features: Collection[str], overwrite: bool) -> None:
-    path = folder / MANIFEST
-    content = manifest_bytes(store.clips())
+def _write_manifest(
+    clips: ExportedClips, path: Path, features: Collection[str], inputs: Inputs, overwrite: bool
+) -> None:
+    content = manifest_bytes(clips.clips, path.suffix)
     if path.is_file() and path.read_bytes() == content:
         return
-    output = Output(path, KIND, inputs=[store.location, *store.clips()], overwrite=overwrite)
-    earlier = {file.name.removesuffix(".export.json") for file in folder.glob("*.export.json")}
+    output = Output(path, KIND, inputs=inputs, overwrite=overwrite)
+    earlier = {file.name.removesuffix(".export.json") for file in path.parent.glob("*.export.json")}
     others = sorted(earlier.difference(features))
-    if others and not overwrite and output.is_ours() and not _has_clips_of(store, path):
+    if others and not overwrite and output.is_ours() and not _has_clips_of(clips, path):
         raise InputError(
             f"{path} lists other clips, for the export of {some(others)} beside it. Export into another folder, or"
             " replace it with `overwrite=True`."
@@ -85,59 +132,6 @@ def _write_manifest(store: Store, folder: Path, features: Collection[str], overw
     output.write(content)
 
 
-def _has_clips_of(store: Store, manifest: Path) -> bool:
-    spans = {clip.id: clip.span() for clip in store.clips()}
+def _has_clips_of(clips: ExportedClips, manifest: Path) -> bool:
+    spans = {clip.id: clip.span() for clip in clips.clips}
     return all(spans.get(clip.id) == clip.span() for clip in read_manifest(manifest))
-
-
-class _FeatureExport:
-    """The files of one feature. Making it checks that they may be written."""
-
-    def __init__(self, store: Store, feature: str, folder: Path, format: str, overwrite: bool) -> None:
-        self.store = store
-        self.feature = feature
-        self.format = format
-        self.ids = store.current_ids(feature)
-        is_folder = format == "npy"
-        values = folder / (feature if is_folder else f"{feature}.h5")
-        inputs: Inputs = [store.location, *store.clips()]
-
-        def output(path: Path) -> Output | OutputFolder:
-            if not is_folder:
-                return Output(path, KIND, inputs=inputs, overwrite=overwrite)
-            names = [f"{escape(clip_id)}.npy" for clip_id in self.ids]
-            return OutputFolder(path, KIND, names, inputs=inputs, overwrite=overwrite)
-
-        self.values = output(values)
-        self.times = output(times_beside(values, is_folder))
-        self.description = Output(description_beside(values, is_folder), KIND, inputs=inputs, overwrite=overwrite)
-
-    def write(self) -> None:
-        """Does nothing where an earlier run has written the same rows."""
-        earlier = read_description(self.description.path) if self.description.is_ours() else None
-        description = self._describe(earlier.contents if earlier else {})
-        if description == earlier and self.values.is_ours() and self.times.is_ours():
-            return
-        saver = npy_saver if self.format == "npy" else hdf5_saver
-        with self.values.draft() as values, self.times.draft() as times:  # the values appear last
-            with saver(values) as save_values, saver(times) as save_times:
-                for clip_id in self.ids:
-                    rows = self.store.read(self.feature, clip_id)
-                    save_times(escape(clip_id), rows.times)
-                    save_values(escape(clip_id), rows.values)
-            self.description.write(json.dumps(description.model_dump() | {"whole": False}))
-        self.description.write(json.dumps(description.model_dump()))
-
-    def _describe(self, earlier_contents: dict[str, str]) -> Description:
-        description = Description(row_moment=row_moment(self.store.recipe(self.feature)))
-        digest = hashlib.sha256()
-        for record in filter(None, (self.store.record(self.feature, clip_id) for clip_id in self.ids)):
-            digest.update(record.dump())
-            if isinstance(record.row_type, ArrayRow):
-                description.dimensions = record.row_type.dimensions
-            if not record.timed:
-                description.untimed.append(record.id)
-            if record.damage is not None:
-                description.damage[record.id] = record.damage
-        description.contents = earlier_contents | {self.format: digest.hexdigest()}
-        return description

@@ -24,7 +24,9 @@ from featurize.exchange.matching import Match, Seconds, match_arrays, own_id
 from featurize.extraction.summary import Summary
 from featurize.features import ArrayRow, Features, RowType, TextRow
 from featurize.files.documents import PathLike
+from featurize.files.listing import suffix
 from featurize.files.locations import absolute, pure_path, size_of
+from featurize.inputs.annotations.parquet import PARQUET
 from featurize.inputs.collect import ClipsLike, as_clips
 from featurize.inputs.identity import StoredVideos, resolve_against
 from featurize.inputs.manifest import read_manifest
@@ -52,8 +54,10 @@ def import_features(
     """Store arrays as one feature of the store at `out`, with their values kept exactly. Returns the counts.
 
     `source` is a folder with a file for each clip, a pattern such as `i3d/*_rgb.npy` whose star is the clip's name, or
-    one file that is keyed by clip. `.npy`, `.npz`, HDF5, `.pt`, `.mat` and `.safetensors` are read. `key` picks one of
-    several arrays in each clip's file or group. What `export` wrote comes back with its times, types and clips.
+    one file that is keyed by clip. `.npy`, `.npz`, HDF5, `.pt`, `.mat` and `.safetensors` are read. So is a
+    Parquet table with the columns `clip` and `vector`, and with `start` and `end` for its times. `key` picks one of
+    several arrays in each clip's file or group, or a table's column of values. What `export` wrote comes back with its
+    times, types and clips.
 
     `clips` gives the splits and captions, as Clips or a manifest's path. With `fps`, rows are `1 / fps` seconds apart,
     and a clip that is a span gets its rows of a whole video's array. `recompute` deletes the feature first.
@@ -126,13 +130,15 @@ class _Source:
         return Features(values, rows.even_times(len(values), self.fps or 1))
 
     def row_type(self, values: np.ndarray) -> RowType:
-        if values.dtype.kind == "U":
+        if rows.is_text(values):
             return TextRow()
         dimensions = self.description.dimensions if self.description else ()
         return ArrayRow(values.shape[1:], values.dtype.name, dimensions if len(dimensions) == values.ndim - 1 else ())
 
 
 def _open_source(path: Path, key: str | None, fps: float | None, stack: contextlib.ExitStack) -> _Source:
+    if suffix(path.name) == PARQUET and path.is_file():
+        return _open_table(path, key, fps, stack)
     arrays = stack.enter_context(open_arrays(path, key))
     values = path.parent if is_pattern(path) else path
     description = layout.read_description(layout.description_beside(values, values.is_dir()))
@@ -140,14 +146,31 @@ def _open_source(path: Path, key: str | None, fps: float | None, stack: contextl
         raise InputError(f"{values} is part of an export that was stopped. Run that export again to finish it.")
     if is_pattern(path):
         return _Source(path, arrays, {}, fps, None, {})
-    times_path = layout.times_beside(path, path.is_dir())
-    times = stack.enter_context(open_arrays(times_path)) if times_path.exists() and not fps else {}
-    manifest = path.with_name(layout.MANIFEST)
-    exported = {}
-    if times_path.exists() and manifest.is_file():
-        exported = {escape(clip.id): clip for clip in read_manifest(manifest)}
-    is_export = exported.keys() >= arrays.keys()
-    return _Source(path, arrays, times, fps, description, exported if is_export else {})
+    times_path = layout.beside(path, "times", path.is_dir())
+    if times_path.exists():
+        times = stack.enter_context(open_arrays(times_path))
+    elif description and "npz" in description.contents:
+        times = stack.enter_context(open_arrays(path, "times"))
+    else:
+        return _Source(path, arrays, {}, fps, description, {})
+    exported = _exported_clips(path.with_name(layout.MANIFEST), arrays)
+    return _Source(path, arrays, {} if fps else times, fps, description, exported)
+
+
+def _open_table(path: Path, key: str | None, fps: float | None, stack: contextlib.ExitStack) -> _Source:
+    from featurize.exchange.parquet_rows import ParquetRows
+
+    table = ParquetRows(path, key, stack)
+    if not table.arrays:
+        raise InputError(f"{path} has no rows.")
+    exported = _exported_clips(path.with_name(layout.CLIP_TABLE), table.arrays) if table.description else {}
+    return _Source(path, table.arrays, {} if fps else table.times, fps, table.description, exported)
+
+
+def _exported_clips(manifest: Path, arrays: Arrays) -> dict[str, Clip]:
+    """By the name of its array, each clip of the manifest. None of them unless it lists the clips of all arrays."""
+    exported = {escape(clip.id): clip for clip in read_manifest(manifest)} if manifest.is_file() else {}
+    return exported if exported.keys() >= arrays.keys() else {}
 
 
 @dataclass
@@ -334,7 +357,7 @@ class _Import:
 
 def _settings(features: Features) -> dict[str, Any]:
     """What all the clips of an imported feature must share."""
-    if features.values.dtype.kind == "U":
+    if rows.is_text(features.values):
         return {"text": True}
     shape = features.values.shape[1:]
     return {"width": shape[0]} if len(shape) == 1 else {"shape": list(shape)}
@@ -347,7 +370,7 @@ def _in_words(settings: dict[str, Any]) -> str:
 
 
 def _digest(features: Features, stated_rate: float | None) -> str:
-    is_text = features.values.dtype.kind == "U"
+    is_text = rows.is_text(features.values)
     values = json.dumps(features.values.tolist()).encode() if is_text else features.values.tobytes()
     digest = hashlib.sha256(values + features.times.tobytes())
     if stated_rate == 1:

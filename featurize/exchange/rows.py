@@ -25,8 +25,7 @@ def as_vectors(array: np.ndarray) -> np.ndarray:
 
 def as_stored(array: np.ndarray) -> np.ndarray:
     """An array whose first axis is known to be time, in its own shape and type. Raises ClipError if it has no rows."""
-    is_text = array.dtype.kind == "U" and array.ndim == 1
-    if is_text:
+    if is_text(array) and array.ndim == 1:
         return array
     check_numbers(array)
     if array.ndim == 0 or 0 in array.shape[1:]:
@@ -34,9 +33,14 @@ def as_stored(array: np.ndarray) -> np.ndarray:
     return array.astype(array.dtype.name if array.dtype.itemsize <= 8 else np.float64)
 
 
+def is_text(array: np.ndarray) -> bool:
+    """Whether the array holds strings, of a fixed length or not."""
+    return array.dtype.kind in "UT"
+
+
 def is_vectors(array: np.ndarray) -> bool:
     """Whether the array is numbers, in a shape that `as_vectors` takes."""
-    return array.dtype.kind != "U" and array.squeeze().ndim <= 2
+    return not is_text(array) and array.squeeze().ndim <= 2
 
 
 def check_numbers(array: np.ndarray) -> None:

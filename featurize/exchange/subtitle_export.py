@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from featurize.errors import InputError, some
+from featurize.exchange.exported_rows import ExportedClips, ExportedRows
 from featurize.exchange.subtitles import Cue, format_subtitles, subtitle_paths
 from featurize.features import Features, TextRow
 from featurize.files.outputs import Inputs, OutputFolder
@@ -16,13 +17,15 @@ MAX_ONLY_CUE_SECONDS = 60  # one text for a longer clip sums it up, and is no su
 
 
 def export_subtitles(
-    store: Store, folder: Path, features: Sequence[str], format: str, overwrite: bool
+    clips: ExportedClips, folder: Path, features: Sequence[str], format: str, overwrite: bool
 ) -> dict[str, int]:
     """Write `FEATURE/ID.FORMAT` for these features, or for all that hold text. Returns each one's number of clips.
 
     Everything is checked before the first file is written.
     """
-    paths = {feature: _paths(store, feature, format) for feature in features or _text_features(store)}
+    store = clips.store
+    exports = {feature: ExportedRows(clips, feature) for feature in features or _text_features(store)}
+    paths = {feature: _paths(rows, format) for feature, rows in exports.items()}
     if any(map(store.ids, paths)) and not any(paths.values()):
         raise InputError(f"No clip of {store.location} has text that can be shown as subtitles.")
     inputs: Inputs = [store.location, *store.clips()]
@@ -30,24 +33,26 @@ def export_subtitles(
         feature: OutputFolder(folder / feature, format, by_clip.values(), inputs=inputs, overwrite=overwrite)
         for feature, by_clip in paths.items()
     }
-    span_starts = {clip.id: clip.start or 0 for clip in store.clips()}
     for feature, by_clip in paths.items():
         with outputs[feature].draft() as draft:
-            for clip_id, path in by_clip.items():
-                cues = _cues(store.read(feature, clip_id), span_starts.get(clip_id, 0))
-                (draft / path).parent.mkdir(parents=True, exist_ok=True)
-                (draft / path).write_bytes(format_subtitles(cues, format).encode())
+            for part, rows in exports[feature]:
+                if part.clip.id in by_clip:
+                    path = draft / by_clip[part.clip.id]
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(format_subtitles(_cues(rows, part.clip.start or 0), format).encode())
     return {feature: len(by_clip) for feature, by_clip in paths.items()}
 
 
-def _paths(store: Store, feature: str, format: str) -> dict[str, str]:
+def _paths(rows: ExportedRows, format: str) -> dict[str, str]:
     """The relative path of each clip that gets subtitles."""
-    paths = subtitle_paths(store.current_ids(feature), format)
+    feature = rows.name
+    paths = subtitle_paths([part.clip.id for part in rows.parts], format)
     summed_up = []
-    for record in filter(None, (store.record(feature, clip_id) for clip_id in paths)):
+    for part in rows.parts:
+        record = rows.records(part.whole.id)[feature]
         _check_is_timed_text(feature, record)
         if record.rows == 1 and record.times[0, 1] - record.times[0, 0] > MAX_ONLY_CUE_SECONDS:
-            summed_up.append(record.id)
+            summed_up.append(part.clip.id)
     if summed_up:
         log.warning(
             "No subtitles are written for %s, whose %s is one text for over a minute."
@@ -73,11 +78,11 @@ def _text_features(store: Store) -> list[str]:
 
 def _check_is_timed_text(feature: str, record: Record) -> None:
     if not isinstance(record.row_type, TextRow):
-        raise InputError(f"The feature {feature} holds numbers, and subtitles need text. Export it as npy or hdf5.")
+        raise InputError(f"The feature {feature} holds numbers, and subtitles need text. Export it in another format.")
     if not record.timed:
         raise InputError(
             f"The feature {feature} has no times for clip {record.id!r}, and subtitles need them."
-            " Export it as npy or hdf5, or name other features."
+            " Export it in another format, or name other features."
         )
 
 

@@ -12,13 +12,13 @@ import hashlib
 import os
 import shutil
 import tempfile
-import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from featurize.clip import Clip
 from featurize.errors import InputError, StorageError
-from featurize.files.cache import cache_folder, key_of, publish, read_record, write_record
+from featurize.files.atomic import delete_drafts, new_draft, replacing, write_file
+from featurize.files.cache import cache_folder, key_of, read_record, write_record
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, archive_parts, is_in_archive, is_url
 
@@ -100,7 +100,7 @@ class Output:
 
         Raises StorageError where the disk refuses, and InputError if another's file has taken the name meanwhile.
         """
-        _delete_drafts(self.path)
+        delete_drafts(self.path)
         return self._draft()
 
     @contextlib.contextmanager
@@ -108,23 +108,17 @@ class Output:
         if self._is_stream:
             yield self.path
             return
-        draft = _new_draft(self.path)
         try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            if self.is_private:
-                draft.touch(mode=0o600)
-            yield draft
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            _add_mark(draft, _mark_of(draft, self.kind))
-            self._check_may_replace()
-            if self.path.exists() and not self.is_private:
-                shutil.copymode(self.path, draft)
-            draft.replace(self.path)
+            with replacing(self.path) as draft:
+                if self.is_private:
+                    draft.touch(mode=0o600)
+                yield draft
+                _add_mark(draft, _mark_of(draft, self.kind))
+                self._check_may_replace()
+                if self.path.exists() and not self.is_private:
+                    shutil.copymode(self.path, draft)
         except OSError as error:
             raise StorageError(f"Cannot write {self.name}: {error.strerror or error}.") from error
-        finally:
-            draft.unlink(missing_ok=True)
 
 
 class OutputFolder:
@@ -174,8 +168,8 @@ class OutputFolder:
 
         Raises as `Output.draft` does.
         """
-        _delete_drafts(self.path)
-        draft = _new_draft(self.path)
+        delete_drafts(self.path)
+        draft = new_draft(self.path)
         try:
             draft.mkdir(parents=True)
             yield draft
@@ -199,23 +193,6 @@ class OutputFolder:
         else:
             draft.rename(self.path)
         write_record(self._listing, list(marks.items()))
-
-
-def _draft_prefix(target: Path) -> str:
-    return f".{key_of(target.name)[:8]}"
-
-
-def _new_draft(target: Path) -> Path:
-    return target.with_name(f"{_draft_prefix(target)}.{uuid.uuid4().hex[:12]}.partial")
-
-
-def _delete_drafts(target: Path) -> None:
-    """Those that a killed run has left."""
-    for draft in target.parent.glob(f"{_draft_prefix(target)}.*.partial"):
-        if draft.is_dir():
-            shutil.rmtree(draft, ignore_errors=True)
-        else:
-            draft.unlink(missing_ok=True)
 
 
 def _check_writable(folder: Path) -> None:
@@ -272,7 +249,7 @@ def _add_mark(path: Path, mark: str) -> None:
         os.setxattr(path, ATTRIBUTE, mark.encode())
     except (OSError, AttributeError):  # Python has this call on Linux alone
         with contextlib.suppress(OSError):  # an output without a mark is only safer
-            publish(_cached_mark(mark), b"")
+            write_file(_cached_mark(mark), b"", durable=False)
 
 
 def _has_mark(path: Path, mark: str) -> bool:

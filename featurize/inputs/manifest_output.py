@@ -150,7 +150,9 @@ def _parquet(lines: Lines) -> bytes:
         try:
             columns[name] = pyarrow.array(values, types.get(name))
         except (pyarrow.ArrowException, UnicodeError, OverflowError) as error:
-            raise InputError(f"Parquet cannot hold the column {name}: {first_line(error)}. Write JSONL.") from error
+            raise InputError(
+                f"Parquet cannot hold the column {name}: {first_line(error)}. Choose another format."
+            ) from error
     content = io.BytesIO()
     pyarrow.parquet.write_table(pyarrow.table(columns), content, write_page_checksum=True)
     return content.getvalue()

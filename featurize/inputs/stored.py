@@ -75,10 +75,12 @@ class Subset:
     split: str | None = None
     limit: int | None = None
 
-    def parts_of(self, store: Store) -> list[Part]:
-        """The chosen clips or shots, those that a person has dropped included. Raises InputError for a wrong choice."""
+    def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
             raise InputError(f"`limit=` must be at least 1, and is {self.limit}.")
+
+    def parts_of(self, store: Store) -> list[Part]:
+        """The chosen clips or shots, those that a person has dropped included. Raises InputError for a wrong choice."""
         if self.manifest is None:
             parts = self._of_table(store)
         elif self.per == "shot":

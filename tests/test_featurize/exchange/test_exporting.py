@@ -8,14 +8,19 @@ import h5py
 import numpy as np
 import pytest
 from making import FEATURIZE, contents, extract, run, write_video
+from scored import scored_store
 
 import featurize
 from featurize import ArrayRow, Clip, InputError, Recipe, TextRow, open_store
+from featurize.columns import Column
 from featurize.files.outputs import OutputFolder
+from featurize.store.decisions import Shot
 from featurize.store.record import Origin
 from featurize.store.store import Store
 
-FORMATS = pytest.mark.parametrize(("form", "ending"), [("npy", ""), ("hdf5", ".h5")])
+FORMATS = pytest.mark.parametrize(
+    ("form", "ending"), [("npy", ""), ("npz", ""), ("hdf5", ".h5"), ("parquet", ".parquet")]
+)
 TIMES = np.array([[0, 0.5], [2, 3.25]])
 ROWS = {
     "maps": (ArrayRow((1, 2, 3), "uint8", ("channel", "y", "x")), np.arange(12, dtype="u1").reshape(2, 1, 2, 3)),
@@ -23,6 +28,10 @@ ROWS = {
     "scores": (ArrayRow((), "float16"), np.array([0.5, 2], "f2")),
     "words": (TextRow(), np.array(["a caf\xe9\n\u732b", "a\0b"])),
 }
+
+
+def manifest_of(form):
+    return "clips.parquet" if form == "parquet" else "manifest.jsonl"
 
 
 def store_of(path, row_type, values):
@@ -76,7 +85,7 @@ def test_awkward_ids_through_the_commands(tmp_path, pipeline, form, ending):
     extract(tmp_path / "videos", "--pipeline", pipeline, "--out", tmp_path / "a")
     export = ["featurize", "export", tmp_path / "a", "--out", tmp_path / "out", "--format", form]
     run(*export)
-    for name, listing in (("cells", []), ("loudness", ["--manifest", tmp_path / "out/manifest.jsonl"])):
+    for name, listing in (("cells", []), ("loudness", ["--manifest", tmp_path / "out" / manifest_of(form)])):
         run(
             "featurize",
             "import",
@@ -112,7 +121,9 @@ def test_an_export_of_a_newer_format_is_refused(tmp_path):
 
 @FORMATS
 def test_a_full_disk_leaves_no_half_and_the_same_command_finishes(tmp_path, form, ending):
-    np.savez(tmp_path / "f.npz", **{f"c{rows}": np.ones((rows, 64), "f4") for rows in (1, 2, 900)})
+    np.savez(
+        tmp_path / "f.npz", **{f"c{rows}": np.random.default_rng(0).random((rows, 64), "f4") for rows in (1, 2, 900)}
+    )
     featurize.import_features(tmp_path / "f.npz", "f", tmp_path / "s")
     export = ["export", tmp_path / "s", "--out", tmp_path / "out", "--format", form]
 
@@ -121,7 +132,7 @@ def test_a_full_disk_leaves_no_half_and_the_same_command_finishes(tmp_path, form
 
     stopped = subprocess.run([*FEATURIZE, *export], preexec_fn=limit_file_size, capture_output=True, text=True)
     assert stopped.returncode == 2 and stopped.stderr.endswith(": File too large.\n")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["manifest.jsonl"]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == [manifest_of(form)]
     run("featurize", *export)
     assert featurize.import_features(tmp_path / f"out/f{ending}", "f", tmp_path / "copy").done == 3
 
@@ -167,3 +178,40 @@ def test_arrays_that_an_export_has_lost_are_missing(tmp_path):
     featurize.export(tmp_path / "a", tmp_path / "out")
     (tmp_path / "out/f/empty.npy").unlink()
     assert featurize.import_features(tmp_path / "out/f", "f", tmp_path / "b").missing_ids == ["empty"]
+
+
+@pytest.fixture
+def films(tmp_path):
+    """The rows of `second` hold the second of the file at which each was seen."""
+    seconds = {"a": range(6), "b": range(10, 14)}
+    shots = {"a": [0, 2.5, 2.9, 6], "b": [0, 4]}
+    return scored_store(tmp_path / "films", shots, {"second": ([Column("second")], seconds)}, starts={"b": 10})
+
+
+def exported_seconds(folder):
+    return {path.stem: np.load(path)[:, 0].tolist() for path in (folder / "second").iterdir()}
+
+
+def test_shots_are_exported_as_views_of_their_videos(films, tmp_path):
+    run("featurize", "export", films.location, "--per", "shot", "--where", "duration < 3.5", "--out", tmp_path / "out")
+    assert exported_seconds(tmp_path / "out") == {"a_0_2.5": [0, 1, 2], "a_2.5_2.9": [], "a_2.9_6": [3, 4, 5]}
+    assert np.allclose(np.load(tmp_path / "out/second.times/a_2.9_6.npy")[0], [0.1, 1.1])
+    assert featurize.import_features(tmp_path / "out/second", "second", tmp_path / "shots").done == 3
+
+
+def test_an_export_follows_a_persons_decisions(films, tmp_path):
+    films.add_feature("caption", Recipe("captioner", 1, {}))
+    writer = films.writer("caption", "a", Origin(films.recipe("caption").id, "made-up"), TextRow())
+    writer.append(np.array(["a cat", "a dog"]), np.array([[0, 2.5], [2.9, 6]]))
+    writer.commit()
+    featurize.export(films.location, tmp_path / "out")
+    decisions = films.decisions()
+    decisions.add("b", "verdict", "drop")
+    decisions.add("a", "verdict", "drop", Shot(0, 2.5))
+    decisions.add("a", "captions", ["a fox"], Shot(2.9, 6))
+    decisions.add("a", "captions", ["animals"])
+    featurize.export(films.location, tmp_path / "out")
+    assert exported_seconds(tmp_path / "out") == {"a": [3, 4, 5]}
+    assert [clip.captions for clip in featurize.read_manifest(tmp_path / "out/manifest.jsonl")] == [("animals",)]
+    featurize.export(films.location, tmp_path / "out", features="caption", format="srt")
+    assert (tmp_path / "out/caption/a.srt").read_text().split("\n")[2:] == ["a fox", "", ""]

@@ -77,7 +77,7 @@ def test_a_key_chooses_among_a_clips_arrays(tmp_path, store):
     for name, array in ARRAYS.items():
         save(tmp_path / f"each/{name}.npz", {"rgb": array, "flow": -array})
     summary = featurize.import_features(tmp_path / "each", "f", store)
-    assert "(rgb, flow); choose one with --key" in summary.failures["dog"]
+    assert "(rgb, flow); choose one with `key=`" in summary.failures["dog"]
     assert imported(tmp_path / "each", store, key="rgb") == EXPECTED
 
 
@@ -196,7 +196,7 @@ def test_a_span_gets_the_rows_whose_middle_it_holds(tmp_path, store):
         "all": ROWS.tolist(),
     }
     assert open_store(store).read("f", "chop").times.tolist() == [[0.25, 0.75], [0.75, 1.25]]
-    assert "check --fps" in featurize.import_features(source, "fast", store, clips, fps=25).failures["eat"]
+    assert "check `fps=`" in featurize.import_features(source, "fast", store, clips, fps=25).failures["eat"]
 
 
 @pytest.mark.parametrize(
@@ -269,7 +269,7 @@ def test_a_column_is_taken_for_rows_only_with_their_rate(tmp_path, store):
 def test_a_span_that_outlasts_its_rows_fails(tmp_path, store):
     source = save_npy(tmp_path / "features", {"dog": ROWS})
     summary = featurize.import_features(source, "f", store, [Clip("late", "dog.mp4", start=1, end=9)], fps=10)
-    assert "check --fps" in summary.failures["late"]
+    assert "check `fps=`" in summary.failures["late"]
 
 
 def test_a_dataset_s_videos_are_recorded_where_they_are(tmp_path, store):

@@ -1,0 +1,224 @@
+"""A feature as a Parquet table, with a row for each of its rows: `clip`, `start`, `end`, and `vector` or `text`.
+
+A vector is a fixed-size list, and a row with more axes is such lists within each other. A join adds `mask`. The file's
+metadata holds the export's `Description`, under the key "featurize".
+"""
+
+import contextlib
+import functools
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from featurize.errors import ClipError, InputError, first_line, some
+from featurize.exchange.formats import Arrays
+from featurize.exchange.layout import Description, parse_description
+from featurize.features import TEXT, ArrayRow, Features, RowType
+from featurize.files.documents import parse_json
+from featurize.inputs.annotations.columns import ColumnMap
+from featurize.store.joining import JoinedFeatures
+from featurize.store.names import escape
+
+METADATA_KEY = "featurize"
+EMPTY_KEY = "featurize.empty"  # lists the clips that have the feature, and no rows
+ROW_GROUP_BYTES = 16 << 20  # what the writer holds at once, and a reader needs to
+MAX_CLIPS_IN_GROUP = 2048  # each costs some memory until its group is written, however few rows it has
+
+
+@contextlib.contextmanager
+def parquet_saver(
+    path: Path, row_type: RowType | None, description: Description
+) -> Iterator[Callable[[str, Features], None]]:
+    """Gives a function that adds a clip's rows to a new table. Raises OSError where the disk refuses."""
+    facts = json.dumps(description.model_dump(exclude={"whole", "contents"}))
+    schema = _schema(row_type, masks=len(description.channels)).with_metadata({METADATA_KEY: facts})
+    waiting: list[pa.RecordBatch] = []
+    waiting_bytes = 0
+    empty = []
+
+    def flush() -> None:
+        nonlocal waiting_bytes
+        if waiting:
+            writer.write_table(pa.Table.from_batches(waiting))
+        waiting.clear()
+        waiting_bytes = 0
+
+    def save(clip_id: str, rows: Features) -> None:
+        nonlocal waiting_bytes
+        if not len(rows):
+            empty.append(clip_id)
+            return
+        batch = _as_batch(clip_id, rows, schema)
+        rows_in_group = math.ceil(ROW_GROUP_BYTES / (batch.nbytes / len(batch)))
+        for start in range(0, len(batch), rows_in_group):
+            waiting.append(batch.slice(start, rows_in_group))
+            waiting_bytes += waiting[-1].nbytes
+            if waiting_bytes >= ROW_GROUP_BYTES or len(waiting) >= MAX_CLIPS_IN_GROUP:
+                flush()
+
+    # With Python's own file, a failed write keeps its cause.
+    options = {"use_dictionary": ["clip"], "write_statistics": ["clip", "start", "end"], "write_page_checksum": True}
+    with path.open("wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
+        yield save
+        flush()
+        writer.add_key_value_metadata({EMPTY_KEY: json.dumps(empty)})
+
+
+def _schema(row_type: RowType | None, masks: int) -> pa.Schema:
+    fields = [("clip", pa.string()), ("start", pa.float64()), ("end", pa.float64())]
+    if isinstance(row_type, ArrayRow):
+        vector = pa.from_numpy_dtype(np.dtype(row_type.dtype))
+        for size in reversed(row_type.shape):
+            vector = pa.list_(vector, size)
+        fields.append(("vector", vector))
+    else:
+        fields.append(("text", pa.string()))
+    if masks:
+        fields.append(("mask", pa.list_(pa.bool_(), masks)))
+    return pa.schema(fields)
+
+
+def _as_batch(clip_id: str, rows: Features, schema: pa.Schema) -> pa.RecordBatch:
+    columns = [pa.repeat(clip_id, len(rows)), _as_column(rows.times[:, 0]), _as_column(rows.times[:, 1])]
+    columns.append(_as_column(rows.values))
+    if isinstance(rows, JoinedFeatures):
+        columns.append(_as_column(rows.mask))
+    return pa.record_batch(columns, schema=schema)
+
+
+def _as_column(values: np.ndarray) -> pa.Array:
+    if values.dtype == TEXT:
+        return pa.array(values.tolist(), pa.string())
+    column = pa.array(values.reshape(-1))
+    for size in reversed(values.shape[1:]):
+        column = pa.FixedSizeListArray.from_arrays(column, size)
+    return column
+
+
+class ParquetRows:
+    """A table of rows to import: one of ours, or any with a column that names the clip and a column of lists.
+
+    `arrays` and `times` have a loader for each clip, under its escaped id. `key` names the column of values.
+    Raises InputError for a file that cannot be read, or whose columns are not clear.
+    """
+
+    def __init__(self, path: Path, key: str | None, stack: contextlib.ExitStack) -> None:
+        try:
+            self._file = stack.enter_context(pq.ParquetFile(path, page_checksum_verification=True))
+            metadata = self._file.metadata.metadata or {}
+            roles = ColumnMap().roles(self._file.schema_arrow.names, "table").column
+            clip_column = _clip_column(self._file.schema_arrow, roles, path)
+            self._value_column = _value_column(self._file.schema_arrow, key, path)
+            self._time_columns = [roles["start"], roles["end"]] if roles.keys() >= {"start", "end"} else []
+            rows_by_clip = _rows_by_clip(self._file.read([clip_column]).column(0), path)
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}.") from error
+        self.description = None
+        if METADATA_KEY.encode() in metadata and self._value_column in ("vector", "text"):
+            self.description = parse_description(_noted(metadata, METADATA_KEY, path), path)
+            empty = _noted(metadata, EMPTY_KEY, path)
+            empty_ids = map(str, empty) if isinstance(empty, list) else ()
+            rows_by_clip = dict.fromkeys(empty_ids, np.empty(0, int)) | rows_by_clip
+        sizes = [self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups)]
+        self._group_starts = np.cumsum([0, *sizes])
+        # Where each clip's rows lie together, one group at a time is enough. A shuffled table is held whole.
+        is_in_order = all(rows[-1] - rows[0] < len(rows) for rows in rows_by_clip.values() if len(rows))
+        self._group = functools.lru_cache(maxsize=2 if is_in_order else None)(self._read_group)
+        self._rows = functools.lru_cache(maxsize=1)(lambda clip_id: self._read_rows(rows_by_clip[clip_id]))
+        self.arrays: Arrays = {escape(name): functools.partial(self._values, name) for name in rows_by_clip}
+        self.times: Arrays = {}
+        if self._time_columns:
+            self.times = {escape(name): functools.partial(self._times, name) for name in rows_by_clip}
+
+    def _read_group(self, group: int) -> pa.Table:
+        return self._file.read_row_group(group, [self._value_column, *self._time_columns])
+
+    def _read_rows(self, rows: np.ndarray) -> pa.Table:
+        groups = np.searchsorted(self._group_starts, rows, side="right") - 1
+        try:
+            pieces = [
+                self._group(group).take(rows[groups == group] - self._group_starts[group])
+                for group in np.unique(groups).tolist()
+            ]
+        except pa.ArrowException as error:
+            raise ClipError(f"its rows cannot be read: {first_line(error)}") from error
+        table = pa.concat_tables(pieces) if pieces else self._file.schema_arrow.empty_table()
+        return table.sort_by(self._time_columns[0]) if self._time_columns and not self.description else table
+
+    def _values(self, clip_id: str) -> np.ndarray:
+        return _as_array(self._rows(clip_id).column(self._value_column).combine_chunks())
+
+    def _times(self, clip_id: str) -> np.ndarray:
+        return np.column_stack([self._rows(clip_id).column(name).to_numpy() for name in self._time_columns])
+
+
+def _noted(metadata: dict[bytes, bytes], key: str, path: Path) -> Any:
+    return parse_json(metadata.get(key.encode(), b"null").decode(errors="replace"), f"The metadata of {path}")
+
+
+def _clip_column(schema: pa.Schema, roles: Mapping[str, str], path: Path) -> str:
+    name = "clip" if "clip" in schema.names else roles.get("video") or roles.get("id")
+    if name is None:
+        raise InputError(f"{path} needs a column `clip`, `video` or `id`. It has: {some(schema.names, 12)}.")
+    return name
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def _holds_vectors(kind: pa.DataType) -> bool:
+    inner = kind
+    while _is_list(inner):
+        inner = inner.value_type
+    return _is_list(kind) and (pa.types.is_floating(inner) or pa.types.is_integer(inner))
+
+
+def _value_column(schema: pa.Schema, key: str | None, path: Path) -> str:
+    if key is not None:
+        names = [key] if key in schema.names else []
+    elif "vector" in schema.names:
+        names = ["vector"]
+    else:
+        names = [field.name for field in schema if _holds_vectors(field.type)]
+        names = names or [name for name in schema.names if name == "text"]
+    if len(names) != 1:
+        raise InputError(f"Say with `key=` which column of {path} holds the values. It has: {some(schema.names, 12)}.")
+    return names[0]
+
+
+def _rows_by_clip(column: pa.ChunkedArray, path: Path) -> dict[str, np.ndarray]:
+    """The numbers of each clip's rows, for the clips in the order in which they first appear."""
+    names = column.cast(pa.large_string())
+    if names.null_count or pc.any(pc.equal(names, "")).as_py():
+        raise InputError(f"{path} has a row that names no clip.")
+    encoded = names.combine_chunks().dictionary_encode()
+    codes = encoded.indices.to_numpy()
+    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    return dict(zip(encoded.dictionary.to_pylist(), groups))
+
+
+def _as_array(column: pa.Array) -> np.ndarray:
+    """(rows, *shape), or (rows,) strings. Raises ClipError for a null, and for lists that differ in length."""
+    shape = [len(column)]
+    while _is_list(column.type) and not column.null_count:
+        if isinstance(column.type, pa.FixedSizeListType):
+            lengths = [column.type.list_size]
+        else:
+            lengths = pc.list_value_length(column).unique().to_pylist()
+        if len(lengths) != 1:
+            raise ClipError(f"its vectors differ in length: {some(lengths)}")
+        shape.append(lengths[0])
+        column = column.flatten()
+    if column.null_count:
+        raise ClipError("some of its values are null")
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return np.array(column.to_pylist(), TEXT).reshape(shape)
+    return np.asarray(column.to_numpy(zero_copy_only=False)).reshape(shape)
