@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from featurize.engines.memory import is_out_of_memory
-from featurize.errors import Error, error_message, first_line
-from featurize.extraction.feeding import Finished, feed
+from featurize.errors import ClipError, Error, error_message, first_line
 from featurize.extraction.in_flight import ClipInFlight
+from featurize.extraction.inputs import input_events
 from featurize.extraction.interrupts import BatchGuard, writes_captions
-from featurize.extraction.network import ForwardPass, InputRows, Network
+from featurize.extraction.network import ForwardPass, InputContext, InputRows, Network
 from featurize.extraction.summary import Outcome
+from featurize.media.decode import Finished
 from featurize.media.item import Item, StreamFault, Untreated
 from featurize.needs import Frames, Sound
 
@@ -57,9 +58,8 @@ class Batcher:
     def run(self, clips: list[ClipInFlight], decoders: int) -> Iterator[tuple[ClipInFlight, Outcome]]:
         """Each clip with its outcome, as soon as that is known."""
         self.unfinished = list(clips)
-        requests = [(clip.clip, self._needs_of(clip)) for clip in clips]
         try:
-            for index, event in feed(requests, decoders):
+            for index, event in input_events(clips, self.networks, decoders):
                 self._end_stage("decode")
                 clip = clips[index]
                 if isinstance(event, Finished):
@@ -83,11 +83,6 @@ class Batcher:
         finally:
             for clip in self.unfinished:
                 clip.discard()
-
-    def _needs_of(self, clip: ClipInFlight) -> dict[str, Frames | Sound]:
-        """Features that share a forward pass are decoded once, under the name of one of them."""
-        names = {self.networks[name].forward_pass: name for name in clip.features}
-        return {name: forward_pass.needs for forward_pass, name in names.items()}
 
     def _end_stage(self, stage: str) -> None:
         now = time.perf_counter()
@@ -143,16 +138,17 @@ def _note_stream(clip: ClipInFlight, forward_pass: ForwardPass, note: StreamFaul
 
 def _compute(forward_pass: ForwardPass, waiting: ItemsByClip) -> dict[ClipInFlight, list[InputRows]]:
     """The rows for each clip's inputs. A clip that makes the network fail is marked, and left out."""
-    owners = []
-    inputs = []
+    fresh = []
     for clip, items in waiting.items():
-        for item in items:
-            if item.data is not None:
-                owners.append(clip)
-                inputs.append(forward_pass.input_of(item))
+        fresh += [(clip, item) for item in items if item.data is not None]
+    inputs = [forward_pass.input_of(item) for _, item in fresh]
     outputs: dict[ClipInFlight, list[InputRows]] = {clip: [] for clip in waiting}
     try:
-        for clip, rows in zip(owners, forward_pass(inputs, [owner.clip for owner in owners])):
+        contexts = [
+            InputContext(clip.clip, (item.start, item.end), clip.rows_beside(forward_pass, item))
+            for clip, item in fresh
+        ]
+        for (clip, _), rows in zip(fresh, forward_pass(inputs, contexts)):
             outputs[clip].append(rows)
     except Exception as error:  # noqa: BLE001  (the boundary around one clip: find the one to blame)
         outputs = {}
@@ -166,6 +162,10 @@ def _compute(forward_pass: ForwardPass, waiting: ItemsByClip) -> dict[ClipInFlig
 
 
 def _check_works_at_all(forward_pass: ForwardPass, example: np.ndarray, first_error: Exception) -> None:
+    """A blank input is no fair trial of an extractor that reads other features, or that has blamed the clip itself."""
+    reads_features = forward_pass.also_reads or not isinstance(forward_pass.needs, Frames | Sound)
+    if reads_features or isinstance(first_error, ClipError):
+        return
     try:
         forward_pass([np.zeros_like(example)])
     except Exception:  # noqa: BLE001  (an extractor's own code can fail in any way)

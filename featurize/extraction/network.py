@@ -9,7 +9,7 @@ import time
 import weakref
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,9 @@ from featurize.engines.threads import cpu_threads
 from featurize.extraction.summary import EngineFacts
 from featurize.extraction.weight_sizes import check_fits_in_memory
 from featurize.extractors.base import Extractor, forward_pass_key, load_together, treated_needs
-from featurize.features import RowType, TextRow
+from featurize.features import Features, RowType, TextRow
 from featurize.media.item import Item
-from featurize.needs import Sound
+from featurize.needs import Frames, Sound
 
 log = logging.getLogger(__name__)
 # Of a batch's inputs. A GPU's engine divides a batch further, by what the network needs for it.
@@ -33,7 +33,16 @@ CHOSEN_BATCH_SECONDS = 100  # for an extractor that asks for a batch size, becau
 MAX_OUTPUT_BYTES = 128 << 20  # of the rows of one batch, or of one queue
 LONG_SOUND_SECONDS = 10
 SAMPLE_BYTES = 4
+UPSTREAM_INPUT_BYTES = 64 << 10  # a guess, for an input that is made of other features' rows
 InputRows = dict[str, np.ndarray]  # for one input, each feature's rows as (rows, *shape)
+
+
+class InputContext(NamedTuple):
+    """What an extractor may ask to be given beside one input. The defaults are for a trial."""
+
+    clip: Clip | None = None
+    times: tuple[float, float] = (0.0, 1.0)
+    upstream: Mapping[str, Features] = {}
 
 
 class ForwardPass:
@@ -49,6 +58,8 @@ class ForwardPass:
         self.needs = treated_needs(first)
         self.row_types = {name: extractor.row_type() for name, extractor in self.extractors.items()}
         self.takes_clips = first.takes_clips()
+        self.takes_times = first.takes_times
+        self.also_reads = first.also_reads()
         self.has_last_stage = first.has_last_stage
         self.takes_short_sound = not first.pads_sound
         own_runtime = dataclasses.replace(runtime, label=self.name)  # with a list of engines of its own
@@ -80,7 +91,9 @@ class ForwardPass:
             self.batch_size = chosen
             return
         needs = self.needs
-        input_bytes = math.prod(needs.shape) * (SAMPLE_BYTES if isinstance(needs, Sound) else 1)
+        input_bytes = UPSTREAM_INPUT_BYTES
+        if isinstance(needs, Frames | Sound):
+            input_bytes = math.prod(needs.shape) * (SAMPLE_BYTES if isinstance(needs, Sound) else 1)
         threads = cpu_threads() if device == "cpu" else 1  # the kernels give each its own inputs
         kind = "cpu" if device == "cpu" else "gpu"
         inputs_that_fit = min(max(threads, BATCH_BYTES[kind] // input_bytes), self.max_inputs_held)
@@ -96,16 +109,16 @@ class ForwardPass:
             return item.data[: max(1, round((item.end - item.start) * self.needs.rate))]
         return item.data
 
-    def __call__(self, inputs: list[np.ndarray], clips: Sequence[Clip | None] | None = None) -> list[InputRows]:
-        """The rows of each input, which is from the clip at its place. Raises ValueError for a wrong output."""
-        clips = clips or [None] * len(inputs)
+    def __call__(self, inputs: list[np.ndarray], contexts: Sequence[InputContext] | None = None) -> list[InputRows]:
+        """The rows of each input, whose context stands at its place. Raises ValueError for a wrong output."""
+        contexts = contexts or [InputContext()] * len(inputs)
         outputs: list[InputRows] = []
         with self.lock:
             while len(outputs) < len(inputs):
                 part = slice(len(outputs), len(outputs) + self.batch_size)
                 batch = inputs[part]
                 try:
-                    outputs += self._run(batch, clips[part])
+                    outputs += self._run(batch, contexts[part])
                     continue
                 except (MemoryError, RuntimeError) as error:
                     if len(batch) == 1 or not is_out_of_memory(error):
@@ -116,10 +129,15 @@ class ForwardPass:
                 log.warning("%s ran out of memory; going on with batches of %d.", self.name, self.batch_size)
         return outputs
 
-    def _run(self, batch: list[np.ndarray], clips: Sequence[Clip | None]) -> list[InputRows]:
+    def _run(self, batch: list[np.ndarray], contexts: Sequence[InputContext]) -> list[InputRows]:
         started = time.monotonic()
-        stacked = np.stack(batch)
-        result = self.compute(stacked, list(clips)) if self.takes_clips else self.compute(stacked)
+        arguments: list[Any] = [np.stack(batch)]
+        if self.takes_clips:
+            arguments.append([context.clip for context in contexts])
+        if self.also_reads:
+            arguments.append([context.upstream for context in contexts])
+        keywords = {"times": np.array([context.times for context in contexts])} if self.takes_times else {}
+        result = self.compute(*arguments, **keywords)
         outputs = result if len(self.extractors) > 1 else [result]
         rows = {
             name: self._by_input(output, len(batch), row_type)

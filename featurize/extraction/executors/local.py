@@ -38,9 +38,9 @@ def _run_on_cluster(workers: Workers, job: Job, work: list[Work], progress: Prog
     device = job.options.device if workers.gpus else "cpu"
     decoders = job.options.decoders or default_decoders(device, workers.count)
     job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=device, decoders=decoders))
-    features = ", ".join(job.pipeline)
+    activity = f"{job.activity} {', '.join(job.pipeline)} for" if job.pipeline else job.activity
     staff = counted(workers.count, f"{device} worker")
-    log.info("Extracting %s for %s: %s", features, counted(len(work), "clip"), staff)
+    log.info("%s %s: %s", activity, counted(len(work), "clip"), staff)
     with local_cluster(workers) as client:
         dispatcher = Dispatcher(client, job, longest_first(work, workers.count), progress, check_workers=False)
         dispatcher.run(while_no_workers=lambda: require_a_nanny(client.cluster))
