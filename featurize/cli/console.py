@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from featurize.cli.flags import flags_of, with_flags
+from featurize.engines.devices import DEVICES
 from featurize.errors import Error
 from featurize.redaction import hide_secrets
 
@@ -32,9 +33,9 @@ overwrite_option = click.option(
 )
 device_option = click.option(
     "--device",
-    type=click.Choice(["auto", "cpu", "cuda"]),
+    type=click.Choice(DEVICES),
     default="auto",
-    help="auto takes a CUDA GPU where one works.",
+    help="auto takes a GPU where one works.",
 )
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 import featurize
+from featurize.cli.computing import options_of
 from featurize.cli.console import (
     PATH,
-    device_option,
     echo,
     echo_json,
     echo_table,
@@ -84,7 +84,7 @@ def list_(as_json: bool) -> None:
 @click.command()
 @click.argument("video", type=PATH, required=False)
 @pipeline_options
-@device_option
+@options_of("device", "precision", "engine")
 @json_option
 def doctor(
     video: str | None,
@@ -92,8 +92,8 @@ def doctor(
     model: str | None,
     features: str | None,
     weights: tuple[str, ...],
-    device: str,
     as_json: bool,
+    **compute: Any,
 ) -> None:
     """Check that a pipeline works on this machine.
 
@@ -104,7 +104,7 @@ def doctor(
       featurize doctor videos/dog.mp4 --pipeline light
     """
     extractors = featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features, model=model)
-    findings = featurize.doctor(extractors, video, device=device)
+    findings = featurize.doctor(extractors, video, **compute)
     if as_json:
         echo_json([dataclasses.asdict(finding) for finding in findings])
     else:

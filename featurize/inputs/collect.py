@@ -4,24 +4,27 @@ import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from featurize.clip import MAX_FPS, Clip, check_distinct
+from featurize.clip import FIELDS, MAX_FPS, Clip, check_distinct
 from featurize.errors import InputError, argument, some
 from featurize.files.documents import PathLike
 from featurize.files.listing import suffix
 from featurize.files.locations import absolute, is_folder, size_of
 from featurize.inputs import datasets
 from featurize.inputs.annotations.columns import ColumnChoices, ColumnMap
+from featurize.inputs.annotations.own_manifests import MANIFEST_KEYS
 from featurize.inputs.captions import clips_without_videos
 from featurize.inputs.folders import read_folders
 from featurize.inputs.identity import StoredVideos, resolve_against, resolve_ids, tell_apart
-from featurize.inputs.manifest import read_manifest
+from featurize.inputs.manifest import clip_of_fields, read_manifest
 from featurize.inputs.report import report_splits
 from featurize.inputs.splits import with_seeded_splits
-from featurize.inputs.stored import chosen_split, is_store
+from featurize.inputs.stored import ClipRow, chosen_split, is_store
 from featurize.store.store import Store, open_store
 
-ClipsLike = PathLike | Clip | Iterable[PathLike | Clip]
+ClipLike = PathLike | Clip | Mapping[str, Any]
+ClipsLike = ClipLike | Iterable[ClipLike]
 MANIFESTS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
@@ -127,18 +130,20 @@ def as_clips(
 ) -> list[Clip]:
     """The clips that a Python call is given, with their ids in `store`, which need not exist.
 
-    `given` is a Clip, the path of a video, folder, archive, manifest or store, or any number of those. Raises
-    InputError as `find_clips` does, for two clips with one id, and for anything else.
+    `given` is a Clip, a dict with its keys, the path of a video, folder, archive, manifest or store, or any number of
+    those. Raises InputError as `find_clips` does, for two clips with one id, and for anything else.
     """
-    is_single = isinstance(given, str | os.PathLike | Clip) or not isinstance(given, Iterable)
+    is_single = isinstance(given, str | os.PathLike | Clip | Mapping) or not isinstance(given, Iterable)
     items = [given] if is_single else list(given)  # type: ignore[arg-type]
     clips = []
     paths = []
     for item in items:
         if isinstance(item, Clip):
             clips.append(item)
+        elif isinstance(item, Mapping):
+            clips.append(_clip_of_dict(item))
         elif not isinstance(item, str | os.PathLike):
-            raise InputError(f"Clips are given as paths or as featurize.Clip, not as {repr(item)[:60]}.")
+            raise InputError(f"Clips are given as paths, dicts or featurize.Clip, not as {repr(item)[:60]}.")
         elif lists_clips(item):
             clips += find_clips(item, need_videos=need_videos, splits=splits)
         else:
@@ -148,6 +153,14 @@ def as_clips(
     resolved = resolve_ids(clips, store, need_videos=need_videos)
     check_distinct(resolved, "The clips")
     return resolved
+
+
+def _clip_of_dict(fields: Mapping[str, Any]) -> Clip:
+    """Keys that are not a clip's are passed over."""
+    if isinstance(fields, ClipRow):
+        return fields.clip
+    own = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in fields.items()}
+    return clip_of_fields({key: own[key] for key in own.keys() & {*FIELDS, "caption", *MANIFEST_KEYS}})
 
 
 def lists_clips(path: PathLike) -> bool:

@@ -1,6 +1,7 @@
 """Read a manifest: a JSONL, CSV or Parquet file with one clip on each line. `manifest_output.py` writes one."""
 
 from pathlib import Path, PureWindowsPath
+from typing import Any
 
 from featurize.clip import Clip, MadeUp, check_distinct, seconds_label
 from featurize.errors import InputError
@@ -9,7 +10,8 @@ from featurize.files.listing import MEDIA, suffix
 from featurize.files.locations import absolute, is_folder, is_url, pure_path, size_of
 from featurize.inputs.annotations.cells import as_frame_rate
 from featurize.inputs.annotations.columns import ColumnChoices, ColumnMap
-from featurize.inputs.annotations.lines import Line, read_lines
+from featurize.inputs.annotations.lines import Line, LineReader, read_lines
+from featurize.inputs.annotations.record import RawRecord
 from featurize.inputs.identity import tell_apart
 
 
@@ -33,6 +35,15 @@ def read_manifest(path: PathLike, *, columns: ColumnChoices | None = None) -> li
     clips = tell_apart(clips)
     check_distinct(clips, path)
     return clips
+
+
+def clip_of_fields(fields: dict[str, Any]) -> Clip:
+    """The clip of one line of a manifest, given as a dict. Raises InputError for a wrong one."""
+    record = RawRecord(f"The clip {fields.get('id') or fields.get('video')!r}", fields)
+    lines = LineReader(record.where, ColumnMap(), "manifest").read(record)
+    if len(lines) != 1:
+        raise InputError(f"{record.where} must name one video, and one span at most.")
+    return _clip_of(lines[0], Path())
 
 
 def _clip_of(line: Line, folder: Path) -> Clip:

@@ -3,8 +3,9 @@
 import dataclasses
 import logging
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from featurize.clip import DECIMALS, Clip, SplitRank, split_name
 from featurize.errors import InputError, counted, some
@@ -34,6 +35,17 @@ def is_store(path: PathLike) -> bool:
 def chosen_split(split: str | None) -> str | None:
     """The split that an argument names, or None for all. Raises InputError for an unknown one."""
     return split_name(split) if split and split.strip().lower() != EVERY_SPLIT else None
+
+
+class ClipRow(dict[str, Any]):
+    """A clip's columns, as `select` gives them. A call that is given it takes `clip`.
+
+    The columns alone would make a span of a whole video, since they have its start and end.
+    """
+
+    def __init__(self, columns: Mapping[str, Any], clip: Clip) -> None:
+        super().__init__(columns)
+        self.clip = clip
 
 
 class Part(NamedTuple):

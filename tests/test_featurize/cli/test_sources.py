@@ -6,6 +6,8 @@ from making import counts, extract, run, write_videos
 import featurize
 from featurize import InputError, find_clips, open_store
 from featurize.cli import main
+from featurize.inputs.collect import as_clips
+from featurize.inputs.stored import ClipRow
 
 CLIP_FLAGS = {"--manifest", "--dataset", "--captions", "--column", "--where", "--per", "--split", "--limit"}
 
@@ -36,3 +38,12 @@ def test_shots_prints_no_counts_of_splits(tmp_path):
     result = run("featurize", "shots", write_videos(tmp_path / "videos", 1), "--out", tmp_path / "shots.parquet")
     assert result.stderr == f"1 shot: {tmp_path / 'shots.parquet'}\n"
     assert len(find_clips(tmp_path / "shots.parquet")) == 1
+
+
+def test_dicts_are_clips_and_a_selected_row_stays_a_whole_video():
+    whole = featurize.Clip("a", "/v/a.mp4")
+    row = ClipRow({"id": "a", "video": "/v/a.mp4", "start": 0.0, "end": 4.0}, whole)
+    line = {"video": "/v/b.mp4", "start": 1, "end": None, "caption": "a dog", "text": "a sign says stop"}
+    assert as_clips([row, line]) == [whole, featurize.Clip("b_1_end", "/v/b.mp4", captions="a dog", start=1)]
+    with pytest.raises(InputError, match='has no "video"'):
+        as_clips({"score": 1})
