@@ -54,7 +54,7 @@ class StoreFacts(TypedDict):
 
 
 def inspect(store: PathLike, *, clips: str | Sequence[str] = (), all_clips: bool = False) -> StoreFacts:
-    """Count a store's clips by split, and give each feature's recipe, coverage and size.
+    """Count a store's clips by split, and give each feature's recipe, coverage and size. Stale rows do not count.
 
     The ids in `clips`, or with `all_clips` every clip, are described one by one under the key "listed".
     Raises InputError where there is no store or no such clip, and DamagedError for a damaged record.
@@ -75,7 +75,8 @@ def inspect(store: PathLike, *, clips: str | Sequence[str] = (), all_clips: bool
         failures=_open_failures(opened, features),
     )
     if clips or all_clips:
-        facts["listed"] = [_clip_facts(opened, features, clip) for clip in listed]
+        current = {feature: set(opened.current_ids(feature)) for feature in features}
+        facts["listed"] = [_clip_facts(opened, current, clip) for clip in listed]
     return facts
 
 
@@ -107,7 +108,7 @@ def _feature_facts(store: Store, feature: str, splits: list[str]) -> FeatureFact
         damage={},
         recipe=dataclasses.asdict(store.recipe(feature)),
     )
-    for clip_id in store.ids(feature):
+    for clip_id in store.current_ids(feature):
         record = store.record(feature, clip_id)
         if record is None:
             continue
@@ -134,8 +135,8 @@ def _feature_facts(store: Store, feature: str, splits: list[str]) -> FeatureFact
     return facts
 
 
-def _clip_facts(store: Store, features: list[str], clip: Clip) -> ClipFacts:
-    records = {feature: store.record(feature, clip.id) for feature in features}
+def _clip_facts(store: Store, current: dict[str, set[str]], clip: Clip) -> ClipFacts:
+    records = {feature: store.record(feature, clip.id) for feature, ids in current.items() if clip.id in ids}
     return ClipFacts(
         id=clip.id,
         video=clip.video,

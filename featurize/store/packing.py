@@ -17,6 +17,7 @@ from featurize.store.verification import SET_ASIDE, verify
 def pack(store: PathLike, out: PathLike, *, overwrite: bool = False) -> None:
     """Copy a store into the file `out`, which `open_store` and Zarr's ZipStore open as it is.
 
+    Stale rows are left out, since the pack may go where nothing shows that they are.
     It replaces an earlier pack, and with `overwrite` any file but the store's videos. Raises InputError for another
     file or a URL, and DamagedError for a store that `verify` finds fault with.
     """
@@ -41,7 +42,7 @@ class _Packer:
         # The manifest goes after the arrays, so that the copy is whole even while a run adds to the store.
         for feature in self.store.features:
             self._write_recipe(feature)
-            for clip_id in self.store.ids(feature):
+            for clip_id in self.store.current_ids(feature):
                 self._write_array(feature, clip_id)
         pieces = PieceLog(self.backend, manifest.FOLDER).keys()
         for key in pieces:
