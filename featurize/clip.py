@@ -109,7 +109,10 @@ class Clip:
         if self.audio:
             object.__setattr__(self, "audio", os.fspath(self.audio))
         if not isinstance(self.made_up, MadeUp):  # a list, after a round trip through JSON
-            object.__setattr__(self, "made_up", MadeUp(*self.made_up))
+            made_up = MadeUp(*self.made_up)
+            if made_up.split == self.split:  # see `with_made_up_split`
+                made_up = made_up._replace(split=self.split)
+            object.__setattr__(self, "made_up", made_up)
         if self.video and "://" in self.id:
             object.__setattr__(self, "id", self.id.replace(self.video, without_secrets(self.video)))
 
