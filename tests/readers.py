@@ -3,7 +3,6 @@
 import numpy as np
 
 import featurize
-from featurize.needs import AllRows, EachRow
 
 
 class Means(featurize.Extractor):
@@ -14,7 +13,7 @@ class Means(featurize.Extractor):
     of: str = "cells"
 
     def needs(self):
-        return EachRow(self.of)
+        return featurize.EachRow(self.of)
 
     def width(self):
         return 1
@@ -49,7 +48,7 @@ class Counts(featurize.Extractor):
     per: str | None = None
 
     def needs(self):
-        return AllRows(self.of, self.per)
+        return featurize.AllRows(self.of, self.per)
 
     def row_type(self):
         return featurize.TextRow()

@@ -1,5 +1,6 @@
 """Fit a pipeline to the features that a store already has, so that no feature mixes two ways of making it."""
 
+import dataclasses
 import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -86,6 +87,7 @@ def _continue_feature(name: str, fitted: Continuation, store: Store, sample: str
     stored = store.written_recipe(name)
     with advice_on_weights(name, fitted.pipeline):
         extractor = _with_stored_choices(name, fitted.pipeline[name], stored)
+        extractor = _with_stored_revision(extractor, stored)
     fitted.pipeline[name] = extractor
     recipe = recipe_of(name, fitted.pipeline, fitted.recipes)
     reads_the_same = not stored.upstream or stored.upstream.keys() == set(fitted.upstream[name])
@@ -162,6 +164,20 @@ def _with_stored_choices(name: str, extractor: Extractor, stored: Recipe) -> Ext
                 advice = f"{argument('recompute', [name])} makes it again with {key}: {default}"
                 log.info("%s was begun with %s: %s, and keeps that. %s.", name, key, value, advice)
     return extractor.model_copy(update=unchosen)
+
+
+def _with_stored_revision(extractor: Extractor, stored: Recipe) -> Extractor:
+    """Another program may have updated a model in the Hub's cache. The feature keeps the commit that it began with."""
+    commit = stored.notes.get("revision")
+    settings = extractor.model_dump(include={"revision", "weights"})
+    if not commit or "revision" not in settings or any(settings.values()):
+        return extractor
+    made = extractor.recipe()
+    if continues(extractor, made, stored):
+        return extractor
+    if not continues(extractor, dataclasses.replace(made, weights=stored.weights), stored):
+        return extractor  # it is another model, to which that commit does not belong
+    return extractor.model_copy(update={"revision": commit})
 
 
 def _check_row_shape(name: str, extractor: Extractor, store: Store, sample: str) -> None:

@@ -343,14 +343,17 @@ class PictureExtractor(NetworkExtractor):
     fps: Fps | None = None
     count: Count | None = None
 
-    @pydantic.model_validator(mode="after")
-    def _settle_rate(self) -> "PictureExtractor":
-        if self.count and self.frames_per_window() is None:
-            if self.fps:
-                raise ValueError("give `fps` or `count`, not both")
-        elif self.fps is None and self.default_fps:
-            self.__dict__["fps"] = float(self.default_fps)  # the settings are frozen
-        return self
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _settle_rate(cls, settings: Any) -> Any:
+        """For single pictures. An extractor of windows has a rule of its own under this name."""
+        if not isinstance(settings, dict):
+            return settings
+        if settings.get("count") and settings.get("fps"):
+            raise ValueError("give `fps` or `count`, not both")
+        if settings.get("count") or settings.get("fps") is not None or not cls.default_fps:
+            return settings
+        return settings | {"fps": cls.default_fps}
 
     def frames_per_window(self) -> int | None:
         """The number of frames that the network sees at once, or None for one that takes single pictures."""
