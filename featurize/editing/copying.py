@@ -40,13 +40,17 @@ class _Source:
         return self.store.expected_keys()
 
     def clips_with(self, feature: str) -> list[str]:
-        """Those that have this feature, by its name here, or that had it until their array was lost."""
+        """Those that have this feature, by its name here, or that had it until their array was lost.
+
+        Rows of a video that has changed since are left behind.
+        """
         keys = self._expected_keys | {f"{feature}/{name}" for name in self.store.array_names(feature)}
-        return [
-            clip_id
-            for clip_id, part in self.parts.items()
-            if f"{feature}/{self.store.array_name(part.whole.id)}" in keys
-        ]
+        stale = set(self.store.ids(feature)).difference(self.store.current_ids(feature))
+        keys -= {f"{feature}/{self.store.array_name(clip_id)}" for clip_id in stale}
+        own_keys = {
+            clip_id: f"{feature}/{self.store.array_name(part.whole.id)}" for clip_id, part in self.parts.items()
+        }
+        return [clip_id for clip_id, key in own_keys.items() if key in keys]
 
     def records(self, clip_id: str) -> dict[str, Record]:
         """By the features' names in the copy. A damaged record is left for the copying to report."""

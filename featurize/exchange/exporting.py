@@ -18,7 +18,7 @@ from featurize.inputs.annotations.columns import ColumnChoices
 from featurize.inputs.manifest import read_manifest
 from featurize.inputs.manifest_output import manifest_bytes
 from featurize.inputs.stored import Subset
-from featurize.store.joining import Joiner, RowLayout
+from featurize.store.joining import Joiner, RowLayout, joiners_for
 from featurize.store.store import Store, open_store
 
 FORMATS = (*FILES_BY_FORMAT, *SUBTITLE_FORMATS)
@@ -89,7 +89,8 @@ def export(
 def _names(features: str | Sequence[str]) -> list[str]:
     """From a list, or from one text with commas."""
     texts = [features] if isinstance(features, str) else features
-    return [name.strip() for name in ",".join(texts).split(",") if name.strip()]
+    names = [name.strip() for name in ",".join(texts).split(",")]
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def _chosen(
@@ -99,11 +100,11 @@ def _chosen(
     if join is not None:
         if features:
             raise InputError("Give `features=` or `join=`, not both.")
-        return [Joiner(store, _names(join), layout)]
+        return joiners_for(store, _names(join), layout, join=True)
     if not layout.changes_rows:
-        return list(dict.fromkeys(features)) or store.features
+        return features or store.features
     of_numbers = [name for name in store.features if isinstance(store.row_type(name), ArrayRow)]
-    return [Joiner(store, [name], layout) for name in dict.fromkeys(features) or of_numbers or store.features]
+    return joiners_for(store, features or of_numbers or store.features, layout, join=False)
 
 
 def _folder_outside(store: Store, out: PathLike) -> Path:

@@ -13,7 +13,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from featurize.errors import InputError, some
-from featurize.features import ArrayRow, Features
+from featurize.features import ArrayRow, Features, spread_rows
 from featurize.store.reader import StoreReader
 
 CHANNEL = "channel"
@@ -34,8 +34,9 @@ class JoinedFeatures(Features):
     mask: np.ndarray
     channels: Mapping[str, slice]
 
-    def take(self, rows: np.ndarray) -> "JoinedFeatures":
-        """Only the rows with these indices."""
+    def thinned(self, max_rows: int | None) -> "JoinedFeatures":
+        """At most `max_rows` evenly spread rows. None keeps them all."""
+        rows = spread_rows(len(self), max_rows)
         return JoinedFeatures(self.values[rows], self.times[rows], self.mask[rows], self.channels)
 
 
@@ -132,6 +133,13 @@ class Joiner:
         else:
             edges = np.linspace(0, seconds, (self.layout.segments or 0) + 1)
         return np.column_stack([edges[:-1], edges[1:]]).round(6)
+
+
+def joiners_for(store: StoreReader, features: Sequence[str], layout: RowLayout, join: bool) -> list[Joiner]:
+    """One for all features with `join`, else one for each. None of them where the rows stay as they are stored."""
+    if join:
+        return [Joiner(store, features, layout)]
+    return [Joiner(store, [name], layout) for name in features if layout.changes_rows]
 
 
 def pooled(values: np.ndarray, times: np.ndarray, clock: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
