@@ -10,7 +10,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(TESTS / "plugin"), 
 
 from making import contents, write_video, write_videos  # noqa: E402
 
-__all__ = ["contents", "pipeline", "write_video", "write_videos"]
+__all__ = ["TESTS", "contents", "pipeline", "write_video", "write_videos"]
 
 
 def pipeline(folder: Path, cells: str = "", sound: bool = True) -> Path:

@@ -1,7 +1,7 @@
 """Kill the commands that write, at random moments, again and again, and compare each store with a clean run's.
 
-Of the kills, 60% hit an extraction with cheap extractors. A tenth each hit an extraction with a real ResNet-18,
-`--recompute`, `remove` and `copy`.
+Of the kills, 40% hit an extraction with cheap extractors, and 20% one in stages, whose upstream is also recomputed. A
+tenth each hit an extraction with a real ResNet-18, `--recompute`, `remove` and `copy`.
 """
 
 import argparse
@@ -18,16 +18,27 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
-from cheap import contents, write_videos
+from cheap import TESTS, contents, write_videos
 from measure import FEATURIZE, machine
 
 import featurize
 
-CLIPS = 200
 CHEAP = "features: {cells: {extractor: cells, copies: 80}, loudness: {extractor: loudness}}"
 CHANGED = "features: {cells: {extractor: cells, copies: 40}, loudness: {extractor: loudness}}"
 OTHER_ROWS = "features: {maps: {extractor: maps}, words: {extractor: brightness-words}, changes: {extractor: changes}}"
 NETWORK = "features: {resnet18: {extractor: timm, model: resnet18.a1_in1k, fps: 1}}"
+READERS = TESTS / "readers.py"
+# Three stages, with each kind of input. The feature `changes` is brought in.
+STAGES = f"""
+features:
+  cells: {{extractor: cells, fps: 4}}
+  loudness: {{extractor: loudness}}
+  means: {{extractor: "{READERS}:Means", of: cells}}
+  frames: {{extractor: "{READERS}:FramesOfEach", of: changes}}
+  beside: {{extractor: "{READERS}:Beside", of: means}}
+  counts: {{extractor: "{READERS}:Counts", of: [means, loudness], per: frames}}
+"""
+CHANGED_STAGES = STAGES.replace("fps: 4", "fps: 2")
 WORKER_COUNTS = (0, 0, 1, 2)  # for each start of an extraction
 # A run that has had its workers killed may end with one of these messages. The next run does the rest.
 CAUSED_BY_KILLS = ("crashed its worker", "The workers could not be started")
@@ -35,11 +46,11 @@ EARLY_SHARE = 0.2  # of the kills fall anywhere, start-up included. The rest fal
 
 
 class Soak:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, clips: int, seed: int) -> None:
         self.folder = folder
-        self.videos = write_videos(folder / "videos", CLIPS, frames=16)
+        self.videos = write_videos(folder / "videos", clips, frames=16)
         self.store = folder / "killed.zarr"
-        self.random = random.Random(0)
+        self.random = random.Random(seed)
         self.kills: Counter[str] = Counter()
 
     def extraction(self, pipeline: str, store: Path, *options: str) -> list[object]:
@@ -138,6 +149,19 @@ class Soak:
         if now != old and self.random.random() < 0.1:  # the run that follows a kill is covered by `extract`
             self.grow(self.extraction(CHANGED, self.store), new, self.kills.total())
 
+    def recompute_upstream(self, kill_limit: int) -> None:
+        """No kill may leave rows in sight that were computed from other upstream rows than the store has."""
+        old = contents(self.clean_store(STAGES))
+        new = contents(self.clean_store(CHANGED_STAGES))
+        self.begin(like=self.clean_store(STAGES))
+        self.run_until_killed(self.extraction(CHANGED_STAGES, self.store, "--recompute=cells"))
+        now = self.state()
+        assert all(key in now for key in old if key[0] in ("loudness", "frames")), "another feature lost an array"
+        has_old_upstream = any(key[0] == "cells" and now[key] == old[key] for key in now)
+        pipeline, expected = (STAGES, old) if has_old_upstream else (CHANGED_STAGES, new)
+        assert now.items() <= expected.items(), "stale rows are in sight"
+        self.grow(self.extraction(pipeline, self.store), expected, min(kill_limit, self.kills.total() + 2))
+
     def remove(self, kill_limit: int) -> None:
         whole = contents(self.clean_store(CHEAP))
         kept = {key: rows for key, rows in whole.items() if key[1].endswith("0")}
@@ -147,7 +171,7 @@ class Soak:
         while self.kills.total() < kill_limit and self.run_until_killed(arguments):
             assert kept.items() <= self.state().items() <= whole.items(), "an array that should stay was lost"
         finish(arguments)
-        assert self.state() == kept and len(featurize.open_store(self.store).clips()) == CLIPS // 10
+        assert self.state() == kept and len(featurize.open_store(self.store).clips()) == len({key[1] for key in kept})
 
     def copy(self, kill_limit: int) -> None:
         source = self.clean_store(OTHER_ROWS)
@@ -170,18 +194,25 @@ def finish(arguments: list[object]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kills", nargs="?", type=int, default=1000)
-    kills = parser.parse_args().kills
+    parser.add_argument("--only", default="", metavar="WORD", help="run only the parts with this in their name")
+    parser.add_argument("--clips", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as folder:
-        soak = Soak(Path(folder))
+        soak = Soak(Path(folder), arguments.clips, arguments.seed)
         parts: dict[str, tuple[float, Callable[[int], None]]] = {
             "remove": (0.1, soak.remove),
             "copy": (0.1, soak.copy),
             "--recompute": (0.1, soak.recompute),
             "extract, ResNet-18": (0.1, lambda limit: soak.extract(NETWORK, limit)),
             "extract, maps, text and own times": (0.1, lambda limit: soak.extract(OTHER_ROWS, limit)),
-            "extract, vectors": (0.5, lambda limit: soak.extract(CHEAP, limit)),
+            "extract, vectors": (0.3, lambda limit: soak.extract(CHEAP, limit)),
+            "extract, in stages": (0.13, lambda limit: soak.extract(STAGES, limit)),
+            "--recompute, in stages": (0.07, soak.recompute_upstream),
         }
+        parts = {name: part for name, part in parts.items() if arguments.only in name}
+        kills = arguments.kills / sum(share for share, _ in parts.values())
         for name, (share, one_round) in parts.items():
             before = soak.kills.total()
             limit = before + round(share * kills)
