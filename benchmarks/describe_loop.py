@@ -14,12 +14,12 @@ from pathlib import Path
 import transformers
 
 import featurize
-from featurize.extractors.text.captioner import DEFAULT_PROMPT, SENTENCE_TOKENS, Captioner
+from featurize.extractors.text.captioner import DEFAULT_PROMPT, SENTENCE_TOKENS, PretrainedCaptions
 from featurize.media.decode import decode_items
 
 
 def main() -> None:
-    default = Captioner()
+    default = PretrainedCaptions()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("videos", type=Path)
     parser.add_argument("out", type=Path)
@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--max-tokens", type=int, default=SENTENCE_TOKENS)
     options = parser.parse_args()
 
-    extractor = Captioner(model=options.model, frames=options.frames, size=options.size)
+    extractor = PretrainedCaptions(model=options.model, frames=options.frames, size=options.size)
     folder = extractor.checkpoint().path
     model = transformers.AutoModelForImageTextToText.from_pretrained(folder)
     processor = transformers.AutoProcessor.from_pretrained(folder)

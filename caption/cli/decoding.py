@@ -1,23 +1,32 @@
 """`caption decode`."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from caption.cli import writing
-from caption.cli.options import PATH, given, manifest_options, parse_changes, set_option, split_option
+from caption.cli.options import PATH, given, parse_changes, set_option, weights_option
 from caption.cli.writing import FORMATS, Destination
-from caption.inference.cues import list_videos
-from caption.inference.loading import load_runs
-from caption.inference.sources import locate
-from caption.runs.clips import means_all
-from featurize import InputError, find_clips, open_store
-from featurize.cli.console import device_option, overwrite_option, pairs
+from caption.inference.captions import Caption
+from caption.inference.cues import Timing
+from caption.inference.describing import describe_with_runs
+from caption.inference.sources import locate, run_folders
+from caption.runs.clips import ALL_SPLITS
+from featurize import InputError, open_store
+from featurize.cli.computing import changed_options, compute_options, options_of
+from featurize.cli.console import overwrite_option
+from featurize.cli.sources import ClipSource, listing_options
+from featurize.errors import argument
 from featurize.exchange.subtitles import SUBTITLE_FORMATS
 from featurize.inputs.folders import list_files
 
+if TYPE_CHECKING:
+    from caption.inference.describer import Describer
+
+SEARCH_OPTIONS = ("beam", "consensus", "length_penalty", "min_words", "max_words", "no_repeat")
 NOT_SETTINGS = {"weights": "--weights FEATURE=PATH", "device": "--device NAME"}
 
 
@@ -39,17 +48,58 @@ def _sort_arguments(arguments: Sequence[str], videos: Sequence[str]) -> tuple[li
     return runs, [*videos, *more_videos]
 
 
+def _search(folders: list[Path], changes: Mapping[str, Any], n_best: int | None) -> dict[str, Any]:
+    """All settings of the search. A beam is widened to `n_best`."""
+    from caption.inference.describer import search_settings  # `caption --help` loads no PyTorch
+    from caption.runs.run import read_run
+
+    search = search_settings(read_run(folders[0]), changes).model_dump()
+    if n_best and not search["consensus"]:
+        search["beam"] = max(search["beam"], n_best)
+    return search
+
+
+def _refuse_options_for_videos(source: ClipSource, options: dict[str, Any]) -> None:
+    """Stored features are captioned in this process, and the store is only read."""
+    others = dataclasses.replace(source, where=None, split=None, limit=None)
+    names = [name for name, value in vars(others).items() if value]
+    names += [name for name in changed_options(options) if name != "device" and options[name] != 0]
+    if names:
+        raise InputError(
+            f"{argument(names[0])} goes with videos. To caption a store's clips on workers, and keep the captions:"
+            " caption describe STORE --model RUN --store STORE"
+        )
+
+
+def _from_store(describer: "Describer", store: str, source: ClipSource) -> list[Caption]:
+    """A condition chooses among all clips, and not among the test clips alone."""
+    opened = open_store(store)
+    split = source.split or (ALL_SPLITS if source.where else None)
+    ids = [clip.id for clip in describer.clips(opened, split, None)]
+    if source.where:
+        matching = set(ClipSource(where=source.where).ids_in(opened) or ())
+        ids = [clip_id for clip_id in ids if clip_id in matching]
+    return describer.decode(store, ids=ids[: source.limit])
+
+
 @click.command()
 @click.argument("arguments", nargs=-1, required=True, type=PATH, metavar="RUN...")
-@click.option("--store", type=PATH, help="Caption a split of this store.")
-@split_option
-@click.option("--video", "videos", type=PATH, multiple=True, metavar="FILE|FOLDER...", help="Or caption raw video.")
-@manifest_options
+@click.option(
+    "--store",
+    type=PATH,
+    help="Caption this store's test split, or all its clips if it has no captions. Beside videos: keep the work there.",
+)
+@click.option("--video", "paths", type=PATH, multiple=True, metavar="FILE|FOLDER...", help="Caption raw video.")
+@listing_options
+@click.option("--shots", is_flag=True, help="Timed captions, one for each shot.")
 @click.option("--every", type=float, metavar="SECONDS", help="Timed captions, as subtitles.")
 @click.option("--out", type=PATH, help="A file, or a folder for several videos' subtitles.  [default: standard output]")
 @overwrite_option
 @click.option(
-    "--format", "output_format", type=click.Choice(FORMATS), help="[default: by --out; else json, or srt with --every]"
+    "--format",
+    "output_format",
+    type=click.Choice(FORMATS),
+    help="[default: by --out; else json, or srt for timed captions]",
 )
 @click.option("--beam", type=int, help="Beam search of this width; 1 is greedy.  [default: the run's own search]")
 @click.option(
@@ -62,25 +112,24 @@ def _sort_arguments(arguments: Sequence[str], videos: Sequence[str]) -> tuple[li
 @click.option("--min-words", type=int, metavar="N", help="The shortest caption.")
 @click.option("--max-words", type=int, metavar="N", help="The longest caption.")
 @click.option("--no-repeat", type=int, metavar="N", help="Let no run of N words appear twice.")
-@click.option("--weights", multiple=True, metavar="FEATURE=PATH", help="Where a feature's weights are now.")
+@weights_option
 @set_option
-@device_option
+@compute_options
+@options_of("allow_partial")
 def decode(
     arguments: tuple[str, ...],
     store: str | None,
-    split: str | None,
-    videos: Sequence[str],
-    manifest: str | None,
-    columns: dict[str, list[str]],
+    paths: Sequence[str],
+    source: ClipSource,
+    shots: bool,
     every: float | None,
     out: str | None,
     overwrite: bool,
     output_format: str | None,
     n_best: int | None,
-    weights: tuple[str, ...],
+    weights: dict[str, str],
     changes: tuple[str, ...],
-    device: str,
-    **search_options: Any,
+    **options: Any,
 ) -> None:
     """Write captions with a trained run, or an ensemble of runs.
 
@@ -92,35 +141,38 @@ def decode(
       caption decode runs/first --video *.mp4 --out predictions.csv
       caption decode runs/first --video holiday.mp4 --every 5 --out holiday.srt
     """
-    timed = every is not None
-    output_format = output_format or writing.default_format(out, timed)
-    as_subtitles = output_format in SUBTITLE_FORMATS
-    if sum(map(bool, (store, videos, manifest))) != 1:
-        raise click.UsageError(
-            "Say what to caption: either --store STORE or --video FILE|FOLDER, or else --manifest FILE."
-        )
-    if (timed and store) or (as_subtitles and not timed):
-        raise click.UsageError("Subtitles need --video and --every SECONDS.")
-    runs, videos = _sort_arguments(arguments, videos)
-    clips = list_videos(videos) if videos else []
-    if manifest:
-        clips = find_clips(manifest=manifest, columns=columns, split=None if means_all(split) else split)
-    moved_weights = pairs(weights, "--weights")
-    other_inputs: list[Any] = [*runs, store, manifest, *moved_weights.values()]
-    other_inputs += [path for path in videos if not Path(path).is_dir()]
-    if store and out:
+    search = {key.removeprefix("search."): value for key, value in parse_changes(changes, NOT_SETTINGS).items()}
+    search |= given(**{name: options.pop(name) for name in SEARCH_OPTIONS})
+    timing = Timing(every, shots)
+    output_format = output_format or writing.default_format(out, timing.cuts)
+    runs, paths = _sort_arguments(arguments, paths)
+    source = dataclasses.replace(source, paths=paths)
+    has_videos = bool(paths or source.manifest or source.dataset)
+    if not (store or has_videos):
+        raise click.UsageError("Say what to caption: --store STORE, --video FILE|FOLDER, or --manifest FILE.")
+    if (timing.cuts and not has_videos) or (output_format in SUBTITLE_FORMATS and not timing.cuts):
+        raise click.UsageError("Subtitles need --video and --every SECONDS, or --shots.")
+    if store and has_videos and n_best:
+        raise click.UsageError("A store keeps one caption of each clip. For --n-best, leave out --store or the videos.")
+    if not has_videos:
+        _refuse_options_for_videos(source, options)
+    clips = writing.clips_of(source, store) if has_videos else []
+    other_inputs: list[Any] = [*runs, store, options["cluster"], *source.inputs(), *weights.values()]
+    if store and out and not has_videos:
         other_inputs += open_store(store).clips()
-    several = writing.are_several(videos, clips)
+    several = writing.are_several(paths, clips)
     destination = Destination(
         out, output_format, clips, several=several, other_inputs=other_inputs, overwrite=overwrite
     )
-    search = {key.removeprefix("search."): value for key, value in parse_changes(changes, NOT_SETTINGS).items()}
-    search |= given(**search_options)
 
-    describer = load_runs(map(locate, runs), device, moved_weights, search)
-    if n_best and n_best > describer.search.beam and not describer.search.consensus:
-        describer.search = describer.search.model_copy(update={"beam": n_best})
-    captions = describer.decode(store, **given(split=split)) if store else describer.videos(clips, every=every)
+    folders = run_folders(map(locate, runs))
+    search = _search(folders, search, n_best)
+    if store and not has_videos:
+        from caption.inference.describer import load
+
+        captions = _from_store(load(folders, device=options["device"], weights=weights, **search), store, source)
+    else:
+        captions = describe_with_runs(folders, clips, timing, store, options, weights=weights, search=search)
 
     destination.write(captions, n_best or 0)
     writing.exit_if_any_failed(captions)

@@ -6,18 +6,16 @@ from typing import Any
 import click
 
 import caption
-import featurize
 from caption.cli import writing
-from caption.cli.options import PATH, manifest_options
+from caption.cli.options import PATH, weights_option
 from caption.cli.writing import TEXT_FORMAT, Destination
-from caption.inference.cues import list_videos
-from featurize.cli.computing import extract_options
+from featurize.cli.computing import compute_options, options_of
 from featurize.cli.console import overwrite_option
+from featurize.cli.sources import ClipSource, clip_options
 from featurize.exchange.subtitles import SUBTITLE_FORMATS
 
 MAX_SUBTITLE_SECONDS = 15
 FORMATS = (TEXT_FORMAT, *writing.FORMATS)
-OPTIONS_FOR_ARRAYS = ("dtype", "max_missing", "dry_run")  # those of `extract` that this command has no use for
 
 
 def _default_format(out: str | None, timed: bool, several: bool) -> str:
@@ -29,8 +27,7 @@ def _default_format(out: str | None, timed: bool, several: bool) -> str:
 
 
 @click.command()
-@click.argument("paths", nargs=-1, type=PATH, metavar="[VIDEO|FOLDER]...")
-@manifest_options
+@clip_options
 @click.option(
     "--model",
     metavar="NAME|RUN",
@@ -54,12 +51,12 @@ def _default_format(out: str | None, timed: bool, several: bool) -> str:
 @click.option("--transcript", is_flag=True, help="Put what is said in the video into the prompt.")
 @click.option("--transcript-model", metavar="NAME", help="The same, by this Whisper model.")
 @click.option("--store", type=PATH, help="Keep the captions in this store, and skip the clips that it has.")
-@click.option("--feature", default="caption", metavar="NAME", help="The captions' name in the store.")
-@extract_options
+@click.option("--feature", metavar="NAME", help="The captions' name in the store.  [default: caption]")
+@weights_option
+@compute_options
+@options_of("shard", "recompute", "allow_partial")
 def describe(
-    paths: tuple[str, ...],
-    manifest: str | None,
-    columns: dict[str, list[str]],
+    source: ClipSource,
     every: float | None,
     shots: bool,
     out: str | None,
@@ -77,15 +74,15 @@ def describe(
       caption describe holiday.mp4 --prompt "What is the weather like?"
       caption describe holiday.mp4 --shots --out holiday.srt
       caption describe videos/ --store videos.zarr --out described.csv
-      caption describe --manifest shots.jsonl --out described.json
+      caption describe --manifest kept.jsonl --store videos.zarr --out captioned.jsonl
     """
-    if bool(paths) == bool(manifest):
-        raise click.UsageError("Say what to caption: either video files and folders, or --manifest FILE.")
-    videos = featurize.find_clips(manifest=manifest, columns=columns) if manifest else list_videos(paths)
-    several = writing.are_several(paths, videos)
+    if not source:
+        raise click.UsageError("Say what to caption: video files and folders, a store, or --manifest FILE.")
+    videos = writing.clips_of(source, named["store"])
+    several = writing.are_several(source.paths, videos)
     output_format = output_format or _default_format(out, shots or every is not None, several)
-    other_inputs = [manifest, transcript_model, named["model"], named["store"], named["cluster"]]
-    other_inputs += [path for path in paths if not Path(path).is_dir()]
+    other_inputs = [*source.inputs(), transcript_model, named["model"], named["store"], named["cluster"]]
+    other_inputs += named["weights"].values()
     destination = Destination(
         out, output_format, videos, several=several, other_inputs=other_inputs, overwrite=overwrite
     )
@@ -96,6 +93,3 @@ def describe(
 
     destination.write(captions)
     writing.exit_if_any_failed(captions)
-
-
-describe.params = [option for option in describe.params if option.name not in OPTIONS_FOR_ARRAYS]

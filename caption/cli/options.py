@@ -6,7 +6,6 @@ import click
 
 from featurize import InputError
 from featurize.cli.console import json_option, options, pairs
-from featurize.cli.sources import column_option
 from featurize.files.documents import parse_yaml
 
 PATH = click.Path()
@@ -38,10 +37,6 @@ segmented_option = click.option(
     help="The captions have spaces between their words: do not split Chinese, Japanese or Thai into characters.",
 )
 ids_option = click.option("--ids", type=PATH, help="Score only the clips in this file, one id on each line.")
-manifest_options = options(
-    click.option("--manifest", type=PATH, help="Caption the clips of this file, which has one on each line."),
-    column_option,
-)
 table_options = options(
     click.option(
         "--format",

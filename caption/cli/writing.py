@@ -8,14 +8,19 @@ import click
 
 from caption.inference import outputs
 from caption.inference.captions import Caption
+from caption.inference.cues import list_videos
 from featurize import Clip
 from featurize.cli.console import echo
+from featurize.cli.sources import ClipSource
 from featurize.exchange.subtitles import SUBTITLE_FORMATS, subtitle_paths
 from featurize.files.documents import PathLike
 from featurize.files.outputs import Output
+from featurize.inputs.manifest_output import ManifestOutput, manifest_bytes
 
 log = logging.getLogger(__name__)
-FORMATS = ("json", "csv", *SUBTITLE_FORMATS)
+MANIFEST_FORMAT = "manifest"
+MANIFEST_ENDINGS = ("jsonl", "ndjson", "parquet")  # `--format manifest` writes a .csv or .json one too
+FORMATS = ("json", "csv", *SUBTITLE_FORMATS, MANIFEST_FORMAT)
 TEXT_FORMAT = "txt"
 BYTE_ORDER_MARK = "\ufeff"  # by which a spreadsheet knows UTF-8
 
@@ -26,12 +31,21 @@ def _ending(out: str | None) -> str:
 
 def default_format(out: str | None, timed: bool) -> str:
     """The format that the ending of `out` names. Without one, SRT for timed captions and JSON for others."""
+    if _ending(out) in MANIFEST_ENDINGS:
+        return MANIFEST_FORMAT
     if _ending(out) in FORMATS:
         return _ending(out)
     default = "srt" if timed else "json"
     if _ending(out) and not Path(out or "").is_dir():
-        log.warning("%s gets %s, because its ending is none of %s.", out, default.upper(), ", ".join(FORMATS))
+        log.warning("%s gets %s, because its ending names no format.", out, default.upper())
     return default
+
+
+def clips_of(source: ClipSource, store: str | None) -> list[Clip]:
+    """The clips to caption. Paths alone mean whole videos, whatever captions lie among them."""
+    if source == ClipSource(source.paths):
+        return list_videos(source.paths)
+    return source.clips(store=store, splits=False)
 
 
 def are_several(paths: Sequence[str], videos: Sequence[Clip]) -> bool:
@@ -61,8 +75,10 @@ class Destination:
         self._overwrite = overwrite
         self._folder = _subtitle_folder(out, several) if output_format in SUBTITLE_FORMATS else None
         self._kind = "subtitles" if output_format in SUBTITLE_FORMATS else "captions"
-        self._file = None
-        if out and not self._folder:
+        self._file: Output | None = None
+        if out and output_format == MANIFEST_FORMAT:
+            self._file = ManifestOutput(out, inputs=self._inputs, overwrite=overwrite)
+        elif out and not self._folder:
             self._file = Output(out, self._kind, inputs=self._inputs, overwrite=overwrite)
         self._file_by_video: dict[str, Output] = {}
         self._add_subtitle_files([video.id for video in videos])
@@ -85,12 +101,18 @@ class Destination:
             self._add_subtitle_files(list(by_video))  # a store lengthens the id of a namesake of one of its videos
             for video_id, cues in by_video.items():
                 _write(outputs.to_subtitles(cues, self._format), self._file_by_video[video_id])
+        elif isinstance(self._file, ManifestOutput):
+            if written:
+                self._file.write_clips(outputs.to_clips(written))
+                _announce(self._file)
         elif written or (self._format in ("json", "csv") and not (self._file and self._file.path.is_file())):
             _write(self._as_text(written, n_best), self._file)
 
     def _as_text(self, captions: list[Caption], n_best: int) -> str:
         if self._format == "json":
             return outputs.to_json(captions, n_best)
+        if self._format == MANIFEST_FORMAT:
+            return manifest_bytes(outputs.to_clips(captions)).decode()
         if self._format == "csv":
             table = outputs.to_csv(captions, n_best)
             return BYTE_ORDER_MARK + table if self._file and not table.isascii() else table
@@ -108,10 +130,14 @@ def _subtitle_folder(out: str | None, several: bool) -> Path | None:
     return None
 
 
+def _announce(file: Output) -> None:
+    echo(f"Wrote {click.format_filename(file.name)}", err=True)
+
+
 def _write(text: str, file: Output | None) -> None:
     if file:
         file.write(text.encode(errors="backslashreplace"))
-        echo(f"Wrote {click.format_filename(file.name)}", err=True)
+        _announce(file)
     else:
         echo(text.rstrip("\n"))
 

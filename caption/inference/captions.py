@@ -1,7 +1,8 @@
 """A caption that a model wrote."""
 
+import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from featurize import Clip, ClipError, InputError
 from featurize.files.documents import PathLike
@@ -15,6 +16,7 @@ class Caption:
     `alternatives` holds every sentence that the search found, with its score, best first.
     `start` and `end` are set for a timed caption. For a video that cannot be read, `error` is set and `text` is empty.
     `retrieved_from` is the id of the training clip whose caption this is, where consensus chose a retrieved one.
+    `describe` and `Describer.decode` set `clip`: the video or the part of it that was captioned, under its stored id.
     """
 
     id: str
@@ -24,6 +26,18 @@ class Caption:
     end: float | None = None
     error: str | None = None
     retrieved_from: str | None = None
+    clip: Clip | None = field(default=None, compare=False, repr=False)
+
+
+def written_json(caption: Caption) -> str:
+    """What a run has written, as one line."""
+    return json.dumps([caption.text, caption.alternatives, caption.retrieved_from])
+
+
+def from_written_json(clip: Clip, line: str) -> Caption:
+    """The inverse of `written_json`, as this clip's caption. Raises ValueError for a line that is cut off."""
+    text, alternatives, retrieved_from = json.loads(line)
+    return Caption(clip.id, text, tuple(map(tuple, alternatives)), clip.start, clip.end, retrieved_from=retrieved_from)
 
 
 def failed(clip: Clip, error: Exception | str) -> Caption:

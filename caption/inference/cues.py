@@ -5,7 +5,6 @@ import itertools
 import math
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import featurize
@@ -13,11 +12,10 @@ from caption.inference.captions import Caption, failed
 from featurize import Clip, ClipError, InputError
 from featurize.clip import seconds_label
 from featurize.files.documents import PathLike
-from featurize.inputs.collect import MANIFESTS, as_clips
+from featurize.inputs.collect import as_clips, lists_clips
 from featurize.inputs.folders import list_files
-from featurize.media.decode import duration
 
-SHORTEST_CUE = 0.25  # as a share of --every; a shorter rest joins the cue before it
+SHORTEST_CUE = 0.25  # as a share of `every`; a shorter rest joins the cue before it
 MIN_CUE_SECONDS = 0.1
 
 
@@ -30,17 +28,18 @@ def flattened(paths: Iterable[Any]) -> list[Any]:
 
 
 def list_videos(paths: Sequence[PathLike | Clip]) -> list[Clip]:
-    """The Clips among these and in the manifests, and then the videos in the other files and folders.
+    """The Clips among these and in the manifests and stores, and then the videos in the other files and folders.
 
-    Two videos of one name get different ids.
+    Two videos of one name get different ids. Captions that lie among the videos are not read: they may be our own
+    earlier output, and their spans would take the place of the videos.
     """
     clips = []
     locations = []
     for given in paths:
         if isinstance(given, Clip):
             clips.append(given)
-        elif Path(given).suffix.lower() in MANIFESTS and not Path(given).is_dir():
-            clips += featurize.find_clips(manifest=given)
+        elif lists_clips(given):
+            clips += featurize.find_clips(given, splits=False)
         else:
             locations.append(given)
     if locations or not clips:
@@ -68,8 +67,8 @@ class Timing:
 
     def __post_init__(self) -> None:
         if self.every is not None and self.shots:
-            raise InputError("Give --every or --shots, not both.")
-        for name, seconds in (("--every", self.every), ("max_seconds", self.max_seconds)):
+            raise InputError("Give `every=` or `shots=True`, not both.")
+        for name, seconds in (("`every=`", self.every), ("`max_seconds=`", self.max_seconds)):
             if seconds is not None and not seconds >= MIN_CUE_SECONDS:
                 raise InputError(f"{name} must be at least {MIN_CUE_SECONDS} seconds.")
 
@@ -96,6 +95,11 @@ def cues_of(videos: list[Clip], timing: Timing, **shot_options: Any) -> tuple[li
     return cues, failures
 
 
+def part_of_its_own(cue: Clip) -> Clip:
+    """A part of a video with an id of its own, `VIDEO_START_END`, as a store or a manifest needs it."""
+    return with_made_up_id(cue, cue.id + seconds_label(cue.start, cue.end))
+
+
 def _shots(videos: list[Clip], options: dict[str, Any]) -> tuple[list[Clip], list[Caption]]:
     # A store may know a video by a longer id than its own.
     stored = as_clips(videos, options.get("store"))
@@ -113,6 +117,8 @@ def _shots(videos: list[Clip], options: dict[str, Any]) -> tuple[list[Clip], lis
 
 
 def _even_spans(videos: list[Clip], every: float) -> tuple[list[Clip], list[Caption]]:
+    from featurize.media.decode import duration  # `caption --help` loads no codec
+
     spans = []
     failures = []
     for video in videos:

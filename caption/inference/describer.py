@@ -1,5 +1,6 @@
 """Write captions with one run or an ensemble, from a store or from raw video."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from caption.inference.black_clips import caption_if_black
+from caption.inference.black_clips import caption_if_black, may_be_black
 from caption.inference.captions import Caption, failed, failures_last, only_text
 from caption.inference.consensus import Consensus, Ranking, add_guided, add_samples
 from caption.inference.cues import Timing, cues_of, flattened, list_videos
@@ -20,7 +21,7 @@ from caption.runs.local_paths import shareable_recipe
 from caption.runs.run import NotFiniteError, Run, load_run
 from caption.runs.settings import SearchSettings
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
-from featurize.engines.runtime import resolve_device
+from featurize.engines.devices import resolve_torch_device
 from featurize.files.cache import key_of
 from featurize.files.documents import PathLike, check
 from featurize.files.versions import version_of
@@ -42,7 +43,7 @@ class _Result(NamedTuple):
     retrieved_from: str | None = None  # the training clip of its best sentence, where no model wrote that
 
 
-def _shared_recipes(runs: list[Run]) -> dict[str, Recipe]:
+def shared_recipes(runs: list[Run]) -> dict[str, Recipe]:
     recipes: dict[str, Recipe] = {}
     for run in runs:
         for name, recipe in run.recipes.items():
@@ -68,6 +69,19 @@ def _check_ensemble(runs: list[Run], search: SearchSettings) -> None:
                 )
 
 
+def clips_per_batch(search: SearchSettings, runs: int) -> int:
+    sentences_per_clip = max(search.beam, search.consensus // runs)
+    return min(MAX_CLIPS_PER_BATCH, max(1, MAX_SENTENCES_PER_BATCH // sentences_per_clip))
+
+
+def search_settings(first_run: Run, changes: Mapping[str, Any]) -> SearchSettings:
+    """The run's own, with these changes. Raises InputError for a wrong one."""
+    settings = first_run.settings.search.model_dump()
+    if "beam" in changes:  # asking for a beam means beam search, unless consensus is asked for too
+        settings["consensus"] = 0
+    return check(SearchSettings, {**settings, **changes}, "Search settings")
+
+
 def _file_version(location: str) -> object:
     try:
         return version_of(location)
@@ -82,7 +96,7 @@ class Describer:
         _check_ensemble(runs, search)
         self.runs = runs
         self.search = search
-        self.recipes = _shared_recipes(runs)
+        self.recipes = shared_recipes(runs)
         self._video_features = VideoFeatures(self.recipes, weights, runs[0].device.type)
         # A run loads these on first use. Using them now leaves nothing for threads to race over.
         for run in runs:
@@ -116,7 +130,7 @@ class Describer:
             spans = (clip.span(), clip.span(sound=True))
             return [(version(span.location), span.start, span.end, span.fps) for span in spans]
 
-        captions = self._write(clips, lambda lacking: self._describe(self._video_requests(lacking)), source_of)
+        captions = self._write(clips, lambda lacking: self.from_features(self._video_features.each(lacking)), source_of)
         return failures_last(captions + failures)
 
     def decode(
@@ -130,12 +144,18 @@ class Describer:
         """
         opened = open_store(store)
         rows = KeptRows(opened)
+        stored = {clip.id: clip for clip in opened.clips()}
 
-        def read(clip: Clip) -> _Request:
-            return _Request(Clip(clip.id), clip.id, [run.read_inputs(rows, clip.id) for run in self.runs])
+        def read(clip: Clip) -> _Request | Caption:
+            inputs = [run.read_inputs(rows, clip.id) for run in self.runs]
+            features = {name: own[name] for run, own in zip(self.runs, inputs) for name in run.recipes}
+            source = stored.get(clip.id, clip)
+            if may_be_black(source, features, self.recipes) and (black := caption_if_black(source, self.recipes)):
+                return dataclasses.replace(black, start=None, end=None)
+            return _Request(clip, clip.id, inputs)
 
         def write(lacking: list[Clip]) -> Iterator[Caption]:
-            for caption in self._describe(prefetched(read, lacking)):
+            for caption in self._captions(prefetched(read, lacking)):
                 if caption.error:
                     raise NotFiniteError(f"{opened.location}, {caption.error}")
                 yield caption
@@ -143,7 +163,8 @@ class Describer:
         def source_of(clip: Clip) -> object:
             return [rows.clip_digest(name, clip.id) for name in self.recipes]
 
-        return self._write(self.clips(opened, split, ids), write, source_of)
+        captions = self._write([Clip(clip.id) for clip in self.clips(opened, split, ids)], write, source_of)
+        return [dataclasses.replace(caption, clip=stored.get(caption.id)) for caption in captions]
 
     def clips(self, store: Store, split: str | None, ids: str | Sequence[str] | None) -> list[Clip]:
         """Return the clips that `decode` captions. Raises InputError for other features or an empty split."""
@@ -170,43 +191,39 @@ class Describer:
 
         `source_of` gives values that change whenever what a clip's caption is written from does.
         """
-        if len(clips) <= self._batch_size():
+        if len(clips) <= clips_per_batch(self.search, len(self.runs)):
             return list(write(clips))
         keys = list(prefetched(lambda clip: key_of(clip.id, source_of(clip)), clips))
-        runs = [(run.weights_digest, run.captions_digest, run.settings.to_json()) for run in self.runs]
-        return write_resumably(clips, keys, write, key_of(runs, self.search.model_dump()))
+        return write_resumably(clips, keys, write, key_of([run.digest for run in self.runs], self.search.model_dump()))
 
-    def _video_requests(self, clips: list[Clip]) -> Iterator[_Request | Caption]:
+    def from_features(self, clips: Iterable[tuple[Clip, ClipFeatures | ClipError]]) -> Iterator[Caption]:
+        """A caption for each clip, from the features that its video has given."""
+        return self._captions(itertools.starmap(self._request, clips))
+
+    def _request(self, clip: Clip, features: ClipFeatures | ClipError) -> _Request | Caption:
         """A clip that has no usable features gives its failure, and a black one its caption."""
-        for clip, result in self._video_features.each(clips):
-            if isinstance(result, ClipError):
-                yield failed(clip, result)
-                continue
-            try:
-                inputs = [run.inputs(result, str(clip.video)) for run in self.runs]
-            except NotFiniteError as error:
-                yield failed(clip, error)
-            else:
-                yield caption_if_black(clip, self.recipes) or _Request(clip, None, inputs)
+        if isinstance(features, ClipError):
+            return failed(clip, features)
+        try:
+            inputs = [run.inputs(features, str(clip.video)) for run in self.runs]
+        except NotFiniteError as error:
+            return failed(clip, error)
+        return caption_if_black(clip, self.recipes) or _Request(clip, None, inputs)
 
-    def _batch_size(self) -> int:
-        sentences_per_clip = max(self.search.beam, self.search.consensus // len(self.runs))
-        return min(MAX_CLIPS_PER_BATCH, max(1, MAX_SENTENCES_PER_BATCH // sentences_per_clip))
-
-    def _describe(self, requests: Iterator[_Request | Caption]) -> Iterator[Caption]:
+    def _captions(self, requests: Iterator[_Request | Caption]) -> Iterator[Caption]:
         """A caption for each request, in order. A caption or a failure among them stays as it is."""
-        while batch := list(itertools.islice(requests, self._batch_size())):
+        while batch := list(itertools.islice(requests, clips_per_batch(self.search, len(self.runs)))):
             ready = [request for request in batch if isinstance(request, _Request)]
-            written = iter(self._describe_batch(ready) if ready else [])
+            written = iter(self._caption_batch(ready) if ready else [])
             for request in batch:
                 yield next(written) if isinstance(request, _Request) else request
 
-    def _describe_batch(self, batch: list[_Request]) -> list[Caption]:
+    def _caption_batch(self, batch: list[_Request]) -> list[Caption]:
         try:
             results = self._rank(batch)
         except NotFiniteError as error:
             if len(batch) > 1:  # one clip's NaN spreads to its whole batch, so each is tried alone
-                return [self._describe_batch([request])[0] for request in batch]
+                return [self._caption_batch([request])[0] for request in batch]
             clip = batch[0].clip
             where = clip.video or f"clip {clip.id!r}"
             advice = f"Check that clip's features, and the weights in {self.runs[0].folder}."
@@ -271,8 +288,5 @@ def load(
         raise InputError("Name at least one run.")
     if not isinstance(weights, Mapping | None):
         raise InputError('`weights` gives a path for each feature, as in weights={"vgg16": "vgg16.pth"}.')
-    loaded = [load_run(folder, resolve_device(device), weights) for folder in folders]
-    settings = loaded[0].settings.search.model_dump()
-    if "beam" in search:  # asking for a beam means beam search, unless consensus is asked for too
-        settings["consensus"] = 0
-    return Describer(loaded, check(SearchSettings, settings | search, "Search settings"), weights or {})
+    loaded = [load_run(folder, resolve_torch_device(device), weights) for folder in folders]
+    return Describer(loaded, search_settings(loaded[0], search), weights or {})

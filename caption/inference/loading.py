@@ -1,13 +1,11 @@
 """`caption.load`: a run, an ensemble of runs, or a pretrained model, ready to write captions."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from caption.inference.cues import flattened
 from caption.inference.pretrained import PretrainedDescriber, make_captioner
-from caption.inference.sources import PretrainedSource, locate
-from featurize import InputError
+from caption.inference.sources import PretrainedSource, locate, run_folders
 from featurize.files.documents import PathLike
 
 if TYPE_CHECKING:
@@ -37,31 +35,13 @@ def load(
     sources = [locate(name) for name in flattened(runs)]
     if len(sources) == 1 and isinstance(sources[0], PretrainedSource):
         return _load_pretrained(sources[0], device, weights, search)
-    return load_runs(sources, device, weights, search)
-
-
-def load_runs(
-    sources: Iterable[Path | PretrainedSource],
-    device: str,
-    weights: Mapping[str, PathLike] | None,
-    search: Mapping[str, Any],
-) -> "Describer":
-    """What `load` does for runs. Raises InputError for a pretrained model among them."""
     from caption.inference import describer  # a command that only starts workers needs no PyTorch
 
-    folders = []
-    for source in sources:
-        if isinstance(source, PretrainedSource):
-            name = source.weights or source.model
-            raise InputError(f"{name} is not a run. Use a pretrained model by itself: caption describe --model {name}")
-        folders.append(source)
-    return describer.load(folders, device=device, weights=weights, **search)
+    return describer.load(run_folders(sources), device=device, weights=weights, **search)
 
 
 def _load_pretrained(
     source: PretrainedSource, device: str, weights: Mapping[str, PathLike] | None, settings: dict[str, Any]
 ) -> PretrainedDescriber:
-    if weights:
-        raise InputError("`weights` goes with a run. For a pretrained model in a folder, name that folder.")
     precision = settings.pop("precision", "exact")
-    return PretrainedDescriber(make_captioner(source, settings), device, precision)
+    return PretrainedDescriber(make_captioner(source, weights, settings), device, precision)

@@ -1,11 +1,12 @@
-"""Write captions as COCO results JSON, as CSV, as plain text, or as subtitles."""
+"""Write captions as COCO results JSON, as CSV, as plain text, as clips, or as subtitles."""
 
+import dataclasses
 import json
 from collections.abc import Iterable
 from typing import Any
 
 from caption.inference.captions import Caption
-from featurize import InputError
+from featurize import Clip, InputError
 from featurize.errors import some, unknown
 from featurize.exchange.subtitles import SUBTITLE_FORMATS, format_subtitles
 from featurize.files import spreadsheet
@@ -69,6 +70,11 @@ def to_text(captions: Iterable[Caption], with_ids: bool) -> str:
         else:
             lines.append(f"{entry['caption']}\n")
     return "".join(lines)
+
+
+def to_clips(captions: Iterable[Caption]) -> list[Clip]:
+    """For a manifest: the clips that were captioned, each with its new caption in place of any that it had."""
+    return [dataclasses.replace(own.clip, captions=(own.text,)) for own in captions if own.clip and not own.error]
 
 
 def _check_one_timed_video(cues: list[Caption]) -> None:

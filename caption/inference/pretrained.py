@@ -6,23 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import featurize
-from caption.inference.captions import Caption, failed, failures_last, only_text
+from caption.inference.captions import Caption, failed, failures_last, from_written_json, only_text
 from caption.inference.cues import Timing, cues_of, flattened, list_videos
 from caption.inference.sources import PretrainedSource
-from featurize import Clip, ClipError, Extractor, Features
+from featurize import Clip, ClipError, Extractor, Features, InputError
 from featurize.extractors.audio.transcript import Transcript
-from featurize.extractors.text.captioner import Captioner
+from featurize.extractors.text.captioner import PretrainedCaptions
 from featurize.files.documents import PathLike, check
 
 FEATURE = "caption"
 
 
-def make_captioner(source: PretrainedSource, settings: Mapping[str, Any]) -> Extractor:
+def make_captioner(
+    source: PretrainedSource, weights: Mapping[str, PathLike] | None, settings: Mapping[str, Any]
+) -> Extractor:
     """The extractor for this model. A setting that is None has its default. Raises InputError for a wrong setting."""
+    if weights:
+        raise InputError("`weights=` goes with a run. For a pretrained model in a folder, name that folder.")
     chosen = {**dataclasses.asdict(source), **settings}
     chosen["transcript"] = _whisper_model(chosen.get("transcript"))
     given = {key: value for key, value in chosen.items() if value is not None}
-    return check(Captioner, given, "The model's settings")
+    return check(PretrainedCaptions, given, "The model's settings")
 
 
 def _whisper_model(transcript: bool | PathLike | None) -> str | None:
@@ -33,11 +37,12 @@ def _whisper_model(transcript: bool | PathLike | None) -> str | None:
     return str(Path(transcript).absolute() if Path(transcript).is_dir() else transcript)
 
 
-def caption_of(cue: Clip, rows: Features) -> Caption:
+def caption_of(cue: Clip, rows: Features, is_json: bool = False) -> Caption:
     """The caption in the extractor's rows for this cue. A file of sound alone has no row."""
     if not len(rows):
         return failed(cue, f"{cue.video}: it has no picture to describe")
-    return Caption(cue.id, str(rows.values[0]), start=cue.start, end=cue.end)
+    row = str(rows.values[0])
+    return from_written_json(cue, row) if is_json else Caption(cue.id, row, start=cue.start, end=cue.end)
 
 
 class PretrainedDescriber:

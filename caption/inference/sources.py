@@ -1,5 +1,6 @@
 """Tell what a name stands for: a run or a pretrained model, in a folder or on the Hugging Face Hub."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,3 +48,14 @@ def locate(name: PathLike) -> Path | PretrainedSource:
             f" {error} Check the name, the network, and $HF_TOKEN for a private or gated repository."
         ) from error
     return folder or PretrainedSource(repository, revision)
+
+
+def run_folders(sources: Iterable[Path | PretrainedSource]) -> list[Path]:
+    """Raises InputError for a pretrained model among them."""
+    folders = []
+    for source in sources:
+        if isinstance(source, PretrainedSource):
+            name = source.weights or source.model
+            raise InputError(f"{name} is not a run. Use a pretrained model by itself: caption describe --model {name}")
+        folders.append(source)
+    return folders

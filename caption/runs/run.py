@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ from caption.text.tokens import Tokenizer
 from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
 from featurize.files.atomic import write_file
+from featurize.files.cache import key_of
 from featurize.files.documents import PathLike, read_json
 
 FORMAT = 2  # which names its tokenizer; a reader of format 1 would take the English rules for every script
@@ -53,8 +54,7 @@ class ImportSample:
 class Run:
     """The fields are those of `run.json`. The properties load the folder's other files when they are first used.
 
-    Two are not saved. `moved_weights` says by feature where a network's weights are now, and `weights_digest`
-    identifies the trained weights that `load_run` has loaded.
+    `moved_weights` is not saved. It says by feature where a network's weights are now.
     """
 
     folder: Path
@@ -70,7 +70,6 @@ class Run:
     samples: dict[str, Sample]  # by feature, where its recipe does not say all
     import_samples: dict[str, ImportSample] = field(default_factory=dict)  # what earlier releases kept instead
     moved_weights: Mapping[str, PathLike] = field(default_factory=dict)
-    weights_digest: str | None = None
 
     @cached_property
     def model(self) -> CaptionModel:
@@ -88,6 +87,11 @@ class Run:
     @property
     def vocabulary(self) -> Vocabulary:
         return self.model.vocabulary
+
+    @cached_property
+    def digest(self) -> str:
+        """Identifies the trained weights and their data. Raises InputError if the run has kept no weights yet."""
+        return key_of(stored_digest(_weights_path(self)), self.captions_digest, self.settings.max_rows)
 
     @cached_property
     def training_captions(self) -> dict[str, list[str]]:
@@ -145,23 +149,28 @@ class Run:
         features = {name: rows.read(name, clip_id, self.settings.max_rows) for name in self.recipes}
         return self.inputs(features, f"{rows.store.location}, clip {clip_id!r}", clip_id)
 
-    def check_recipes(self, store: Store) -> None:
-        """Raises InputError unless the store's features have the recipes that the run was trained on."""
-        for name, recipe in self.recipes.items():
+    def check_recipes(self, store: Store, features: Iterable[str] | None = None) -> None:
+        """Raises InputError unless the store's features, or these of them, have the recipes that the run knows."""
+        for name in self.recipes if features is None else features:
             stored = shareable_recipe(store.recipe(name))
-            trained_on = shareable_recipe(recipe)
+            trained_on = shareable_recipe(self.recipes[name])
             if stored != trained_on:
                 raise InputError(
                     f"{name} in {store.location} was made by another recipe than {self.folder} was trained on"
-                    f" ({stored.difference(trained_on)})."
-                    " Extract with the same pipeline, or caption the videos: `caption decode RUN --video FILE`."
+                    f" ({stored.difference(trained_on)}). Extract with the same pipeline into another store."
                 )
 
-    def check_store(self, store: Store) -> None:
-        """`check_recipes`, and a test of the values of each feature that its recipe leaves in doubt."""
-        self.check_recipes(store)
-        for name, recipe in self.recipes.items():
-            if is_in_doubt(recipe, store.recipe(name)) and (evidence := self._evidence_against(store, name)):
+    def check_store(self, store: Store, only_stored: bool = False) -> None:
+        """`check_recipes`, and a test of the values of each feature that its recipe leaves in doubt.
+
+        With `only_stored`, the store may lack some of the features.
+        """
+        features = [name for name in self.recipes if not only_stored or name in store.features]
+        self.check_recipes(store, features)
+        for name in features:
+            if is_in_doubt(self.recipes[name], store.recipe(name)) and (
+                evidence := self._evidence_against(store, name)
+            ):
                 raise InputError(
                     f"{name} in {store.location} is not the feature that {self.folder} was trained on: {evidence}."
                     " Use features that were made in the same way, or train a new run on these."
@@ -234,14 +243,18 @@ def read_run(folder: PathLike) -> Run:
         raise DamagedError(f"{path} is damaged ({error!r}). Restore it from a copy, or train again.") from error
 
 
-def best_weights(run: Run) -> Tensors:
-    """The weights that a run has kept. Raises InputError if it has none yet."""
+def _weights_path(run: Run) -> Path:
     path = run.folder / WEIGHTS
     if not path.is_file():
         raise InputError(
             f"{run.folder} has no {WEIGHTS}: it has not finished an epoch. Run `caption train` again to go on."
         )
-    weights, _ = load_tensors(path)
+    return path
+
+
+def best_weights(run: Run) -> Tensors:
+    """The weights that a run has kept. Raises InputError if it has none yet."""
+    weights, _ = load_tensors(_weights_path(run))
     return weights
 
 
@@ -250,7 +263,7 @@ def load_run(folder: PathLike, device: str, moved_weights: Mapping[str, PathLike
     run = read_run(folder)
     run.moved_weights = moved_weights or {}
     weights = best_weights(run)
-    run.weights_digest = stored_digest(run.folder / WEIGHTS)
+    _ = run.digest  # now, since further training may replace the file
     try:
         run.model.load_state_dict(weights)
     except RuntimeError as error:

@@ -1,8 +1,9 @@
 """Files of named tensors, with notes and a checksum of both."""
 
+import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,25 +36,31 @@ def save_tensors(path: Path, tensors: Mapping[str, torch.Tensor], **notes: Any) 
     write_file(path, safetensors.torch.save(copies, {HEADER_KEY: json.dumps(header)}))
 
 
-def load_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
-    """The tensors and the notes. Raises DamagedError if they fail their checksum, or hold NaN or infinity."""
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[Any]:
     try:
         with safetensors.safe_open(path, "pt") as file:
-            names = file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
-            header = json.loads(file.metadata()[HEADER_KEY])
+            yield file
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
+        raise DamagedError(f"{path} is damaged ({error}). Restore it from a copy, or train again.") from error
+
+
+def load_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
+    """The tensors and the notes. Raises DamagedError if they fail their checksum, or hold NaN or infinity."""
+    with _reading(path) as file:
+        names = file.keys()
+        tensors = {name: file.get_tensor(name) for name in names}
+        header = json.loads(file.metadata()[HEADER_KEY])
         if header["sha256"] != _digest(tensors, header["notes"]):
             raise ValueError("it does not match its checksum")
         if name := first_not_finite(tensors):
             raise ValueError(f"{name} holds NaN or infinity")
-    except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise DamagedError(f"{path} is damaged ({error}). Restore it from a copy, or train again.") from error
     return tensors, json.loads(header["notes"])
 
 
 def stored_digest(path: Path) -> str:
-    """The checksum that a file holds, which `load_tensors` has found to be right."""
-    with safetensors.safe_open(path, "pt") as file:
+    """The checksum that a file holds, without reading its tensors. Raises DamagedError."""
+    with _reading(path) as file:
         return str(json.loads(file.metadata()[HEADER_KEY])["sha256"])
 
 

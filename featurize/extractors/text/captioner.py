@@ -1,10 +1,7 @@
 """Captions from a pretrained vision-language model, as a text feature."""
 
-import contextlib
 import functools
-import importlib.util
-import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,19 +9,20 @@ from typing import TYPE_CHECKING, Annotated
 import numpy as np
 import pydantic
 
-from featurize.clip import Clip
+from featurize.columns import Column
 from featurize.engines.runtime import Compute, Runtime
 from featurize.errors import InputError, import_extra
 from featurize.extractors.audio.transcript import Transcript
 from featurize.extractors.base import Extractor, Resize
+from featurize.extractors.hub import require_transformers
 from featurize.extractors.text.blank import blank_screen
 from featurize.extractors.text.sentences import as_sentence, first_sentence, whole_clauses, whole_sentences
 from featurize.features import Features, TextRow
 from featurize.files.cache import remembered
 from featurize.files.documents import read_json
 from featurize.files.downloads import Weights
-from featurize.files.hub_models import CONFIG, cached_model, from_hub, published_config
-from featurize.media.decode import decode_items
+from featurize.files.hub_models import cached_model, from_hub, published_config
+from featurize.files.model_folders import CONFIG
 from featurize.needs import Frames, View
 
 if TYPE_CHECKING:
@@ -36,20 +34,23 @@ SPEECH_PROMPT = 'Someone in the video says: "{speech}"\n{prompt}'
 SENTENCE_TOKENS = 80
 ANSWER_TOKENS = 256
 LOOP_TOKENS = 4  # a sentence that never ends is written again, with no run of so many tokens twice
-SPEECH_WINDOWS = 2  # of Whisper, or 55 s, which is about as much as a small model can make use of
+TRANSCRIPT = "transcript"  # the feature that holds the speech
+SPEECH_SECONDS = 55  # about as much as a small model can make use of
 # Each new token reads all of the weights, so on a CPU a step costs as much for one clip as for four.
-BATCH_SIZES = {"cpu": 8, "cuda": 32}
+CPU_BATCH_SIZE = 8
+GPU_BATCH_SIZE = 32
 
 
-class Captioner(Extractor):
+class PretrainedCaptions(Extractor):
     """One text for each clip, which a vision-language model writes from `frames` evenly spread frames.
 
     Without a `prompt` the text is one whole sentence. With one, it is the model's answer, of at most `max_tokens`.
-    `transcript` names a Whisper model, and puts what is said in the clip before the prompt. A clip whose frames are
-    blank gets a sentence that says so.
+    `per` names a feature, such as `shots`, for a text about each of its rows. `transcript` names a Whisper model, and
+    puts what is said before the prompt. A clip whose frames are blank gets a sentence that says so.
     """
 
     name = "captioner"
+    role = "caption"
 
     model: str = DEFAULT_MODEL
     revision: str | None = None
@@ -60,28 +61,35 @@ class Captioner(Extractor):
     resize: Resize = "squash"
     max_tokens: Annotated[int, pydantic.Field(ge=1, le=4096)] | None = None
     transcript: str | None = None
+    per: str | None = None
 
     def needs(self) -> Frames:
         view = View((self.size, self.size), self.size if self.resize == "crop" else None, "bicubic")
-        return Frames(view, count=1, window=self.frames)
+        return Frames(view, count=1, window=self.frames, per=self.per)
+
+    def also_reads(self) -> tuple[str, ...]:
+        return (TRANSCRIPT,) if self.transcript else ()
+
+    def brings(self) -> dict[str, Extractor]:
+        """With the default Whisper model, any transcript that the store has will do."""
+        if self.transcript in (None, Transcript().model):
+            return {}
+        return {TRANSCRIPT: Transcript(model=self.transcript)}
 
     def row_type(self) -> TextRow:
         return TextRow()
 
-    def takes_clips(self) -> bool:
-        return self.transcript is not None
+    def columns(self) -> list[Column]:
+        return [Column("caption")]
 
     def batch_size(self, device: str) -> int:
-        return BATCH_SIZES[device]
+        return CPU_BATCH_SIZE if device == "cpu" else GPU_BATCH_SIZE
 
     def checkpoint(self) -> Weights:
-        """The model's folder, with its processor. Whisper is fetched too. Raises InputError if one cannot be had."""
-        if importlib.util.find_spec("transformers") is None:  # importing it would take seconds
-            import_extra("transformers", "hf")
+        """The model's folder, with its processor. Raises InputError if it cannot be had."""
+        require_transformers()
         if self.weights is None and cached_model(self.model, self.revision) is None:
             self._check_family(published_config(self.model, self.revision))
-        if self.transcript is not None:
-            Transcript(model=self.transcript).checkpoint()
         return from_hub(self.weights or self.model, self.revision, tokenizer=True)
 
     def load(self, runtime: Runtime) -> Compute:
@@ -95,15 +103,12 @@ class Captioner(Extractor):
         if self.transcript is not None and not model.has_chat_template:
             raise InputError(f"{self.weights or self.model} has no chat template, so it cannot take a transcript.")
         prompt = self.prompt or (DEFAULT_PROMPT if model.has_chat_template else "")
-        write = functools.partial(self._write, model, prompt)
-        if self.transcript is None:
-            return lambda batch: write(batch, [""] * len(batch))
-        listener = _Listener(Transcript(model=self.transcript), runtime)
 
-        def compute(batch: np.ndarray, clips: Sequence[Clip | None]) -> list[str]:
-            return write(batch, [model.without_special_tokens(listener.speech(clip)) if clip else "" for clip in clips])
+        def compute(batch: np.ndarray, upstream: Sequence[Mapping[str, Features]] = ()) -> list[str]:
+            speeches = [model.without_special_tokens(_opening_speech(rows[TRANSCRIPT])) for rows in upstream]
+            return self._write(model, prompt, batch, speeches or [""] * len(batch))
 
-        return compute  # type: ignore[return-value]
+        return compute
 
     def _write(self, model: "VisionLanguageModel", prompt: str, batch: np.ndarray, speeches: list[str]) -> list[str]:
         """A text for each clip. The model sees blank frames only with a question that their speech may answer."""
@@ -167,20 +172,10 @@ def _is_endless(answer: "Answer") -> bool:
     return answer.is_cut and not whole_sentences(answer.text)
 
 
-class _Listener:
-    """Runs the transcript's extractor on the start of one clip's sound."""
+def _opening_speech(transcript: Features) -> str:
+    """The lines that begin within `SPEECH_SECONDS` of the first."""
+    starts = transcript.times[:, 0]
+    return " ".join(transcript.values[starts < starts[:1] + SPEECH_SECONDS])
 
-    def __init__(self, extractor: Transcript, runtime: Runtime) -> None:
-        self.extractor = extractor
-        self.recognize = extractor.load(runtime)
 
-    def speech(self, clip: Clip) -> str:
-        """What is said, or nothing. Raises ClipError for sound that cannot be read."""
-        with contextlib.closing(decode_items(clip, {"sound": self.extractor.needs()})) as decoded:  # type: ignore[type-var]
-            items = [item for _, item in itertools.islice(decoded, SPEECH_WINDOWS) if item.data is not None]
-        if not items:
-            return ""
-        results = self.recognize(np.stack([item.data for item in items]))  # type: ignore[misc]
-        windows = np.fromiter(results, np.object_)
-        times = np.concatenate([item.times() for item in items])
-        return " ".join(self.extractor.finish_clip(Features(windows, times)).values)
+Captioner = PretrainedCaptions  # until the table of extractors names the class above

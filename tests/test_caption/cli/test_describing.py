@@ -1,5 +1,6 @@
 """`caption describe`, `caption.describe` and `caption.load`, with a tiny model and with runs."""
 
+import dataclasses
 import json
 import pickle
 import shutil
@@ -19,6 +20,7 @@ from caption.inference.cues import Timing, cues_of
 from featurize.extractors.text import captioner
 from featurize.files.cache import cache_folder
 from featurize.pipeline import pipeline_of
+from featurize.store.decisions import Shot
 
 QUICK = {"size": SIZE, "max_tokens": 6}
 TWO_SHOTS = "-f lavfi -i testsrc2=s=64x48:d=1 -f lavfi -i smptebars=s=64x48:d=1 -filter_complex concat"
@@ -120,7 +122,7 @@ def test_ctrl_c_keeps_the_batch_that_is_being_written(model, videos, tmp_path, m
             signal.raise_signal(signal.SIGTERM)
         return ["A dog."] * len(batch)
 
-    monkeypatch.setattr(captioner.Captioner, "_sentences", write)
+    monkeypatch.setattr(captioner.PretrainedCaptions, "_sentences", write)
     describe(model, *arguments, status=143)
     result = describe(model, *arguments)
     assert "16 already" in result.stderr
@@ -171,7 +173,7 @@ def test_wrong_arguments(model, videos, arguments, message):
 
 def test_help_states_the_extractors_defaults():
     text = " ".join(run("caption", "describe", "--help").stdout.split())
-    default = captioner.Captioner()
+    default = captioner.PretrainedCaptions()
     assert default.model.replace("-", "") in text.replace("- ", "").replace("-", "")
     assert f"[default: {default.frames}]" in text and f"[default: {default.size}]" in text
     assert f"{captioner.SENTENCE_TOKENS}, or {captioner.ANSWER_TOKENS}" in text
@@ -195,13 +197,34 @@ def test_a_run_describes_with_or_without_a_store(filmed, tmp_path):
         assert caption.to_json(captions) == caption.to_json(expected)
     stored = featurize.open_store(tmp_path / "s.zarr")
     assert np.size(stored.read("cells", "v003_0_1").values)
-    with pytest.raises(featurize.InputError, match="--prompt goes with a pretrained model"):
+    with pytest.raises(featurize.InputError, match="`prompt=` goes with a pretrained model"):
         caption.describe(video, filmed.run, prompt="what")
 
 
-def test_a_run_takes_no_name_for_its_captions(filmed, tmp_path):
-    with pytest.raises(featurize.InputError, match="--feature goes with a pretrained model"):
-        caption.describe(filmed.videos, filmed.run, store=tmp_path / "s.zarr", feature="mine")
+def test_a_store_keeps_the_captions_of_each_run_and_search(filmed, tmp_path):
+    video = filmed.videos / "v003.mp4"
+    decode = ["caption", "decode", filmed.run, "--video", video, "--store", tmp_path / "s.zarr", "--workers", 0]
+    text = json.loads(run(*decode).stdout)[0]["caption"]
+    assert "0 done, 1 already in the store" in run(*decode).stderr
+    assert "1 done" in run(*decode, "--beam", 1).stderr
+    caption.describe(video, filmed.run, store=tmp_path / "s.zarr", feature="mine", workers=0)
+    store = featurize.open_store(tmp_path / "s.zarr")
+    assert len([name for name in store.features if name.startswith("caption-")]) == 2
+    assert list(store.read("mine", "v003").values) == [text]
+    assert str(filmed.run) not in repr(store.recipe("mine"))
+
+
+def test_a_manifest_of_shots_comes_back_with_captions_and_a_persons_corrections(model, tmp_path):
+    store = tmp_path / "s.zarr"
+    shots = featurize.find_shots(ffmpeg(TWO_SHOTS, tmp_path / "two.mp4"), store=store, workers=0)
+    featurize.write_manifest(shots, tmp_path / "kept.jsonl")
+    featurize.open_store(store).decisions().add("two", "captions", ["Bars."], Shot(shots[1].start, shots[1].end))
+    describe(model, "--manifest", tmp_path / "kept.jsonl", "--store", store, "--out", tmp_path / "captioned.jsonl")
+    written = featurize.open_store(store).read("caption", shots[0].id).values[0]
+    expected = [dataclasses.replace(shot, captions=[text]) for shot, text in zip(shots, [written, "Bars."])]
+    assert featurize.read_manifest(tmp_path / "captioned.jsonl") == expected
+    describe(model, store, "--per", "shot", "--limit", 1, "--format", "manifest", "--out", tmp_path / "first.csv")
+    assert featurize.read_manifest(tmp_path / "first.csv") == expected[:1]
 
 
 def test_a_run_with_features_of_two_types_recomputes_one(filmed, tmp_path):
@@ -243,7 +266,7 @@ def test_no_output_or_message_shows_the_secret_of_a_url(filmed, server, tmp_path
     monkeypatch.setattr("caption.scoring.predictions.read_text", lambda url: '[{"id": "1", "caption": "a dog"}]')
     manifest = tmp_path / "m.jsonl"
     manifest.write_text(json.dumps({"video": signed("gone.mp4")}))
-    (failure,) = caption.describe(manifest, filmed.run)
+    _, failure = caption.describe([manifest, filmed.videos / "v000.mp4"], filmed.run)
     assert "gone.mp4" in failure.error and "MADEUP" not in repr(failure)
     table = caption.compare([signed("p.json")], {"1": ["a dog"]}, baseline=signed("p.json"), meteor=False).table()
     assert "p.json" in table and "MADEUP" not in table

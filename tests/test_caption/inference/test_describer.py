@@ -48,6 +48,9 @@ def test_a_black_clip_gets_no_invented_scene_unless_the_run_hears_something(film
     write_video(tmp_path / "in/silent.mp4", sound=False)
     captions = caption.describe(tmp_path / "in", filmed.run, store=tmp_path / "s" if in_store else None, workers=0)
     assert [own.id for own in captions if own.text == "a blank black screen"] == ["black"]
+    if in_store:
+        decoded = caption.load(filmed.run).decode(tmp_path / "s")
+        assert [own.text for own in decoded] == [own.text for own in captions]
 
 
 def test_two_videos_of_one_name_keep_their_own_captions(filmed, tmp_path):
@@ -76,7 +79,6 @@ def test_a_store_without_captions_is_captioned_whole_unless_a_split_is_named(sma
     assert len(describer.decode(uncaptioned)) == 21
     assert len(describer.decode(uncaptioned, "test")) == 6
     assert len(describer.decode(small.store)) == 6
-    assert len(describer.decode(small.store, "all")) == 21
     assert len(describer.decode(small.store, "all")) == 21
 
 

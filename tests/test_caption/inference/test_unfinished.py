@@ -19,16 +19,16 @@ pytestmark = pytest.mark.usefixtures("own_cache")
 def batches(monkeypatch):
     """The ids of each batch of four that is begun. The third is interrupted."""
     begun = []
-    describe_batch = Describer._describe_batch
+    caption_batch = Describer._caption_batch
 
     def interrupted(self, batch):
         begun.append([request.clip.id for request in batch])
         if len(begun) == 3:
             raise KeyboardInterrupt
-        return describe_batch(self, batch)
+        return caption_batch(self, batch)
 
     monkeypatch.setattr("caption.inference.describer.MAX_CLIPS_PER_BATCH", 4)
-    monkeypatch.setattr(Describer, "_describe_batch", interrupted)
+    monkeypatch.setattr(Describer, "_caption_batch", interrupted)
     return begun
 
 
@@ -46,16 +46,16 @@ def test_decoding_goes_on_with_the_same_search_alone(filmed, batches):
 def test_a_video_that_has_changed_meanwhile_is_captioned_again(filmed, batches, tmp_path):
     videos = shutil.copytree(filmed.videos, tmp_path / "videos")
     with pytest.raises(KeyboardInterrupt):
-        caption.describe(videos, filmed.run)
+        caption.load(filmed.run).videos(videos)
     write_video(videos / "v001.mp4", seed=77)
-    assert len(caption.describe(videos, filmed.run)) == 12
+    assert len(caption.load(filmed.run).videos(videos)) == 12
     assert batches[3:] == [["v001", "v008", "v009", "v010"], ["v011"]]
 
 
 def test_one_job_twice_at_once_and_a_job_that_is_abandoned():
     with pytest.raises(KeyboardInterrupt), work_folder("old") as abandoned:
         raise KeyboardInterrupt
-    os.utime(abandoned, (0, 0))
+    os.utime(abandoned.parent, (0, 0))
     with work_folder("job") as first:
         with work_folder("job") as second:
             assert second != first

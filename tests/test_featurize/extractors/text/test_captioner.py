@@ -11,7 +11,7 @@ from making import downloaded, items, write_video
 import featurize
 from featurize.extractors.audio.transcript import Transcript
 from featurize.extractors.text import vision_language
-from featurize.extractors.text.captioner import DEFAULT_PROMPT, Captioner
+from featurize.extractors.text.captioner import DEFAULT_PROMPT, PretrainedCaptions
 from featurize.extractors.text.processor import Prompter
 from featurize.extractors.text.vision_language import Answer, VisionLanguageModel
 from test_featurize.extractors.generating import tiny_model
@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
 
 
 def captioner(folder, **settings):
-    return Captioner(weights=str(folder), **{"size": SIZE} | settings)
+    return PretrainedCaptions(weights=str(folder), **{"size": SIZE} | settings)
 
 
 def load(folder, size=SIZE):
@@ -166,7 +166,7 @@ def test_code_that_comes_with_a_model_is_not_run(folder, tmp_path):
 
 @pytest.mark.models
 def test_the_default_model_equals_plain_transformers(data):
-    extractor = Captioner(prompt=DEFAULT_PROMPT, frames=2, size=512)
+    extractor = PretrainedCaptions(prompt=DEFAULT_PROMPT, frames=2, size=512)
     path = downloaded(extractor)
     videos = [data / "msrvtt800" / "videos" / f"{name}.mp4" for name in ("video9416", "video9338")]
     clips = np.concatenate([items(video, extractor.needs())[0] for video in videos])
