@@ -68,6 +68,8 @@ def load_state(network: "torch.nn.Module", state: State, path: Path) -> "torch.n
     wrong = []
     for key, own in network.state_dict().items():
         if key in state and state[key].shape == own.shape:
+            if own.is_floating_point() and state[key].element_size() == 1:  # without its scales it means nothing
+                raise InputError(f"{path} holds quantised weights, which this network cannot run. Name the original.")
             loaded[key] = state[key].to(own.dtype)
         elif key.endswith("num_batches_tracked"):  # old checkpoints lack it, and inference does not use it
             loaded[key] = own.new_zeros((), device="cpu")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from featurize.engines.interface import Normalization
 from featurize.engines.threads import patching_torch
 from featurize.errors import InputError, import_extra, some
+from featurize.extractors.quantization import check_quantization, quantization_of
 from featurize.files.documents import Settings, read_json
 from featurize.files.downloads import Weights
 from featurize.files.hub_models import from_hub, published_config
@@ -40,11 +41,14 @@ class HubModel(Settings):
         """The model's folder. Raises InputError if it cannot be had, or holds another kind of model."""
         require_transformers()
         name = self.weights or self.model
-        if self.families and (family := published_family(name, self.revision)) not in self.families:
+        config = read_config(Weights(published_config(name, self.revision).parent, name))
+        family = config.get("model_type", "unknown")
+        if self.families and family not in self.families:
             raise InputError(
                 f"{name} is a model of type {family}, and the extractor {self.name} runs only"
                 f" {', '.join(self.families)}. Name another `model`, or another extractor from `featurize list`."
             )
+        check_quantization(config, name)
         return from_hub(name, self.revision, self.needs_tokenizer, self.needs_preprocessor)
 
     def library_versions(self) -> list[str]:
@@ -134,12 +138,19 @@ def load_config(weights: Weights) -> Any:
     return import_transformers().AutoConfig.from_pretrained(weights.path, trust_remote_code=False)
 
 
-def load_pretrained(kind: str, weights: Weights, dtype: "torch.dtype | None" = None) -> Any:
+def is_quantized(weights: Weights) -> bool:
+    return bool(quantization_of(read_config(weights)))
+
+
+def load_pretrained(
+    kind: str, weights: Weights, dtype: "torch.dtype | None" = None, stays_quantized: bool = False
+) -> Any:
     """The model in this folder, as the transformers class named `kind`, in eval mode, and by default in float32.
 
-    No code that comes with the model is run. Raises InputError if its tensors cannot be read, or do not fit.
+    A quantised model gets plain layers, which every engine runs, unless it `stays_quantized`. No code that comes with
+    the model is run. Raises InputError if its tensors cannot be read, or do not fit.
     """
-    model, gaps = load_with_gaps(kind, weights, dtype)
+    model, gaps = load_with_gaps(kind, weights, dtype, stays_quantized)
     refuse_gaps(gaps, kind, weights)
     return model
 
@@ -151,12 +162,17 @@ def refuse_gaps(gaps: list[str], kind: str, weights: Weights) -> None:
 
 
 def load_with_gaps(
-    kind: str, weights: Weights, dtype: "torch.dtype | None" = None, **config_changes: Any
+    kind: str,
+    weights: Weights,
+    dtype: "torch.dtype | None" = None,
+    stays_quantized: bool = False,
+    **config_changes: Any,
 ) -> tuple[Any, list[str]]:
     """Like `load_pretrained`, but returns the names of the tensors that transformers has filled at random too."""
     import safetensors
     import torch
 
+    check_quantization(read_config(weights), weights.origin)
     transformers = import_transformers()
     try:
         with patching_torch():
@@ -174,6 +190,15 @@ def load_with_gaps(
         raise InputError(
             f"{weights.path} does not hold a whole checkpoint of plain tensors ({type(error).__name__})."
         ) from error
+    except ImportError as error:
+        raise InputError(f"{weights.origin} needs another package: {' '.join(str(error).split())}") from error
+    if getattr(model, "is_quantized", False) and not stays_quantized:
+        try:
+            model.dequantize()
+        except NotImplementedError as error:
+            raise InputError(
+                f"{weights.origin} is quantised in a way that only the captioner runs. Name its unquantised original."
+            ) from error
     mismatched = [key for key, *shapes in report["mismatched_keys"]]
     return model.eval(), sorted([*report["missing_keys"], *mismatched])
 

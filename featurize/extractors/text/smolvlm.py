@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from featurize.engines.pytorch import check_finite
 from featurize.engines.runtime import NetworkSpec, Normalization, Runtime
 from featurize.extractors.checkpoints import load_state, read_model_state
-from featurize.extractors.encoder_layers import ACTIVATIONS, encoder_sizes
-from featurize.extractors.hub import import_transformers
+from featurize.extractors.encoder_layers import ACTIVATIONS, Table, encoder_sizes
+from featurize.extractors.hub import import_transformers, is_quantized
 from featurize.extractors.hub_preprocessors import quick_tokenizer, settings_key
 from featurize.extractors.text.processor import Prompter
 from featurize.extractors.text.smolvlm_network import Context, Llama, LlamaSizes, VisionSizes, VisionTower
@@ -57,8 +58,10 @@ def vision_sizes(config: Any) -> VisionSizes:
     )
 
 
-def load_vision_tower(weights: Weights, sizes: VisionSizes, token_width: int) -> VisionTower:
-    return _with_weights(lambda: VisionTower(sizes, token_width), weights, VISION_PREFIXES)
+def load_vision_tower(
+    weights: Weights, sizes: VisionSizes, token_width: int, dtype: torch.dtype = torch.float32
+) -> VisionTower:
+    return _with_weights(lambda: VisionTower(sizes, token_width), weights, VISION_PREFIXES, dtype)
 
 
 def _read_facts(weights: Weights, prompter: Prompter, size: int) -> Facts | bool:
@@ -96,17 +99,24 @@ def _read_facts(weights: Weights, prompter: Prompter, size: int) -> Facts | bool
 
 def load_smolvlm(weights: Weights, size: int, runtime: Runtime) -> "SmolVlmWriter | None":
     """None for a model of its family that only transformers can run."""
+    if is_quantized(weights):
+        return None
     prompter = functools.cache(lambda: Prompter(weights, size))
     facts = remembered(["smolvlm", settings_key(weights), size], lambda: _read_facts(weights, prompter(), size))
     return SmolVlmWriter(weights, facts, prompter, size, runtime) if facts else None
 
 
-def _with_weights(create: Callable[[], nn.Module], weights: Weights, prefixes: Sequence[str]) -> Any:
+def _with_weights(
+    create: Callable[[], nn.Module], weights: Weights, prefixes: Sequence[str], dtype: torch.dtype
+) -> Any:
     state = {}
     for name, tensor in read_model_state(weights).items():
         state[functools.reduce(str.removeprefix, prefixes, name)] = tensor
     with torch.device("meta"):
         network = create()
+    for layer in network.modules():
+        if isinstance(layer, nn.Linear | Table):  # nearly all of the weights
+            layer.to(dtype)
     return load_state(network, state, weights.path)
 
 
@@ -127,10 +137,10 @@ class SmolVlmWriter:
         self.end_ids = set(facts["end_ids"])
 
         def vision_tower() -> nn.Module:
-            return load_vision_tower(weights, facts["vision"], facts["llama"]["hidden_size"])
+            return load_vision_tower(weights, facts["vision"], facts["llama"]["hidden_size"], runtime.weight_type())
 
         def llama() -> nn.Module:
-            return _with_weights(lambda: Llama(facts["llama"]), weights, ["model.text_model."])
+            return _with_weights(lambda: Llama(facts["llama"]), weights, ["model.text_model."], runtime.weight_type())
 
         digest = weights.digest
         normalization = Normalization.of_unit_range(facts["mean"], facts["std"])
@@ -151,30 +161,44 @@ class SmolVlmWriter:
         max_tokens: int,
         is_enough: Callable[[list[int]], bool],
         no_repeat_ngram_size: int = 0,
+        seconds: Sequence[float] | None = None,
     ) -> list[list[int]]:
-        llama: Any = self.language.module
         frame_tokens = torch.from_numpy(self.see(clips.reshape(-1, *clips.shape[2:]))).to(self.language.device)
         prompt_ids = self._prompt_ids(clips.shape[1], prompts)
-        answers: list[list[int]] = [[] for _ in prompts]
-        unfinished = set(range(len(prompts)))
-        with self.language.running():
-            tokens, is_token = _padded_on_the_left(prompt_ids, self.language.device)
-            states = llama.embed_tokens(tokens)
-            states[is_token & (tokens == self.facts["image_id"])] = frame_tokens.flatten(0, 1)
-            context = Context(nn.functional.pad(is_token, (0, max_tokens), value=True))
-            for _ in range(max_tokens):
-                logits = llama.read(states, context).float()
-                logits[:, self.facts["suppressed_ids"]] = -math.inf
+        search = functools.partial(self._search, frame_tokens, prompt_ids, max_tokens, is_enough, no_repeat_ngram_size)
+        return self.language.run_checked(search)
+
+    def _search(
+        self,
+        frame_tokens: Tensor,
+        prompt_ids: list[list[int]],
+        max_tokens: int,
+        is_enough: Callable[[list[int]], bool],
+        no_repeat_ngram_size: int,
+    ) -> list[list[int]]:
+        llama: Any = self.language.module
+        answers: list[list[int]] = [[] for _ in prompt_ids]
+        unfinished = set(range(len(prompt_ids)))
+        tokens, is_token = _padded_on_the_left(prompt_ids, self.language.device)
+        states = llama.embed_tokens(tokens).float()  # the layers add to these, so 16 bits would lose too much
+        states[is_token & (tokens == self.facts["image_id"])] = frame_tokens.flatten(0, 1)
+        context = Context(nn.functional.pad(is_token, (0, max_tokens), value=True))
+        for _ in range(max_tokens):
+            logits = llama.read(states, context).float()
+            check_finite(logits)
+            logits[:, self.facts["suppressed_ids"]] = -math.inf
+            if no_repeat_ngram_size:
                 for clip in unfinished:
                     logits[clip, _repeating(prompt_ids[clip] + answers[clip], no_repeat_ngram_size)] = -math.inf
-                best = logits.argmax(1)
-                for clip in sorted(unfinished):
-                    answers[clip].append(int(best[clip]))
-                    if answers[clip][-1] in self.end_ids or is_enough(answers[clip]):
+            best = logits.argmax(1)
+            for clip, token in enumerate(best.tolist()):
+                if clip in unfinished:
+                    answers[clip].append(token)
+                    if token in self.end_ids or is_enough(answers[clip]):
                         unfinished.remove(clip)
-                if not unfinished:
-                    break
-                states = llama.embed_tokens(best[:, None])
+            if not unfinished:
+                break
+            states = llama.embed_tokens(best[:, None]).float()
         return answers
 
     def _prompt_ids(self, frames: int, prompts: Sequence[str]) -> list[list[int]]:
@@ -202,8 +226,6 @@ def _padded_on_the_left(sequences: list[list[int]], device: torch.device) -> tup
 
 def _repeating(ids: list[int], run_length: int) -> list[int]:
     """The next tokens with which `ids` would end in a run of this length that they have already."""
-    if not run_length:
-        return []
     ending = ids[len(ids) - run_length + 1 :]
     runs = (ids[start : start + run_length] for start in range(len(ids) - run_length + 1))
     return [run[-1] for run in runs if run[:-1] == ending]

@@ -37,19 +37,23 @@ class Writer(Protocol):
         max_tokens: int,
         is_enough: Callable[[list[int]], bool],
         no_repeat_ngram_size: int = 0,
+        seconds: Sequence[float] | None = None,
     ) -> list[list[int]]:
-        """The new tokens of each clip, by greedy search. Raises MemoryError for a batch that is too large."""
+        """The new tokens of each clip, by greedy search.
+
+        Raises MemoryError for a batch that is too large, and FloatingPointError if the network overflows.
+        """
 
 
 class VisionLanguageModel:
     """Answers prompts about frames of `size` by `size` pixels, by greedy search.
 
-    Raises InputError for a model whose weights or processor cannot be loaded.
+    `Prompter` describes `method`. Raises InputError for a model whose weights or processor cannot be loaded.
     """
 
-    def __init__(self, weights: Weights, size: int, runtime: Runtime) -> None:
+    def __init__(self, weights: Weights, size: int, runtime: Runtime, method: int = 2) -> None:
         ours = load_smolvlm(weights, size, runtime) if family_of(weights) in SMOLVLM_FAMILIES else None
-        self.writer: Writer = ours or TransformersWriter(weights, size, runtime)
+        self.writer: Writer = ours or TransformersWriter(weights, size, runtime, method)
         self.has_chat_template = self.writer.has_chat_template
 
     def without_special_tokens(self, text: str) -> str:
@@ -65,8 +69,9 @@ class VisionLanguageModel:
         max_tokens: int,
         is_enough: Callable[[str], bool] | None = None,
         no_repeat_ngram_size: int = 0,
+        seconds: Sequence[float] | None = None,
     ) -> list[Answer]:
-        """An answer for each clip's prompt. `clips` is uint8, (clips, frames, size, size, 3).
+        """An answer for each clip's prompt. `clips` is uint8, (clips, frames, size, size, 3), of so many `seconds`.
 
         An answer also ends as soon as `is_enough` holds for its text. With `no_repeat_ngram_size`, no run of so many
         tokens comes twice.
@@ -79,7 +84,7 @@ class VisionLanguageModel:
             return is_enough is not None and is_enough(text_of(token_ids))
 
         answers = []
-        for token_ids in self.writer.write(clips, prompts, max_tokens, has_enough, no_repeat_ngram_size):
+        for token_ids in self.writer.write(clips, prompts, max_tokens, has_enough, no_repeat_ngram_size, seconds):
             is_cut = len(token_ids) >= max_tokens and token_ids[-1] not in self.writer.end_ids
             answers.append(Answer(text_of(token_ids), is_cut))
         return answers

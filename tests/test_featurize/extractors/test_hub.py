@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+import transformers
 from making import write_video
 
 from featurize import Clip, Featurizer, InputError, Runtime, View
@@ -11,6 +12,7 @@ from featurize.engines.runtime import EngineUse, Normalization
 from test_featurize.engines.networks import assert_close, pictures, plain
 from test_featurize.extractors.generating import make, tiny_model
 from test_featurize.extractors.test_checkpoints import Trap
+from test_featurize.extractors.text.tiny import make_tokenizer
 
 NORMALIZATION = Normalization((127.5,) * 3, (63.75,) * 3)
 BATCH = pictures(2, (32, 32, 3))
@@ -89,3 +91,15 @@ def test_a_model_of_another_type_is_refused_before_any_work(tmp_path, name):
     for step in (extractor.recipe, extractor.width, lambda: extractor.load(Runtime())):
         with pytest.raises(InputError, match=f"of type bert, and the extractor {name} runs only"):
             step()
+
+
+@pytest.mark.parametrize(("name", "kind"), [("xclip", "XCLIP"), ("hf-image", "CLIP")])
+def test_a_processor_as_transformers_saves_it_today(tmp_path, name, kind):
+    tiny_model(tmp_path, kind)
+    before = make(name, model="tiny", weights=tmp_path, resize="crop")
+    expected = (before.view(), pytest.approx(before.normalization().std))
+    pictures_processor = transformers.CLIPImageProcessor.from_pretrained(tmp_path)
+    (tmp_path / "preprocessor_config.json").unlink()
+    getattr(transformers, f"{kind}Processor")(pictures_processor, make_tokenizer()).save_pretrained(tmp_path)
+    assert not (tmp_path / "preprocessor_config.json").exists()
+    assert (before.view(), before.normalization().std) == expected

@@ -57,6 +57,33 @@ def llava():
     )
 
 
+def qwen():
+    """Qwen3-VL. Its template has a place for a video, and starts a thought unless it is told not to."""
+    tokenizer = make_tokenizer()
+    tokenizer.vision_start_token, tokenizer.vision_end_token = "<fake_token_around_image>", "<global-img>"
+    tokenizer.vision_start_token_id, tokenizer.vision_end_token_id = 6, 7
+    patches = {"patch_size": 8, "temporal_patch_size": 2}
+    vision = patches | {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2, "out_hidden_size": 32}
+    rope = {"rope_type": "default", "rope_theta": 10_000, "mrope_section": [4, 2, 2]}
+    config = transformers.Qwen3VLConfig(
+        vision_config=vision | {"num_position_embeddings": 16, "deepstack_visual_indexes": []},
+        text_config=TEXT | {"num_key_value_heads": 2, "head_dim": 16, "rope_parameters": rope},
+        image_token_id=4,
+        video_token_id=5,
+        vision_start_token_id=6,
+        vision_end_token_id=7,
+    )
+    patches["size"] = {"shortest_edge": SIZE**2, "longest_edge": 100 * SIZE**2}
+    template = (
+        "<s>user {% for part in messages[0].content %}{{ part.text if part.type == 'text' else"
+        " '<fake_token_around_image><' + part.type + '><global-img>' }}{% endfor %} assistant"
+        "{% if enable_thinking is not false %} <think>{% endif %}"
+    )
+    images = transformers.Qwen2VLImageProcessor(**patches)
+    videos = transformers.Qwen3VLVideoProcessor(**patches)
+    return config, transformers.Qwen3VLProcessor(images, tokenizer, videos, template)
+
+
 def blip():
     text = TEXT | {"encoder_hidden_size": 32, "sep_token_id": 2}
     config = transformers.BlipConfig(vision_config=VISION, text_config=text)
