@@ -15,11 +15,12 @@ from featurize.engines.interface import ENGINE_NAMES
 from featurize.engines.runtime import Runtime
 from featurize.engines.target import Target
 from featurize.errors import ClipError, Error, argument, counted, error_message, some
-from featurize.extraction.network import Network
-from featurize.extraction.options import ExtractOptions
+from featurize.extraction.network import InputContext, Network
+from featurize.extraction.options import ComputeOptions
 from featurize.extraction.summary import EngineFacts
-from featurize.extractors.base import Extractor, PictureExtractor, treated_needs
-from featurize.features import Features, RowType, TextRow
+from featurize.extraction.upstream import UpstreamRows, items_of
+from featurize.extractors.base import PictureExtractor, treated_needs, upstream_names
+from featurize.features import TEXT, Features, RowType, TextRow
 from featurize.files.cache import cache_folder
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute
@@ -33,6 +34,7 @@ TOP_CLASSES = 5
 FRAMES_TO_CLASSIFY = 4
 WINDOWS_TO_CLASSIFY = 2
 INPUTS_FOR_LAST_STAGE = 4
+UPSTREAM_ROWS = 2
 MAX_SECONDS_LOST = 10  # to downloads that fail; after that no other is tried, so that the report comes within a minute
 
 
@@ -60,7 +62,7 @@ def doctor(
     Weights are downloaded if need be. A check that fails is returned as a finding that is not `ok`. Raises InputError
     for a wrong option, and for a pipeline that cannot be read.
     """
-    options = ExtractOptions(device=device, precision=precision, engine=engine)
+    options = ComputeOptions.from_arguments("doctor", {"device": device, "precision": precision, "engine": engine})
     extractors = load_pipeline(pipeline, features=features)
     devices = _check("devices", _describe_devices, device)
     findings = [Finding("libraries", True, _describe_libraries()), Finding("cache", True, str(cache_folder())), devices]
@@ -78,7 +80,7 @@ def doctor(
         if not findings[-1].ok:
             seconds_lost += time.monotonic() - start
             continue
-        findings.append(_check(f"{name} network", _describe_network, name, extractor, runtime))
+        findings.append(_check(f"{name} network", _describe_network, name, extractors, runtime))
         if findings[-1].ok and video and isinstance(extractor, PictureExtractor):
             findings.append(_check(f"{name} classes", _describe_classes, extractor, video, runtime.device))
     return findings
@@ -115,15 +117,19 @@ def _describe_weights(name: str, pipeline: Pipeline) -> str:
     return f"{weights.path}, SHA-256 {weights.digest[:12]}" if weights else "it needs none"
 
 
-def _describe_network(name: str, extractor: Extractor, runtime: Runtime) -> str:
+def _describe_network(name: str, pipeline: Pipeline, runtime: Runtime) -> str:
     """Run the extractor on noise as a worker would, and hold its rows against those of plain PyTorch."""
+    extractor = pipeline[name]
     network = Network(name, extractor, runtime)
-    rows = _rows_of_noise(network)
     description = _describe_rows(network.row_type)
+    if unknown := [read for read in upstream_names(extractor) if read not in pipeline]:
+        return f"{description}; it loads, and was not run because the pipeline lacks {some(unknown)}"
+    upstream = {read: _upstream_noise(pipeline[read].row_type()) for read in upstream_names(extractor)}
+    rows = _rows_of_noise(network, upstream)
     engines = [_describe_engine(facts) for facts in network.engines if facts["engine"] != "extractor"]
     if runtime.device == "cpu" and not engines:
         return description  # it computes by itself, so there is nothing to compare
-    plain_rows = _rows_of_noise(Network(name, extractor, Runtime(engine="torch")))
+    plain_rows = _rows_of_noise(Network(name, extractor, Runtime(engine="torch")), upstream)
     advice = "Use `precision='exact'`." if runtime.precision == "fast" else "Use `engine='torch'` and `device='cpu'`."
     if isinstance(network.row_type, TextRow) or rows.shape != plain_rows.shape:
         is_same = rows.tolist() == plain_rows.tolist()
@@ -165,13 +171,31 @@ def _noise(needs: Frames | Sound, count: int) -> np.ndarray:
     return random.uniform(-0.5, 0.5, (count, *needs.shape)).astype(np.float32)
 
 
-def _rows_of_noise(network: Network) -> np.ndarray:
-    count = INPUTS_FOR_LAST_STAGE if network.has_last_stage else 1
-    rows = np.concatenate(network(list(_noise(network.needs, count))))
+def _seconds(count: int) -> np.ndarray:
+    """The times of so many rows of one second each."""
+    starts = np.arange(count, dtype=float)
+    return np.stack([starts, starts + 1], axis=1)
+
+
+def _upstream_noise(row_type: RowType) -> UpstreamRows:
+    if isinstance(row_type, TextRow):
+        values = np.array(["A man walks a dog."] * UPSTREAM_ROWS, TEXT)
+    else:
+        values = np.random.default_rng(0).random((UPSTREAM_ROWS, *row_type.shape)).astype(row_type.dtype)
+    return UpstreamRows(_seconds(UPSTREAM_ROWS), "middle", lambda rows: values[rows])
+
+
+def _rows_of_noise(network: Network, upstream: dict[str, UpstreamRows]) -> np.ndarray:
+    needs = network.needs
+    if isinstance(needs, Frames | Sound):
+        inputs = list(_noise(needs, INPUTS_FOR_LAST_STAGE if network.has_last_stage else 1))
+    else:
+        inputs = [item.data for item in items_of(needs, upstream) if item.data is not None]
+    beside = {read: upstream[read].whole() for read in network.extractor.also_reads()}
+    outputs = network.forward_pass(inputs, [InputContext(upstream=beside)] * len(inputs))
+    rows = np.concatenate([output[network.name] for output in outputs])
     if network.has_last_stage:
-        starts = np.arange(count, dtype=float)
-        times = np.stack([starts, starts + 1], axis=1)
-        rows = network.extractor.finish_clip(Features(rows, times)).values
+        rows = network.extractor.finish_clip(Features(rows, _seconds(len(inputs)))).values
     if len(rows):
         _check_rows(rows, network.row_type)
     return rows

@@ -145,6 +145,3 @@ class LayerShapes(TypedDict):
 
     layers: dict[str, LayerFacts]
     output: list[int]
-
-
-Survey = LayerShapes

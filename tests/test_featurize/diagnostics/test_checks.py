@@ -13,6 +13,7 @@ from making import extract, run, write_video
 import featurize
 from featurize.diagnostics import checks
 from featurize.engines.interface import IMAGENET, NetworkSpec
+from featurize.needs import EachRow
 from test_featurize.files.fixtures import impatient, own_cache, server  # noqa: F401
 
 CAT_AT_A_KEYBOARD = "msvd/videos/J---aiyznGQ_0_6.avi"
@@ -187,3 +188,23 @@ def test_a_first_use_says_how_far_it_is_and_a_later_one_says_nothing(own_cache, 
     for _ in range(2):
         featurize.Featurizer({"large": Large()}, device="cpu", engine="onednn")
     assert caplog.messages == ["Preparing large for this machine, once: trying oneDNN, 1 of 1"]
+
+
+class Lengths(Brightest):
+    of: str = "words"
+
+    def needs(self):
+        return EachRow(self.of)
+
+    def also_reads(self):
+        return ("maps",)
+
+    def load(self, runtime):
+        return lambda texts, upstream: [[text] * len(own["maps"].values) for text, own in zip(texts, upstream)]
+
+
+def test_an_extractor_that_reads_features_is_run_on_made_up_rows():
+    pipeline = {"words": Words(), "maps": Maps(), "lengths": Lengths(), "other": Lengths(of="stored")}
+    details = {finding.subject: finding.detail for finding in featurize.doctor(pipeline, device="cpu") if finding.ok}
+    assert details["lengths network"] == "1 value a row"
+    assert details["other network"].endswith("not run because the pipeline lacks stored")
