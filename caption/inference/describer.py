@@ -22,6 +22,7 @@ from caption.runs.run import NotFiniteError, Run, load_run
 from caption.runs.settings import SearchSettings
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
 from featurize.engines.devices import resolve_torch_device
+from featurize.engines.memory import is_out_of_memory
 from featurize.files.cache import key_of
 from featurize.files.documents import PathLike, check
 from featurize.files.versions import version_of
@@ -220,7 +221,7 @@ class Describer:
 
     def _caption_batch(self, batch: list[_Request]) -> list[Caption]:
         try:
-            results = self._rank(batch)
+            results = self._rank_what_fits(batch)
         except NotFiniteError as error:
             if len(batch) > 1:  # one clip's NaN spreads to its whole batch, so each is tried alone
                 return [self._caption_batch([request])[0] for request in batch]
@@ -235,9 +236,21 @@ class Describer:
             captions.append(Caption(clip.id, best_text, alternatives, clip.start, clip.end, retrieved_from=source))
         return captions
 
+    def _rank_what_fits(self, batch: list[_Request]) -> list[_Result]:
+        """`_rank`, in halves where the memory is too small for the batch."""
+        try:
+            return self._rank(batch)
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        if len(batch) == 1:
+            raise InputError("The search does not fit in memory, even for one clip. Lower `beam=` or `consensus=`.")
+        middle = len(batch) // 2
+        return self._rank_what_fits(batch[:middle]) + self._rank_what_fits(batch[middle:])
+
     @torch.no_grad()
     def _rank(self, batch: list[_Request]) -> list[_Result]:
-        with self.runs[0].autocast():
+        with self.runs[0].computing():
             ensemble = []
             for index, run in enumerate(self.runs):
                 inputs = pad([request.inputs[index] for request in batch], run.modalities, run.device)

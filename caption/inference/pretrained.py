@@ -10,8 +10,7 @@ from caption.inference.captions import Caption, failed, failures_last, from_writ
 from caption.inference.cues import Timing, cues_of, flattened, list_videos
 from caption.inference.sources import PretrainedSource
 from featurize import Clip, ClipError, Extractor, Features, InputError
-from featurize.extractors.audio.transcript import Transcript
-from featurize.extractors.text.captioner import PretrainedCaptions
+from featurize.extractors.text.captioner import DEFAULT_WHISPER, PretrainedCaptions
 from featurize.files.documents import PathLike, check
 
 FEATURE = "caption"
@@ -33,7 +32,7 @@ def _whisper_model(transcript: bool | PathLike | None) -> str | None:
     if not transcript:
         return None
     if transcript is True:
-        return Transcript().model
+        return DEFAULT_WHISPER
     return str(Path(transcript).absolute() if Path(transcript).is_dir() else transcript)
 
 

@@ -8,11 +8,10 @@ from caption.inference.describer import clips_per_batch, load, search_settings, 
 from caption.runs.batching import ClipFeatures
 from caption.runs.run import read_run
 from caption.runs.settings import SearchSettings
-from featurize import Clip, ClipError, Extractor, Recipe, Runtime, TextRow
+from featurize import AllRows, Clip, ClipError, Extractor, Recipe, Runtime, TextRow
 from featurize.files.cache import key_of
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute
-from featurize.needs import AllRows
 
 
 class RunCaptions(Extractor):

@@ -7,13 +7,11 @@ from caption.inference.describer import shared_recipes
 from caption.inference.pretrained import FEATURE
 from caption.inference.route import Extraction, Route
 from caption.inference.run_captions import RunCaptions
-from caption.inference.video import group_by_precision
-from caption.runs.local_paths import check_weights_are_known
+from caption.inference.video import group_by_precision, remade
 from caption.runs.run import read_run
-from featurize import Extractor, Store
+from featurize import Store
 from featurize.errors import unknown
 from featurize.files.documents import PathLike
-from featurize.pipeline import pipeline_of
 
 DIGEST_DIGITS = 8
 
@@ -33,13 +31,12 @@ def route_of_runs(
     name = feature or f"{FEATURE}-{writer.recipe().id[:DIGEST_DIGITS]}"
 
     recipes = shared_recipes(runs)
-    check_weights_are_known(recipes, writer.moved_weights)
-    extractors = pipeline_of(recipes, writer.moved_weights)
     # A call of `extract` has one precision and one stored type. Most runs need one call.
-    pipelines: dict[tuple[str, str], dict[str, Extractor]] = {}
+    groups: dict[tuple[str, str], list[str]] = {}
     for precision, group in group_by_precision(recipes).items():
         for own, recipe in group.items():
-            pipelines.setdefault((precision, recipe.notes.get("dtype", "float32")), {})[own] = extractors[own]
+            groups.setdefault((precision, recipe.notes.get("dtype", "float32")), []).append(own)
+    pipelines = {key: remade(recipes, names, writer.moved_weights) for key, names in groups.items()}
     *_, last_pipeline = pipelines.values()
     last_pipeline[name] = writer
 

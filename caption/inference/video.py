@@ -8,7 +8,7 @@ import numpy as np
 
 import featurize
 from caption.runs.local_paths import check_weights_are_known
-from featurize import Clip, ClipError, Features, Recipe
+from featurize import Clip, ClipError, Extractor, Features, Recipe
 from featurize.files.documents import PathLike
 from featurize.pipeline import pipeline_of
 
@@ -22,6 +22,16 @@ def group_by_precision(recipes: Mapping[str, Recipe]) -> dict[str, dict[str, Rec
     if not any(recipe.weights for recipe in exact.values()):
         return {"fast": dict(recipes)}
     return {"fast": fast, "exact": exact}
+
+
+def remade(
+    recipes: Mapping[str, Recipe], names: Iterable[str], weights: Mapping[str, PathLike]
+) -> dict[str, Extractor]:
+    """The extractors of some of a run's features, with those of the features that they read. Raises InputError."""
+    check_weights_are_known(recipes, weights)
+    chosen = {name: recipes[name] for name in names}
+    of_others = recipes.keys() - chosen.keys()
+    return pipeline_of(chosen, {name: path for name, path in weights.items() if name not in of_others})
 
 
 class VideoFeatures:
@@ -43,11 +53,9 @@ class VideoFeatures:
     def _loaded_featurizers(self) -> "list[featurize.Featurizer]":
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             if not self._featurizers:
-                check_weights_are_known(self.recipes, self.weights)
-                pipeline = pipeline_of(self.recipes, self.weights)
                 self._featurizers = [
                     featurize.Featurizer(
-                        {name: pipeline[name] for name in names}, device=self.device, precision=precision
+                        remade(self.recipes, names, self.weights), device=self.device, precision=precision
                     )
                     for precision, names in group_by_precision(self.recipes).items()
                 ]
@@ -58,7 +66,9 @@ class VideoFeatures:
         for result in results:
             if isinstance(result, ClipError):
                 return result
-            merged |= {name: self._as_stored(name, features) for name, features in result.items()}
+            merged |= {
+                name: self._as_stored(name, features) for name, features in result.items() if name in self.recipes
+            }
         return merged
 
     def _as_stored(self, name: str, features: Features) -> Features:

@@ -17,6 +17,7 @@ from caption.models.vectors import vector_features, vector_width
 from caption.text.tokens import Tokenizer
 from caption.text.vocabulary import Vocabulary
 from featurize import Features, Recipe, Store
+from featurize.engines.gpu import prepare_process
 from featurize.files.documents import Settings
 
 
@@ -132,11 +133,18 @@ class CaptionModel(nn.Module, ABC):
 
     def prepare_to_train(self, device: str, mixed_precision: bool) -> None:
         """Move to the device, in the form that trains fastest."""
+        if device != "cpu":
+            prepare_process()
         self.to(device)
 
     def prepare_to_decode(self, device: str, mixed_precision: bool) -> None:
         """Move to the device, in the form that decodes fastest. The model is not trained after this."""
-        self.to(device).eval()
+        self.prepare_to_train(device, mixed_precision)
+        self.eval()
+
+    def narrow_type(self) -> torch.dtype:
+        """The type of mixed precision on a card. cuDNN's LSTM takes float16 on every card, unlike bfloat16."""
+        return torch.float16
 
     def teacher_force(self, memory: Any, clip_index: Tensor, words: Tensor, mask: Tensor) -> Tensor:
         """The hidden vector after each of `words[mask]`, where both are (sentences, length).

@@ -22,6 +22,7 @@ from caption.text.subwords import Subwords
 from caption.text.vocabulary import PAD, START
 from featurize import ArrayRow, Features, InputError, Runtime, Store
 from featurize.engines.cpu.frozen import with_frozen_products
+from featurize.engines.gpu import narrow_type
 from featurize.engines.interface import NetworkSpec
 from featurize.engines.tapping import Adapted
 from featurize.errors import import_extra, some
@@ -175,7 +176,7 @@ class Lora(CaptionModel):
 
     def prepare_to_train(self, device: str, mixed_precision: bool) -> None:
         """With mixed precision the frozen layers take integers on a CPU, and bfloat16 on a GPU. Adapters never do."""
-        self.to(device)
+        super().prepare_to_train(device, mixed_precision)
         if not mixed_precision:
             return
         linears = {name: layer for name, layer in self.network.named_modules() if isinstance(layer, nn.Linear)}
@@ -183,7 +184,7 @@ class Lora(CaptionModel):
         if device == "cpu":
             with_frozen_products(frozen, fewest_bits=8)
             with_frozen_products([self.output], fewest_bits=16)  # its gradient has many small values
-        elif torch.cuda.is_bf16_supported(including_emulation=False):
+        elif narrow_type(device) is torch.bfloat16:
             self.in_bfloat16 = True
             nn.ModuleList([*frozen, self.output]).bfloat16()
 
@@ -195,6 +196,9 @@ class Lora(CaptionModel):
             Runtime(device, "fast" if mixed_precision else "exact").load_in_place(self._as_network())
         else:
             self.prepare_to_train(device, mixed_precision)
+
+    def narrow_type(self) -> torch.dtype:
+        return narrow_type(self.device)
 
     def _as_network(self) -> "NetworkSpec":
         """From words to the logits after them, which is what the engines are tried on."""

@@ -1,9 +1,10 @@
 """A run: a trained model with all that it needs, and the folder that holds it."""
 
+import contextlib
 import dataclasses
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -25,6 +26,7 @@ from caption.text.metrics.pairwise_cider import PairwiseCider
 from caption.text.tokens import Tokenizer
 from caption.text.vocabulary import Vocabulary
 from featurize import DamagedError, InputError, Recipe, Store
+from featurize.engines.precision import true_float32
 from featurize.files.atomic import write_file
 from featurize.files.cache import key_of
 from featurize.files.documents import PathLike, read_json
@@ -129,8 +131,15 @@ class Run:
     def mixed_precision(self) -> bool:
         return self.device.type == "cuda" and self.settings.mixed_precision
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.float16, enabled=self.mixed_precision)
+    @contextlib.contextmanager
+    def computing(self) -> Iterator[None]:
+        """For a forward pass: 16 bits with mixed precision on a card, and otherwise float32 that is not rounded."""
+        if self.mixed_precision:
+            with torch.autocast(self.device.type, self.model.narrow_type()):
+                yield
+        else:
+            with true_float32():
+                yield
 
     def inputs(self, features: ClipFeatures, where: str, clip_id: str | None = None) -> ClipFeatures:
         """What the model is given for a clip: its thinned features, and the captions that they retrieve.

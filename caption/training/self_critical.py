@@ -47,6 +47,8 @@ def draw_samples(model: CaptionModel, memory: Any, clips: int, count: int, searc
     with _without_dropout(model):
         uniform_noise = torch.rand(clips, count, plain.max_words + 1)
         drawn = sample([(model, memory)], uniform_noise, plain)
+        # Autocast keeps the weights that it cast without gradients, and some releases of PyTorch would reuse them.
+        torch.clear_autocast_cache()
         sentences = as_sentences(drawn, model.device)
         logits = word_logits(model, memory, sentences)
     sentence_of_word, position = sentences.mask.nonzero(as_tuple=True)

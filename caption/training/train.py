@@ -21,7 +21,7 @@ from caption.training.schedule import is_best, next_stage, stopped_early
 from caption.training.setup import MAY_CHANGE, check_folder, open_trainer
 from caption.training.trainer import Trainer
 from featurize import InputError, Store, open_store
-from featurize.engines.runtime import resolve_device
+from featurize.engines.devices import resolve_torch_device
 from featurize.errors import counted, import_extra
 from featurize.files.atomic import write_file
 from featurize.files.documents import PathLike
@@ -163,7 +163,7 @@ def train(
     chosen = resolve_settings(preset, config, settings, base=stored)
     if chosen.init and not stored:
         chosen = resolve_settings(preset, config, settings, base=inherited_settings(chosen.init, folder))
-    device = resolve_device(device)
+    device = resolve_torch_device(device)
     opened = open_store(store)
     chosen = fit_to_store(chosen, opened)
     if tensorboard:

@@ -21,7 +21,9 @@ from caption.training.batches import Batch, CaptionDataset, Group
 from caption.training.losses import teacher_forcing_loss, word_logits
 from caption.training.self_critical import self_critical_loss
 from featurize import Error
-from featurize.errors import some
+from featurize.engines.memory import is_out_of_memory
+from featurize.engines.precision import true_float32
+from featurize.errors import argument, some
 
 DEFAULT_LEARNING_RATES = {"adam": 1e-3, "rmsprop": 2e-4, "adadelta": 1.0}
 AVERAGING_WARMUP_STEPS = 9
@@ -72,7 +74,7 @@ class Trainer:
         self.settings = run.settings
         self.model = run.model
         self.kept_model = copy.deepcopy(self.model).requires_grad_(False) if self.settings.averaging else self.model
-        self.scaler = torch.amp.GradScaler(enabled=run.mixed_precision)
+        self.scaler = torch.amp.GradScaler(enabled=run.mixed_precision and self.model.narrow_type() is torch.float16)
         self.optimizer = self._new_optimizer()
         self.steps = 0
         self.history: list[Epoch] = []
@@ -118,6 +120,10 @@ class Trainer:
                 losses.append(self._step(batch, stage))
             except NotFiniteError as error:
                 raise self._diverged(epoch, stage, f"{error} {self._at_batch(batch.clips)}") from error
+            except (RuntimeError, MemoryError) as error:
+                if is_out_of_memory(error):
+                    raise self._out_of_memory() from error
+                raise
             if time.monotonic() - last_save > SECONDS_BETWEEN_SAVES:
                 self._check_finite(epoch, stage, losses, batches)
                 self.save_state(Unfinished(stage, torch.stack(losses), _random_state(self.run.device)))
@@ -203,13 +209,14 @@ class Trainer:
         return torch.optim.Adam(parameters, weight_decay=self.settings.l2, fused=True)
 
     def _step(self, batch: Batch, stage: Stage) -> Tensor:
-        with self.run.autocast():
+        with self.run.computing():
             if stage == SELF_CRITICAL:
                 loss = self_critical_loss(self.run, self.train, batch)
             else:
                 loss = teacher_forcing_loss(self.model, batch, self.settings)
         self.optimizer.zero_grad()
-        self.scaler.scale(loss).backward()
+        with true_float32():
+            self.scaler.scale(loss).backward()
         self.scaler.unscale_(self.optimizer)
         torch.nn.utils.clip_grad_norm_(self.model.trained_parameters(), self.settings.gradient_clip)
         self.scaler.step(self.optimizer)
@@ -229,7 +236,7 @@ class Trainer:
     def _validate_batch(self, batch: Batch) -> tuple[float, list[list[str]]]:
         """The summed cross-entropy, and each clip's greedy caption."""
         greedy = self.run.settings.search.model_copy(update={"beam": 1})
-        with self.run.autocast():
+        with self.run.computing():
             memory = self.kept_model.encode(batch.inputs)
             logits = word_logits(self.kept_model, memory, batch.sentences)
             loss = float(cross_entropy(logits, batch.sentences.targets, reduction="sum"))
@@ -250,6 +257,13 @@ class Trainer:
 
     def _at_batch(self, clips: list[int]) -> str:
         return f"at the batch of {some(self.train.clips[clip].id for clip in clips)}"
+
+    def _out_of_memory(self) -> Error:
+        smaller = argument("batch_size", max(1, self.settings.batch_size // 2))
+        return Error(
+            f"A batch of {self.settings.batch_size} captions does not fit in the memory of the {self.run.device.type}"
+            f" device. Train with smaller ones, as in {smaller}. If an epoch is done already, that needs a new folder."
+        )
 
     def _diverged(self, epoch: int, stage: Stage, cause: str) -> Error:
         rate = "self_critical_rate" if stage == SELF_CRITICAL else "learning_rate"

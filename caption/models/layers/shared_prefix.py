@@ -161,11 +161,16 @@ def read_next_tokens(
             on_sentence = grouped @ own_keys.mT
             weights = torch.cat([on_prompt, on_sentence], 3).softmax(3)
             on_prompt, on_sentence = weights.split([on_prompt.shape[3], on_sentence.shape[3]], 3)
-            attended = _times_own_clip(grid, on_prompt, prefix.values[layer]) + on_sentence @ own_values
+            attended = _times_own_clip(grid, on_prompt, prefix.values[layer]) + _weighted_sum(on_sentence, own_values)
         return attended.flatten(1, 2).to(queries.dtype)
 
     positions = prefix.lengths[clip_index] + cache.keys[0].shape[2]
     return _run_layers(network, embeddings, positions, attend), longer
+
+
+def _weighted_sum(weights: Tensor, values: Tensor) -> Tensor:
+    """`weights @ values`. At the first word that is an outer product, which PyTorch would compile with Triton."""
+    return weights * values if values.shape[-2] == 1 else weights @ values
 
 
 def _times_own_clip(grid: _Grid, rows: Tensor, matrices: Tensor) -> Tensor:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from featurize.extractors.text.vision_language import Answer, VisionLanguageModel
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
+DEFAULT_WHISPER = Transcript.model_fields["model"].default
 DEFAULT_PROMPT = "In a few words, what is happening in this video?"
 SPEECH_PROMPT = 'Someone in the video says: "{speech}"\n{prompt}'
 SENTENCE_TOKENS = 80
@@ -72,7 +73,7 @@ class PretrainedCaptions(Extractor):
 
     def brings(self) -> dict[str, Extractor]:
         """With the default Whisper model, any transcript that the store has will do."""
-        if self.transcript in (None, Transcript().model):
+        if self.transcript in (None, DEFAULT_WHISPER):
             return {}
         return {TRANSCRIPT: Transcript(model=self.transcript)}
 

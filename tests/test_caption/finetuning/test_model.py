@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from pretend_gpu import pretend_gpu
 
+import caption
 import featurize
 from caption.models.layers.inputs import Rows
 from caption.models.layers.shared_prefix import Trie
@@ -99,3 +101,11 @@ def test_smaller_frames_give_fewer_tokens(tiny_model):
     assert rows.shape[1:] == extractor.row_type().shape == (1, 32)
     with pytest.raises(featurize.InputError, match="multiple of 16, not 24"):
         VisionTokens(weights=str(tiny_model), size=24).row_type()
+
+
+@pytest.mark.parametrize("has_bfloat16", [True, False])
+def test_a_card_needs_no_compiler_and_writes_the_same_words(tuned, has_bfloat16):
+    expected = [own.text for own in caption.load(tuned.run, device="cpu").decode(tuned.store)]
+    with pretend_gpu(has_bfloat16=has_bfloat16) as card:
+        assert [own.text for own in caption.load(tuned.run, device="cuda").decode(tuned.store)] == expected
+    assert not card.outer_products

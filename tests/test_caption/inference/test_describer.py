@@ -149,3 +149,17 @@ def test_runs_that_split_words_differently_are_no_ensemble(tmp_path):
     caption.train(store, tmp_path / "words", segmented=True, **QUICK)
     with pytest.raises(InputError, match="into words differently"):
         caption.load(tmp_path / "characters", tmp_path / "words", consensus=4)
+
+
+def test_a_batch_that_does_not_fit_is_captioned_in_parts(small, monkeypatch):
+    describer = caption.load(small.run)
+    expected = [own.text for own in describer.decode(small.store)]
+    encode = describer.runs[0].model.encode
+
+    def encode_few(inputs):
+        if len(inputs[0].mask) > 2:
+            raise RuntimeError("CUDA error: out of memory")
+        return encode(inputs)
+
+    monkeypatch.setattr(describer.runs[0].model, "encode", encode_few)
+    assert [own.text for own in describer.decode(small.store)] == expected

@@ -10,7 +10,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import caption
 from caption.runs.run import load_run, read_run
+from caption.runs.settings import SearchSettings
+from caption.training.self_critical import draw_samples
 from featurize import Error, InputError, open_store
+from test_caption.models import tiny
 from test_caption.models.names import SCRATCH_MODELS
 from test_caption.stores import CHINESE, QUICK, import_store, make_clips, make_rows, share_right
 
@@ -138,3 +141,24 @@ def test_on_a_gpu(world, tmp_path, model):
     assert (tmp_path / "a/weights.safetensors").read_bytes() == (tmp_path / "b/weights.safetensors").read_bytes()
     assert share_right(world, tmp_path / "a", device="cuda") > 0.9
     assert share_right(world, tmp_path / "a", device="cpu") > 0.9
+
+
+def test_a_batch_that_does_not_fit_names_its_setting(small, tmp_path, monkeypatch):
+    def no_room(*arguments):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr("caption.training.trainer.teacher_forcing_loss", no_room)
+    with pytest.raises(Error, match="`batch_size=4`"):
+        caption.train(small.store, tmp_path, hidden=8, batch_size=8)
+
+
+def test_sampling_under_autocast_leaves_the_gradients_whole(monkeypatch):
+    cleared = []
+    clear = torch.clear_autocast_cache
+    monkeypatch.setattr(torch, "clear_autocast_cache", lambda: cleared.append(clear()))
+    model = tiny.build("transformer").requires_grad_(True)
+    with torch.autocast("cpu", torch.bfloat16):
+        samples = draw_samples(model, model.encode(tiny.inputs()), 3, 2, SearchSettings(max_words=4))
+        assert cleared
+    samples.negative_log_likelihood.sum().backward()
+    assert model.output.weight.grad.any()
