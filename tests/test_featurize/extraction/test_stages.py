@@ -272,3 +272,30 @@ def test_a_feature_keeps_the_method_that_it_was_begun_with(run, videos, store):
     assert "method" not in featurize.open_store(store).recipe("cells").settings
     with pytest.raises(InputError, match="method"):
         run({"cells": Mended(method=2)})
+
+
+def test_a_feature_from_before_stages_goes_on_without_its_upstream(run, videos, store, tmp_path):
+    """A captioner once listened by itself, and now reads the transcript."""
+
+    def listener(reads):
+        class Listener(Cells):
+            def takes_clips(self):
+                return not reads
+
+            def also_reads(self):
+                return reads
+
+            def load(self, runtime):
+                return lambda batch, beside: batch.reshape(len(batch), -1)
+
+        return {"heard": Listener()}
+
+    sound = write_video(tmp_path / "sound.mp4")
+    clips = [Clip("a", videos / "v000.mp4", audio=sound), Clip("b", videos / "v001.mp4")]
+    run(listener(()), clips)
+    assert run(listener(("loudness",)), clips) == (0, 2, 0, 0)
+    assert featurize.open_store(store).features == ["heard"]
+    write_video(sound, seed=7)
+    assert run(listener(("loudness",)), clips) == (1, 1, 0, 0)
+    assert run(listener(("loudness",)), clips) == (0, 2, 0, 0)
+    assert featurize.open_store(store).ids("loudness") == ["a"]
