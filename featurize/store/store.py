@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from featurize.store import decisions, groups, inventory, layout, manifest, runs
 from featurize.store.backends.base import Destination
 from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
+from featurize.store.joining import JoinedFeatures, Joiner, RowLayout, joiners_for
 from featurize.store.names import METADATA, PRIVATE
 from featurize.store.pieces import PieceLog
 from featurize.store.reader import StoreReader
@@ -36,7 +37,8 @@ class Store(StoreReader):
     """The features of many clips. Made by `open_store`, and safe to share between threads and forked processes.
 
     Its manifest and recipes are read once. Open it again to see those of a later run.
-    The public members are `features`, `recipe`, `row_type`, `clips`, `ids`, `has`, `read`, `view` and `dataset`.
+    The public members are `features`, `recipe`, `row_type`, `clips`, `ids`, `has`, `read`, `view`, `join`
+    and `dataset`.
     """
 
     def __init__(self, location: PathLike) -> None:
@@ -82,20 +84,56 @@ class Store(StoreReader):
         listed = {key for key in self.expected_keys() if key.startswith(f"{manifest.FOLDER}/")}
         return listed - set(PieceLog(self.backend, manifest.FOLDER).keys())
 
+    def join(
+        self,
+        features: str | Sequence[str],
+        clip_id: str,
+        *,
+        align: str | None = None,
+        every: float | None = None,
+        segments: int | None = None,
+        normalize: bool = False,
+    ) -> JoinedFeatures:
+        """One or more features of a clip as one array, side by side on one clock, with a mask.
+
+        The rows are those of the feature `align`, by default the first. Or there is one for `every` so many seconds, or
+        the clip is cut into `segments` equal parts. A feature's value for a row is the mean of its own rows that
+        overlap it, weighted by the seconds that they share. Where it has none, as in a clip without sound, the value is
+        zero and the mask is false. `normalize` then scales each feature's part of a row to length 1.
+
+        Raises InputError for text, and for rows whose shapes do not fit together. Raises as `read` does too.
+        """
+        names = [features] if isinstance(features, str) else features
+        return Joiner(self, names, RowLayout(align, every, segments, normalize)).read(clip_id)
+
     def dataset(
-        self, features: Iterable[str] | None = None, split: str | None = None, max_rows: int | None = None
+        self,
+        features: Iterable[str] | None = None,
+        split: str | None = None,
+        max_rows: int | None = None,
+        *,
+        join: bool = False,
+        align: str | None = None,
+        every: float | None = None,
+        segments: int | None = None,
+        normalize: bool = False,
     ) -> "StoreDataset":
         """A PyTorch dataset of the split's clips that have all of these features, by default all of the store's.
 
         An item is a clip and its `Features` by name. Give the dataset's `collate` to a DataLoader as `collate_fn`.
-        A clip whose video has changed since its extraction is left out, and so is one that a person has dropped.
-        Raises InputError for an unknown feature or split.
+        With `join`, the features are one array, named `A+B`. That and the arguments after it are described at `join`;
+        without it, they apply to each feature.
+
+        A clip whose video has changed since its extraction is left out, and so is what a person has dropped.
+        Raises InputError for an unknown feature or split, and as `join` does.
         """
         from featurize.store.dataset import StoreDataset
 
         if features is None:
             features = self.features
-        return StoreDataset(self, [features] if isinstance(features, str) else list(features), split, max_rows)
+        names = [features] if isinstance(features, str) else list(features)
+        joiners = joiners_for(self, names, RowLayout(align, every, segments, normalize), join)
+        return StoreDataset(self, names, split, max_rows, joiners)
 
     # Beginning and ending a command
 
