@@ -19,7 +19,7 @@ from measure import ffmpeg, machine
 
 from featurize import Clip, Frames, Sound, View
 from featurize.extraction.feeding import Finished, feed
-from featurize.media import survey
+from featurize.media import packet_index
 from featurize.media.decode import Needs
 from featurize.media.full_decode import decode_fully
 
@@ -46,7 +46,7 @@ def make_video(data: Path, folder: Path, seconds: int) -> Path:
 
 
 def ours(video: Path, needs: Needs, spans: Spans = WHOLE) -> None:
-    survey._survey.cache_clear()
+    packet_index._packet_index.cache_clear()
     requests = [(Clip("clip", str(video), start=start, end=end), needs) for start, end in spans]
     for _, event in feed(requests, threads=1):
         if isinstance(event, Finished) and event.error:
@@ -88,7 +88,7 @@ def frame_seconds(video: Path) -> np.ndarray:
 
 
 def compare_libraries(video: Path, need: Frames, repeats: int) -> None:
-    length = survey.survey(str(video)).seconds
+    length = packet_index.packet_index(str(video)).seconds
     if need.count:
         label = f"`count: {need.count}`"
         moments = (np.arange(need.count) + 0.5) * length / need.count
@@ -119,7 +119,7 @@ def print_libraries(short: Path, long: Path) -> None:
 
 
 def print_spans(video: Path) -> None:
-    length = survey.survey(str(video)).seconds
+    length = packet_index.packet_index(str(video)).seconds
     random = np.random.default_rng(0)
     starts = random.uniform(0, 0.7 * length, 8)
     kinds: dict[str, Spans] = {

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from typing import IO, Any
 
 import av
-from av.stream import Disposition
+from av.video.reformatter import ColorTrc
 
 from featurize.errors import ClipError
 from featurize.files.listing import suffix
 from featurize.files.locations import open_location
+from featurize.media.image_formats import is_animated_webp, is_heif
+from featurize.media.stream_choice import main_picture, main_sound
 
 MAX_SIDE = 8192
 MAX_PIXELS = MAX_SIDE * MAX_SIDE
@@ -34,9 +36,23 @@ ERROR_DETECTION = {
     "ac3": "crccheck+explode",
     "eac3": "crccheck+explode",
 }
+# FFmpeg's own decoders leave out the alpha channel that WebM keeps beside these codecs' packets.
+ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ and HLG
+# In ordinary files, the coders' delays put the first sound less than this before the first picture.
+LATE_PICTURE_SECONDS = 0.25
+AVI_DELAY_FRAMES = 2  # AVI has only the times at which pictures are decoded
+JUMP_SECONDS = 10.0  # in a broadcast format, a longer silence of all streams is a jump, as for the ffmpeg command
 ALL_CORES = 0  # as FFmpeg's count of threads
 # One, because there is usually a worker, or a decoding thread, for each core already.
 _picture_threads = ContextVar("picture_threads", default=1)
+
+
+class NeedsPillow(ClipError):
+    """The file is a picture or an animation of which FFmpeg reads nothing, or only a part. `image_files` reads it."""
+
+    def __init__(self) -> None:
+        super().__init__("it is a picture or an animation, and has no streams")
 
 
 @dataclass(frozen=True)
@@ -50,6 +66,7 @@ class Media:
     audio: Any
     reader: "_Reader"
     boxes: list[tuple[bytes, int]] = field(default_factory=list)  # of an MP4 file; `structure` fills it
+    edits: dict[int, list[Any]] = field(default_factory=dict)  # of its streams; `track_headers` fills it
     sound_decoder: Any = None  # in place of the stream's own, which an earlier read has used
 
     @property
@@ -70,6 +87,21 @@ class Media:
         may_jump = self.container.format.flags & av.format.Flags.ts_discont.value
         return bool(may_jump) and self.format != "ogg"
 
+    def clock_start(self, first_frame: float) -> float:
+        """Where second 0 lies on the container's clock, given where the first of `streams` has its first frame.
+
+        That is at this frame, unless some sound starts clearly earlier.
+        """
+        leader = self.streams[0]
+        tracks = [track for track in self.container.streams.audio if track is not leader]
+        starts = [float(track.start_time * track.time_base) for track in tracks if track.start_time is not None]
+        first_sound = min(starts, default=first_frame)
+        lead = first_frame - first_sound
+        if self.format == "avi":
+            lead -= AVI_DELAY_FRAMES * float(leader.time_base)
+        is_jump = self.is_broadcast_format and lead > JUMP_SECONDS
+        return first_sound if lead > LATE_PICTURE_SECONDS and not is_jump else first_frame
+
     def demux(self) -> Iterator[Any]:
         """The packets of all streams, from where the container stands."""
         return iter(self.container.demux())
@@ -88,8 +120,10 @@ Opener = Callable[[str], AbstractContextManager[Media]]
 
 
 @contextmanager
-def open_media(location: str) -> Iterator[Media]:
+def open_media(location: str, sound_track: int | None = None) -> Iterator[Media]:
     """Opens a file in such a way that FFmpeg can open no other file and no address.
+
+    `sound_track` is the index of a stream to read in place of the main sound.
 
     Raises ClipError if it is no video or sound file, and OSError if it cannot be read.
     """
@@ -97,6 +131,8 @@ def open_media(location: str) -> Iterator[Media]:
         head = file.read(HEAD_BYTES)
         if not head:
             raise ClipError("the file is empty")
+        if is_animated_webp(head):
+            raise NeedsPillow
         file.seek(0)
         reader = _Reader(file, _neutral_name(location))
         options = {"protocol_whitelist": "none", "max_pixels": str(MAX_PIXELS)}
@@ -106,7 +142,7 @@ def open_media(location: str) -> Iterator[Media]:
             raise reader.error or ClipError(_why_not_media(head, error.strerror)) from error
         with container:
             try:
-                yield _choose_streams(reader, container, head)
+                yield _choose_streams(reader, container, head, sound_track)
             finally:
                 if reader.error:
                     raise reader.error
@@ -144,11 +180,12 @@ def _neutral_name(location: str) -> str:
     return "clip." + "".join(letter for letter in extension if letter.isascii() and letter.isalnum())
 
 
-def _choose_streams(reader: "_Reader", container: Any, head: bytes) -> Media:
-    format_name = container.format.name.split(",")[0]
-    media = Media(
-        reader.file, container, format_name, _best_picture(container), container.streams.best("audio"), reader
-    )
+def _choose_streams(reader: "_Reader", container: Any, head: bytes, sound_track: int | None) -> Media:
+    if is_heif(head) and _is_better_read_by_pillow(container.streams.video):
+        raise NeedsPillow
+    picture = main_picture(container)
+    sound = main_sound(container, picture) if sound_track is None else container.streams[sound_track]
+    media = Media(reader.file, container, container.format.name.split(",")[0], picture, sound, reader)
     if media.format in TEXT_FORMATS or not media.streams:
         raise ClipError(_why_not_media(head, "it has no picture and no sound"))
     for stream in media.streams:
@@ -157,11 +194,24 @@ def _choose_streams(reader: "_Reader", container: Any, head: bytes) -> Media:
     return media
 
 
-def _best_picture(container: Any) -> Any:
-    """Cover art is no picture."""
-    pictures = [stream for stream in container.streams.video if not stream.disposition & Disposition.attached_pic]
-    best = container.streams.best("video")
-    return best if best in pictures else next(iter(pictures), None)
+def _is_better_read_by_pillow(streams: Any) -> bool:
+    """FFmpeg gives each tile and each alpha channel of a HEIF or AVIF file as a stream. Pillow knows nothing of HDR."""
+    if moving := [stream for stream in streams if stream.frames > 1]:
+        return len(moving) > 1
+    return not (len(streams) == 1 and streams[0].codec_context and streams[0].color_trc in HDR_TRANSFERS)
+
+
+def picture_decoder(stream: Any) -> Any:
+    """The stream's own decoder, or a new one that gives its alpha channel too."""
+    own = stream.codec_context
+    has_alpha = any(key.lower() == "alpha_mode" and value == "1" for key, value in stream.metadata.items())
+    if not has_alpha or own.name not in ALPHA_DECODERS:
+        return own
+    decoder = av.CodecContext.create(ALPHA_DECODERS[own.name], "r")
+    for tag in ("color_primaries", "color_trc", "colorspace", "color_range"):
+        setattr(decoder, tag, getattr(own, tag))
+    configure_decoder(decoder)
+    return decoder
 
 
 @contextmanager

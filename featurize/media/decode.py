@@ -48,8 +48,8 @@ ClipEvent = tuple[int, tuple[str, Event] | Finished]
 def decode(clip: Clip, needs: Needs) -> Iterator[tuple[str, Event]]:
     """Reads a clip, and yields `(feature, event)` for the features in `needs`.
 
-    Each feature gets its Items in order, then an Untreated for each treatment that its stream asked for in vain, then
-    a StreamFault if its stream is damaged. A feature whose stream the clip lacks gets nothing.
+    Each feature gets its Items in order, then an Untreated for each video filter that its stream asked for in vain,
+    then a StreamFault if its stream is damaged. A feature whose stream the clip lacks gets nothing.
 
     Raises ClipError if nothing in the clip's file can be used, and OSError if that file cannot be read.
     """

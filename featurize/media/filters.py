@@ -1,13 +1,18 @@
-"""Deinterlace frames, and tone-map HDR pictures, with FFmpeg's filters."""
+"""Deinterlace and crop frames, put them over black, and tone-map HDR pictures, with FFmpeg's filters."""
 
 import functools
 from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorPrimaries, ColorTrc
+from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc, Interpolation, VideoReformatter
 
-HDR_TRANSFERS = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)  # PQ and HLG
+from featurize.media.track_headers import NO_CROP, Crop
+
+PACKED_ALPHA = ("rgba", "bgra", "argb", "abgr")
+OPAQUE = 255
+# Without these, swscale halves the colour resolution and mishandles the last column of an odd width.
+PRECISE = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 WHITE_NITS = 203  # the white of a sheet of paper in HDR, by ITU-R BT.2408
 PEAK_NITS = 1000
 HLG_SYSTEM_GAMMA = 1.2  # for a display of PEAK_NITS
@@ -25,6 +30,20 @@ TO_BT709 = {
 
 def _form(frame: av.VideoFrame) -> tuple[Any, ...]:
     return frame.width, frame.height, frame.format.name, int(frame.colorspace), int(frame.color_range)
+
+
+@functools.cache
+def may_be_transparent(pixel_format: str) -> bool:
+    """Whether frames of this format have an alpha channel, or a palette that may."""
+    described = av.VideoFormat(pixel_format)
+    return described.has_palette or any(component.is_alpha for component in described.components)
+
+
+def without_profile(frame: av.VideoFrame) -> av.VideoFrame:
+    """The frame with all its side data but its ICC profile."""
+    result = _Filter("sidedata", "mode=delete:type=ICC_PROFILE", frame).push(frame)
+    assert result is not None
+    return result
 
 
 class _Filter:
@@ -73,6 +92,51 @@ class Deinterlacer:
             self._filter.push(frame)
         self._last_two = [frame, after]
         return self._filter.push(after)
+
+
+class VisiblePart:
+    """Takes from frames what a player does not show: their crop, and the colours under transparent pixels."""
+
+    def __init__(self) -> None:
+        self._filters: dict[tuple[str, str], _Filter] = {}
+        self._reformatter = VideoReformatter()
+
+    def __call__(self, frame: av.VideoFrame, crop: Crop) -> av.VideoFrame:
+        """The frame itself, if all of it is shown."""
+        if crop != NO_CROP:
+            size = f"w=iw-{crop.left + crop.right}:h=ih-{crop.top + crop.bottom}"
+            frame = self._run("crop", f"{size}:x={crop.left}:y={crop.top}:exact=1", frame)
+        if self.is_transparent(frame):
+            # Each colour times its alpha is what it adds to a black background. The scaler then drops the alpha.
+            planar = "gbrap16le" if frame.format.components[0].bits > 8 else "gbrap"
+            flags = int(Interpolation.BILINEAR | PRECISE)
+            planes = self._reformatter.reformat(frame, format=planar, interpolation=flags, threads=1)
+            planes.color_range = ColorRange.JPEG  # or the filter would take 16 for black
+            frame = self._run("premultiply", "inplace=1", planes)
+        return frame
+
+    def is_transparent(self, frame: av.VideoFrame) -> bool:
+        """Whether any pixel is not wholly opaque."""
+        name = frame.format.name
+        if not may_be_transparent(name):
+            return False
+        if name in PACKED_ALPHA:
+            return bool(frame.to_ndarray()[..., name.index("a")].min() < OPAQUE)
+        if frame.format.has_palette:
+            indices, palette = frame.to_ndarray()
+            is_clear = palette[:, 0] < OPAQUE
+            return bool(is_clear.any() and is_clear[indices].any())
+        alpha = self._run("alphaextract", "", frame)
+        bits = alpha.format.components[0].bits
+        return bool(alpha.to_ndarray().min() >> max(0, bits - 8) < OPAQUE)
+
+    def _run(self, name: str, arguments: str, frame: av.VideoFrame) -> av.VideoFrame:
+        known = self._filters.get((name, arguments))
+        if known is None or known.form != _form(frame):
+            known = self._filters[name, arguments] = _Filter(name, arguments, frame)
+        result = known.push(frame)
+        assert result is not None
+        return result
 
 
 class ToneMapper:

@@ -11,11 +11,13 @@ import numpy as np
 
 from featurize.clip import Span
 from featurize.errors import ClipError, counted, describe
-from featurize.media.container import check_length, open_media, why_undecodable
+from featurize.media.container import NeedsPillow, check_length, open_media, why_undecodable
 from featurize.media.damage import is_concealed
+from featurize.media.display import Display
 from featurize.media.frame_samplers import TOLERANCE, Render
+from featurize.media.image_files import first_image
 from featurize.media.item import ROUNDING_SECONDS, StreamFault
-from featurize.media.picture import Orientation, Picture, Renderer
+from featurize.media.picture import Picture, Renderer
 from featurize.needs import Frames
 
 
@@ -30,7 +32,7 @@ class FrameFolder:
             raise ClipError("it is a folder, and holds no numbered pictures such as 0001.jpg")
         if not span.fps:
             raise ClipError(
-                'it is a folder of frames, and their rate is not known; give --frame-rate, or "fps" in the manifest'
+                'it is a folder of frames, and their rate is not known; give `frame_rate=`, or "fps" in the manifest'
             )
         whole_seconds = len(files) / span.fps
         check_length(whole_seconds)
@@ -82,13 +84,16 @@ class FrameFolder:
             return None
         if self._latest is None or self._latest[0] != index:
             try:
-                self._latest = (index, self._decode(self._files[index]))
+                self._latest = (index, read_picture(self._files[index], self.renderer))
             except (ClipError, OSError) as error:
                 self._causes[index] = describe(error)
                 return None
         return self._latest[1]
 
-    def _decode(self, location: str) -> Picture:
+
+def read_picture(location: str, renderer: Renderer) -> Picture:
+    """A file's first picture. Raises ClipError if it has none, and OSError if it cannot be read."""
+    try:
         with open_media(location) as media:
             if media.video is None:
                 raise ClipError("it is not a picture")
@@ -100,4 +105,6 @@ class FrameFolder:
                 raise ClipError(f"it is damaged or truncated ({error.strerror})") from error
             if frame is None:
                 raise ClipError("it is damaged or truncated")
-            return Picture(frame, self.renderer, Orientation.of(frame), float(media.video.sample_aspect_ratio or 1))
+            return Picture(frame, renderer, Display.of(media, frame), float(media.video.sample_aspect_ratio or 1))
+    except NeedsPillow:
+        return first_image(location, renderer)

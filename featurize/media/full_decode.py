@@ -10,15 +10,18 @@ import av
 from featurize.clip import Clip, Span
 from featurize.errors import ClipError, describe
 from featurize.files.locations import frame_files
-from featurize.media.container import Opener, open_media
+from featurize.media.container import NeedsPillow, Opener, open_media
 from featurize.media.frame_folder import FrameFolder
 from featurize.media.frame_samplers import TOLERANCE, FrameSamplers
+from featurize.media.image_files import ImageFile
 from featurize.media.item import ROUNDING_SECONDS, Event, Item, StreamFault, Untreated
+from featurize.media.packet_index import packet_index
 from featurize.media.picture import Picture, Renderer
 from featurize.media.sound_samplers import SoundSamplers
+from featurize.media.sound_tracks import heard_tracks, is_main_track_alone
 from featurize.media.streams import Timed
-from featurize.media.survey import survey
 from featurize.media.timeline import Timeline
+from featurize.media.track_sum import sum_of_tracks
 from featurize.needs import Frames, Sound
 from featurize.redaction import without_secrets
 
@@ -47,8 +50,11 @@ def duration(span: Span) -> float:
     files = frame_files(span.location)
     if files is not None:
         return FrameFolder(span, files).duration
-    facts = survey(span.location)
-    return end_on_screen(span, max(TOLERANCE, facts.seconds), facts.longest_seconds) - (span.start or 0)
+    try:
+        index = packet_index(span.location)
+    except NeedsPillow:
+        return ImageFile(span).duration
+    return end_on_screen(span, max(TOLERANCE, index.seconds), index.longest_seconds) - (span.start or 0)
 
 
 def end_on_screen(span: Span, picture_end: float, file_end: float) -> float:
@@ -77,17 +83,21 @@ def _decode_span(span: Span, needs: Needs, sound_opener: Opener) -> Iterator[tup
     frame_needs = {name: need for name, need in needs.items() if isinstance(need, Frames)}
     sound_needs = {name: need for name, need in needs.items() if isinstance(need, Sound)}
     files = frame_files(span.location)
-    if files is None:
-        is_span_of_sound = not frame_needs and bool(span.start or span.end)
-        return _decode_file(span, frame_needs, sound_needs, sound_opener if is_span_of_sound else open_media)
-    return _decode_folder(FrameFolder(span, files), frame_needs)
+    if files is not None:
+        yield from _decode_images(FrameFolder(span, files), frame_needs)
+        return
+    is_span_of_sound = not frame_needs and bool(span.start or span.end)
+    try:
+        yield from _decode_file(span, frame_needs, sound_needs, sound_opener if is_span_of_sound else open_media)
+    except NeedsPillow:
+        yield from _decode_images(ImageFile(span), frame_needs)
 
 
-def _decode_folder(folder: FrameFolder, needs: Mapping[str, Frames]) -> Iterator[tuple[str, Event]]:
-    samplers = FrameSamplers(needs, lambda: folder.duration)
-    for picture, until in folder.pictures():
-        yield from samplers.push(picture, until, is_last=until >= folder.duration)
-    yield from picture_notes(needs, samplers, folder.renderer, folder.fault())
+def _decode_images(images: FrameFolder | ImageFile, needs: Mapping[str, Frames]) -> Iterator[tuple[str, Event]]:
+    samplers = FrameSamplers(needs, lambda: images.duration)
+    for picture, until in images.pictures():
+        yield from samplers.push(picture, until, is_last=until >= images.duration)
+    yield from picture_notes(needs, samplers, images.renderer, images.fault())
 
 
 def _decode_file(
@@ -95,21 +105,41 @@ def _decode_file(
 ) -> Iterator[tuple[str, Event]]:
     with ExitStack() as files:
         timeline = Timeline(span, files, pictures=bool(frame_needs), sound=bool(sound_needs), opener=opener)
-        pictures = _PictureFeatures(span, frame_needs, timeline)
-        sounds = _SoundFeatures(span, sound_needs, timeline)
-        for timed in timeline.frames():
-            if timed.is_picture:
-                yield from pictures.push(timed)
-            else:
-                yield from sounds.push(timed)
-        start = span.start or 0
-        if timeline.reached <= start:
-            cause = timeline.why_ended_early(picture=timeline.has_picture)
-            raise ClipError(cause or f"its span starts at {start:g} s, and the file ends at {timeline.reached:.2f} s")
-        if frame_needs:
-            yield from pictures.finish()
-        if sound_needs:
-            yield from sounds.finish()
+        if not sound_needs or is_main_track_alone(timeline.media, span.location):
+            yield from _feed(span, frame_needs, sound_needs, timeline)
+            return
+    if frame_needs:
+        yield from _decode_file(span, frame_needs, {}, open_media)
+    readers = [functools.partial(_decode_track, span, track) for track in heard_tracks(span.location)]
+    yield from sum_of_tracks(readers, sound_needs)
+
+
+def _decode_track(span: Span, track: int, need: Sound) -> Iterator[Event]:
+    with ExitStack() as files:
+        opener = functools.partial(open_media, sound_track=track)
+        timeline = Timeline(span, files, pictures=False, sound=True, opener=opener)
+        for _, event in _feed(span, {}, {"track": need}, timeline):
+            yield event
+
+
+def _feed(
+    span: Span, frame_needs: Mapping[str, Frames], sound_needs: Mapping[str, Sound], timeline: Timeline
+) -> Iterator[tuple[str, Event]]:
+    pictures = _PictureFeatures(span, frame_needs, timeline)
+    sounds = _SoundFeatures(span, sound_needs, timeline)
+    for timed in timeline.frames():
+        if timed.is_picture:
+            yield from pictures.push(timed)
+        else:
+            yield from sounds.push(timed)
+    start = span.start or 0
+    if timeline.reached <= start:
+        cause = timeline.why_ended_early(picture=timeline.has_picture)
+        raise ClipError(cause or f"its span starts at {start:g} s, and the file ends at {timeline.reached:.2f} s")
+    if frame_needs:
+        yield from pictures.finish()
+    if sound_needs:
+        yield from sounds.finish()
 
 
 def picture_notes(
@@ -117,9 +147,9 @@ def picture_notes(
 ) -> Iterator[tuple[str, Event]]:
     """What follows the last items of the features that read a picture."""
     for name, need in needs.items():
-        for treatment in sorted(renderer.treatments_asked):
-            if not getattr(need, treatment):
-                yield name, Untreated(treatment)
+        for video_filter in sorted(renderer.filters_asked):
+            if not getattr(need, video_filter):
+                yield name, Untreated(video_filter)
         if name in samplers.failures:
             yield name, StreamFault(samplers.failures[name], "unreadable")
         elif fault:
@@ -138,12 +168,12 @@ class _PictureFeatures:
         self._samplers = FrameSamplers(needs if timeline.has_picture else {}, functools.partial(duration, span))
         self._renderer = Renderer()
         self._on_screen: Picture | None = None
-        self._picture_end = 0.0
+        self._latest: Timed | None = None
 
     def push(self, timed: Timed) -> Iterator[tuple[str, Event]]:
         previous = self._on_screen
-        picture = Picture(timed.frame, self._renderer, self._timeline.orientation, timed.pixel_aspect)
-        self._picture_end = timed.end
+        picture = Picture(timed.frame, self._renderer, self._timeline.display, timed.pixel_aspect)
+        self._latest = timed
         if previous is not None:
             if previous.after is None:
                 previous.after = picture.frame
@@ -155,11 +185,12 @@ class _PictureFeatures:
 
     def finish(self) -> Iterator[tuple[str, Event]]:
         fault = self._timeline.fault(picture=True)
-        if self._on_screen is not None:
+        if self._on_screen is not None and self._latest is not None:
+            picture_end = self._timeline.end_of_last(self._latest)
             file_end = self._timeline.reached
             if fault and self._timeline.why_ended_early(picture=True):
-                file_end = self._picture_end  # the last picture that was read is not the last one
-            end = end_on_screen(self._span, self._picture_end, file_end)
+                file_end = picture_end  # the last picture that was read is not the last one
+            end = end_on_screen(self._span, picture_end, file_end)
             if end > self._start:
                 yield from self._samplers.push(self._on_screen, end - self._start, is_last=True)
             elif fault:

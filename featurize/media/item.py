@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Treatment = Literal["tone_map", "deinterlace"]
+VideoFilter = Literal["tone_map", "deinterlace"]
 ROUNDING_SECONDS = 1e-6
 
 
@@ -50,12 +50,12 @@ class StreamFault(NamedTuple):
 
 
 class Untreated(NamedTuple):
-    """The stream says that it is HDR, or interlaced, and this feature has the treatment for that turned off.
+    """The stream says that it is HDR, or interlaced, and this feature has the filter for that turned off.
 
-    It comes at most once for each treatment, after the feature's last item and before its StreamFault.
+    It comes at most once for each video filter, after the feature's last item and before its StreamFault.
     """
 
-    treatment: Treatment
+    video_filter: VideoFilter
 
 
 Event = Item | Untreated | StreamFault

@@ -7,11 +7,10 @@ the two stay in step however many joins there are.
 import math
 from typing import Any
 
-from featurize.media.container import Media
+from featurize.media.container import JUMP_SECONDS, Media
 
 WOBBLE_SECONDS = 0.1  # a step of this size is no jump
 RESTART_SECONDS = 0.5  # a step back by this much is one, even between key frames
-JUMP_SECONDS = 10.0  # in a broadcast format, a longer silence of all streams is a jump, as for the ffmpeg command
 OVERLAP_SECONDS = 2.0  # by which a recording's sound may start before the last one's has ended
 LONGER_SOUND_SECONDS = 0.5  # sound that outlasts the picture by less is only padding
 MAX_HELD_PACKETS = 500

@@ -68,6 +68,8 @@ class OnDemandDecoder(PictureDecoder):
         super().__init__(media, log, from_key_frame)
         if media.format not in FORMATS or self._codec.name not in CODECS:
             raise NoShortcut(f"it is {self._codec.name} in {media.format}")
+        if self._has_several_edits:
+            raise NoShortcut("the parts of its edit list may overlap")
         self._media = media
         self._is_wanted = is_wanted
         self._can_skip_pictures = _can_skip_pictures(self._codec)

@@ -13,6 +13,7 @@ from featurize.media import structure
 from featurize.media.container import Media
 from featurize.media.damage import DamageLog
 from featurize.media.joins import Joiner
+from featurize.media.track_headers import has_several_edits
 
 MAX_ERRORS_IN_A_ROW = 100
 # These demuxers skip what they cannot parse, and report nothing. In a healthy file fewer bytes lie between packets.
@@ -70,7 +71,7 @@ class PacketReader:
 
     def __init__(self, media: Media, *, join: bool) -> None:
         self.media = media
-        self.joiner = Joiner(media, enabled=join)
+        self.joiner = Joiner(media, enabled=join and not has_several_edits(media))
         self.logs = {stream.index: DamageLog() for stream in media.streams}
         self.is_at_end = False
         self._error: av.FFmpegError | None = None  # set if no packet could be read after it

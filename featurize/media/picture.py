@@ -3,22 +3,22 @@
 import functools
 import math
 from collections import defaultdict
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import av
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from featurize.errors import ClipError
-from featurize.media.filters import HDR_TRANSFERS, Deinterlacer, ToneMapper
-from featurize.media.item import Treatment
+from featurize.media.container import HDR_TRANSFERS
+from featurize.media.display import Display, in_srgb
+from featurize.media.filters import PRECISE, Deinterlacer, ToneMapper, VisiblePart
+from featurize.media.item import VideoFilter
 from featurize.needs import Frames, View
 
 MAX_ASPECT = 64
 ROUNDING_PIXELS = 1e-6
 REMEMBERED_SIZES = 64
-# Without these, swscale halves the colour resolution and mishandles the last column of an odd width.
-PRECISE = Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
 # Colour matrices, as ITU-T H.273 numbers them. Tags that swscale refuses, such as YCgCo, are mostly set by mistake.
 UNSPECIFIED_MATRIX = 2
 BT2020_MATRIX = 9
@@ -26,30 +26,12 @@ SUPPORTED_MATRICES = {0, 1, UNSPECIFIED_MATRIX, 4, 5, 6, 7, BT2020_MATRIX}
 NEAREST_MATRICES = {10: BT2020_MATRIX, 14: BT2020_MATRIX}  # for BT.2020 with constant luminance, and ICtCp
 
 
-class Orientation(NamedTuple):
-    """How to make a frame upright: swap its axes or not, then step through its rows and columns by 1 or -1."""
+@dataclass(frozen=True)
+class EncoderView(View):
+    """The whole frame for a video encoder: yuv420p with BT.709's matrix and limited range, as (height * 3 / 2, width).
 
-    transposed: bool = False
-    row_step: int = 1
-    column_step: int = 1
-
-    @classmethod
-    def of(cls, frame: av.VideoFrame) -> "Orientation":
-        """Reads a frame's display matrix. It sends (x, y) to (a x + c y, b x + d y): four turns and their mirrors."""
-        matrix = frame.side_data.get("DISPLAYMATRIX")
-        if not matrix:
-            return cls()
-        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
-        if abs(b) > abs(a):
-            return cls(True, _sign(b), _sign(c))
-        return cls(False, _sign(d), _sign(a))
-
-
-UPRIGHT = Orientation()
-
-
-def _sign(number: int) -> int:
-    return -1 if number < 0 else 1
+    Both sides of `size` are even.
+    """
 
 
 @functools.cache
@@ -72,13 +54,14 @@ def _scaled_to_shorter_side(shown: tuple[float, float], side: int, least: tuple[
 class Renderer:
     """What the pictures of one stream share: FFmpeg's scalers and filters. It serves one thread.
 
-    `treatments_asked` gathers the treatments that the rendered frames said they need.
+    `filters_asked` gathers the video filters that the rendered frames said they need.
     """
 
     def __init__(self) -> None:
         self.deinterlace = Deinterlacer()
+        self.visible_part = VisiblePart()
         self.tone_map = ToneMapper()
-        self.treatments_asked: set[Treatment] = set()
+        self.filters_asked: set[VideoFilter] = set()
         self._reformatters: dict[tuple[View, str], VideoReformatter] = defaultdict(VideoReformatter)
 
     def scale(self, frame: av.VideoFrame, width: int, height: int, view: View, pixel_format: str) -> np.ndarray:
@@ -92,6 +75,16 @@ class Renderer:
         (plane,) = scaled.planes
         return np.ndarray((height, width, 3), np.uint8, plane, strides=(plane.line_size, 3, 1))  # type: ignore[arg-type]
 
+    def yuv_planes(self, frame: av.VideoFrame, width: int, height: int, view: EncoderView) -> list[np.ndarray]:
+        """Like `scale`, to the three planes of an EncoderView."""
+        colours = {"dst_colorspace": Colorspace.ITU709, "dst_color_range": ColorRange.MPEG}
+        flags = _scaler_flags(view.interpolation)
+        reformatter = self._reformatters[view, "yuv420p"]
+        scaled = reformatter.reformat(frame, width, height, "yuv420p", interpolation=flags, threads=1, **colours)  # type: ignore[arg-type]
+        return [
+            np.frombuffer(own, np.uint8).reshape(-1, own.line_size)[: own.height, : own.width] for own in scaled.planes
+        ]  # type: ignore[call-overload]
+
 
 class Picture:
     """A decoded frame. It is rendered only when a sampler asks for it, and at most once in each way.
@@ -99,16 +92,16 @@ class Picture:
     `before` and `after` are its neighbours in the stream, which deinterlacing needs.
     """
 
-    def __init__(self, frame: av.VideoFrame, renderer: Renderer, orientation: Orientation, pixel_aspect: float) -> None:
+    def __init__(self, frame: av.VideoFrame, renderer: Renderer, display: Display, pixel_aspect: float) -> None:
         if frame.colorspace not in SUPPORTED_MATRICES:
             frame.colorspace = NEAREST_MATRICES.get(frame.colorspace, UNSPECIFIED_MATRIX)
         self.frame = frame
         self.before: av.VideoFrame | None = None
         self.after: av.VideoFrame | None = None
         self._renderer = renderer
-        self._orientation = orientation
+        self.display = display
         self._pixel_aspect = pixel_aspect
-        self._progressive: av.VideoFrame | None = None
+        self._visible: dict[bool, av.VideoFrame] = {}  # by whether it is deinterlaced
         self._rendered: dict[tuple[View, bool, bool], np.ndarray] = {}
 
     def __call__(self, needs: Frames) -> np.ndarray:
@@ -116,9 +109,9 @@ class Picture:
         is_hdr = self.frame.color_trc in HDR_TRANSFERS
         is_interlaced = bool(self.frame.interlaced_frame)
         if is_hdr:
-            self._renderer.treatments_asked.add("tone_map")
+            self._renderer.filters_asked.add("tone_map")
         if is_interlaced:
-            self._renderer.treatments_asked.add("deinterlace")
+            self._renderer.filters_asked.add("deinterlace")
         key = (needs.view, is_hdr and needs.tone_map, is_interlaced and needs.deinterlace)
         rendered = self._rendered.get(key)
         if rendered is None:
@@ -130,26 +123,45 @@ class Picture:
             self._rendered[key] = rendered
         return rendered
 
-    def _render(self, view: View, tone_map: bool, deinterlace: bool) -> np.ndarray:
-        frame = self._deinterlaced() if deinterlace else self.frame
-        if not tone_map:
-            return self._upright_view(frame, view, "rgb24")
-        rgb = self._upright_view(frame, view, "gbrp16le")  # swscale gets the colours of packed rgb48 wrong
-        return self._renderer.tone_map(rgb, self.frame.color_trc, self.frame.color_primaries)
+    @property
+    def shown_size(self) -> tuple[float, float]:
+        """The (height, width) of the upright, cropped frame, in square pixels."""
+        top, bottom, left, right = self.display.crop_within(self.frame)
+        size = (self.frame.height - top - bottom, (self.frame.width - left - right) * self._pixel_aspect)
+        return size[::-1] if self.display.orientation.transposed else size
 
-    def _deinterlaced(self) -> av.VideoFrame:
-        if self._progressive is None:
-            self._progressive = self._renderer.deinterlace(self.before, self.frame, self.after)
-        return self._progressive
+    def _render(self, view: View, tone_map: bool, deinterlace: bool) -> np.ndarray:
+        frame = self._visible_frame(deinterlace)
+        if not isinstance(view, EncoderView):
+            return self._rgb(frame, view, tone_map)
+        height, width = view.size
+        if tone_map or self.display.to_srgb:
+            rgb = av.VideoFrame.from_ndarray(np.ascontiguousarray(self._rgb(frame, view, tone_map)), "rgb24")
+            planes = self._renderer.yuv_planes(rgb, width, height, view)
+        else:
+            coded_size = (height, width) if self.display.orientation.transposed else (width, height)
+            coded = self._renderer.yuv_planes(frame, *coded_size, view)
+            planes = [self.display.orientation.upright(plane) for plane in coded]
+        return np.concatenate([plane.ravel() for plane in planes]).reshape(-1, width)
+
+    def _visible_frame(self, deinterlace: bool) -> av.VideoFrame:
+        if deinterlace not in self._visible:
+            frame = self._renderer.deinterlace(self.before, self.frame, self.after) if deinterlace else self.frame
+            self._visible[deinterlace] = self._renderer.visible_part(frame, self.display.crop_within(frame))
+        return self._visible[deinterlace]
+
+    def _rgb(self, frame: av.VideoFrame, view: View, tone_map: bool) -> np.ndarray:
+        if tone_map:
+            rgb = self._upright_view(frame, view, "gbrp16le")  # swscale gets the colours of packed rgb48 wrong
+            return self._renderer.tone_map(rgb, self.frame.color_trc, self.frame.color_primaries)
+        rgb = self._upright_view(frame, view, "rgb24")
+        return in_srgb(rgb, self.display.to_srgb) if self.display.to_srgb else rgb
 
     def _upright_view(self, frame: av.VideoFrame, view: View, pixel_format: str) -> np.ndarray:
         height, width = self._scaled_size(view)
-        if self._orientation.transposed:
-            rgb = self._renderer.scale(frame, height, width, view, pixel_format).transpose(1, 0, 2)
-        else:
-            rgb = self._renderer.scale(frame, width, height, view, pixel_format)
-        if self._orientation != UPRIGHT:
-            rgb = rgb[:: self._orientation.row_step, :: self._orientation.column_step]
+        orientation = self.display.orientation
+        coded_size = (height, width) if orientation.transposed else (width, height)
+        rgb = orientation.upright(self._renderer.scale(frame, *coded_size, view, pixel_format))
         view_height, view_width = view.size
         top = (height - view_height) // 2
         left = (width - view_width) // 2
@@ -159,6 +171,4 @@ class Picture:
         """The (height, width) of the upright frame before the view is cut from its centre."""
         if not isinstance(view.scale, int):
             return view.scale or view.size
-        shown = (self.frame.height, self.frame.width * self._pixel_aspect)
-        upright = shown[::-1] if self._orientation.transposed else shown
-        return _scaled_to_shorter_side(upright, view.scale, view.size)
+        return _scaled_to_shorter_side(self.shown_size, view.scale, view.size)

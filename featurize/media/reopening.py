@@ -18,6 +18,7 @@ import av
 from featurize.media.container import Media, configure_decoder, open_media
 from featurize.media.joins import Joiner
 from featurize.media.structure import has_full_index, is_cut_short, may_be_joined
+from featurize.media.track_headers import has_several_edits
 
 MIN_SECONDS = 300  # a shorter file is as quick to open as to rewind
 HEAD_PACKETS = 64
@@ -66,7 +67,7 @@ def _is_worth_keeping(media: Media) -> bool:
     if media.audio is None or media.audio.codec_context is None or (media.declared_seconds or 0) < MIN_SECONDS:
         return False
     is_indexed = has_full_index(media) or (media.format == "matroska" and media.video) or media.format == "mp3"
-    return bool(is_indexed) and not is_cut_short(media) and not may_be_joined(media)
+    return bool(is_indexed) and not (is_cut_short(media) or may_be_joined(media) or has_several_edits(media))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,11 +12,12 @@ from contextlib import ExitStack
 import numpy as np
 
 from featurize.clip import Span
+from featurize.media.display import Display
 from featurize.media.frame_samplers import FrameSamplers
 from featurize.media.full_decode import duration, end_on_screen, picture_notes
 from featurize.media.item import ROUNDING_SECONDS, Event
 from featurize.media.on_demand import NoShortcut
-from featurize.media.picture import Orientation, Picture, Renderer
+from featurize.media.picture import Picture, Renderer
 from featurize.media.streams import Timed
 from featurize.media.timeline import Timeline
 from featurize.needs import Frames
@@ -47,16 +48,16 @@ def _frames_per_second(need: Frames) -> float:
 class _LazyPicture:
     """Is decoded when a sampler first takes it."""
 
-    def __init__(self, timed: Timed, renderer: Renderer, orientation: Orientation) -> None:
+    def __init__(self, timed: Timed, renderer: Renderer, display: Display) -> None:
         self.timed = timed
         self._renderer = renderer
-        self._orientation = orientation
+        self._display = display
         self._picture: Picture | None = None
 
     def decoded(self) -> Picture:
         if self._picture is None:
             frame = self.timed.frame.decode()
-            self._picture = Picture(frame, self._renderer, self._orientation, self.timed.pixel_aspect)
+            self._picture = Picture(frame, self._renderer, self._display, self.timed.pixel_aspect)
         return self._picture
 
     def __call__(self, needs: Frames) -> np.ndarray:
@@ -126,13 +127,14 @@ class SharedPass:
             if not (self._begun or self._upcoming):
                 return None
             if may_seek and timed.frame.key_frame and timed.second >= start:
-                needed_from = self._next_needed(timed.second)
+                # A first picture that comes late is on screen from the start.
+                needed_from = self._next_needed(timed.second if on_screen else start)
                 if needed_from > timed.second + SEEK_OVER_SECONDS:
                     return needed_from
-            on_screen = _LazyPicture(timed, self._renderer, timeline.orientation)
+            on_screen = _LazyPicture(timed, self._renderer, timeline.display)
         if on_screen is None or timeline.fault(picture=True):
             raise NoShortcut("it has no picture, or is truncated")
-        yield from self._show_last(on_screen, timeline.reached)
+        yield from self._show_last(on_screen, timeline.end_of_last(on_screen.timed), timeline.reached)
         return None
 
     def _next_needed(self, second: float) -> float:
@@ -165,12 +167,12 @@ class SharedPass:
                 self._begun.remove(span)
                 yield from span.finish(picture, span.end, self._renderer)
 
-    def _show_last(self, picture: _LazyPicture, file_end: float) -> Iterator[SpanEvent]:
+    def _show_last(self, picture: _LazyPicture, picture_end: float, file_end: float) -> Iterator[SpanEvent]:
         for span in (*self._begun, *self._upcoming):
-            end = end_on_screen(span.span, picture.timed.end, file_end)
+            end = end_on_screen(span.span, picture_end, file_end)
             if min(end, file_end) <= span.start:
                 raise NoShortcut("a span starts after the end")
-            if picture.timed.end < end < span.end:
+            if picture_end < end < span.end:
                 raise NoShortcut("a span ends where the sound does, which only decoding that shows exactly")
             if not all(need.count for need in span.needs.values()):
                 picture.decoded()  # the rows end where this picture does, so make sure that it is one

@@ -2,40 +2,26 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 import av
 import numpy as np
 
+from featurize.media.downmix import RESAMPLER_THREADS, Block, Channels, Downmix, form_of
 from featurize.media.item import Item
 from featurize.media.sound_windows import windows_for
 from featurize.needs import Sound
 
 SLACK_SECONDS = 0.05  # timestamps wobble; a step smaller than this is no gap
-# With more, a filter graph starts threads, and a forked child that frees the graph waits for them for ever.
-RESAMPLER_THREADS = 1
 BLOCK_SAMPLES = 1 << 17  # frames are gathered into blocks of about this size, since each call costs more than its work
 MAX_GATHERED_CHANNELS = 2  # with more, the rounding of their mean could depend on the block's length
 
 
-def _form(frame: av.AudioFrame) -> tuple[str, str, int]:
-    return frame.format.name, frame.layout.name, frame.sample_rate
+@dataclass(frozen=True)
+class Side(Sound):
+    """The left (0) or the right (1) channel of the sound as stereo, in place of the mono mix."""
 
-
-class Mixer:
-    """Takes the mean of a frame's channels, whatever its sample format. That may change in mid-stream."""
-
-    def __init__(self) -> None:
-        self._form: tuple[object, ...] = ()
-
-    def __call__(self, frame: av.AudioFrame) -> np.ndarray:
-        """The frame as mono float32 samples."""
-        form = _form(frame)
-        if form != self._form:
-            self._form = form
-            self._converter = av.AudioResampler("flt", threads=RESAMPLER_THREADS)
-        interleaved = np.concatenate([part.to_ndarray()[0] for part in self._converter.resample(frame)])
-        channels = frame.layout.nb_channels
-        return interleaved.reshape(-1, channels) @ np.full(channels, 1 / channels, np.float32)
+    side: int = 0
 
 
 class SoundSampler:
@@ -60,17 +46,13 @@ class SoundSampler:
         if rate != self._source_rate:
             yield from self._flush()
             self._start_resampler(rate, position)
-        elif self.is_next(position):
+        elif _is_next(position, self._input_position, rate):
             position = self._input_position
         while self._input_position < position and self._output_position < self._end_position:
             yield from self._resample(_silence(position - self._input_position, at_most=rate))
         overlap = max(0, self._input_position - position)
         if len(samples) > overlap:
             yield from self._resample(samples[overlap:])
-
-    def is_next(self, position: int) -> bool:
-        """Whether samples at this position, at the source's rate, follow on from those pushed so far."""
-        return abs(position - self._input_position) < SLACK_SECONDS * self._source_rate
 
     def finish(self) -> Iterator[Item]:
         """The windows that are left at the end of the sound."""
@@ -118,8 +100,13 @@ class SoundSamplers:
     """The samplers of several features, by name, for the seconds from `start` to `end`. Raises av.FFmpegError."""
 
     def __init__(self, needs: Mapping[str, Sound], start: float, end: float) -> None:
+        self.downmix = Downmix()
         self._samplers = {name: SoundSampler(need, start, end) for name, need in needs.items()}
-        self._mixer = Mixer()
+        self._sides = {name: need.side for name, need in needs.items() if isinstance(need, Side)}
+        self._channels = Channels()
+        self._stereo = Channels(as_stereo=True)
+        self._rate = 0
+        self._position = 0  # where the frames that have been passed on end, in samples at that rate
         self._form: tuple[object, ...] = ()  # of the frames that may be gathered
         self._block = av.AudioFifo()
         self._block_second = 0.0
@@ -139,20 +126,21 @@ class SoundSamplers:
     def finish(self) -> Iterator[tuple[str, Item]]:
         """The windows that are left at the end of the sound."""
         yield from self._push_block()
+        yield from self._push_mono(self.downmix.finish())
         for name, sampler in self._samplers.items():
             for item in sampler.finish():
                 yield name, item
 
     def _follows_on(self, frame: av.AudioFrame, second: float) -> bool:
-        if _form(frame) != self._form:
+        if form_of(frame) != self._form:
             return False
         block_position = round(second * frame.sample_rate) - self._block_samples
-        return all(sampler.is_next(block_position) for sampler in self._samplers.values())
+        return _is_next(block_position, self._position, self._rate)
 
     def _start_anew(self, frame: av.AudioFrame, second: float) -> Iterator[tuple[str, Item]]:
         yield from self._push_block()
         self._block = av.AudioFifo()
-        self._form = _form(frame) if frame.layout.nb_channels <= MAX_GATHERED_CHANNELS else ()
+        self._form = form_of(frame) if frame.layout.nb_channels <= MAX_GATHERED_CHANNELS else ()
         yield from self._push_now(frame, second)
 
     def _push_block(self) -> Iterator[tuple[str, Item]]:
@@ -161,10 +149,32 @@ class SoundSamplers:
             yield from self._push_now(block, self._block_second)
 
     def _push_now(self, frame: av.AudioFrame, second: float) -> Iterator[tuple[str, Item]]:
-        samples = self._mixer(frame)
-        for name, sampler in self._samplers.items():
-            for item in sampler.push(samples, frame.sample_rate, second):
-                yield name, item
+        rate = frame.sample_rate
+        position = round(second * rate)
+        if rate != self._rate:
+            self._rate = rate
+            self._position = position
+        elif _is_next(position, self._position, rate):
+            position = self._position
+        self._position = max(self._position, position + frame.samples)
+        if self._sides:
+            stereo = self._stereo(frame)
+            for name, side in self._sides.items():
+                for item in self._samplers[name].push(stereo[:, side % stereo.shape[1]], rate, position / rate):
+                    yield name, item
+        yield from self._push_mono(self.downmix.push(self._channels(frame), rate, position))
+
+    def _push_mono(self, blocks: list[Block]) -> Iterator[tuple[str, Item]]:
+        for samples, rate, position in blocks:
+            for name, sampler in self._samplers.items():
+                if name not in self._sides:
+                    for item in sampler.push(samples, rate, position / rate):
+                        yield name, item
+
+
+def _is_next(position: int, reached: int, rate: int) -> bool:
+    """Whether samples at this position follow on from those that have reached the other."""
+    return abs(position - reached) < SLACK_SECONDS * rate
 
 
 def _silence(samples: int, at_most: int) -> np.ndarray:

@@ -7,9 +7,11 @@ from typing import Any
 
 import av
 
-from featurize.media.container import Media
+from featurize.media.container import Media, picture_decoder
 from featurize.media.damage import DamageLog
+from featurize.media.item import ROUNDING_SECONDS
 from featurize.media.structure import id3_tag_size
+from featurize.media.track_headers import edit_gaps, has_several_edits
 
 DEFAULT_FPS = 25
 DISORDER_SECONDS = 0.5  # a picture that comes this much too late has a wrong timestamp, or follows one
@@ -39,7 +41,7 @@ class Timed:
 class StreamDecoder:
     """Decodes one stream, and goes on after errors. Seconds are on the container's clock, and never run backwards."""
 
-    def __init__(self, stream: Any, log: DamageLog) -> None:
+    def __init__(self, media: Media, stream: Any, log: DamageLog) -> None:
         self.stream = stream
         self.log = log
         self.last: Timed | None = None
@@ -48,6 +50,7 @@ class StreamDecoder:
         self.last_packet_failed = False
         self._codec = stream.codec_context
         self._time_base = float(stream.time_base)
+        self._edit_gaps = edit_gaps(media, stream)
 
     @property
     def end(self) -> float:
@@ -74,7 +77,14 @@ class StreamDecoder:
             frames = None
         if packet is not None:
             self.last_packet_failed = frames is None or packet.is_corrupt
+        if frames and self._edit_gaps:
+            return [frame for frame in frames if not self._fills_a_gap(self._seconds(frame.pts))]
         return frames
+
+    def _fills_a_gap(self, second: float) -> bool:
+        """With B-frames, what FFmpeg puts into a gap starts early, and so steps back."""
+        lead = DISORDER_SECONDS if self.last and second <= self.last.second else 0
+        return any(start - lead <= second + ROUNDING_SECONDS < end for start, end in self._edit_gaps)
 
     def _seconds(self, ticks: int | None) -> float:
         """What has no timestamp follows the last frame."""
@@ -103,8 +113,10 @@ class PictureDecoder(StreamDecoder):
     """
 
     def __init__(self, media: Media, log: DamageLog, from_key_frame: bool = False) -> None:
-        super().__init__(media.video, log)
+        super().__init__(media, media.video, log)
+        self._codec = picture_decoder(self.stream)
         self._from_key_frame = from_key_frame
+        self._has_several_edits = has_several_edits(media)  # FFmpeg may place each part a few frames early
         self._usual_duration = 1 / float(self.stream.average_rate or self.stream.guessed_rate or DEFAULT_FPS)
         # AVI has no presentation times: those that FFmpeg makes up for B-frames are out of order.
         self._uses_dts = media.format == "avi"
@@ -163,7 +175,7 @@ class PictureDecoder(StreamDecoder):
             self.origin = self._first_shown_second
             self.log.add_gap(self.origin, second)
         is_out_of_order = self.last is not None and second < self.last.second - DISORDER_SECONDS
-        if frame.is_corrupt or is_out_of_order:
+        if frame.is_corrupt or (is_out_of_order and not self._has_several_edits):
             self._spoil(second)
         if self._aspect_may_change and frame.key_frame:
             self._pixel_aspect = float(self._codec.sample_aspect_ratio or self._pixel_aspect)
@@ -181,7 +193,7 @@ class SoundDecoder(StreamDecoder):
     """Tags among the packets, and a few bad packets at either end, are no damage."""
 
     def __init__(self, media: Media, log: DamageLog) -> None:
-        super().__init__(media.audio, log)
+        super().__init__(media, media.audio, log)
         self._codec = media.sound_decoder or self._codec
         self._may_hold_tags = media.format in ("mp3", "aac", "ac3")
         self._has_numbered_frames = media.format == "flac"  # so that every gap is a loss

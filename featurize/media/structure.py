@@ -9,7 +9,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from featurize.media.container import Media
 
@@ -18,7 +18,7 @@ HEADER_BYTES = 4096  # within which FLV and MP3 declare their size
 UNKNOWN_RIFF_SIZE = 0x7FFF0000  # programs that write to a pipe leave 0, or a size from here up
 RIFF_SLACK_BYTES = 16  # some programs count the header in, or a padding byte that they leave out
 MATROSKA_HEADER = b"\x1a\x45\xdf\xa3"
-MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+MATROSKA_SEGMENT = 0x18538067
 MAX_OGG_PAGE_BYTES = 1 << 16
 OGG_HEADER_BYTES = 27
 ID3_HEADER_BYTES = 10
@@ -39,7 +39,15 @@ TRAILERS = {
 }
 
 
-class _Bytes:
+class Element(NamedTuple):
+    """Of Matroska. Its `size` bytes begin at `start`. A file that was written to a pipe does not say that size."""
+
+    id: int
+    start: int
+    size: int | None
+
+
+class FileBytes:
     """Reads a file at any place. Past its end there are zeros."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -50,20 +58,31 @@ class _Bytes:
         self.file.seek(min(at, self.size))
         return self.file.read(count).ljust(count, b"\0")
 
+    def matroska_element(self, at: int) -> Element | None:
+        """An element starts with its id and its size. In both, the number of leading zero bits gives the width."""
+        head = self.read(at, 12)
+        id_bytes = 9 - head[0].bit_length()
+        if id_bytes > 4 or not head[id_bytes]:
+            return None
+        size_bytes = 9 - head[id_bytes].bit_length()
+        all_ones = (1 << 7 * size_bytes) - 1
+        size = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & all_ones
+        return Element(int.from_bytes(head[:id_bytes]), at + id_bytes + size_bytes, None if size == all_ones else size)
+
 
 @contextmanager
-def _bytes_of(media: Media) -> Iterator[_Bytes]:
+def bytes_of(media: Media) -> Iterator[FileBytes]:
     """FFmpeg reads the same open file, so its position is put back."""
     position = media.file.tell()
     try:
-        yield _Bytes(media.file)
+        yield FileBytes(media.file)
     finally:
         media.file.seek(position)
 
 
 def file_size(media: Media) -> int:
     """In bytes."""
-    with _bytes_of(media) as data:
+    with bytes_of(media) as data:
         return data.size
 
 
@@ -73,7 +92,7 @@ def is_cut_short(media: Media) -> bool:
         return is_index_cut(media) or any(lists_missing_data(media, stream) for stream in media.streams)
     if media.format not in DECLARED_ENDS:
         return False
-    with _bytes_of(media) as data:
+    with bytes_of(media) as data:
         ends = itertools.islice(DECLARED_ENDS[media.format](data), MAX_ELEMENTS)
         return any(end > data.size for end in ends)
 
@@ -88,7 +107,7 @@ def has_full_index(media: Media) -> bool:
 def _top_level_boxes(media: Media) -> list[tuple[bytes, int]]:
     """The kind and the end of each box of an MP4 file. They are read once for each open file."""
     if not media.boxes:
-        with _bytes_of(media) as data:
+        with bytes_of(media) as data:
             media.boxes.extend(itertools.islice(_boxes(data), MAX_ELEMENTS))
     return media.boxes
 
@@ -103,7 +122,7 @@ def is_index_cut(media: Media) -> bool:
 
 def has_recording_after(media: Media, last_byte: int) -> bool:
     """Whether another file is joined on after the last packet. FFmpeg reads only one MP4 file, and two of Matroska."""
-    with _bytes_of(media) as data:
+    with bytes_of(media) as data:
         if media.format == "matroska":
             ends = itertools.islice(_matroska_ends(data), MAX_ELEMENTS)
             return any(end >= last_byte and data.read(end, 4) == MATROSKA_HEADER for end in ends)
@@ -126,7 +145,7 @@ def has_unread_packets(media: Media, last_byte: int) -> bool:
     """Whether something other than an index or tags follows the last packet that FFmpeg found."""
     if media.format not in TRAILERS:
         return False
-    with _bytes_of(media) as data:
+    with bytes_of(media) as data:
         if data.size - last_byte <= TRAILER_WITHIN_BYTES:
             return False
         following = data.read(last_byte, TRAILER_WITHIN_BYTES)
@@ -138,7 +157,7 @@ def may_be_joined(media: Media) -> bool:
     if media.format in COUNTED_FORMATS or has_full_index(media):
         return False
     if media.format == "matroska":
-        with _bytes_of(media) as data:
+        with bytes_of(media) as data:
             first_elements = list(itertools.islice(_matroska_ends(data), 2))  # the header, then the segment
             return max(first_elements, default=0) < data.size
     return True
@@ -152,7 +171,7 @@ def id3_tag_size(header: bytes) -> int:
     return ID3_HEADER_BYTES + size
 
 
-def _boxes(data: _Bytes) -> Iterator[tuple[bytes, int]]:
+def _boxes(data: FileBytes) -> Iterator[tuple[bytes, int]]:
     """The kind and the end of each top-level box of an MP4 file."""
     at = 0
     while at + 8 <= data.size:
@@ -165,11 +184,11 @@ def _boxes(data: _Bytes) -> Iterator[tuple[bytes, int]]:
         yield kind, at
 
 
-def _mp4_ends(data: _Bytes) -> Iterator[int]:
+def _mp4_ends(data: FileBytes) -> Iterator[int]:
     return (end for kind, end in _boxes(data) if kind in (b"mdat", b"moof", b"moov"))
 
 
-def _riff_ends(data: _Bytes) -> Iterator[int]:
+def _riff_ends(data: FileBytes) -> Iterator[int]:
     at = 0
     while at < data.size:
         kind, length = struct.unpack("<4sI", data.read(at, 8))
@@ -179,34 +198,23 @@ def _riff_ends(data: _Bytes) -> Iterator[int]:
         yield at - RIFF_SLACK_BYTES
 
 
-def _matroska_ends(data: _Bytes) -> Iterator[int]:
-    """Each element starts with its id and its size. In both, the number of leading zero bits gives the width."""
+def _matroska_ends(data: FileBytes) -> Iterator[int]:
     at = 0
-    while at < data.size:
-        head = data.read(at, 12)
-        id_bytes = 9 - head[0].bit_length()
-        if id_bytes > 4 or not head[id_bytes]:
-            return
-        size_bytes = 9 - head[id_bytes].bit_length()
-        all_ones = (1 << 7 * size_bytes) - 1
-        length = int.from_bytes(head[id_bytes : id_bytes + size_bytes]) & all_ones
-        is_size_known = length != all_ones
-        at += id_bytes + size_bytes
-        if is_size_known:  # otherwise go on with the elements inside
-            at += length
+    while at < data.size and (element := data.matroska_element(at)):
+        at = element.start + (element.size or 0)  # without a size, go on with the elements inside
         yield at
-        if is_size_known and head[:4] == MATROSKA_SEGMENT and data.read(at, 4) != MATROSKA_HEADER:
+        if element.size is not None and element.id == MATROSKA_SEGMENT and data.read(at, 4) != MATROSKA_HEADER:
             return
 
 
-def _transport_stream_ends(data: _Bytes) -> Iterator[int]:
+def _transport_stream_ends(data: FileBytes) -> Iterator[int]:
     """Packets have one size, and each has a sync byte, "G". Blu-ray's have four more bytes before it."""
     for packet_bytes, sync_at in ((188, 0), (192, 4)):
         if data.read(sync_at, 4 * packet_bytes)[::packet_bytes] == b"GGGG":
             yield data.size + -data.size % packet_bytes
 
 
-def _ogg_ends(data: _Bytes) -> Iterator[int]:
+def _ogg_ends(data: FileBytes) -> Iterator[int]:
     """The end of the last page. A page's header lists the sizes of its segments."""
     tail_at = max(0, data.size - MAX_OGG_PAGE_BYTES)
     found = data.read(tail_at, data.size - tail_at).rfind(b"OggS\0")
@@ -216,21 +224,21 @@ def _ogg_ends(data: _Bytes) -> Iterator[int]:
         yield table_at + segments + sum(data.read(table_at, segments))
 
 
-def _flv_ends(data: _Bytes) -> Iterator[int]:
+def _flv_ends(data: FileBytes) -> Iterator[int]:
     """The `filesize` of the metadata, a big-endian double."""
     found = re.search(rb"\x08filesize\x00(.{8})", data.read(0, HEADER_BYTES), re.DOTALL)
     if found:
         yield struct.unpack(">d", found[1])[0]
 
 
-def _asf_ends(data: _Bytes) -> Iterator[int]:
+def _asf_ends(data: FileBytes) -> Iterator[int]:
     """The ends of the header object and the data object. Each starts with a 16-byte id and its size."""
     (header_end,) = struct.unpack("<Q", data.read(16, 8))
     (data_bytes,) = struct.unpack("<Q", data.read(header_end + 16, 8))
     yield header_end + data_bytes
 
 
-def _mp3_ends(data: _Bytes) -> Iterator[int]:
+def _mp3_ends(data: FileBytes) -> Iterator[int]:
     """The byte count that an encoder leaves in the first frame, after flags that say it is there and a frame count."""
     head = data.read(0, ID3_HEADER_BYTES)
     first_frame_at = id3_tag_size(head) if head.startswith(b"ID3") else 0

@@ -13,13 +13,14 @@ from featurize.clip import Span
 from featurize.errors import ClipError
 from featurize.media.container import MAX_SECONDS, Media, Opener, check_length, open_media, stream_noun, why_undecodable
 from featurize.media.damage import Interval, judge
+from featurize.media.display import Display
 from featurize.media.item import StreamFault
 from featurize.media.on_demand import IsWanted, OnDemandDecoder
+from featurize.media.packet_index import IDLE_SECONDS, is_reordered_mp4, packet_index
 from featurize.media.packets import PacketReader
-from featurize.media.picture import Orientation
 from featurize.media.streams import PictureDecoder, SoundDecoder, StreamDecoder, Timed
 from featurize.media.structure import has_full_index, is_cut_short, is_index_cut, may_be_joined
-from featurize.media.survey import survey
+from featurize.media.track_headers import has_several_edits
 
 MP4_LAG_SECONDS = 10  # a stream that has no packet for this long after a span has none for the span
 PREROLL_SECONDS = 0.5  # for the sound's decoder and resampler to settle after a seek
@@ -27,7 +28,7 @@ SOUND_MARGIN_SECONDS = 3 * PREROLL_SECONDS  # how long before a span the sound i
 SEEK_FROM_SECONDS = 2.0  # a span that starts earlier is read from the file's start
 SAME_PLACE_SECONDS = 1.0
 MAX_PICTURES_BEFORE_SOUND = 32
-MAX_HEAD_FRAMES = 4096  # sound that lies further before the first picture is no part of the clip
+MAX_HEAD_FRAMES = 4096  # of sound, while the first picture is awaited
 
 
 class _Reading:
@@ -46,18 +47,23 @@ class _Reading:
                 self.decoders[stream.index] = PictureDecoder(media, log, from_key_frame)
             else:
                 self.decoders[stream.index] = SoundDecoder(media, log)
-        self.head: deque[Timed] = deque(maxlen=MAX_HEAD_FRAMES)
+        self.head: deque[Timed] = deque()
         self._rest: Generator[Timed, None, None] | None = None
 
     def begin(self, frames: Generator[Timed, None, None]) -> None:
-        """Decodes the head: until each stream has given a frame, or the sound is clearly not about to."""
+        """Decodes the head: until each stream has given a frame, or one is clearly not about to."""
         self._rest = frames
         pictures = 0
         for timed in frames:
             self.head.append(timed)
             pictures += timed.is_picture
-            if pictures > MAX_PICTURES_BEFORE_SOUND or all(decoder.last for decoder in self.decoders.values()):
+            is_full = pictures > MAX_PICTURES_BEFORE_SOUND or len(self.head) >= MAX_HEAD_FRAMES
+            if is_full or all(decoder.last for decoder in self.decoders.values()):
                 break
+
+    @property
+    def awaits_first_picture(self) -> bool:
+        return any(isinstance(decoder, PictureDecoder) and not decoder.last for decoder in self.decoders.values())
 
     def first(self, *, picture: bool) -> Timed | None:
         """The first picture, or the first sound, of the head."""
@@ -78,7 +84,7 @@ class _Reading:
 
 
 class Timeline:
-    """Reads a span of a file. Second 0 is the file's first picture, or its first sample where there is no picture.
+    """Reads a span of a file. Second 0 is where a player starts: see `Media.clock_start`.
 
     `files` closes what this opens. `pictures` and `sound` say which streams are wanted. Raises ClipError if no
     stream can be decoded, or the file is too long.
@@ -102,32 +108,37 @@ class Timeline:
         self._files = files
         self._wants_pictures = pictures
         self._wants_sound = sound
-        self._media = files.enter_context(opener(span.location))
+        self.media = files.enter_context(opener(span.location))
         self._unreadable: dict[str, str] = {}  # the cause, for "picture" or "sound"
-        for stream in self._media.streams:
+        for stream in self.media.streams:
             if cause := why_undecodable(stream):
                 self._unreadable[stream_noun(stream)] = cause
-        if (self._media.declared_seconds or 0) > MAX_SECONDS:
-            survey(span.location)  # raises if the header is right
+        if (self.media.declared_seconds or 0) > MAX_SECONDS:
+            packet_index(span.location)  # raises if the header is right
 
         # These are on the container's clock.
         self._stop = math.inf
-        self._origin = self._find_origin()
+        first_frame, first_picture = self._find_first_frame()
+        self._origin = self.media.clock_start(first_frame)
         self._start = self._origin + (span.start or 0)
         self._stop = self._origin + (span.end or math.inf)
         self._last_key_before_start = -math.inf
 
-        self.orientation = self._find_orientation()
+        self.lead_seconds = first_frame - self._origin  # of sound before the first picture
+        self.display = Display()
+        if first_picture and pictures:
+            frame = first_picture.frame.decode() if is_wanted else first_picture.frame
+            self.display = Display.of(self.media, frame)
 
     @property
     def has_picture(self) -> bool:
         """Whether the file has a picture that can be decoded."""
-        return self._media.video is not None and "picture" not in self._unreadable
+        return self.media.video is not None and "picture" not in self._unreadable
 
     @property
     def has_whole_index(self) -> bool:
         """Whether an index lists every packet, so that none has to be read to know that it is there."""
-        return has_full_index(self._media) and not is_cut_short(self._media)
+        return has_full_index(self.media) and not is_cut_short(self.media)
 
     @property
     def reached(self) -> float:
@@ -154,11 +165,19 @@ class Timeline:
             if self._wants_pictures if timed.is_picture else self._wants_sound:
                 yield Timed(timed.frame, second, timed.duration, timed.is_picture, timed.pixel_aspect)
 
+    def end_of_last(self, picture: Timed) -> float:
+        """Where the last picture ends. Its own duration may be that of an idle stretch before it."""
+        if picture.duration > IDLE_SECONDS and is_reordered_mp4(self.media):
+            end = packet_index(self._span.location).seconds
+            if picture.second < end < picture.end - IDLE_SECONDS:
+                return end
+        return picture.end
+
     def fault(self, *, picture: bool) -> StreamFault | None:
         """After the last frame: what was wrong with the picture, or the sound, within the span."""
-        stream = self._media.video if picture else self._media.audio
+        stream = self.media.video if picture else self.media.audio
         if stream is None:
-            if is_index_cut(self._media):
+            if is_index_cut(self.media):
                 return StreamFault("it is truncated: the file stops within its index", "unreadable")
             return None
         noun = stream_noun(stream)
@@ -173,7 +192,7 @@ class Timeline:
 
     def why_ended_early(self, *, picture: bool) -> str | None:
         """After the last frame: why the end of the span's picture, or sound, is missing. None if it is not."""
-        stream = self._media.video if picture else self._media.audio
+        stream = self.media.video if picture else self.media.audio
         reader = self._reading.reader
         if stream is None or not reader.is_at_end:
             return None
@@ -202,36 +221,36 @@ class Timeline:
 
     def _streams(self) -> list[Any]:
         """Those to decode. The first one sets the clock, so it is among them even if it is not wanted."""
-        usable = [stream for stream in self._media.streams if stream_noun(stream) not in self._unreadable]
+        usable = [stream for stream in self.media.streams if stream_noun(stream) not in self._unreadable]
         return usable if self._wants_sound else usable[:1]
 
-    def _find_origin(self) -> float:
+    def _find_first_frame(self) -> tuple[float, Timed | None]:
+        """Where the first of the streams starts, and the first picture."""
         while streams := self._streams():
             self._read(join=True)
-            origin = self._reading.decoders[streams[0].index].origin
-            if origin is not None:
-                return origin
+            leader = self._reading.decoders[streams[0].index]
+            first_picture = self._reading.first(picture=True)
+            if leader.origin is None:  # too much sound comes before the first picture to be held, or there is none
+                first_picture = next((timed for timed in self._reading if timed.is_picture), None)
+                if first_picture:
+                    self._reopen()
+                    self._read(join=True)
+            if leader.origin is not None:
+                return leader.origin, first_picture
             noun = stream_noun(streams[0])
             cause = self._reading.reader.why_ended_early(streams[0], at=0, last_packet_failed=False)
             self._unreadable[noun] = cause or f"no {noun} in it can be decoded"
             self._reopen()
         raise ClipError("; ".join(dict.fromkeys(self._unreadable.values())))
 
-    def _find_orientation(self) -> Orientation:
-        """That of the file's first picture, which may be the only one that states it."""
-        first = self._reading.first(picture=True)
-        if first is None or not self._wants_pictures:
-            return Orientation()
-        return Orientation.of(first.frame.decode() if self._is_wanted else first.frame)
-
     def _reopen(self) -> None:
         """The one way back to the start that works in every format. The opener may know a quicker one."""
         self._files.close()
-        self._media = self._files.enter_context(self._open(self._span.location))
+        self.media = self._files.enter_context(self._open(self._span.location))
 
     def _read(self, *, join: bool, from_key_frame: bool = False, skip_to: float | None = None) -> None:
         is_wanted = self._is_wanted_on_container_clock if self._is_wanted else None
-        reading = _Reading(self._media, self._streams(), join=join, from_key_frame=from_key_frame, is_wanted=is_wanted)
+        reading = _Reading(self.media, self._streams(), join=join, from_key_frame=from_key_frame, is_wanted=is_wanted)
         packets: Iterator[Any] = iter(reading.reader)
         if skip_to is not None:
             packets = self._skip(packets, skip_to)
@@ -247,7 +266,7 @@ class Timeline:
         """Decodes each stream until it is past the span."""
         active = dict(reading.decoders)
         # Only MP4's demuxer is sure to give packets in order of time. Elsewhere a stream may lag by any amount.
-        max_lag = MP4_LAG_SECONDS if self._media.format == "mov" else math.inf
+        max_lag = MP4_LAG_SECONDS if self.media.format == "mov" else math.inf
         for packet in packets:
             if decoder := active.get(packet.stream_index):
                 for timed in decoder.decode(packet):
@@ -255,6 +274,8 @@ class Timeline:
                     if timed.second > self._stop + PREROLL_SECONDS or (timed.is_picture and not self._wants_pictures):
                         active.pop(packet.stream_index, None)
             elif reading.reader.joiner.reached > self._stop + (max_lag if active else 0):
+                if self._wants_pictures and reading.awaits_first_picture:
+                    continue
                 break
         for decoder in active.values():
             yield from decoder.decode(None)
@@ -262,11 +283,12 @@ class Timeline:
     def _from_near_start(self) -> Iterable[Timed]:
         """Moves to a key frame shortly before the span. Where that cannot be done safely, reads from the start."""
         first_sound = self._reading.first(picture=False)
-        facts = survey(self._span.location) if may_be_joined(self._media) else None
-        if facts is None or facts.can_seek:
+        times_may_repeat = may_be_joined(self.media) or has_several_edits(self.media)
+        index = packet_index(self._span.location) if times_may_repeat else None
+        if index is None or index.can_seek:
             has_moved = self._seek(first_sound)
         else:
-            has_moved = self._fast_forward(facts.key_seconds, first_sound)
+            has_moved = self._fast_forward(index.key_seconds, first_sound)
         if has_moved:
             return self._settled(first_sound)
         self._reopen()
@@ -280,7 +302,7 @@ class Timeline:
         margin = SOUND_MARGIN_SECONDS if has_sound else 0.0
         while (place := self._start - margin) > self._origin:
             try:
-                self._media.seek(math.floor(place / float(leader.time_base)), leader)
+                self.media.seek(math.floor(place / float(leader.time_base)), leader)
             except av.FFmpegError:
                 return False
             self._reading.close()
@@ -291,7 +313,7 @@ class Timeline:
         return False
 
     def _fast_forward(self, key_seconds: Sequence[float], first_sound: Timed | None) -> bool:
-        """In joined recordings a timestamp may name several moments. So read all packets, and decode the last ones."""
+        """After joins or edits a timestamp may name several moments. So read all packets, and decode the last ones."""
         keys_before = bisect.bisect_right(key_seconds, self._start - PREROLL_SECONDS)
         if not keys_before:
             return False
@@ -306,7 +328,8 @@ class Timeline:
             tick = packet.dts if packet.pts is None else packet.pts
             second = -math.inf if tick is None else float(tick * packet.time_base)
             if packet.stream.type == "video":
-                has_reached_key = has_reached_key or (packet.is_keyframe and second >= key_second)
+                is_shown_key = packet.is_keyframe and not packet.is_discard
+                has_reached_key = has_reached_key or (is_shown_key and second >= key_second)
                 if has_reached_key:
                     yield packet
             elif tick is None or second >= self._start - SOUND_MARGIN_SECONDS:
@@ -339,6 +362,6 @@ class Timeline:
         """Matroska rounds times to milliseconds. Frames of one length give the exact sample back."""
         frames_between = round((timed.second - first_sound.end) / timed.duration)
         exact = first_sound.end + frames_between * timed.duration
-        if abs(exact - timed.second) > 1.5 * float(self._media.audio.time_base):
+        if abs(exact - timed.second) > 1.5 * float(self.media.audio.time_base):
             return timed
         return Timed(timed.frame, exact, timed.duration, is_picture=False)

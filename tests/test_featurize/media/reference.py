@@ -7,8 +7,10 @@ import ffmpeg
 import numpy as np
 
 from featurize import Clip, Frames, Sound, View
+from featurize.clip import Span
 from featurize.media.container import ANY_TITLE
 from featurize.media.decode import decode, decode_items
+from featurize.media.fixes import is_read_differently
 from featurize.media.item import Item, StreamFault
 
 RATE = 16_000
@@ -118,3 +120,9 @@ def their_samples(path):
 def their_errors(path):
     command = ["ffmpeg", "-v", "error", "-threads", "1", "-i", f"file:{path}", "-f", "null", "-"]
     return subprocess.run(command, capture_output=True).stderr
+
+
+def touched(path, **span):
+    """Which kinds of feature get other inputs from this file than they did at reading 0."""
+    needs = {"frames": SMALL, "count": Frames(SMALL.view, count=2), "sound": SAMPLES}
+    return {kind for kind, need in needs.items() if is_read_differently(Span(str(path), **span), need)}

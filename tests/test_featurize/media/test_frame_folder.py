@@ -65,7 +65,7 @@ def test_many_bad_frames(folder, bad, extent):
 
 
 def test_a_folder_without_a_rate_or_without_frames(folder, tmp_path):
-    with pytest.raises(ClipError, match="--frame-rate"):
+    with pytest.raises(ClipError, match="`frame_rate=`"):
         frames(folder)
     (tmp_path / "empty").mkdir()
     with pytest.raises(ClipError, match="no numbered pictures"):
