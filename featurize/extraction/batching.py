@@ -32,7 +32,7 @@ class _Queue:
 
 
 class Batcher:
-    """`heartbeat` is called at each sign of progress. `seconds` adds up the time of each stage.
+    """`heartbeat` is called at each sign of progress. `seconds` adds up the time of each step.
 
     `guard` is told when a batch of captions begins, and when they are stored.
     """
@@ -51,16 +51,16 @@ class Batcher:
         self.guarded_passes = {own.forward_pass for own in networks.values() if writes_captions(own.extractor)}
         self.queues = {network.forward_pass: _Queue() for network in networks.values()}
         self.unfinished: list[ClipInFlight] = []
-        stages = ["decode", *(f"compute {forward_pass.name}" for forward_pass in self.queues), "write"]
-        self.seconds = dict.fromkeys(stages, 0.0)
-        self.stage_started = time.perf_counter()
+        steps = ["decode", *(f"compute {forward_pass.name}" for forward_pass in self.queues), "write"]
+        self.seconds = dict.fromkeys(steps, 0.0)
+        self.step_started = time.perf_counter()
 
     def run(self, clips: list[ClipInFlight], decoders: int) -> Iterator[tuple[ClipInFlight, Outcome]]:
         """Each clip with its outcome, as soon as that is known."""
         self.unfinished = list(clips)
         try:
             for index, event in input_events(clips, self.networks, decoders):
-                self._end_stage("decode")
+                self._end_step("decode")
                 clip = clips[index]
                 if isinstance(event, Finished):
                     clip.is_decoded = True
@@ -84,10 +84,10 @@ class Batcher:
             for clip in self.unfinished:
                 clip.discard()
 
-    def _end_stage(self, stage: str) -> None:
+    def _end_step(self, step: str) -> None:
         now = time.perf_counter()
-        self.seconds[stage] += now - self.stage_started
-        self.stage_started = now
+        self.seconds[step] += now - self.step_started
+        self.step_started = now
         self.heartbeat()
 
     def _enqueue(self, clip: ClipInFlight, forward_pass: ForwardPass, item: Item) -> bool:
@@ -109,17 +109,17 @@ class Batcher:
         if waiting and forward_pass in self.guarded_passes:
             self.guard.begin()
         outputs = _compute(forward_pass, waiting)
-        self._end_stage(f"compute {forward_pass.name}")
+        self._end_step(f"compute {forward_pass.name}")
         for clip, own_outputs in outputs.items():
             for name in _lacking(clip, forward_pass):
                 clip.add_rows(self.networks[name], waiting[clip], [rows[name] for rows in own_outputs])
-        self._end_stage("write")
+        self._end_step("write")
 
     def _finish_clips(self) -> Iterator[tuple[ClipInFlight, Outcome]]:
         for clip in [clip for clip in self.unfinished if clip.is_finished]:
             outcome = clip.finish(self.networks, self.allow_partial)
             self.unfinished.remove(clip)
-            self._end_stage("write")
+            self._end_step("write")
             yield clip, outcome
 
 
