@@ -37,6 +37,7 @@ nav:
       - papers.md
   - At work:
       - clusters.md
+      - troubleshooting.md
       - python.md
       - performance.md
   - Reference:
