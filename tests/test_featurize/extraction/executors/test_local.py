@@ -41,19 +41,15 @@ def test_a_worker_that_is_slow_to_restart_is_not_given_up():
         assert [nanny.status for nanny in client.cluster.workers.values()] == [Status.running]
 
 
-def test_each_worker_sees_its_own_card_and_has_its_threads(monkeypatch):
+def test_each_worker_has_its_own_card_and_threads_and_is_heard_here(monkeypatch, caplog):
     monkeypatch.delenv("OMP_NUM_THREADS")
-    with local_cluster(Workers(2, threads=3, gpus=("5", "2"))) as client:
-        seen = client.run(lambda: (os.environ["CUDA_VISIBLE_DEVICES"], os.environ["OMP_NUM_THREADS"]))
-    assert sorted(seen.values()) == [("2", "3"), ("5", "3")]
-
-
-def test_what_a_worker_says_of_its_networks_is_logged_here(monkeypatch, caplog):
     monkeypatch.setattr(logging.getLogger("featurize"), "handlers", [caplog.handler])
     caplog.set_level(logging.INFO, "featurize")
-    with local_cluster(Workers(1)) as client:
+    with local_cluster(Workers(2, threads=3, gpus=("5", "2"))) as client:
+        seen = client.run(lambda: (os.environ["CUDA_VISIBLE_DEVICES"], os.environ["OMP_NUM_THREADS"]))
         client.run(lambda: logging.getLogger("featurize.engines.trial").info("Preparing %s", "vgg16"))
         wait_for(lambda: "Preparing vgg16" in caplog.text)
+    assert sorted(seen.values()) == [("2", "3"), ("5", "3")]
 
 
 def settings_of_this_process():
