@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from featurize.errors import InputError, counted, some
 from featurize.inputs.annotations.cells import as_seconds, composed
+from featurize.inputs.annotations.rolling import Screen, unrolled
 
 log = logging.getLogger(__name__)
 SUBTITLES = frozenset([".srt", ".vtt"])
@@ -16,7 +17,7 @@ TIMING = re.compile(rf"({TIME})\s*-->\s*({TIME})(?:\s.*)?")  # WebVTT's settings
 BROKEN_TIMING = re.compile(r"[0-9:.,\s]*[0-9]:[0-9:.,\s]*[-\u2013\u2014=]+\s*>.*|.*-->\s*[0-9]+:[0-9].*")
 VTT_BLOCK = re.compile(r"(WEBVTT|NOTE|STYLE|REGION)(\s.*)?")
 # Styles and speakers such as <i> and <v Anna>, the times of single words, and positions such as {\an8}.
-MARKUP = re.compile(r"</?(?:[biucv]|font|lang|ruby|rt)(?:[ .][^<>]*)?>|<[0-9:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
+MARKUP = re.compile(r"</?(?:[biucv]|font|lang|ruby|rt)(?:[\s.][^<>]*)?>|<[0-9:.]+>|\{\\[^{}]*\}", re.IGNORECASE)
 
 
 class Cue(NamedTuple):
@@ -31,10 +32,13 @@ class Cue(NamedTuple):
 def read_cues(text: str, path: object) -> list[Cue]:
     """The cues that have text and last for some time, each as one line of plain text.
 
+    Of captions that scroll, each cue has only the words that are new in it.
+
     Raises InputError, naming `path`, for a cue whose times cannot be read, and for a file without cues.
     """
     lines = [line.strip() for line in re.split(r"\r\n|\r|\n", text)]
-    cues = [cue for cue in _cues(lines, path) if cue.text]
+    screens = unrolled(list(_screens(lines, path)))
+    cues = [Cue(where, start, end, " ".join(shown)) for where, start, end, shown in screens if shown]
     instants = [cue for cue in cues if cue.end <= cue.start]
     if instants:
         places = some((cue.where for cue in instants), 3)
@@ -44,7 +48,7 @@ def read_cues(text: str, path: object) -> list[Cue]:
     return [cue for cue in cues if cue.end > cue.start]
 
 
-def _cues(lines: list[str], path: object) -> Iterator[Cue]:
+def _screens(lines: list[str], path: object) -> Iterator[Screen]:
     is_vtt = next((line for line in lines if line), "").startswith("WEBVTT")
     timings = [place for place, line in enumerate(lines) if TIMING.fullmatch(line) or BROKEN_TIMING.fullmatch(line)]
     for place, next_place in zip(timings, [*timings[1:], len(lines)]):
@@ -60,7 +64,7 @@ def _cues(lines: list[str], path: object) -> Iterator[Cue]:
         body = lines[place + 1 : next_place]
         if next_place < len(lines):
             body = _without_next_label(body, is_vtt)
-        yield Cue(where, start, end, _plain_text(body, is_vtt))
+        yield Screen(where, start, end, _plain_lines(body, is_vtt))
 
 
 def _without_next_label(body: list[str], is_vtt: bool) -> list[str]:
@@ -73,9 +77,10 @@ def _without_next_label(body: list[str], is_vtt: bool) -> list[str]:
     return body
 
 
-def _plain_text(body: list[str], is_vtt: bool) -> str:
+def _plain_lines(body: list[str], is_vtt: bool) -> tuple[str, ...]:
     if is_vtt:
         blocks = (place for place in range(1, len(body)) if not body[place - 1] and VTT_BLOCK.fullmatch(body[place]))
         body = body[: next(blocks, len(body))]
-    text = MARKUP.sub("", composed(" ".join(body)))
-    return " ".join((html.unescape(text) if is_vtt else text).split())
+    text = MARKUP.sub("", composed("\n".join(body)))
+    lines = (html.unescape(text) if is_vtt else text).splitlines()
+    return tuple(" ".join(line.split()) for line in lines if line.strip())
