@@ -42,6 +42,12 @@ def picture_box(frames: np.ndarray) -> Box:
     return Box(top, bottom, left, right)
 
 
+def may_have_bars(grey: np.ndarray) -> bool:
+    """False for a frame that is lit along all four sides. No clip that holds such a frame has bars."""
+    sides = (grey[0], grey[-1], grey[:, 0], grey[:, -1])
+    return any(np.mean(side > BLACK_LEVEL) < MIN_EDGE_SHARE for side in sides)
+
+
 def _between_bars(lit_shares: np.ndarray) -> tuple[int, int]:
     """The first line of the picture, and the first beyond it. `lit_shares` has the share of each that is not black."""
     lines = len(lit_shares)

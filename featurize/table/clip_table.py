@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from featurize.clip import DECIMALS, FIELDS, Clip, part_of
-from featurize.columns import Column
+from featurize.clip import DECIMALS, FIELDS, Clip, part_of, seconds_label
+from featurize.columns import Column, Defect
 from featurize.errors import InputError, counted, some, unknown
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
@@ -17,6 +17,7 @@ from featurize.store.decisions import Decision, Decisions
 from featurize.store.store import Store, open_store
 from featurize.table.conditions import matching, named_in
 from featurize.table.scores import declared_columns, summed_up
+from featurize.traits import traits_of
 
 log = logging.getLogger(__name__)
 Per = Literal["clip", "shot"]
@@ -53,7 +54,8 @@ class ClipTable:
         self.decisions: Decisions = store.decisions()
         self._features = list(store.readable_recipes())
         self._shots = next(iter(store.features_with_role("shots")), None)
-        self.rows = _shot_rows(store, self._shots) if per == "shot" else _clip_rows(store)
+        clips = [clip for clip in store.clips() if not self._only_holds_captions(clip)]
+        self.rows = _shot_rows(store, clips, self._shots) if per == "shot" else _clip_rows(clips)
         self._columns_by_feature = declared_columns(store, RESERVED)
         self._feature_of: dict[str, str] = {}
         self.declared: dict[str, Column] = {}
@@ -71,6 +73,18 @@ class ClipTable:
     @property
     def columns(self) -> list[str]:
         return [*CLIP_COLUMNS, *self._values]
+
+    @property
+    def defects(self) -> dict[str, Defect]:
+        """By the name of the column that tells each."""
+        return {name: column.defect for name, column in self.declared.items() if column.defect}
+
+    def replaced_ids(self) -> set[str]:
+        """The stored clips whose video on this machine has changed since their shots or scores were computed."""
+        feature = self._shots or next(iter(self._columns_by_feature), None)
+        if feature is None:
+            return set()
+        return set(self.store.ids(feature)) - set(self.store.current_ids(feature))
 
     def add_column(self, name: str, values: Sequence[Any]) -> None:
         """Give the table one more column, with a value for each row."""
@@ -106,10 +120,6 @@ class ClipTable:
                 self._read_scores(self._feature_of[column], unread)
         return [values[row.number] for row in rows]
 
-    def feature_of(self, column: str) -> str:
-        """The feature that declared a column."""
-        return self._feature_of[column]
-
     def decision(self, row: Row) -> Decision:
         """What a person has said of the clip or shot."""
         if row.span is None:
@@ -120,6 +130,15 @@ class ClipTable:
         """The row's clip, with the captions that a person has corrected."""
         captions = self.decision(row).captions
         return row.clip if captions is None else replace(row.clip, captions=captions)
+
+    def _only_holds_captions(self, clip: Clip) -> bool:
+        """Whether this is a shot of another stored clip, which `describe` has stored to give it a caption."""
+        label = seconds_label(clip.start, clip.end)
+        whole = self.store.manifest.get(clip.id.removesuffix(label))
+        if whole is None or whole is clip or whole.video != clip.video:
+            return False
+        held = [feature for feature in self._features if self.store.has(feature, clip.id)]
+        return all(traits_of(self.store.written_recipe(feature)).role in ("caption", "speech") for feature in held)
 
     def _of_clip(self, row: Row, column: str) -> Any:
         start = float(row.clip.start or 0)
@@ -164,7 +183,9 @@ class ClipTable:
         for clip_id, parts in itertools.groupby(sorted(rows, key=lambda row: row.number), lambda row: row.whole.id):
             whole = self.store.read(feature, clip_id) if self.store.has(feature, clip_id) else None
             for row in parts:
-                if whole is None:
+                if row.span and row.clip.id in self.store.manifest and self.store.has(feature, row.clip.id):
+                    scores = summed_up(self.store.read(feature, row.clip.id).values, columns)
+                elif whole is None:
                     scores = [None] * len(columns)
                 elif row.span is None:
                     scores = summed_up(whole.values, columns)
@@ -174,11 +195,11 @@ class ClipTable:
                     self._values[column.name][row.number] = score
 
 
-def _clip_rows(store: Store) -> list[Row]:
-    return [Row(number, clip, clip) for number, clip in enumerate(store.clips())]
+def _clip_rows(clips: list[Clip]) -> list[Row]:
+    return [Row(number, clip, clip) for number, clip in enumerate(clips)]
 
 
-def _shot_rows(store: Store, feature: str | None) -> list[Row]:
+def _shot_rows(store: Store, clips: list[Clip], feature: str | None) -> list[Row]:
     if feature is None:
         raise InputError(
             f"{store.location} has no shots, which `per='shot'` needs."
@@ -186,7 +207,7 @@ def _shot_rows(store: Store, feature: str | None) -> list[Row]:
         )
     rows: list[Row] = []
     lacking = []
-    for clip in store.clips():
+    for clip in clips:
         record = store.record(feature, clip.id)
         if record is None:
             lacking.append(clip.id)

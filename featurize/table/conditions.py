@@ -83,6 +83,9 @@ def _explained(error: Exception, condition: str, columns: list[str]) -> InputErr
     if isinstance(error, duckdb.PermissionException):
         return InputError("`where=` can read no file and no URL. It is a condition over the table's columns.")
     if missing := MISSING_COLUMN.search(str(error)):
-        return InputError(f"`where=`: {unknown('column', missing[1], set(columns))} Text goes in 'single quotes'.")
+        return InputError(
+            f"`where=`: {unknown('column', missing[1], set(columns))} Text goes in 'single quotes'."
+            " A score needs its feature, such as those of: featurize extract VIDEOS --pipeline curate --out STORE"
+        )
     complaint = str(error).partition("\n")[0].rstrip(".")
     return InputError(f"`where=` cannot evaluate {condition!r}: {complaint}. Write a SQL condition, like: {EXAMPLE}")
