@@ -15,6 +15,7 @@ from featurize.errors import InputError, argument, unknown
 from featurize.extractors import CLASS_NOTE, extractor_class, full_name, is_built_in, recorded_extractor_class
 from featurize.extractors.base import LOCATORS, Extractor, Fps, upstream_names
 from featurize.extractors.by_name import model_features
+from featurize.extractors.graph import FeatureGraph
 from featurize.extractors.user_files import FILE_NOTE, file_note, named_class
 from featurize.files.documents import PathLike, Settings, built_in_or_file, check, read_yaml
 from featurize.files.downloads import WeightsUnavailable, cached_under_any_signature
@@ -296,9 +297,10 @@ def _extractor_of(name: str, recipe: Recipe) -> Extractor:
 def fetch(pipeline: PipelineLike = DEFAULT, *, features: str | Sequence[str] | None = None) -> dict[str, Path]:
     """Download the weights of a pipeline, or of its `features`, into the cache. Returns each feature's path.
 
-    Raises InputError for a wrong pipeline, and for weights that cannot be had.
+    Those of the features that it brings in are among them. Raises InputError for a wrong pipeline, and for weights
+    that cannot be had.
     """
-    extractors = load_pipeline(pipeline, features=features)
+    extractors = FeatureGraph(load_pipeline(pipeline, features=features), stored=None).pipeline()
     paths = {}
     for name, extractor in extractors.items():
         with advice_on_weights(name, extractors):

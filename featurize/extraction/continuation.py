@@ -6,9 +6,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from featurize.errors import DamagedError, InputError, argument, unknown
-from featurize.extraction.graph import FeatureGraph
 from featurize.extractors import BUILT_IN, CLASS_NOTE
 from featurize.extractors.base import Extractor
+from featurize.extractors.graph import FeatureGraph
 from featurize.extractors.user_files import FILE_NOTE
 from featurize.features import RowType, TextRow
 from featurize.files.cache import key_of
@@ -22,6 +22,7 @@ from featurize.pipeline import (
     with_upstream_recipes,
 )
 from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of, with_upstream
+from featurize.store.names import check_feature_name
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ def fit_to_store(pipeline: Pipeline, store: Store, recompute: Collection[str], d
     fitted = Continuation(list(pipeline), graph.upstream, graph.pipeline(), replaced=list(dict.fromkeys(recompute)))
     features = store.features
     for name in graph.upstream:
+        check_feature_name(name)
         goes_on = name in features and name not in recompute
         if name in graph.stored:
             _take_stored(name, graph.stored[name], fitted, goes_on)

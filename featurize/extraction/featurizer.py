@@ -12,7 +12,6 @@ from featurize.clip import Clip
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import ClipError
 from featurize.extraction.batching import Batcher
-from featurize.extraction.graph import FeatureGraph, in_stages
 from featurize.extraction.in_flight import ClipInFlight
 from featurize.extraction.job import Work
 from featurize.extraction.network import Network, load_networks
@@ -20,6 +19,7 @@ from featurize.extraction.options import ComputeOptions
 from featurize.extraction.stages import run_stages
 from featurize.extraction.upstream import UpstreamRows
 from featurize.extractors.base import upstream_names
+from featurize.extractors.graph import FeatureGraph, in_stages
 from featurize.features import Features, RowType, checked_rows, no_rows
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, pure_path

@@ -10,7 +10,6 @@ from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import StorageError, error_message
 from featurize.extraction.batching import Batcher
 from featurize.extraction.feeding import default_decoders
-from featurize.extraction.graph import in_stages
 from featurize.extraction.in_flight import ClipInFlight
 from featurize.extraction.job import DISTRIBUTION, Readiness, Work, Worker
 from featurize.extraction.network import load_networks
@@ -18,6 +17,7 @@ from featurize.extraction.stages import run_stages
 from featurize.extraction.summary import Outcome
 from featurize.extraction.upstream import UpstreamRows
 from featurize.extractors.base import upstream_names
+from featurize.extractors.graph import in_stages
 from featurize.features import stored_type
 from featurize.files.locations import fingerprint
 from featurize.files.versions import FileVersion, version_of, with_checksum

@@ -12,6 +12,7 @@ from readers import Beside, Counts, FramesOfEach, Means
 
 import featurize
 from featurize import Clip, InputError
+from featurize.files.downloads import from_file
 from featurize.needs import EachRow
 from featurize.pipeline import pipeline_of
 from featurize.traits import traits_of
@@ -225,6 +226,12 @@ def test_an_extractor_may_bring_its_own_upstream(run, videos, store):
     assert len(featurize.open_store(store).read("cells", "v000")) == 2
     chosen = featurize.load_pipeline({"means": Means(), "cells": Cells(), "loudness": Loudness()}, features="means")
     assert list(chosen) == ["means", "cells"]
+
+
+def test_fetch_gets_the_weights_of_what_is_brought_in(monkeypatch, tmp_path):
+    (tmp_path / "weights").touch()
+    monkeypatch.setattr(Cells, "checkpoint", lambda self: from_file(str(tmp_path / "weights")))
+    assert list(featurize.fetch({"means": Means(), "other": Means(of="of-some-store")})) == ["cells"]
 
 
 def test_text_rows_are_inputs_too(run, film, store):

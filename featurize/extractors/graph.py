@@ -6,24 +6,24 @@ from featurize.errors import InputError
 from featurize.extractors import extractor_class, registered
 from featurize.extractors.base import Extractor, upstream_names
 from featurize.files.documents import check
-from featurize.pipeline import Pipeline
 from featurize.recipe import Recipe
-from featurize.store.names import check_feature_name
 
 
 class FeatureGraph:
     """A pipeline with all that it brings in. Raises InputError for a cycle, and for a feature that nothing gives.
 
     A name that an extractor reads is the pipeline's feature, or else what an extractor `brings`, or else one of the
-    `stored` recipes, or else the built-in extractor of that name.
+    `stored` recipes, or else the built-in extractor of that name. `stored` is None where the store is not known yet,
+    and any other name is then left to it.
     """
 
-    def __init__(self, pipeline: Pipeline, stored: Mapping[str, Recipe]) -> None:
+    def __init__(self, pipeline: Mapping[str, Extractor], stored: Mapping[str, Recipe] | None) -> None:
         self.extractors = dict(pipeline)  # and those that are brought in
         self.stored: dict[str, Recipe] = {}  # the features that are taken as a store has them
         self.upstream: dict[str, tuple[str, ...]] = {}  # what each feature reads. It comes after all of those
         self._named = set(pipeline)
-        self._known = stored
+        self._known = stored or {}
+        self._is_store_known = stored is not None
         for extractor in pipeline.values():
             self._add_brought(extractor)
         for name in pipeline:
@@ -32,7 +32,6 @@ class FeatureGraph:
     def _add_brought(self, extractor: Extractor) -> None:
         for name, brought in extractor.brings().items():
             if name not in self.extractors:
-                check_feature_name(name)
                 self.extractors[name] = brought
                 self._add_brought(brought)
             elif name not in self._named and self.extractors[name] != brought:
@@ -44,6 +43,8 @@ class FeatureGraph:
             circle = " reads ".join([*readers[readers.index(name) :], name])
             raise InputError(f"A feature cannot be computed from itself: {circle}.")
         if name in self.upstream:
+            return
+        if not (self._is_store_known or name in self.extractors or name in registered()):
             return
         if name not in self.extractors and name in self._known:
             self.stored[name] = self._known[name]
@@ -66,12 +67,12 @@ class FeatureGraph:
             )
         return check(extractor_class(name), {}, f"{reader} reads {name}, which needs settings in the pipeline")
 
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> dict[str, Extractor]:
         """The extractors that are named or read, upstream first."""
         return {name: self.extractors[name] for name in self.upstream if name in self.extractors}
 
 
-def in_stages(pipeline: Pipeline) -> list[list[str]]:
+def in_stages(pipeline: Mapping[str, Extractor]) -> list[list[str]]:
     """The features of a pipeline that has no cycle, in groups. Each reads only from earlier groups, or from a store."""
     waiting = {name: set(upstream_names(extractor)) for name, extractor in pipeline.items()}
     stages = []
