@@ -253,22 +253,21 @@ def pipeline_of(
 ) -> Pipeline:
     """The extractors that make exactly these recipes again, with their upstream features.
 
-    Raises InputError where one cannot be made. For weights that have moved, its message offers `weights_option` in
-    place of `weights`.
+    Raises InputError where one cannot be made.
     """
-    return remade_extractors(with_upstream_recipes(recipes), weights, weights_option)
+    return remade_extractors(with_upstream_recipes(recipes), weights, "text_models" if weights_option else "weights")
 
 
 def remade_extractors(
-    recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None, weights_option: str | None = None
+    recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None, weights_argument: str = "weights"
 ) -> Pipeline:
-    """Like `pipeline_of`, without the upstream features."""
+    """Like `pipeline_of`, without the upstream features. `weights_argument` is the caller's own name for `weights`."""
     pipeline = load_pipeline({name: _extractor_of(name, recipe) for name, recipe in recipes.items()}, weights)
     for name, extractor in pipeline.items():
         try:
             made = extractor.recipe()
         except InputError as error:
-            option = f"{weights_option} {name}=PATH" if weights_option else argument("weights", {name: "PATH"})
+            option = argument(weights_argument, {name: "PATH"})
             raise InputError(f"{error} If they have moved, name them with {option}.") from error
         if not continues(extractor, made, recipes[name]):
             raise InputError(f"The feature {name} cannot be made as it was before ({made.difference(recipes[name])}).")

@@ -1,7 +1,7 @@
 """What an extractor has declared of its rows, for readers, who have a feature's recipe and not its extractor."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from featurize.recipe import Recipe
 
@@ -66,7 +66,7 @@ _ROLES = {"captioner": "caption", "shots": "shots", "transcript": "speech", "vis
 _ROLES |= dict.fromkeys(("dis", "raft", "inception-i3d-flow"), "flow")
 
 
-def _notes_of_earlier_releases(recipe: Recipe) -> dict[str, str]:
+def _notes_of_earlier_releases(recipe: Recipe) -> dict[str, Any]:
     name = recipe.extractor
     settings = recipe.settings
     notes = {}

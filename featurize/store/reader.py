@@ -75,10 +75,6 @@ class StoreReader:
         marks = [self.backend.listing_version(folder) for folder in ("", manifest.FOLDER, *self.features)]
         return None if None in marks else " ".join(map(str, marks))
 
-    def listing_version(self, feature: str = "") -> str | None:
-        """Like `change_mark`, for one feature's arrays, or without a name for the list of features."""
-        return self.backend.listing_version(feature)
-
     def is_root_lost(self) -> bool:
         """Whether this has been a store, whose own `zarr.json` is now deleted or torn."""
         if not self.backend.list(manifest.FOLDER):  # looked at first, because it is written later

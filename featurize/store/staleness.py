@@ -222,8 +222,8 @@ def _is_replaced(store: "Store", sources: Sources, feature: str, clip: Clip, rea
     recipe = store.written_recipe(feature)
     reads = recipe.notes.get("input")
     location = clip.span(sound=reads == "sound").location
-    is_at_hand = location and not (is_remote(location) or is_remote(clip.audio or location))
-    is_at_hand = is_at_hand and sources.size_of(location)
+    is_local = location and not (is_remote(location) or is_remote(clip.audio or location))
+    is_at_hand = is_local and sources.size_of(location)
     if not (is_at_hand or recipe.upstream):
         return False
     try:
