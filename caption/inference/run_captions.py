@@ -55,7 +55,9 @@ class RunCaptions(Extractor):
         return Recipe(self.name, self.version, settings, key_of([read_run(folder).digest for folder in self.runs]))
 
     def load(self, runtime: Runtime) -> Any:
-        describer = load(self.runs, device=runtime.device, weights=self.moved_weights, **self.search.model_dump())
+        # `auto` may have chosen Apple's GPU, where only an engine's networks are checked.
+        device = "cpu" if runtime.device == "mps" else runtime.device
+        describer = load(self.runs, device=device, weights=self.moved_weights, **self.search.model_dump())
 
         def compute(batch: Sequence[ClipFeatures], clips: Sequence[Clip]) -> list[str]:
             rows = []
