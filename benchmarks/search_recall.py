@@ -6,7 +6,6 @@ DATA holds msrvtt800/ and annotations/. The stores are kept in WORK, so a second
 """
 
 import csv
-import functools
 import sys
 from pathlib import Path
 
@@ -43,24 +42,22 @@ def report(data: Path, store: Path, text_models: dict[str, str]) -> None:
         print(f"{store.name}, {features}: {recalls} ({len(queries)} queries)", flush=True)
 
 
-def embed_each_query_once() -> None:
-    """The same queries are asked of each feature alone, and of both."""
-    embed = TextEncoder.embed
+def embed_each_query_once(queries: list[str]) -> None:
+    """The same queries are asked of each feature alone, of both, and in later runs. So they are kept in the cache."""
     known: dict[tuple[str, str], np.ndarray] = {}
 
-    @functools.wraps(embed)
-    def remembered(self: TextEncoder, text: str) -> np.ndarray:
-        key = (self.weights.origin, text)
-        if key not in known:
-            known[key] = embed(self, text)
-        return known[key]
+    def embed(self: TextEncoder, text: str) -> np.ndarray:
+        if (self.weights.origin, text) not in known:
+            texts = [text, *(" ".join(query.lower().split()) for query in queries)]
+            known.update(zip([(self.weights.origin, each) for each in texts], self.embed_and_keep(texts)))
+        return known[self.weights.origin, text]
 
-    TextEncoder.embed = remembered
+    TextEncoder.embed = embed
 
 
 def main(data: Path, work: Path, only: list[str]) -> None:
-    embed_each_query_once()
     clips = [featurize.Clip(video.stem, video) for video in sorted((data / "msrvtt800/videos").glob("*.mp4"))]
+    embed_each_query_once(list(read_queries(data, {clip.id for clip in clips}).values()))
     if "--provided" not in only:
         featurize.extract(clips, work / "extracted.zarr", PIPELINE, precision="fast", workers=0)
         report(data, work / "extracted.zarr", {})

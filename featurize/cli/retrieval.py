@@ -2,16 +2,36 @@
 
 import logging
 import os
-from typing import Any
 
 import click
 
 import featurize
-from featurize.cli.console import PATH, device_option, echo, echo_json, echo_table, json_option, overwrite_option, pairs
+from featurize.cli.console import (
+    PATH,
+    device_option,
+    echo,
+    echo_json,
+    echo_table,
+    json_option,
+    options,
+    overwrite_option,
+    pairs,
+)
+from featurize.cli.sources import where_option
 from featurize.errors import counted
 from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
+feature_options = options(
+    click.option("--feature", "features", multiple=True, metavar="NAME", help="Use this feature. May be repeated."),
+    click.option(
+        "--text-model",
+        "text_models",
+        multiple=True,
+        metavar="FEATURE=NAME",
+        help="The SigLIP, CLIP or X-CLIP model behind an imported feature, on the Hugging Face Hub or in a folder.",
+    ),
+)
 
 
 @click.command()
@@ -19,15 +39,14 @@ log = logging.getLogger(__name__)
 @click.argument("words", nargs=-1, metavar="[TEXT]")
 @click.option("--like", metavar="FILE", help="Search by a picture, a video, or the id of a clip in the store.")
 @click.option("--queries", type=PATH, metavar="FILE", help="Search for each line of this file.")
-@click.option("--feature", "features", multiple=True, metavar="NAME", help="Use this feature. May be repeated.")
+@feature_options
+@click.option("--top", type=click.IntRange(1), default=10, metavar="N", help="How many moments to give.")
+@click.option("--per-video", type=click.IntRange(1), default=1, metavar="N", help="How many of them one clip may have.")
+@where_option
 @click.option(
-    "--text-model",
-    "text_models",
-    multiple=True,
-    metavar="FEATURE=NAME",
-    help="The SigLIP, CLIP or X-CLIP model behind an imported feature, on the Hugging Face Hub or in a folder.",
+    "--per", type=click.Choice(["clip", "shot"]), help="What --where is about.  [default: shot, if the store has shots]"
 )
-@click.option("--top", type=click.IntRange(1), default=10, metavar="N", help="How many clips to give.")
+@click.option("--out", type=PATH, metavar="MANIFEST", help="Also write the moments as a manifest, for cut or describe.")
 @click.option("--html", type=PATH, metavar="FILE", help="Also write a page, with frames of each moment.")
 @overwrite_option
 @device_option
@@ -40,71 +59,80 @@ def search(
     features: tuple[str, ...],
     text_models: tuple[str, ...],
     top: int,
+    per_video: int,
+    where: str | None,
+    per: str | None,
+    out: str | None,
     html: str | None,
     overwrite: bool,
     device: str,
     as_json: bool,
 ) -> None:
-    """Find clips by a sentence or an example.
+    """Find moments by a sentence or an example.
 
-    It ranks the store's clips, and gives the best moment of each.
+    A sentence finds what is seen and what is said. A moment is a whole shot, if the store has shots.
 
     \b
     Examples:
       featurize search videos.zarr "a dog on a skateboard" --html dogs.html
+      featurize search videos.zarr "power cut" --per-video 3 --where "duration > 2" --out hits.jsonl
       featurize search videos.zarr --like still.jpg --top 3
     """
-    from featurize.retrieval.searcher import read_queries
+    from featurize.diagnostics.pages import page_output
+    from featurize.retrieval.hits import manifest_lines
+    from featurize.retrieval.searcher import hits_output, read_queries
 
     if [bool(words), like is not None, queries is not None].count(True) != 1:
         raise click.UsageError("Give one of TEXT, --like FILE and --queries FILE.")
     if len(words) == 1 and os.path.isfile(words[0]):  # noqa: PTH113 (pathlib raises for a query that is too long)
         log.warning("%s is searched for as words. To search by that file, put --like or --queries before it.", words[0])
     models = pairs(text_models, "--text-model")
-    if html:
-        from featurize.diagnostics.pages import page_output
-
-        page_output(featurize.open_store(store), html, overwrite).protect([like, queries, *models.values()])
     searcher = featurize.Searcher(store, features=",".join(features) or None, text_models=models, device=device)
+    inputs = [like, queries, *models.values()]
+    if html:
+        page_output(searcher.snapshot.store, html, overwrite).protect([*inputs, out])
+    if out:
+        manifest = hits_output(searcher.snapshot.store, out, overwrite)
+        manifest.protect(inputs)
     if like is not None:
         titles = [f"Like {without_secrets(like)}"]
-        results = [searcher.like(like, top)]
+        results = [searcher.like(like, top, per_video=per_video, where=where, per=per)]
     else:
         titles = [" ".join(words)] if queries is None else read_queries(queries)
-        results = searcher.search_each(titles, top)
+        results = searcher.search_each(titles, top, per_video=per_video, where=where, per=per)
     if html:
         featurize.write_search_page(store, dict(zip(titles, results)), html, overwrite=overwrite)
+    if out:
+        manifest.write_clips(*manifest_lines(dict(zip(titles, results))))
 
     if as_json:
-        lists = [[_as_json(hit) for hit in hits] for hits in results]
+        lists = [[hit.as_json() for hit in hits] for hits in results]
         echo_json(lists[0] if queries is None else lists)
     elif queries is None:
-        _print_hits(featurize.open_store(store), results[0])
+        _print_hits(results[0])
     else:
-        opened = featurize.open_store(store)
         for title, hits in zip(titles, results):
             echo(title)
-            _print_hits(opened, hits)
+            _print_hits(hits)
             echo("")
 
 
-def _as_json(hit: "featurize.Hit") -> dict[str, Any]:
-    entry = {"id": hit.id, "score": hit.score, "start": hit.start, "end": hit.end}
-    return entry if hit.text is None else entry | {"text": hit.text}
-
-
-def _print_hits(store: "featurize.Store", hits: "list[featurize.Hit]") -> None:
-    from featurize.diagnostics.search_page import start_and_end
+def _print_hits(hits: "list[featurize.Hit]") -> None:
+    """A column that would say the same of every hit is left out."""
+    from featurize.diagnostics.search_page import clock_time, start_and_end
 
     if not hits:
         echo("No clip matches.")
         return
     header = ["Clip", "Score", "Start", "End"]
-    rows = [[hit.id, f"{hit.score:.2f}", *start_and_end(store, hit)] for hit in hits]
+    rows = [[hit.id, f"{hit.score:.2f}", *start_and_end(hit)] for hit in hits]
+    columns = {}
+    if any(hit.video_start not in (None, hit.start) for hit in hits):
+        columns["In the video"] = ["-" if hit.video_start is None else clock_time(hit.video_start) for hit in hits]
     if any(hit.text for hit in hits):
-        header.append("Text")
-        rows = [[*row, " ".join((hit.text or "").split())] for row, hit in zip(rows, hits)]
-    echo_table(rows, header)
+        columns["Why"] = [", ".join(reason.kind for reason in hit.why) for hit in hits]
+        columns["Text"] = [" ".join((hit.text or "").split()) for hit in hits]
+    echo_table([[*row, *more] for row, *more in zip(rows, *columns.values())], [*header, *columns])
 
 
 @click.command()

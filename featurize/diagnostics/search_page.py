@@ -9,7 +9,7 @@ from featurize.clip import Clip
 from featurize.files.documents import PathLike
 from featurize.files.locations import is_url
 from featurize.redaction import hide_secrets, without_secrets
-from featurize.retrieval.ranking import Hit
+from featurize.retrieval.hits import Hit
 from featurize.store.store import Store, open_store
 
 STRIP_FRAMES = 5
@@ -52,10 +52,9 @@ def clock_time(seconds: float) -> str:
     return f"{hours}:{minutes:02d}:{rest}" if hours else f"{minutes}:{rest}"
 
 
-def start_and_end(store: Store, hit: Hit) -> tuple[str, str]:
-    """For a table. Rows that were imported without times have only their number."""
-    record = store.record(hit.feature, hit.id)
-    if record and not record.timed:
+def start_and_end(hit: Hit) -> tuple[str, str]:
+    """For a table. Rows that were imported without times have only their number, which counts from 0."""
+    if hit.video_start is None:
         return f"row {hit.start:.0f}", "-"
     return clock_time(hit.start), clock_time(hit.end)
 

@@ -6,13 +6,11 @@ from pathlib import Path
 
 from featurize.clip import Clip
 from featurize.errors import InputError, argument
-from featurize.extractors.hub import family_of, published_family
 from featurize.features import ArrayRow, TextRow
 from featurize.files.downloads import Weights
-from featurize.files.hub_models import from_hub
 from featurize.files.locations import is_url
 from featurize.recipe import IMPORTED, Recipe
-from featurize.retrieval.text_models import ENCODER_CLASSES
+from featurize.retrieval.text_models import load_text_model, text_weights
 from featurize.retrieval.vectors import vector_width
 from featurize.store.store import Store
 from featurize.traits import Traits, traits_of
@@ -48,20 +46,14 @@ def _is_vector(store: Store, feature: str) -> bool:
 
 def _own_text_model(store: Store, feature: str) -> Weights | None:
     recipe = store.written_recipe(feature)
-    model = traits_of(recipe).text_model
-    if model is None or not _is_vector(store, feature):
+    if traits_of(recipe).text_model is None or not _is_vector(store, feature):
         return None
     advice = (
         f"If the model of {feature} has moved, name it with {argument('text_models', {feature: 'PATH'})}."
         " To search without it, name the others with `features=`."
     )
     try:
-        if published_family(*model) not in ENCODER_CLASSES:
-            return None
-        weights = from_hub(*model)
-        if not weights.matches(recipe):
-            raise InputError(f"{weights.origin} has changed since {feature} was computed.")
-        return from_hub(*model, tokenizer=True)
+        return text_weights(recipe)
     except InputError as error:
         raise InputError(f"{error} {advice}") from error
 
@@ -72,9 +64,7 @@ def text_model(store: Store, feature: str, named: Mapping[str, str]) -> Weights 
         return _own_text_model(store, feature)
     if not _is_vector(store, feature):
         raise InputError(f"`text_models=` names {feature}, whose rows are not vectors.")
-    weights = from_hub(named[feature], tokenizer=True)
-    if family_of(weights) not in ENCODER_CLASSES:
-        raise InputError(f"{weights.origin} has no text encoder. Name a SigLIP, SigLIP 2, CLIP or X-CLIP model.")
+    weights = load_text_model(named[feature])
     recipe = store.written_recipe(feature)
     if traits_of(recipe).text_model and not weights.matches(recipe):
         raise InputError(

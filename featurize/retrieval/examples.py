@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,11 +21,26 @@ from featurize.retrieval.vectors import as_vectors, vector_width
 from featurize.store.store import Store
 
 MAX_EXAMPLE_ROWS = 8
-Example = PathLike | Clip
+
+
+class StoredSpan(NamedTuple):
+    """A stored clip, or its part between two seconds that count from its start."""
+
+    id: str
+    start: float | None = None
+    end: float | None = None
+
+    def __str__(self) -> str:
+        return self.id
+
+
+Example = PathLike | Clip | StoredSpan
 
 
 def is_file(example: Example) -> bool:
     """Otherwise it is taken for the id of a stored clip."""
+    if isinstance(example, StoredSpan):
+        return False
     return isinstance(example, Clip) or size_of(absolute(example)) is not None
 
 
@@ -74,7 +89,10 @@ class ExampleEmbedder:
             return self._featurizer(store, feature)(example)[feature]
         if not store.has(feature, str(example)):
             raise InputError(f"{example} is no file, and no clip of {store.location} that has {feature}.")
-        return store.read(feature, str(example), MAX_EXAMPLE_ROWS)
+        if not isinstance(example, StoredSpan) or example.end is None:
+            return store.read(feature, str(example), MAX_EXAMPLE_ROWS)
+        rows = store.read_span(feature, *example)
+        return rows if len(rows) else store.read(feature, example.id, start=example.start, end=example.end)
 
     def _featurizer(self, store: Store, feature: str) -> Featurizer:
         key = (feature, store.written_recipe(feature).id)

@@ -1,25 +1,22 @@
 """What the indexes of vectors and of words share: rows that are numbered across segments, each with its clip."""
 
+import abc
 from dataclasses import dataclass
 
 import numpy as np
 
 from featurize.retrieval.segments import Segment
 
-MIN_MOMENT_SECONDS = 0.25
-MAX_LENT_SECONDS = 1.0
-
 
 @dataclass(frozen=True)
 class Matches:
-    """Some clips of an index, each with its best row and that row's score. Clips and rows are given by number."""
+    """Some clips of an index, by their numbers, each with the score of its best row."""
 
     clips: np.ndarray
-    rows: np.ndarray
     scores: np.ndarray
 
 
-class RowIndex:
+class RowIndex(abc.ABC):
     """`ids` lists the clips that have rows, in the order of their numbers."""
 
     def __init__(self, segments: list[Segment]) -> None:
@@ -28,10 +25,24 @@ class RowIndex:
         for segment in self.segments:
             row_counts |= {clip_id: rows for clip_id, (_, rows) in segment.clips.items() if rows}
         self.ids = list(row_counts)
+        self.numbers = {clip_id: number for number, clip_id in enumerate(self.ids)}
         self.clip_starts = np.cumsum([0, *row_counts.values()])
         self.segment_starts = np.cumsum([0, *(len(segment.values) for segment in self.segments)])
         self.clip_of_row = np.repeat(np.arange(len(self.ids), dtype=np.int32), np.diff(self.clip_starts))
         self.times = np.concatenate([np.empty((0, 2)), *(segment.times for segment in self.segments)])
+
+    @abc.abstractmethod
+    def best(self, query: np.ndarray, top: int, is_wanted: np.ndarray) -> Matches:
+        """At least the `top` best of the wanted clips, in no order. `is_wanted` has a value for each clip."""
+
+    @abc.abstractmethod
+    def scores(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Of one or more rows, whose numbers rise. NaN for one that does not match at all."""
+
+    def rows_of(self, clip_id: str) -> np.ndarray:
+        """The numbers of the clip's rows, which may be none."""
+        number = self.numbers.get(clip_id)
+        return np.arange(0) if number is None else np.arange(*self.clip_starts[number : number + 2])
 
     def values(self, rows: np.ndarray) -> np.ndarray:
         """Of one or more rows, whose numbers rise."""
@@ -39,29 +50,15 @@ class RowIndex:
         parts = zip(self.segments, self.segment_starts, by_segment)
         return np.concatenate([segment.values[numbers - start] for segment, start, numbers in parts])
 
-    def moment(self, row: int) -> tuple[float, float]:
-        """The row's start and end, widened within its clip where that would be too short to see.
-
-        The end of a clip may leave only milliseconds of its last row, which then takes the length of the row before.
-        """
-        clip = self.clip_of_row[row]
-        times = self.times[self.clip_starts[clip] : self.clip_starts[clip + 1]]
-        start, end = self.times[row].tolist()
-        seconds = MIN_MOMENT_SECONDS
-        if len(times) > 1 and end == times.max():
-            seconds = max(seconds, min(MAX_LENT_SECONDS, float(times[-2, 1] - times[-2, 0])))
-        if end - start >= seconds:
-            return start, end
-        end = min(start + seconds, float(times.max()))
-        return round(max(end - seconds, float(times.min())), 6), round(end, 6)
-
-    def best_of_each_clip(self, rows: np.ndarray, scores: np.ndarray) -> Matches:
-        """Among these rows, whose numbers rise. Of equal rows, the earliest wins."""
+    def best_of_rows(self, query: np.ndarray, rows: np.ndarray) -> Matches:
+        """The clips of these rows, whose numbers rise."""
         clips = self.clip_of_row[rows]
         if not len(rows):
-            return Matches(clips, rows, scores)
+            return Matches(clips, np.empty(0))
         starts = np.flatnonzero(np.diff(clips, prepend=-1))
-        best_scores = np.maximum.reduceat(scores, starts)
-        winners = np.flatnonzero(scores == np.repeat(best_scores, np.diff(starts, append=len(rows))))
-        first_winners = winners[np.searchsorted(winners, starts)]
-        return Matches(clips[starts], rows[first_winners], best_scores)
+        return Matches(clips[starts], np.fmax.reduceat(self.scores(query, rows), starts))
+
+    def best_of_all(self, scores: np.ndarray, is_wanted: np.ndarray) -> Matches:
+        """The wanted clips, from the score of every row."""
+        clips = np.flatnonzero(is_wanted)
+        return Matches(clips, np.fmax.reduceat(scores, self.clip_starts[:-1])[clips])

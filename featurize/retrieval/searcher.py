@@ -5,64 +5,56 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from featurize.clip import MAX_CAPTION_CHARACTERS
 from featurize.errors import InputError, counted, some
-from featurize.extraction.options import ExtractOptions
-from featurize.extractors.hub import family_of
+from featurize.extraction.options import ComputeOptions
 from featurize.features import ArrayRow, Features
 from featurize.files.documents import PathLike, read_lines
 from featurize.files.downloads import Weights
 from featurize.files.hub_models import from_hub
 from featurize.files.locations import absolute
+from featurize.inputs.manifest_output import ManifestOutput
 from featurize.pipeline import feature_names
 from featurize.recipe import IMPORTED
 from featurize.retrieval import choosing
-from featurize.retrieval.examples import Example, ExampleEmbedder, is_file
-from featurize.retrieval.ranking import Hit, Ranker
+from featurize.retrieval.channels import Channel
+from featurize.retrieval.examples import Example, ExampleEmbedder, StoredSpan, is_file
+from featurize.retrieval.finding import DEFAULT_TOP, Finder, Wish
+from featurize.retrieval.hits import Hit, manifest_lines
+from featurize.retrieval.ranking import Ranker
 from featurize.retrieval.segments import Prepare, Segment, Segments
+from featurize.retrieval.snapshot import Snapshot
 from featurize.retrieval.space_check import check_shared_space
-from featurize.retrieval.text_models import ENCODER_CLASSES
-from featurize.retrieval.vector_index import vector_index
+from featurize.retrieval.text_models import has_text_encoder, load_text_model
+from featurize.retrieval.vector_index import VectorIndex, vector_index
 from featurize.retrieval.vectors import as_vectors
-from featurize.store.staleness import replaced_ids
-from featurize.store.store import Store, open_store
+from featurize.spans import row_moment, rows_in_span
+from featurize.store.store import Store
+from featurize.table.clip_table import Per
 from featurize.traits import traits_of
 
 if TYPE_CHECKING:
     from featurize.retrieval.text_space import TextSpace
+    from featurize.retrieval.word_index import WordIndex
 
 log = logging.getLogger(__name__)
-DEFAULT_TOP = 10
+FOR_SENTENCES = ()  # in place of the features that an example is compared by
 
 
-@dataclass
-class _Snapshot:
-    """The store as it was last seen, and what has been loaded of it so far."""
+class _Indexes(NamedTuple):
+    """What one kind of query is compared with, by feature."""
 
-    store: Store
-    mark: str | None
-    checked: float
-    for_text: "tuple[Ranker, dict[str, TextSpace]] | None" = None
-    for_examples: dict[tuple[str, ...], Ranker] = field(default_factory=dict)  # by the features that are compared
-
-    @classmethod
-    def take(cls, location: str) -> "_Snapshot":
-        store = open_store(location)
-        return cls(store, store.change_mark(), time.monotonic())
-
-    def is_current(self) -> bool:
-        return self.mark is not None and self.mark == self.store.change_mark()
-
-    @functools.cached_property
-    def picture_features(self) -> list[str]:
-        return choosing.picture_features(self.store)
+    ranker: Ranker
+    vectors: dict[str, VectorIndex]
+    spaces: "dict[str, TextSpace]"
+    words: "dict[str, WordIndex]"
 
 
 class Searcher:
@@ -74,6 +66,8 @@ class Searcher:
     `features` names those to search, as a list or as "siglip,transcript". `text_models` names the model behind each
     imported feature, on the Hugging Face Hub or as a folder. It is tested on the clips' captions or videos.
     `device` is that of `extract`.
+
+    The public members are `search`, `search_each` and `like`.
 
     Raises InputError where there is no store, or no feature of a given name.
     """
@@ -89,10 +83,13 @@ class Searcher:
     ) -> None:
         self._features = None if features is None else feature_names(features)
         self._named_models = {feature: _model_name(model) for feature, model in (text_models or {}).items()}
-        self._device = ExtractOptions(device=device).device
+        self._device = ComputeOptions(device=device).device
         self._recheck_seconds = recheck_seconds
         self._lock = threading.Lock()
-        self._snapshot = _Snapshot.take(absolute(store))
+        self.snapshot = Snapshot(absolute(store))
+        self._indexes: weakref.WeakKeyDictionary[Snapshot, dict[tuple[str, ...], _Indexes]] = (
+            weakref.WeakKeyDictionary()
+        )
         self._examples = ExampleEmbedder(self._named_models, device)
         # These outlast a snapshot, so that a change to the store loads only what has changed.
         self._text_models: dict[tuple[str, str], Weights | None] = {}
@@ -100,66 +97,121 @@ class Searcher:
         self._segments: dict[tuple[str, str, str], Segments] = {}
         self._checked_spaces: set[tuple[str, str]] = set()
         for feature in [*(self._features or ()), *self._named_models]:
-            self._snapshot.store.written_recipe(feature)
+            self.snapshot.store.written_recipe(feature)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process loads the models and the index for itself."""
         options = {"features": self._features, "text_models": self._named_models, "device": self._device}
         make = functools.partial(Searcher, recheck_seconds=self._recheck_seconds, **options)  # type: ignore[arg-type]
-        return make, (self._snapshot.store.location,)
+        return make, (self.snapshot.store.location,)
 
-    def search(self, text: str, top: int = DEFAULT_TOP) -> list[Hit]:
-        """The `top` clips that fit a sentence, best first.
+    def search(
+        self,
+        text: str,
+        top: int = DEFAULT_TOP,
+        *,
+        per_video: int = 1,
+        where: str | None = None,
+        per: Per | None = None,
+        with_dropped: bool = False,
+    ) -> list[Hit]:
+        """The `top` moments that fit a sentence, best first. Up to `per_video` of them are in one clip.
 
-        Raises InputError for an empty query, and where the store has no feature that it can be compared with, or one
-        that does not fit its text model.
+        `where` is a SQL condition over the columns of `select`. It is about shots where the store has them, unless
+        `per="clip"`. What a person has dropped is left out, unless `with_dropped`.
+
+        Raises InputError for an empty query or a wrong condition, and where the store has no feature that a sentence
+        can be compared with, or one that does not fit its text model.
         """
-        return self.search_each([text], top)[0]
+        return self._search_each([text], Wish(top, per_video, where, per, with_dropped))[0]
 
-    def search_each(self, queries: PathLike | Iterable[str], top: int = DEFAULT_TOP) -> list[list[Hit]]:
-        """`search` for each of a list of sentences, or for each line of a file. No query affects another."""
-        _check_top(top)
-        texts = read_queries(queries) if isinstance(queries, str | os.PathLike) else list(map(_checked, queries))
-        with self._lock:
-            snapshot = self._current()
-            snapshot.for_text = snapshot.for_text or self._load_for_text(snapshot.store)
-        ranker, spaces = snapshot.for_text
-        results = []
-        for text in texts:
-            vectors = {space: space.query(text) for space in set(spaces.values())}
-            by_feature = [(feature, vectors[space]) for feature, space in spaces.items()]
-            results.append(_current_hits(snapshot.store, functools.partial(ranker.rank, by_feature, text), top))
-        return results
+    def search_each(self, queries: PathLike | Iterable[str], top: int = DEFAULT_TOP, **options: Any) -> list[list[Hit]]:
+        """`search`, with its options, for each of a list of sentences or each line of a file. None affects another."""
+        texts = read_queries(queries) if isinstance(queries, str | os.PathLike) else queries
+        return self._search_each(texts, Wish(top, **options))
 
-    def like(self, example: Example, top: int = DEFAULT_TOP) -> list[Hit]:
-        """The `top` clips that look like a picture, a video, a Clip, or the stored clip of this id. Best first.
+    def _search_each(self, queries: Iterable[str], wish: Wish) -> list[list[Hit]]:
+        texts = list(map(_checked, queries))
+        snapshot = self._current(wish)
+        indexes = self._loaded(snapshot, FOR_SENTENCES)
+        return [Finder(snapshot, indexes.ranker, _channels(indexes, text), wish).hits() for text in texts]
 
-        Raises InputError where the store has no picture feature, and ClipError for a file that cannot be read.
+    def like(self, example: Example | Hit, top: int = DEFAULT_TOP, **options: Any) -> list[Hit]:
+        """The `top` moments that look like a picture, a video, a Clip, a Hit, or the stored clip of this id.
+
+        It takes the options of `search`. Raises InputError where the store has no picture feature, and ClipError for a
+        file that cannot be read.
         """
-        _check_top(top)
-        with self._lock:
-            snapshot = self._current()
+        wish = Wish(top, **options)
+        snapshot = self._current(wish)
         store = snapshot.store
+        if isinstance(example, Hit):
+            example = StoredSpan(example.id, example.start, example.end)
         features = tuple(self._features or [self._examples.first_usable(store, snapshot.picture_features, example)])
         vectors = self._examples.vectors(store, features, example)  # first, so that a mistake builds no index
-        with self._lock:
-            for feature in self._named_models.keys() & features:
-                if is_file(example) and store.written_recipe(feature).extractor == IMPORTED:
+        for feature in self._named_models.keys() & features:
+            if is_file(example) and store.written_recipe(feature).extractor == IMPORTED:
+                with self._lock:
                     self._check_named_model(store, feature, from_hub(self._named_models[feature]))
-            if features not in snapshot.for_examples:
-                snapshot.for_examples[features] = self._load_for_examples(store, features)
-        return _current_hits(store, functools.partial(snapshot.for_examples[features].rank, vectors, ""), top)
+        indexes = self._loaded(snapshot, features)
+        channels = [Channel("example", feature, indexes.vectors[feature], vector) for feature, vector in vectors]
+        return Finder(snapshot, indexes.ranker, channels, wish).hits()
 
-    def _current(self) -> _Snapshot:
-        snapshot = self._snapshot
-        if time.monotonic() - snapshot.checked >= self._recheck_seconds:
-            if snapshot.is_current():
-                snapshot.checked = time.monotonic()
-            else:
-                self._snapshot = _Snapshot.take(snapshot.store.location)
-        return self._snapshot
+    def fit(self, labels: Sequence[str], spans: Sequence[StoredSpan]) -> np.ndarray:
+        """(spans, labels): the mean score of each span's pictures for each label. NaN for a span without rows."""
+        snapshot = self._current()
+        indexes = self._loaded(snapshot, FOR_SENTENCES)
+        spaces = {feature: space for feature, space in indexes.spaces.items() if space.kind == "picture"}
+        if not spaces:
+            raise choosing.nothing_to_search(snapshot.store, list(indexes.words))
+        sums = np.zeros((len(spans), len(labels)))
+        weights = np.zeros((len(spans), 1))
+        for feature, space in spaces.items():
+            index = indexes.vectors[feature]
+            queries = np.stack([space.query(_checked(label)) for label in labels], axis=1)
+            moment = row_moment(snapshot.store.written_recipe(feature))
+            for number, (clip_id, start, end) in enumerate(spans):
+                rows = index.rows_of(clip_id)
+                rows = rows[rows_in_span(index.times[rows], start, end, moment)]
+                if len(rows):
+                    sums[number] += space.weight * index.scores(queries, rows).mean(0)
+                    weights[number] += space.weight
+        return sums / np.where(weights > 0, weights, np.nan)
 
-    def _load_for_text(self, store: Store) -> "tuple[Ranker, dict[str, TextSpace]]":
+    def _current(self, wish: Wish | None = None) -> Snapshot:
+        """A wrong condition is found here, before any model is loaded."""
+        if time.monotonic() - self.snapshot.checked >= self._recheck_seconds:
+            with self._lock:
+                if self.snapshot.is_current():
+                    self.snapshot.checked = time.monotonic()
+                    self.snapshot.decisions.refresh()
+                else:
+                    self.snapshot = Snapshot(self.snapshot.store.location)
+        snapshot = self.snapshot
+        if wish and wish.where is not None:
+            snapshot.narrowing(wish.where, wish.per)
+        return snapshot
+
+    def move_to(self, snapshot: Snapshot) -> None:
+        """Queries go on being answered from the present snapshot, until all that they use is loaded for this one."""
+        try:
+            for features in list(self._indexes.get(self.snapshot, ())):
+                self._loaded(snapshot, features)
+        finally:
+            self.snapshot = snapshot
+
+    def _loaded(self, snapshot: Snapshot, features: tuple[str, ...]) -> _Indexes:
+        loaded = self._indexes.setdefault(snapshot, {})
+        if features not in loaded:
+            with self._lock:
+                if features not in loaded:
+                    store = snapshot.store
+                    loaded[features] = (
+                        self._load_for_examples(store, features) if features else self._load_for_text(store)
+                    )
+        return loaded[features]
+
+    def _load_for_text(self, store: Store) -> _Indexes:
         from featurize.retrieval.word_index import WordIndex  # imports the stemmers
 
         models = {feature: self._text_model(store, feature) for feature in self._features or store.features}
@@ -175,8 +227,7 @@ class Searcher:
             self._check_named_model(store, feature, embedded[feature])
             vectors[feature] = vector_index(self._updated(store, feature, space.key, space.indexed_rows))
         words = {name: WordIndex(self._updated(store, name, "words", lambda rows: rows.values)) for name in with_words}
-        shares = {feature: space.weight for feature, space in spaces.items()}
-        return Ranker(vectors, shares, words), spaces
+        return _Indexes(Ranker([*vectors.values(), *words.values()]), vectors, spaces, words)
 
     def _text_model(self, store: Store, feature: str) -> Weights | None:
         key = (feature, store.written_recipe(feature).id)
@@ -191,11 +242,10 @@ class Searcher:
             return
 
         def embed(captions: Sequence[str]) -> np.ndarray:
-            return self._text_space(from_hub(self._named_models[feature], tokenizer=True)).embed_captions(captions)
+            return self._text_space(load_text_model(self._named_models[feature])).embed_captions(captions)
 
-        has_text = family_of(weights) in ENCODER_CLASSES
         compute = functools.partial(self._examples.rows_by_named_model, feature)
-        check_shared_space(store, feature, weights, embed if has_text else None, compute)
+        check_shared_space(store, feature, weights, embed if has_text_encoder(weights) else None, compute)
         self._checked_spaces.add((feature, recipe.id))
 
     def _text_space(self, weights: Weights) -> "TextSpace":
@@ -205,13 +255,13 @@ class Searcher:
             self._text_spaces[weights] = TextSpace(weights, self._device)
         return self._text_spaces[weights]
 
-    def _load_for_examples(self, store: Store, features: Sequence[str]) -> Ranker:
+    def _load_for_examples(self, store: Store, features: Sequence[str]) -> _Indexes:
         vectors = {}
         for feature in features:
             row_type = choosing.comparable_row_type(store, feature)
             prepare = functools.partial(_indexed_pictures, row_type=row_type)
             vectors[feature] = vector_index(self._updated(store, feature, "pictures", prepare))
-        return Ranker(vectors, dict.fromkeys(features, 1.0), {})
+        return _Indexes(Ranker(list(vectors.values())), vectors, {}, {})
 
     def _updated(self, store: Store, feature: str, kind: str, prepare: Prepare) -> list[Segment]:
         key = (feature, store.written_recipe(feature).id, kind)
@@ -224,21 +274,12 @@ class Searcher:
         return segments
 
 
-def _current_hits(store: Store, rank: Callable[[int], list[Hit]], top: int) -> list[Hit]:
-    """The `top` hits whose videos have not changed since their extraction. Only the videos of hits are looked at."""
-    checked: set[str] = set()
-    replaced: set[str] = set()
-    count = top
-    while True:
-        hits = rank(count)
-        unchecked = [hit for hit in hits if hit.id not in checked]
-        checked.update(hit.id for hit in unchecked)
-        for feature in {hit.feature for hit in unchecked}:
-            replaced.update(replaced_ids(store, feature, [hit.id for hit in unchecked if hit.feature == feature]))
-        current = [hit for hit in hits if hit.id not in replaced]
-        if len(current) >= top or len(hits) < count:
-            return current[:top]
-        count *= 2
+def _channels(indexes: _Indexes, text: str) -> list[Channel]:
+    queries = {space: space.query(text) for space in set(indexes.spaces.values())}
+    channels = [Channel("words", feature, index, index.query(text)) for feature, index in indexes.words.items()]
+    for feature, space in indexes.spaces.items():
+        channels.append(Channel(space.kind, feature, indexes.vectors[feature], queries[space], space.weight))
+    return channels
 
 
 def _warn_of_clips_without(store: Store, feature: str, segments: list[Segment]) -> None:
@@ -257,11 +298,6 @@ def _model_name(model: PathLike) -> str:
     """A folder's absolute path, or else the name on the Hub."""
     location = absolute(model)
     return location if Path(location).is_dir() else os.fspath(model)
-
-
-def _check_top(top: int) -> None:
-    if top < 1:
-        raise InputError(f"`top=` needs a number of at least 1, not {top}.")
 
 
 def _checked(text: str) -> str:
@@ -290,19 +326,37 @@ def search(
     store: PathLike,
     text: str | None = None,
     *,
-    like: Example | None = None,
+    like: Example | Hit | None = None,
     top: int = DEFAULT_TOP,
+    per_video: int = 1,
+    where: str | None = None,
+    per: Per | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
     features: str | Sequence[str] | None = None,
     text_models: Mapping[str, PathLike] | None = None,
     device: str = "auto",
 ) -> list[Hit]:
-    """The `top` clips of a store that fit a sentence, or that look `like` a picture or a clip. Best first.
+    """The `top` moments of a store that fit a sentence, or that look `like` a picture or a clip. Best first.
 
+    `out` names a manifest of them to write. A file that is not an earlier manifest is replaced only with `overwrite`.
     This loads the models for one query. `Searcher` keeps them, and describes the other arguments and the errors.
     """
+    if (text is None) == (like is None):
+        raise InputError("Give either a text to search for, or an example as `like=`.")
     searcher = Searcher(store, features=features, text_models=text_models, device=device)
-    if text is not None and like is None:
-        return searcher.search(text, top)
-    if like is not None and text is None:
-        return searcher.like(like, top)
-    raise InputError("Give either a text to search for, or an example as `like`.")
+    output = None if out is None else hits_output(searcher.snapshot.store, out, overwrite)
+    if output and isinstance(like, str | os.PathLike):
+        output.protect([like])
+    if like is None:
+        hits = searcher.search(text or "", top, per_video=per_video, where=where, per=per)
+    else:
+        hits = searcher.like(like, top, per_video=per_video, where=where, per=per)
+    if output:
+        output.write_clips(*manifest_lines({text or "an example": hits}))
+    return hits
+
+
+def hits_output(store: Store, out: PathLike, overwrite: bool) -> ManifestOutput:
+    """Where a manifest of this store's hits goes. Raises InputError as `ManifestOutput` does."""
+    return ManifestOutput(out, inputs=[store.location, *store.clips()], overwrite=overwrite)

@@ -16,31 +16,37 @@ from featurize.features import Features
 from featurize.files.cache import key_of
 from featurize.files.downloads import Weights
 from featurize.retrieval.generic_queries import GENERIC_QUERIES
+from featurize.retrieval.hits import Kind
 from featurize.retrieval.text_embedding import TextEncoder
+from featurize.retrieval.text_models import TEXT_TOWER_FAMILIES
 from featurize.retrieval.vectors import in_context, unit_length
 
 # Chosen on captions of MSR-VTT training clips.
 NEAREST_GENERIC_QUERIES = 16
-CONTEXT_SECONDS = 30.0
-CONTEXT_SHARE = 0.45
 FAMILY_WEIGHTS = {"xclip": 1 / 3}  # beside other features, whose weight is 1
+# A sentence is nearer to other sentences than to pictures, even by chance. These bring both to one scale.
+MEANING_CHANCE = 1.2
+MEANING_SCALE = 0.8
+FORMAT = 2  # of the indexed rows
 MIN_DEVIATION = 1e-4  # keeps the rows within float16
 
 
 class TextSpace:
     """The inner product of a `query` and one of `indexed_rows` is that row's score. `key` identifies both.
 
-    `weight` says how much the score counts where several features are combined.
+    `kind` says whether the rows are of pictures or of text. `weight` says how much the score counts where several
+    features of pictures are combined.
     """
 
     def __init__(self, weights: Weights, device: str) -> None:
         self._encoder = TextEncoder(weights, device)
+        self.kind: Kind = "picture" if family_of(weights) in TEXT_TOWER_FAMILIES else "meaning"
         self.weight = FAMILY_WEIGHTS.get(family_of(weights), 1.0)
         generic = unit_length(self._encoder.embed_and_keep(GENERIC_QUERIES))
         # All sentences share a large part. Without it, the index's short codes give better estimates.
         self._centre = generic.mean(0)
         self._generic = generic - self._centre
-        self.key = key_of(weights.digest, GENERIC_QUERIES, NEAREST_GENERIC_QUERIES, CONTEXT_SECONDS, CONTEXT_SHARE)
+        self.key = key_of(weights.digest, GENERIC_QUERIES, FORMAT)
 
     def check_width(self, feature: str, width: int) -> None:
         """Raises InputError unless the feature's rows are as wide as the model's."""
@@ -56,13 +62,17 @@ class TextSpace:
 
     def query(self, text: str) -> np.ndarray:
         """(width + 1,). SigLIP 2 was trained on lower-case text, and its tokenizer leaves that to its caller."""
-        centred = unit_length(self._encoder.embed(text.lower())) - self._centre
+        centred = unit_length(self._encoder.embed(text.lower() if self.kind == "picture" else text)) - self._centre
         return np.append(centred, np.float32(1))
 
     def indexed_rows(self, rows: Features) -> np.ndarray:
         """(rows, width + 1) in float16. The last value is the row's handicap."""
-        vectors = in_context(rows, CONTEXT_SECONDS, CONTEXT_SHARE)
+        vectors = in_context(rows) if self.kind == "picture" else unit_length(rows.values)
         similarities = vectors @ self._generic.T  # (rows, generic queries)
         nearest = np.partition(similarities, -NEAREST_GENERIC_QUERIES, axis=1)[:, -NEAREST_GENERIC_QUERIES:]
         deviations = np.maximum(similarities.std(1, keepdims=True), MIN_DEVIATION)
-        return (np.hstack([vectors, -nearest.mean(1, keepdims=True)]) / deviations).astype(np.float16)
+        indexed = np.hstack([vectors, -nearest.mean(1, keepdims=True)]) / deviations
+        if self.kind == "meaning":
+            indexed[:, -1] -= MEANING_CHANCE
+            indexed *= MEANING_SCALE
+        return indexed.astype(np.float16)

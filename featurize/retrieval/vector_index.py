@@ -15,9 +15,10 @@ from featurize.retrieval.segments import Segment
 MAX_EXACT_VALUES = 100_000 * 768  # one core multiplies so many in about 10 ms
 SCAN_THREADS = min(8, os.cpu_count() or 1)
 MIN_SHORTLIST = 500  # rows
-SHORTLISTED_ROWS_PER_HIT = 20
-SHORTLISTED_CLIPS_PER_HIT = 3
+SHORTLISTED_ROWS_PER_HIT = 10
+SHORTLISTED_CLIPS_PER_HIT = 2
 MAX_RESCORED_ROWS_PER_CLIP = 64
+MAX_EXACT_WANTED_ROWS = 20_000  # where a condition leaves no more, they are all scored
 
 
 class VectorIndex(RowIndex):
@@ -27,18 +28,11 @@ class VectorIndex(RowIndex):
     def _blocks(self) -> list[np.ndarray]:
         return [segment.values.astype(np.float32) for segment in self.segments]
 
-    def best(self, query: np.ndarray, top: int) -> Matches:
-        """At least the `top` best clips, in no order."""
-        scores = np.concatenate([block @ query for block in self._blocks])
-        return self.best_of_each_clip(np.arange(len(scores)), scores)
+    def best(self, query: np.ndarray, top: int, is_wanted: np.ndarray) -> Matches:
+        return self.best_of_all(np.concatenate([block @ query for block in self._blocks]), is_wanted)
 
-    def of_clips(self, query: np.ndarray, clips: np.ndarray) -> Matches:
-        """One or more clips, whose numbers rise."""
-        rows = np.concatenate([np.arange(self.clip_starts[clip], self.clip_starts[clip + 1]) for clip in clips])
-        return self._of_rows(query, rows)
-
-    def _of_rows(self, query: np.ndarray, rows: np.ndarray) -> Matches:
-        return self.best_of_each_clip(rows, self.values(rows).astype(np.float32) @ query)
+    def scores(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return self.values(rows).astype(np.float32) @ query
 
 
 class Scan(Protocol):
@@ -77,14 +71,18 @@ class ShortlistIndex(VectorIndex):
         else:
             self._scans = [HalfScan(segment) for segment in self.segments]
 
-    def best(self, query: np.ndarray, top: int) -> Matches:
-        wanted_clips = min(SHORTLISTED_CLIPS_PER_HIT * top, len(self.ids))
-        count = max(MIN_SHORTLIST, SHORTLISTED_ROWS_PER_HIT * top)
-        rows = self._shortlist(query, count)
-        while len(np.unique(self.clip_of_row[rows])) < wanted_clips:  # a few long videos have filled the list
-            count *= 4
+    def best(self, query: np.ndarray, top: int, is_wanted: np.ndarray) -> Matches:
+        wanted_rows = int(np.diff(self.clip_starts) @ is_wanted)
+        if wanted_rows < min(MAX_EXACT_WANTED_ROWS, len(self.times)):
+            return self.best_of_rows(query, np.flatnonzero(is_wanted[self.clip_of_row]))
+        enough_clips = min(SHORTLISTED_CLIPS_PER_HIT * top, is_wanted.sum())
+        count = max(MIN_SHORTLIST, SHORTLISTED_ROWS_PER_HIT * top) * len(self.times) // wanted_rows
+        while True:
             rows = self._shortlist(query, count)
-        return self._of_rows(query, np.sort(self._first_of_each_clip(rows)))
+            rows = rows[is_wanted[self.clip_of_row[rows]]]
+            if len(np.unique(self.clip_of_row[rows])) >= enough_clips or count >= len(self.times):
+                return self.best_of_rows(query, np.sort(self._first_of_each_clip(rows)))
+            count *= 4  # a few long videos have filled the list
 
     def _shortlist(self, query: np.ndarray, count: int) -> np.ndarray:
         """The numbers of so many rows, best first."""

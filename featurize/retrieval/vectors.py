@@ -7,6 +7,11 @@ import numpy as np
 from featurize.features import ArrayRow, Features
 
 EPSILON = 1e-9
+# Chosen on captions of MSR-VTT training clips, alone and joined into long videos.
+CONTEXT_SECONDS = 30.0
+CONTEXT_SHARE = 0.45
+SCENE_COSINES = (0.65, 0.75)  # of two frames: below the first they show different scenes, above the second the same
+ROWS_AT_ONCE = 256
 MIN_CHANNELS_TO_POOL = 16  # with fewer, as in a thumbnail, it is the places that tell pictures apart
 
 
@@ -42,21 +47,30 @@ def as_vectors(values: np.ndarray, row_type: ArrayRow) -> np.ndarray:
     return unit_length(values.reshape(len(values), vector_width(row_type)))
 
 
-def in_context(rows: Features, seconds: float, share: float) -> np.ndarray:
-    """Each row as a unit vector, of which this `share` is the mean of the `seconds` around it.
+def is_one_scene(times: np.ndarray) -> bool:
+    """Whether a clip with these rows is so short that one sentence usually describes all of it."""
+    return bool(np.ptp(times.mean(1)) <= CONTEXT_SECONDS)
 
-    A sentence describes a scene more than one frame. At a clip's edges the span moves inwards, so every row of a short
-    clip has the whole clip as its context.
+
+def in_context(rows: Features) -> np.ndarray:
+    """Each row as a unit vector, mixed with the mean of its scene, because a sentence describes more than one frame.
+
+    In a long video, that scene is the rows nearby which look alike. So what lies beyond a cut is left out.
     """
     vectors = unit_length(rows.values)
     if not len(rows):
         return vectors
-    middles = rows.times.mean(1)
-    order = np.argsort(middles, kind="stable")
-    latest_start = max(middles.min(), middles.max() - seconds)
-    starts = np.clip(middles - seconds / 2, middles.min(), latest_start)
-    first = np.searchsorted(middles[order], starts)
-    last = np.searchsorted(middles[order], np.maximum(starts + seconds, middles), side="right")
-    sums = np.zeros((len(rows) + 1, vectors.shape[1]))
-    np.cumsum(vectors[order], axis=0, out=sums[1:])
-    return unit_length((1 - share) * vectors + share * unit_length(sums[last] - sums[first]))
+    scenes = vectors.sum(0) if is_one_scene(rows.times) else _sums_of_scenes(vectors, rows.times.mean(1))
+    return unit_length((1 - CONTEXT_SHARE) * vectors + CONTEXT_SHARE * unit_length(scenes))
+
+
+def _sums_of_scenes(vectors: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    reach = CONTEXT_SECONDS / 2
+    sums = np.empty_like(vectors)
+    for start in range(0, len(vectors), ROWS_AT_ONCE):
+        block = slice(start, start + ROWS_AT_ONCE)
+        near = np.flatnonzero((seconds >= seconds[block].min() - reach) & (seconds <= seconds[block].max() + reach))
+        weights = np.interp(vectors[block] @ vectors[near].T, SCENE_COSINES, (0, 1)).astype(np.float32)
+        weights *= np.abs(seconds[block, None] - seconds[near]) <= reach
+        sums[block] = weights @ vectors[near]
+    return sums

@@ -14,6 +14,8 @@ from featurize.retrieval.segments import Segment
 TABLE = """CREATE VIRTUAL TABLE lines USING fts5(words, stems, content='', tokenize="ascii tokenchars '_'")"""
 NEAR_SECONDS = 5
 NEAR_CREDIT = 0.8  # for a word in a row nearby: a sentence may run over several rows
+# The score for all of one, two, and three or more words. A single word is often said where it is not seen.
+FULL_SCORES = (3.0, 4.5, 6.0)
 PHRASE_SHARE = 0.2  # of a full score, for a row that has the query word for word
 
 
@@ -62,23 +64,35 @@ class _Lines:
 
 
 class WordIndex(RowIndex):
-    """Scores a row from 0 to 1, by the share of the query's words that it has. Rare words count for more."""
+    """Scores a row by the share of the query's words that it has. Rare words count for more."""
 
     def __init__(self, segments: list[Segment]) -> None:
         super().__init__(segments)
         self._lines = [_Lines(segment) for segment in self.segments]
 
-    def matches(self, query: str) -> Matches:
-        """The clips that have any of the query's words."""
-        rows_of_terms = [self._rows_with(term) for term in words.terms_of(query)]
+    def best(self, query: np.ndarray, top: int, is_wanted: np.ndarray) -> Matches:
+        return self.best_of_all(query, is_wanted)
+
+    def scores(self, query: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return query[rows]
+
+    def query(self, text: str) -> np.ndarray:
+        """The score of every row, which is NaN for one that has none of the words."""
+        scores = np.full(len(self.times), np.nan, np.float32)
+        terms = words.terms_of(text)
+        if not (terms and self.ids):
+            return scores
+        rows_of_terms = [self._rows_with(term) for term in terms]
         rows = np.unique(np.concatenate([np.empty(0, np.int64), *rows_of_terms]))
         weights = np.log1p([len(self.times) / (1 + len(found)) for found in rows_of_terms])
         share = np.zeros(len(rows))
         for weight, found in zip(weights / weights.sum(), rows_of_terms):
             share += weight * self._credit(rows, found)
-        has_phrase = np.isin(rows, self._rows_with(words.Term(tuple(words.tokens_of(query)))))
+        has_phrase = np.isin(rows, self._rows_with(words.Term(tuple(words.tokens_of(text)))))
         # Squared, so that one word of many counts for little beside the picture.
-        return self.best_of_each_clip(rows, (1 - PHRASE_SHARE) * share**2 + PHRASE_SHARE * has_phrase)
+        fit = (1 - PHRASE_SHARE) * share**2 + PHRASE_SHARE * has_phrase
+        scores[rows] = FULL_SCORES[min(len(terms), len(FULL_SCORES)) - 1] * fit
+        return scores
 
     def _rows_with(self, term: words.Term) -> np.ndarray:
         expression = _expression(term)

@@ -6,6 +6,7 @@ two people who change different things both get their way. Of two lines about th
 
 import dataclasses
 import json
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,10 +15,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from featurize.clip import Clip, split_name
-from featurize.spans import RowMoment, rows_in_span
+from featurize.spans import rows_in_span
 from featurize.store.backends.base import Backend
 from featurize.store.names import PRIVATE
-from featurize.store.pieces import PieceLog
+from featurize.store.pieces import PieceLog, number_of, piece_key
+from featurize.traits import RowMoment
 
 FOLDER = f"{PRIVATE}/decisions"
 DECIMALS = 3  # of the seconds that tell one shot from another
@@ -64,19 +66,45 @@ class _Line(NamedTuple):
 
 
 class Decisions:
-    """A store's decisions as they were when this was made, and those that have been added through it."""
+    """A store's decisions, as they were when it was made or last refreshed. It may be shared between threads."""
 
     def __init__(self, backend: Backend) -> None:
         self._log = PieceLog(backend, FOLDER)
+        self._lock = threading.RLock()
+        self._keys: list[str] = []  # of the pieces that have been read
         self._by_clip: dict[str, dict[tuple[Shot | None, Topic], _Line]] = {}
-        lines, self.damaged_pieces = self._log.read()
-        for fields in map(json.loads, lines):
-            self._take(_Line(**fields | {"shot": fields["shot"] and Shot(*fields["shot"])}))
+        self.damaged_pieces: list[str] = []
+        self.refresh()
 
-    def _take(self, line: _Line) -> None:
-        lines = self._by_clip.setdefault(line.id, {})
-        lines.pop((line.shot, line.topic), None)  # so that they stay in the order in which they were made
-        lines[line.shot, line.topic] = line
+    def refresh(self) -> None:
+        """Read what has been decided since, here or by another program."""
+        with self._lock:
+            keys = self._log.keys()
+            if keys == self._keys:
+                return
+            # Another writer's piece may sort before the last one that was read. Then all are read again.
+            known = len(self._keys) if keys[: len(self._keys)] == self._keys else 0
+            by_clip = dict(self._by_clip) if known else {}  # a copy, so that readers need no lock
+            for key in keys[known:]:
+                for line in self._lines_of(key):
+                    about = (line.shot, line.topic)
+                    earlier = {other: old for other, old in by_clip.get(line.id, {}).items() if other != about}
+                    by_clip[line.id] = earlier | {about: line}
+            self._by_clip = by_clip
+            self._keys = keys
+
+    def _lines_of(self, key: str) -> list[_Line]:
+        data = self._log.backend.get(key) or b""
+        if piece_key(FOLDER, number_of(key), data) != key:
+            self.damaged_pieces.append(key)
+            return []
+        lines = [_Line(**json.loads(line)) for line in data.splitlines()]
+        return [line._replace(shot=line.shot and Shot(*line.shot)) for line in lines]
+
+    @property
+    def version(self) -> int:
+        """It rises with each decision."""
+        return len(self._keys)
 
     # Reading
 
@@ -186,9 +214,9 @@ class Decisions:
 
     def _append(self, lines: list[_Line]) -> None:
         if lines:
-            self._log.append(_dump(lines))
-        for line in lines:
-            self._take(line)
+            with self._lock:
+                self._log.append(_dump(lines))
+                self.refresh()
 
     def dump(self) -> bytes:
         """All that counts of the log, as the content of one piece."""

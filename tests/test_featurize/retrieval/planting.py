@@ -41,3 +41,15 @@ def pretend_macos(monkeypatch):
     monkeypatch.setattr(faiss_choice, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setitem(sys.modules, "faiss", None)
     monkeypatch.setitem(sys.modules, "featurize.retrieval.codes", None)
+
+
+def put_shots(location, cuts_by_id):
+    """Each clip's list has the start of each shot, and the end of the last."""
+    store = Store(location)
+    recipe = Recipe("shots", 1, {})
+    store.add_feature("shots", recipe)
+    for clip_id, cuts in cuts_by_id.items():
+        writer = store.writer("shots", clip_id, Origin(recipe.id, "a"), featurize.TextRow())
+        writer.append(np.array(["cut"] * (len(cuts) - 1), object), np.stack([cuts[:-1], cuts[1:]], axis=1))
+        writer.commit()
+    return location

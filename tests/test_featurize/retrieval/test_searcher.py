@@ -79,18 +79,21 @@ def test_features_are_combined(searcher, tmp_path, model):
     assert next(hit.start for hit in hits if hit.id == "said") == 1
 
 
-def test_context_is_the_mean_of_the_seconds_around():
-    values = unit_length(noise(0, 100, 4))
-    rows = featurize.Features(values, np.arange(100.0)[:, None] + [0, 1])
-    found = in_context(rows, 10, 1)
-    for row, span in {0: slice(0, 11), 50: slice(45, 56), 98: slice(89, 100)}.items():
-        np.testing.assert_allclose(found[row], unit_length(values[span].mean(0)), atol=1e-6)
+def test_a_rows_context_ends_at_a_cut():
+    scenes = unit_length(noise(0, 2, 400)).repeat(300, axis=0)
+    values = unit_length(scenes + unit_length(noise(1, 600, 400)) / 3)
+    found = in_context(featurize.Features(values, np.arange(600.0)[:, None] + [0, 1]))
+    for row, span in {0: slice(0, 16), 256: slice(241, 272), 298: slice(283, 300), 300: slice(300, 316)}.items():
+        mixed = 0.55 * values[row] + 0.45 * unit_length(values[span].sum(0))
+        np.testing.assert_allclose(found[row], unit_length(mixed), atol=1e-5)
 
 
 def test_a_feature_is_searched_through_its_own_model(tmp_path, own_cache, model):
     store = extract_screens(tmp_path, make("hf-image", model="tiny", weights=model, count=2))
     printed = json.loads(run("featurize", "search", store, "A RED screen", "--json", "--top", 3).stdout)
-    assert [list(entry) for entry in printed] == [["id", "score", "start", "end"]] * 3
+    assert [list(entry) for entry in printed] == [
+        ["id", "score", "start", "end", "video", "video_start", "video_end", "why"]
+    ] * 3
     best = featurize.search(store, "a red screen", text_models={"xclip": model})[0]  # as for a model that has moved
     assert printed[0]["score"] == best.score > printed[2]["score"]
 

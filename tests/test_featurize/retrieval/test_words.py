@@ -94,9 +94,11 @@ def test_a_file_in_place_of_the_text_is_pointed_out(store, own_cache):
 
 
 def test_the_command(store, own_cache, tmp_path):
-    expected = {"id": "pets", "score": 6.0, "start": 0.0, "end": 2.0, "text": "Welcome back."}
+    expected = {"id": "pets", "score": 4.5, "start": 0.0, "end": 2.0, "text": "Welcome back."}
+    reason = {"kind": "words", "feature": "transcript"} | {key: expected[key] for key in expected if key != "id"}
+    expected |= {"video": None, "end": 1.0, "video_start": 0.0, "video_end": 1.0, "why": [reason]}  # the first shot
     assert json.loads(run("featurize", "search", store, "welcome", "back", "--json").stdout) == [expected]
-    assert "0:02.0" in run("featurize", "search", store, "welcome").stdout
+    assert "0:01.0" in run("featurize", "search", store, "welcome").stdout
     queries = tmp_path / "queries.txt"
     queries.write_bytes(b"\xef\xbb\xbfwelcome back\r\n\r\ngiraffe\r\nwelcome back")
     printed = run("featurize", "search", store, "--queries", queries, "--json").stdout
