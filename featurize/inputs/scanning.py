@@ -22,6 +22,7 @@ from featurize.files.locations import (
 )
 from featurize.inputs.identity import distinct_names
 from featurize.inputs.sidecars import TEXT_EXTENSIONS
+from featurize.media.image_formats import is_animation
 from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
@@ -122,7 +123,8 @@ def _scan_folder(top: str, with_frames: bool, found: Scan) -> bool:
     found.sound_files |= sound_files
     paired = set(sound_files.values())
     files = [file for file in files if file not in paired]
-    picture_folders = frame_folders(files)
+    animations = set() if with_frames else set(filter(is_animation, files))
+    picture_folders = frame_folders(file for file in files if file not in animations)
     frames = set(picture_folders) if with_frames else set()
     if is_folder(top):
         found.folders.append(top)
@@ -132,7 +134,7 @@ def _scan_folder(top: str, with_frames: bool, found: Scan) -> bool:
         folder = folder_of(file)
         if folder in frames and suffix(file) not in CAPTION_EXTENSIONS:
             _add(found, folder, _frames_name(folder, top), top)
-        elif suffix(file) in MEDIA:
+        elif suffix(file) in MEDIA or file in animations:
             _add(found, file, _shortest_name(file, top), top)
         elif suffix(file) in CAPTION_EXTENSIONS:
             found.others.append(file)

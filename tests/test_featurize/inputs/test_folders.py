@@ -4,6 +4,7 @@ import json
 
 import pytest
 from making import run
+from PIL import Image
 
 from featurize import InputError, find_clips, read_manifest
 
@@ -193,3 +194,10 @@ def test_a_table_that_was_not_read_is_mentioned(videos, logged):
     write_lines(videos / "clips.jsonl", {"video": "cat.mp4"})
     find_clips(videos)
     assert "clips.jsonl is not read. If it lists these clips, name it with --manifest" in logged.text
+
+
+def test_an_animation_is_a_video_and_a_still_picture_is_not(tmp_path):
+    black = Image.new("RGB", (16, 16))
+    black.save(tmp_path / "thumbnail.webp")
+    black.save(tmp_path / "render_0001.webp", save_all=True, append_images=[Image.new("RGB", (16, 16), "red")])
+    assert [clip.id for clip in find_clips(tmp_path)] == ["render_0001"]
