@@ -7,6 +7,7 @@ from featurize.clip import Clip
 from featurize.errors import DamagedError
 from featurize.extraction.continuation import Continuation
 from featurize.extraction.extraction_job import ExtractionJob
+from featurize.extraction.misread import Misreadings
 from featurize.recipe import IMPORTED, Recipe
 from featurize.store.record import Origin, Record
 from featurize.store.staleness import Sources, upstream_has_changed
@@ -33,6 +34,7 @@ class Comparison:
         self.store = store
         self.fitted = fitted
         self.sources = sources
+        self.misreadings = Misreadings(job, store)
         stored = store.readable_recipes()
         self.reads = {name: recipe.notes.get("input") for name, recipe in (stored | fitted.recipes).items()}
         self.reads |= job.input_kinds
@@ -122,10 +124,12 @@ class Comparison:
             return None
 
     def _has_changed(self, feature: str, clip: Clip, origin: Origin) -> bool:
-        """Whether the rows are of another file or span."""
+        """Whether the rows are of another file or span, or of one that is read differently today."""
         if feature in self.job.pipeline and self.reads[feature] != "features":
-            return self.sources.has_changed(origin, *self.job.spans(clip, feature))
-        return self.sources.is_stale(origin, clip, self.reads[feature])
+            has_changed = self.sources.has_changed(origin, *self.job.spans(clip, feature))
+        else:
+            has_changed = self.sources.is_stale(origin, clip, self.reads[feature])
+        return has_changed or self.misreadings.is_misread(feature, clip, origin)
 
 
 def _upstream_first(recipes: Mapping[str, Recipe]) -> list[str]:

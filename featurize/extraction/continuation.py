@@ -30,10 +30,10 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CodeChange:
-    """A feature's extractor has the stored recipe, and other code. `key` stands for that code, if anything can."""
+    """A feature's extractor has the stored recipe, and other code. `mark` stands for that code, if anything can."""
 
     description: str
-    key: str | None
+    mark: str | None
     is_certain: bool = True
 
 
@@ -223,16 +223,16 @@ def _change_of_code(name: str, store: Store, recipe: Recipe) -> CodeChange | Non
     class_name = _class_name(recipe)
     digest = _code_digest(recipe)
     is_users = FILE_NOTE in recipe.notes or CLASS_NOTE in recipe.notes
-    key = key_of(class_name, digest) if digest or not is_users else None
-    if key and store.is_code_accepted(name, key):
+    mark = f"code-{key_of(class_name, digest)}" if digest or not is_users else None
+    if mark and store.has_mark(name, mark):
         return None
     if _class_name(stored) not in ("", class_name):
         return CodeChange(
-            f"{name} was begun with the class {_class_name(stored)}, and {class_name} takes its place", key
+            f"{name} was begun with the class {_class_name(stored)}, and {class_name} takes its place", mark
         )
     if not is_users or (digest and digest == _code_digest(stored)):
         return None
     if digest and _code_digest(stored):
         file = recipe.notes[FILE_NOTE]["path"] if FILE_NOTE in recipe.notes else f"The file of {class_name}"
-        return CodeChange(f"{file} has been edited since {name} was begun", key)
-    return CodeChange(f"{class_name} may have been edited since {name} was begun", key, is_certain=False)
+        return CodeChange(f"{file} has been edited since {name} was begun", mark)
+    return CodeChange(f"{class_name} may have been edited since {name} was begun", mark, is_certain=False)

@@ -13,12 +13,14 @@ from featurize.errors import InputError, StorageError, counted, some
 from featurize.extraction.continuation import Continuation, add_extractors, fit_to_store
 from featurize.extraction.estimate import estimate
 from featurize.extraction.extraction_job import ExtractionJob
+from featurize.extraction.misread import CHECKED_MARK, READING_NOTE
 from featurize.extraction.options import ExtractOptions
 from featurize.extraction.plan import Plan, in_shard, make_plan
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
 from featurize.inputs.collect import as_clips
 from featurize.pipeline import Pipeline, PipelineLike, load_pipeline
+from featurize.reading import READING
 from featurize.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -170,12 +172,16 @@ def _set_aside_stale_rows(store: Store, plan: Plan) -> None:
     store.set_aside([*plan.displaced, *plan.stale])
     store.bring_back(plan.returned)
     plan.sources.save()
+    plan.misreadings.save()
+    for feature in plan.checked:
+        store.add_mark(feature, CHECKED_MARK)
     arriving = {item.clip.id: item.features for item in plan.work}
     left = [(feature, clip_id) for feature, clip_id in plan.stale if feature not in arriving.get(clip_id, ())]
     if left:
         clip_ids = dict.fromkeys(clip_id for _, clip_id in left)
         log.warning(
-            "The video or span of %s has changed (%s). Until you extract it again, the store has no %s for it.",
+            "The video or span of %s has changed (%s), or this release reads it differently."
+            " Until you extract it again, the store has no %s for it.",
             counted(len(clip_ids), "clip"),
             some(clip_ids, 3),
             some(dict.fromkeys(feature for feature, _ in left)),
@@ -206,7 +212,8 @@ def _replace_features(store: Store, job: ExtractionJob, names: list[str]) -> lis
 def _add_features(store: Store, job: ExtractionJob, names: set[str]) -> None:
     for name, recipe in job.recipes.items():
         if name in names and name in job.pipeline:
-            store.add_feature(name, dataclasses.replace(recipe, notes=recipe.notes | {"dtype": job.options.dtype}))
+            notes = recipe.notes | {"dtype": job.options.dtype, READING_NOTE: READING}
+            store.add_feature(name, dataclasses.replace(recipe, notes=notes))
 
 
 def _narrowed_to_work(job: ExtractionJob, plan: Plan) -> ExtractionJob:

@@ -13,6 +13,7 @@ from featurize.extraction.options import ExtractOptions
 from featurize.extractors.base import upstream_names
 from featurize.files.versions import FileVersion
 from featurize.needs import InputKind, input_kind
+from featurize.reading import READING
 from featurize.recipe import UPSTREAM_IDS, Recipe, continues
 from featurize.store.record import Origin, Record
 from featurize.store.store import open_store
@@ -75,7 +76,7 @@ class ExtractionJob(Job):
 
         def origin_of(span: Span, sound: Origin | None = None) -> Origin:
             source, version = identify(span.location)
-            return Origin(recipe_id, source, span.start, span.end, span.fps, version, sound)
+            return Origin(recipe_id, source, span.start, span.end, span.fps, version, sound, reading=READING)
 
         if self.input_kinds[feature] == "features":
             origin = next(iter(upstream.values())).origin

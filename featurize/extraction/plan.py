@@ -11,6 +11,7 @@ from featurize.extraction.comparison import Comparison
 from featurize.extraction.continuation import Continuation
 from featurize.extraction.extraction_job import ExtractionJob
 from featurize.extraction.job import Work
+from featurize.extraction.misread import Misreadings, unchecked_features
 from featurize.files.locations import is_numbered, is_url, may_be_any_file
 from featurize.files.versions import is_remote
 from featurize.media.probe import declared_seconds
@@ -29,11 +30,13 @@ Array = tuple[str, str]  # a feature, and a clip's id
 @dataclass
 class Plan:
     sources: Sources
+    misreadings: Misreadings
+    checked: list[str]  # the features of an earlier decoder, all of whose clips have now been looked at
     work: list[Work] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     vanished: set[str] = field(default_factory=set)  # whatever they are counted as, their video is not there
-    stale: list[Array] = field(default_factory=list)  # of another file or span, and to be set aside
+    stale: list[Array] = field(default_factory=list)  # of another file or span, or misread, and to be set aside
     displaced: list[Array] = field(default_factory=list)  # likewise, as their upstream has changed or is about to
     returned: list[Array] = field(default_factory=list)  # set aside earlier, and current again
 
@@ -57,16 +60,21 @@ def in_shard(clips: list[Clip], shard: tuple[int, int]) -> list[Clip]:
 def make_plan(clips: list[Clip], job: ExtractionJob, store: Store, fitted: Continuation) -> Plan:
     """Changes nothing.
 
-    Stale rows are looked for in all of the store's features, and in its other clips of the same files too.
+    Stale rows are looked for in all of the store's features, and in its other clips of the same files too. Before a
+    feature of an earlier decoder goes on, they are looked for in all clips, so that it never mixes the two readings.
     """
+    unchecked = unchecked_features(store, fitted.kept)
+    checked = [] if job.options.shard else unchecked  # the other shards look at their own clips
     relatives = _stored_relatives(clips, store)
-    plan = Plan(Sources(clips, store))
-    comparison = Comparison(job, store, fitted, plan.sources)
+    if checked:
+        relatives += _other_local_clips([*clips, *relatives], store)
+    comparison = Comparison(job, store, fitted, Sources(clips, store))
+    plan = Plan(comparison.sources, comparison.misreadings, checked)
     waits_for_servers = is_url(store.location) or any(is_url(clip.video or "") for clip in clips[:1])
     all_clips = [*clips, *relatives]
     pool = ThreadPoolExecutor(REMOTE_THREADS)
     try:
-        each = pool.map if waits_for_servers else map
+        each = pool.map if waits_for_servers or unchecked else map
         findings = list(each(comparison.of, all_clips, [True] * len(clips) + [False] * len(relatives)))
     finally:
         pool.shutdown(cancel_futures=True)
@@ -103,6 +111,13 @@ def _stored_relatives(clips: list[Clip], store: Store) -> list[Clip]:
         if not is_remote(location) or had_same_query(recorded_places(store, features, clip.id), location):
             relatives.append(dataclasses.replace(clip, video=location))
     return relatives
+
+
+def _other_local_clips(clips: list[Clip], store: Store) -> list[Clip]:
+    """The store's other clips whose files can be read without a secret."""
+    own_ids = {clip.id for clip in clips}
+    others = [clip for clip in store.clips() if clip.video and clip.id not in own_ids]
+    return [clip for clip in others if not (is_remote(clip.video or "") or is_remote(clip.audio or ""))]
 
 
 def declared_lengths(work: list[Work], timeout: float) -> list[float | None]:

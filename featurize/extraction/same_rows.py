@@ -60,8 +60,8 @@ def check_same_rows(
         raise InputError(f"{change.description}, and now fails on a stored clip ({result}). {advice}") from result
     if not are_alike(store.read(feature, clip.id), result[feature], TOLERANCE[precision]):
         raise InputError(f"{change.description}, and the rows of {clip.id!r} now differ from the stored ones. {advice}")
-    if change.key:
-        store.accept_code(feature, change.key)
+    if change.mark:
+        store.add_mark(feature, change.mark)
 
 
 def _upstream_records(feature: str, clip: Clip, job: ExtractionJob, store: Store) -> dict[str, Record] | None:

@@ -32,6 +32,7 @@ class Origin:
     version: FileVersion | None = field(default=None, compare=False)  # None for imported rows, and in older records
     sound: "Origin | None" = None  # of a sound file that was read beside the video
     upstream: Mapping[str, str] = field(default_factory=dict, hash=False)  # the `digest` of each feature that was read
+    reading: int = field(default=0, compare=False)  # the decoder's, see `reading.py`
 
     @property
     def key(self) -> str:
@@ -59,6 +60,8 @@ class Origin:
             fields["sound"] = self.sound.as_fields()
         if self.upstream:
             fields["upstream"] = dict(self.upstream)
+        if self.reading:
+            fields["reading"] = self.reading
         return fields
 
     @classmethod
@@ -74,6 +77,7 @@ class Origin:
             version=version,
             sound=sound,
             upstream=dict(fields.get("upstream", {})),
+            reading=int(fields.get("reading", 0)),
         )
 
 

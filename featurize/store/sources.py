@@ -4,6 +4,7 @@ A record has the version of its file at the time of extraction. This log has tha
 whole only once, and the first version that was seen of a file whose records have none.
 """
 
+import functools
 import json
 from collections import defaultdict
 
@@ -13,6 +14,7 @@ from featurize.store.names import PRIVATE
 from featurize.store.pieces import PieceLog
 
 FOLDER = f"{PRIVATE}/sources"
+READINGS_FOLDER = f"{PRIVATE}/readings"
 Sighting = tuple[str, FileVersion]  # a fingerprint, and the version that had it
 
 
@@ -41,3 +43,28 @@ class SourceLog:
         if text:
             self._pieces.append(text.encode())
         self._unsaved = []
+
+
+class ReadingLog:
+    """A line for each span that a later decoder has been seen to read as the earlier one did.
+
+    It is read at the first question. What is added stays in memory until `save`.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.pieces = PieceLog(backend, READINGS_FOLDER)
+        self._unsaved: set[str] = set()
+
+    @functools.cached_property
+    def _saved(self) -> set[str]:
+        return set(map(json.loads, self.pieces.read()[0]))
+
+    def __contains__(self, entry: str) -> bool:
+        return entry in self._saved or entry in self._unsaved
+
+    def add(self, entry: str) -> None:
+        self._unsaved.add(entry)
+
+    def save(self) -> None:
+        if self._unsaved:
+            self.pieces.append("".join(json.dumps(entry) + "\n" for entry in sorted(self._unsaved)).encode())

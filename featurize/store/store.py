@@ -23,6 +23,7 @@ from featurize.store.names import METADATA, PRIVATE
 from featurize.store.pieces import PieceLog
 from featurize.store.reader import StoreReader
 from featurize.store.record import Origin, Record
+from featurize.store.sources import ReadingLog
 from featurize.store.staleness import replaced_ids
 from featurize.store.writer import ArrayWriter
 
@@ -240,12 +241,15 @@ class Store(StoreReader):
         setups.add(self.backend, feature, self.written_recipe(feature), setup)
         self._noted_recipes.pop(feature, None)
 
-    def accept_code(self, feature: str, key: str) -> None:
-        """Note that the extractor's code for which `key` stands has been seen to give the feature's rows."""
-        self.backend.put(f"{setups.folder_of(feature)}/code-{key}", b"")
+    def add_mark(self, feature: str, mark: str) -> None:
+        """Note that the feature has passed a check, which then need not be made again."""
+        self.backend.put(f"{setups.folder_of(feature)}/{mark}", b"")
 
-    def is_code_accepted(self, feature: str, key: str) -> bool:
-        return self.backend.get(f"{setups.folder_of(feature)}/code-{key}") is not None
+    def has_mark(self, feature: str, mark: str) -> bool:
+        return self.backend.get(f"{setups.folder_of(feature)}/{mark}") is not None
+
+    def reading_log(self) -> ReadingLog:
+        return ReadingLog(self.backend)
 
     def expect_recipes(self, recipes: Mapping[str, Recipe]) -> None:
         """Raises StorageError, now and at each later commit, unless the features still have these recipes."""
@@ -326,7 +330,7 @@ class Store(StoreReader):
     def bring_back_if_current(self, feature: str, clip_id: str, origin: Origin) -> bool:
         """For rows that were set aside while their upstream was computed again, which may have given the same rows."""
         record = self.outdated_record(feature, clip_id)
-        if record is None or not record.origin.agrees_with(origin):
+        if record is None or not record.origin.agrees_with(origin) or record.origin.reading < origin.reading:
             return False
         self.bring_back([(feature, clip_id)])
         return self.is_current(feature, clip_id, origin)

@@ -14,7 +14,7 @@ from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
 from featurize.store.names import METADATA, PRIVATE, escape, is_feature_name, unescape
 from featurize.store.pieces import PIECE_NAME, PieceLog, number_of
-from featurize.store.sources import SourceLog
+from featurize.store.sources import ReadingLog, SourceLog
 from featurize.store.store import RECIPE_COPIES, Store, open_store
 
 SET_ASIDE = f"{PRIVATE}/damaged"
@@ -139,7 +139,7 @@ class _Check:
             yield self._removal(Damage(None, None, "this piece of the decisions does not match its digest", key))
         for key in self.inventory.damaged_pieces:
             yield self._removal(Damage(None, None, "this piece of the inventory does not match its digest", key))
-        for key in SourceLog(self.backend).damaged_pieces:
+        for key in SourceLog(self.backend).damaged_pieces + ReadingLog(self.backend).pieces.read()[1]:
             yield self._removal(Damage(None, None, "this note of the videos' versions does not match its digest", key))
         for key in runs.failures(self.backend, {})[1]:
             yield self._removal(Damage(None, None, "this record of a run cannot be read", key))
