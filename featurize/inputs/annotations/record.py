@@ -19,6 +19,3 @@ class RawRecord(NamedTuple):
     fields: dict[str, Any]
     key: str | None = None
     split: str | None = None
-
-
-Record = RawRecord

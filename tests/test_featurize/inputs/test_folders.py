@@ -193,7 +193,7 @@ def test_a_table_that_was_not_read_is_mentioned(videos, logged):
     assert "labels.csv, name it with `annotations=`" in logged.text
     write_lines(videos / "clips.jsonl", {"video": "cat.mp4"})
     find_clips(videos)
-    assert "clips.jsonl is not read. If it lists these clips, name it with --manifest" in logged.text
+    assert "clips.jsonl is not read. If it lists these clips, name it with `manifest=`" in logged.text
 
 
 def test_an_animation_is_a_video_and_a_still_picture_is_not(tmp_path):
