@@ -13,7 +13,7 @@ GROUP = "featurize.extractors"
 CLASS_NOTE = "extractor_class"  # in a recipe's notes: tells imported classes of one name apart, and is never imported
 BUILT_IN = {
     "c3d": "video.c3d:C3D",
-    "captioner": "text.captioner:Captioner",
+    "captioner": "text.captioner:PretrainedCaptions",
     "dis": "video.flow:Dis",
     "hf-audio": "audio.hf_audio:HfAudio",
     "hf-image": "image.hf_image:HfImage",
@@ -24,6 +24,7 @@ BUILT_IN = {
     "mfcc": "audio.mfcc:Mfcc",
     "raft": "video.flow:Raft",
     "sentence-embedding": "text.sentence_embedding:SentenceEmbedding",
+    "served-captioner": "text.served:ServedCaptions",
     "shots": "video.shots:Shots",
     "slowfast": "video.slowfast:SlowFast",
     "timm": "image.timm_image:Timm",
