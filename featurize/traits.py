@@ -31,6 +31,7 @@ class Traits:
     text_model: TextModel | None
     row_moment: RowMoment
     per: str | None
+    users_code: tuple[str | None, ...] = ()  # what is noted of a class that is not built in: it changes with the code
 
 
 def traits_of(recipe: Recipe) -> Traits:
@@ -40,7 +41,15 @@ def traits_of(recipe: Recipe) -> Traits:
     if "text_model" in notes:
         text_model = TextModel(notes.get("weights") or notes["text_model"], notes.get("revision"))
     row_moment: RowMoment = "start" if notes.get("row_moment") == "start" else "middle"
-    return Traits(notes.get("modality"), notes.get("role"), text_model, row_moment, notes.get("per"))
+    return Traits(
+        notes.get("modality"), notes.get("role"), text_model, row_moment, notes.get("per"), _users_code(recipe)
+    )
+
+
+def _users_code(recipe: Recipe) -> tuple[str | None, ...]:
+    file = recipe.notes.get("extractor_file", {})
+    noted = (recipe.notes.get("extractor_class"), file.get("class"), file.get("sha256"))
+    return noted if any(noted) else ()
 
 
 # Recipes that were written before extractors declared anything are known by their extractor's name.
