@@ -11,7 +11,7 @@ from featurize.columns import Column
 from featurize.engines.runtime import Compute, NetworkSpec, Runtime
 from featurize.errors import InputError
 from featurize.extractors.audio.speech.lines import group_lines, text_of
-from featurize.extractors.audio.speech.special_tokens import GENERATION_CONFIG, SpecialTokens
+from featurize.extractors.audio.speech.special_tokens import read_special_tokens
 from featurize.extractors.audio.speech.words import join_windows
 from featurize.extractors.audio.whisper import SAMPLE_RATE, SECONDS
 from featurize.extractors.base import Extractor
@@ -19,9 +19,9 @@ from featurize.extractors.hub import HubModel, as_module
 from featurize.extractors.hub_preprocessors import load_sound_processor, load_tokenizer
 from featurize.features import TEXT, Features, TextRow
 from featurize.files.cache import key_of
-from featurize.files.documents import check, read_json
 from featurize.files.downloads import Weights
 from featurize.needs import Sound
+from featurize.recipe import Added
 
 HOP_SECONDS = 25  # so a word that one window's edge cuts is whole in the next
 WINDOWS_AT_ONCE = 6  # their beams share each read of the weights
@@ -32,18 +32,21 @@ VOICE_ACTIVITY_FILE = "silero_vad/data/silero_vad_16k.safetensors"
 class Transcript(HubModel, Extractor):
     """Speech as text: a row for each line of a subtitle, or for each word. Sound without speech gives no rows.
 
-    `language` is a code such as "de". Without it, the language is detected in each window of 30 s.
+    `language` is a code such as "de". Without it, the language is detected, and may change at any pause.
+    With `method` 1, which features from earlier releases keep, it is detected once in each window of 30 s.
     """
 
     name = "transcript"
     role = "speech"
     families = ("whisper",)
     needs_tokenizer = True
+    settings_kept_by_store = ("method",)
 
     model: str = "openai/whisper-base"
     language: str | None = None
     rows: Literal["line", "word"] = "line"
     beams: Annotated[int, pydantic.Field(ge=1, le=16)] = 5
+    method: Annotated[Literal[1, 2], Added(before=1)] = 2
 
     @pydantic.field_validator("language", mode="before")
     @classmethod
@@ -71,12 +74,14 @@ class Transcript(HubModel, Extractor):
         """The model's folder, with its tokenizer. Raises InputError if it cannot be had, or lacks the language."""
         weights = super().checkpoint()
         voice_activity_weights()
-        special = _special_tokens(weights)
+        special = read_special_tokens(weights, finds_languages=self.method > 1)
         if self.language is not None:
             special.language_token(self.language)
         return weights
 
     def load(self, runtime: Runtime) -> Compute:
+        import torch
+
         from featurize.extractors.audio.speech.decoder import DecoderNetwork
         from featurize.extractors.audio.speech.recognizer import Recognizer
         from featurize.extractors.audio.speech.voice_activity import VoiceActivity
@@ -84,7 +89,10 @@ class Transcript(HubModel, Extractor):
         weights = self.checkpoint()
         model = self.pretrained("WhisperForConditionalGeneration")
         spectrogram = load_sound_processor(weights)
-        special = _special_tokens(weights)
+        special = read_special_tokens(weights, finds_languages=self.method > 1)
+        language = special.tuned_language() if self.method > 1 else None
+        if self.language is not None:
+            language = special.language_token(self.language)
 
         digest = weights.digest
         encoder_module = as_module(model.model.encoder, lambda mels: model.model.encoder(mels).last_hidden_state)
@@ -95,7 +103,9 @@ class Transcript(HubModel, Extractor):
         )
 
         def encode(samples: np.ndarray) -> np.ndarray:
-            return encoder(spectrogram(samples, sampling_rate=SAMPLE_RATE, return_tensors="np").input_features)
+            with torch.autocast("cpu", enabled=False):  # the decoder's bfloat16 must not reach the spectrogram
+                mels = spectrogram(samples, sampling_rate=SAMPLE_RATE, return_tensors="np").input_features
+            return encoder(mels)
 
         return Recognizer(
             runtime.load_in_place(decoder_spec),
@@ -103,8 +113,9 @@ class Transcript(HubModel, Extractor):
             load_tokenizer(weights),
             special,
             VoiceActivity(voice_activity_weights()),
-            language=special.language_token(self.language) if self.language else None,
+            language=language,
             beams=self.beams,
+            follows_changes=self.method > 1,
         )
 
     def finish_clip(self, rows: Features) -> Features:
@@ -113,13 +124,6 @@ class Transcript(HubModel, Extractor):
         texts = [text_of(group) for group in groups]
         times = [(group[0].start, group[-1].end) for group in groups]
         return Features(np.array(texts, TEXT), np.array(times))
-
-
-def _special_tokens(weights: Weights) -> SpecialTokens:
-    path = weights.path / GENERATION_CONFIG
-    if not path.is_file():
-        raise InputError(f"{weights.path} lacks {GENERATION_CONFIG}. Copy that of the Whisper model it was tuned from.")
-    return check(SpecialTokens, read_json(path), path)
 
 
 def voice_activity_weights() -> Path:

@@ -59,7 +59,7 @@ def beam_search(
     decoder: Decoder, prompts: Sequence[list[int]], special: SpecialTokens, beams: int, max_tokens: Sequence[int]
 ) -> list[Hypothesis | None]:
     """For each piece the best text, or None if none comes to an end within its `max_tokens`."""
-    suppressed = [token for token in special.suppressed or () if token < special.end]
+    suppressed = [token for token in special.suppressed or () if 0 <= token < special.end]
     searches = [_Search(beams, min(limit, decoder.max_length - len(prompts[0]))) for limit in max_tokens]
     decoder.restart(range(len(prompts)))
     fed = list(prompts)
@@ -67,12 +67,14 @@ def beam_search(
         log_probabilities = decoder.feed(fed).log_softmax(-1)[:, : special.end + 1]  # (beams, tokens)
         log_probabilities[:, suppressed] = -math.inf
         best = log_probabilities.topk(min(beams, special.end) + 1)  # enough to go on with, even if one is the end
+        best_values = best.values.cpu()
+        best_tokens = best.indices.cpu()
         parents: list[int] = []
         first = 0
         for search in searches:
             if search.live:
                 own = slice(first, first + len(search.live))
-                parents += [first + parent for parent in search.step(best.values[own], best.indices[own], special.end)]
+                parents += [first + parent for parent in search.step(best_values[own], best_tokens[own], special.end)]
                 first = own.stop
         fed = [beam.tokens[-1:] for search in searches for beam in search.live]
         if fed:

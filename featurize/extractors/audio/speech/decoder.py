@@ -12,6 +12,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from featurize.engines.pytorch import check_finite
+
 KeysAndValues = tuple[torch.Tensor, torch.Tensor]  # each (beams or pieces, heads, length, head width)
 VOCABULARY_MULTIPLE = 64  # the CPU kernels take layers of such widths
 TRIAL_POSITIONS = 16
@@ -64,10 +66,12 @@ class Decoder:
         self.past = [(keys.index_select(0, chosen), values.index_select(0, chosen)) for keys, values in self.past]
         self.piece_of_beam = [self.piece_of_beam[beam] for beam in beams]
 
-    def feed(self, tokens: Sequence[Sequence[int]]) -> torch.Tensor:
+    def feed(self, tokens: Sequence[Sequence[int]], hears: torch.Tensor | None = None) -> torch.Tensor:
         """The logits of each beam's next token, as (beams, vocabulary).
 
-        The first call after a restart takes any number of tokens for each beam, and later calls take one.
+        The first call after a restart takes any number of tokens for each beam, and later calls take one. With one token
+        for each beam of one piece, `hears`, (beams, positions), can say which of the sound each beam attends to.
+        Raises FloatingPointError if the network overflows.
         """
         position = self.past[0][0].shape[2] if self.past else 0
         hidden = self.network.embed_tokens(torch.tensor(tokens, device=self.device))  # (beams, tokens, width)
@@ -87,21 +91,26 @@ class Decoder:
 
             queries = _queries(layer.encoder_attn, layer.encoder_attn_layer_norm(hidden))
             self.sound_queries.append(queries)
-            hidden = hidden + layer.encoder_attn.out_proj(self._listen(queries, self.sound[number]))
+            hidden = hidden + layer.encoder_attn.out_proj(self._listen(queries, self.sound[number], hears))
 
             hidden = hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
         self.past = past
         last = self.network.layer_norm(hidden[:, -1])
-        return self.output(last)[:, : self.vocabulary_size].float()
+        logits = self.output(last)[:, : self.vocabulary_size].float()
+        check_finite(logits)
+        return logits
 
-    def _listen(self, queries: torch.Tensor, sound: KeysAndValues) -> torch.Tensor:
+    def _listen(self, queries: torch.Tensor, sound: KeysAndValues, hears: torch.Tensor | None) -> torch.Tensor:
         """From (beams, heads, tokens, head width) to (beams, tokens, width). A piece's beams read its sound once."""
         beams_of_piece = Counter(self.piece_of_beam)
         attended = []
         for piece, own in zip(beams_of_piece, queries.split(list(beams_of_piece.values()))):
             as_one_sequence = own.transpose(0, 1).flatten(1, 2)
             keys, values = (part[piece] for part in sound)
-            weights = (as_one_sequence * keys.shape[-1] ** -0.5 @ keys.mT).softmax(-1)
+            scores = as_one_sequence * keys.shape[-1] ** -0.5 @ keys.mT
+            if hears is not None:
+                scores = scores.masked_fill(~hears, -torch.inf)
+            weights = scores.softmax(-1)
             attended.append((weights @ values).transpose(0, 1).reshape(len(own), own.shape[2], -1))
         return torch.cat(attended)
 

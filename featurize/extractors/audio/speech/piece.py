@@ -18,6 +18,7 @@ class Piece:
         self.is_speech = voice > 0
         self.numbers = numbers
         self.seconds = len(frames) * FRAME_SECONDS
+        self.states: np.ndarray | None = None  # the encoder's, once it has heard the piece
 
     def __getitem__(self, chosen: slice | np.ndarray) -> "Piece":
         return Piece(self.frames[chosen], self.voice[chosen], self.numbers[chosen])

@@ -2,9 +2,11 @@
 
 Whisper invents text for sound without speech, so it hears only the frames near those in which a voice was found. It
 also skips a sentence at times, or repeats one without end. Such a piece is cut in two at a pause and heard again.
+A piece in which the language changes is cut there first.
 """
 
 import functools
+import itertools
 import math
 import zlib
 from collections.abc import Callable, Sequence
@@ -19,10 +21,11 @@ from featurize.errors import ClipError
 from featurize.extractors.audio.speech.alignment import POSITION_SECONDS, token_starts
 from featurize.extractors.audio.speech.beam_search import Hypothesis, beam_search
 from featurize.extractors.audio.speech.decoder import Decoder, DecoderNetwork
+from featurize.extractors.audio.speech.languages import stretches_of_one_language, utterances_of
 from featurize.extractors.audio.speech.piece import Piece
 from featurize.extractors.audio.speech.special_tokens import SpecialTokens
 from featurize.extractors.audio.speech.spelling import spell_words
-from featurize.extractors.audio.speech.voice_activity import FRAME, VoiceActivity
+from featurize.extractors.audio.speech.voice_activity import FRAME, FRAME_SECONDS, VoiceActivity
 from featurize.extractors.audio.speech.words import Word
 
 QUIET_PEAK = 0.5  # quieter sound is raised to this
@@ -36,6 +39,7 @@ MAX_COMPRESSION_RATIO = 2.4  # text that compresses better repeats itself (Radfo
 MIN_SCORES = (-math.inf, -1.0, -0.4)
 MIN_VOICE_PROBABILITY = 0.8
 MAX_NO_SPEECH_PROBABILITY = 0.5
+MIN_AGREEMENT = 0.7  # the probability of the whole piece's language, below which an utterance may be in another
 SoundAttention = Callable[..., torch.Tensor]  # `Decoder.sound_attention` for one piece
 
 
@@ -50,7 +54,7 @@ class _Attempt(NamedTuple):
 class Recognizer:
     """`decoding` holds a DecoderNetwork, and `encode` maps up to 30 s of samples to the encoder's states.
 
-    `language` is a token, or None to detect it.
+    `language` is a token, or None to detect it: once in each window, or with `follows_changes` wherever it changes.
     """
 
     def __init__(
@@ -62,6 +66,7 @@ class Recognizer:
         voice_activity: VoiceActivity,
         language: int | None,
         beams: int,
+        follows_changes: bool,
     ) -> None:
         self.decoding = decoding
         self.network = cast(DecoderNetwork, decoding.module)
@@ -71,13 +76,58 @@ class Recognizer:
         self.voice_activity = voice_activity
         self.language = language
         self.beams = beams
-        self.alignment_heads = special.alignment_heads or _upper_heads(self.network.config)
+        self.follows_changes = follows_changes and language is None and bool(special.languages)
+        self.alignment_heads = _alignment_heads(special.alignment_heads, self.network.config)
 
     def __call__(self, windows: np.ndarray) -> list[list[Word]]:
         """The words in each window, with seconds from its start."""
         pieces = [self._heard_part(samples) for samples in windows]
-        with self.decoding.running():
-            return self._transcribe(pieces, [self.language] * len(pieces))
+        return self.decoding.run_checked(lambda: self._words_of_windows(pieces))
+
+    def _words_of_windows(self, pieces: list[Piece]) -> list[list[Word]]:
+        parts_of_pieces = [self._parts_by_language(piece) if self.follows_changes else [piece] for piece in pieces]
+        parts = list(itertools.chain.from_iterable(parts_of_pieces))
+        words_of_parts = iter(self._transcribe(parts, [self.language] * len(parts)))
+        words_of_pieces = []
+        for own_parts in parts_of_pieces:
+            words_of_pieces.append([word for _ in own_parts for word in next(words_of_parts)])
+        return words_of_pieces
+
+    def _parts_by_language(self, piece: Piece) -> list[Piece]:
+        """A first guess needs no more of the encoder: the decoder attends to one utterance of the piece at a time.
+
+        Only an utterance that may differ from the whole is then heard alone, which tells its language better.
+        """
+        utterances = utterances_of(piece)
+        if len(utterances) == 1:
+            return [piece]
+        whole, *guesses = self._language_probabilities(piece, [slice(0, len(piece.frames)), *utterances])
+        for number, utterance in enumerate(utterances):
+            if guesses[number][whole.argmax()] < MIN_AGREEMENT:
+                alone = piece[utterance]
+                (guesses[number],) = self._language_probabilities(alone, [slice(0, len(alone.frames))])
+        stretches = stretches_of_one_language(piece, utterances, np.array(guesses))
+        return [piece[stretch] for stretch in stretches] if len(stretches) > 1 else [piece]
+
+    def _language_probabilities(self, piece: Piece, stretches: list[slice]) -> np.ndarray:
+        """(stretches, languages). The decoder was trained with silence after the sound, so each is given that too."""
+        states = self._states([piece])
+        frame_at_position = torch.arange(states.shape[1]) * POSITION_SECONDS / FRAME_SECONDS
+        is_within = [(own.start <= frame_at_position) & (frame_at_position < own.stop) for own in stretches]
+        hears = torch.stack(is_within) | (frame_at_position >= len(piece.frames))
+        decoder = Decoder(self.network, states)
+        decoder.restart([0] * len(stretches))
+        logits = decoder.feed([[self.special.start]] * len(stretches), hears.to(states.device))
+        return logits[:, list(self.special.languages.values())].softmax(-1).cpu().numpy()
+
+    def _states(self, pieces: list[Piece]) -> torch.Tensor:
+        """The encoder's, as (pieces, positions, width)."""
+        all_states = []
+        for piece in pieces:
+            if piece.states is None:
+                piece.states = self.encode(piece.frames.reshape(-1))
+            all_states.append(piece.states)
+        return torch.from_numpy(np.concatenate(all_states)).to(self.decoding.device)
 
     def _heard_part(self, samples: np.ndarray) -> Piece:
         if not np.isfinite(samples).all():
@@ -103,8 +153,7 @@ class Recognizer:
     def _attempts(self, pieces: list[Piece], languages: list[int | None]) -> list[_Attempt]:
         if not pieces:
             return []
-        states = np.concatenate([self.encode(piece.frames.reshape(-1)) for piece in pieces])
-        decoder = Decoder(self.network, torch.from_numpy(states).to(self.decoding.device))
+        decoder = Decoder(self.network, self._states(pieces))
         first_tokens = decoder.feed([[self.special.start]] * len(pieces)).softmax(-1).cpu().numpy()
         languages = [given or self._likeliest_language(first) for given, first in zip(languages, first_tokens)]
         prompts = [self.special.prompt(language) for language in languages]
@@ -154,10 +203,15 @@ class Recognizer:
         return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False))
 
 
-def _upper_heads(config: Any) -> list[tuple[int, int]]:
-    """For a model that does not say which heads follow the sound: all those in the upper half of its layers."""
-    layers = range(config.decoder_layers // 2, config.decoder_layers)
-    return [(layer, head) for layer in layers for head in range(config.decoder_attention_heads)]
+def _alignment_heads(listed: list[tuple[int, int]] | None, config: Any) -> list[tuple[int, int]]:
+    """The heads that follow the sound, or for a model that does not say, all those in the upper half of its layers.
+
+    A distilled model may have kept its teacher's list, which names heads that it does not have.
+    """
+    heads = list(itertools.product(range(config.decoder_layers), range(config.decoder_attention_heads)))
+    if listed and set(listed) <= set(heads):
+        return listed
+    return [(layer, head) for layer, head in heads if layer >= config.decoder_layers // 2]
 
 
 def _repeats(text: str) -> bool:

@@ -7,6 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import scipy.io.wavfile
+import transformers
 from making import downloaded, extract, run
 
 import featurize
@@ -116,16 +117,51 @@ def test_a_language_is_checked_before_any_work(tmp_path, folder):
     assert featurize.load_pipeline(tmp_path / "p.yaml")["speech"].language == "no"
 
 
-def test_a_model_for_english_alone_and_one_without_its_tokens(tmp_path, folder):
+def test_a_model_for_english_alone(tmp_path, folder):
     copy = shutil.copytree(folder, tmp_path / "copy")
     english = {key: value for key, value in speaking.GENERATION.items() if not key.endswith("_to_id")}
-    (copy / "generation_config.json").write_text(json.dumps(english))
+    (copy / "generation_config.json").write_text(json.dumps(english | {"is_multilingual": False}))
     assert make("transcript", weights=copy, language="en").recipe().settings["language"] == "en"
     with pytest.raises(InputError, match="only English"):
         make("transcript", weights=copy, language="no").recipe()
-    (copy / "generation_config.json").unlink()
-    with pytest.raises(InputError, match=r"lacks generation_config\.json"):
-        make("transcript", weights=copy).recipe()
+
+
+@pytest.mark.usefixtures("no_trial")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"language": "norwegian", "eos_token_id": [speaking.END], "alignment_heads": [[1, 0], [9, 0]]},
+        {"forced_decoder_ids": [[1, speaking.NORWEGIAN]], "lang_to_id": None, "suppress_tokens": [-1]},
+    ],
+)
+def test_a_tuned_model_with_odd_settings_writes_its_own_language(tmp_path, folder, script, settings):
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    (copy / "generation_config.json").write_text(json.dumps(settings))
+    (copy / "preprocessor_config.json").unlink()  # a processor's own `save_pretrained` writes another file
+    transformers.WhisperProcessor.from_pretrained(folder).save_pretrained(copy)
+    script.results = [letters(0)]
+    rows = Featurizer({"lines": make("transcript", weights=copy)}, device="cpu")(recording(tmp_path, say(SHORT)))
+    assert rows["lines"].values.tolist() == ["a"]
+    assert script.prompts == [[speaking.START, speaking.NORWEGIAN, speaking.TRANSCRIBE, speaking.NO_TIMESTAMPS]]
+    assert make("whisper", weights=copy).load(featurize.Runtime())(silence(30)[None]).shape == (1, 60, 16)
+
+
+@pytest.mark.usefixtures("no_trial")
+@pytest.mark.parametrize(("method", "second", "parts"), [(2, 0.02, 2), (2, 0.3, 1), (1, 0.02, 1)])
+def test_a_piece_is_cut_where_its_language_clearly_changes(
+    tmp_path, folder, script, monkeypatch, method, second, parts
+):
+    def guess(self, piece, stretches):
+        """The first language has the probability `second` in what follows the pause."""
+        firsts = [second if piece.numbers[stretch.start] > 100 else 0.99 for stretch in stretches]
+        return np.array([[first, 1 - first] for first in firsts])
+
+    monkeypatch.setattr(recognizer.Recognizer, "_language_probabilities", guess)
+    monkeypatch.setattr(recognizer, "MAX_TOKEN_SECONDS", 30)
+    script.results = [letters(0), letters(1)]
+    featurizer = Featurizer({"words": make("transcript", weights=folder, method=method, rows="word")}, device="cpu")
+    rows = featurizer(recording(tmp_path, say(LONG), silence(0.6), say(LONG)))["words"]
+    assert rows.values.tolist() == ["a", "b"][:parts]
 
 
 @pytest.mark.models
