@@ -1,6 +1,6 @@
 """What a vision-language model's vision tower hands to its language model."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import pydantic
 
@@ -8,16 +8,13 @@ from featurize.engines.runtime import Compute, Normalization, Runtime
 from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor
 from featurize.extractors.hub import HubModel, load_config
-from featurize.extractors.hub_preprocessors import load_tokenizer
 from featurize.features import ArrayRow
-from featurize.files.hub_models import from_hub
 from featurize.needs import View
 from featurize.recipe import Added
 
 if TYPE_CHECKING:
     from torch import nn
 
-MODEL_CLASS = "AutoModelForImageTextToText"
 SMOLVLM_FAMILIES = ("smolvlm", "idefics3")
 # A config.json may leave out what equals transformers' own default.
 DEFAULT_PATCH_SIZE = 32
@@ -72,16 +69,3 @@ class VisionTokens(HubModel, PictureExtractor):
 
     def load(self, runtime: Runtime) -> Compute:
         return self.run(runtime, self.network, self.network_key())
-
-    def language_model(self) -> tuple["nn.Module", "nn.Linear"]:
-        """The Llama network that reads these tokens, and its output layer."""
-        model = self.pretrained(MODEL_CLASS)
-        family = model.config.text_config.model_type
-        if family != "llama":
-            raise InputError(f"The language model of {self.model} is of type {family}. Only llama can be fine-tuned.")
-        return model.model.text_model, model.lm_head
-
-    def tokenizer(self) -> Any:
-        """The language model's tokenizer. No code that comes with the model is run."""
-        weights = from_hub(self.weights or self.model, self.revision, tokenizer=True)
-        return load_tokenizer(weights)

@@ -37,11 +37,6 @@ def key_of(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def publish(path: Path, content: bytes) -> None:
-    """Until its last callers take `write_file`."""
-    write_file(path, content, durable=False)
-
-
 def write_record(path: Path, value: Any) -> None:
     """Save a value as JSON, with a checksum. Raises OSError."""
     write_file(path, json.dumps({"value": value, "check": key_of(value)}), durable=False)

@@ -13,7 +13,6 @@ import pydantic
 import yaml
 
 from featurize.errors import InputError, unknown
-from featurize.files.atomic import write_file  # noqa: F401  (until its callers import it from there)
 from featurize.files.locations import open_location
 
 PathLike = str | os.PathLike[str]

@@ -210,8 +210,3 @@ def cause_of(error: BaseException) -> str:
         return first_line(error)
     deeper = error.__cause__ or error.__context__
     return cause_of(deeper) if deeper else type(error).__name__
-
-
-def model_files(names: Any) -> list[str]:
-    """Until its last caller takes `Weights.tensor_files`."""
-    return model_folders.matching(names, ["*.safetensors", "pytorch_model*.bin"])

@@ -30,6 +30,11 @@ def load_encoder(weights: Weights, runtime: Runtime) -> Encode:
     return load_sentence_encoder(weights, runtime, for_queries=True)
 
 
+def as_query(text: str, weights: Weights) -> str:
+    """SigLIP 2 was trained on lower-case text, and its tokenizer leaves that to its caller."""
+    return text.lower() if family_of(weights) in TEXT_TOWER_FAMILIES else text
+
+
 class TextEncoder:
     """A model's text encoder, for search and retrieval. It is loaded when it is first needed, and threads may share it.
 

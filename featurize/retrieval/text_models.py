@@ -6,7 +6,7 @@ from featurize.extractors.text.sentence_embedding import SENTENCE_FAMILIES
 from featurize.files.downloads import Weights
 from featurize.files.hub_models import from_hub
 from featurize.recipe import Recipe
-from featurize.traits import TextModel, traits_of
+from featurize.traits import traits_of
 
 TEXT_TOWER_FAMILIES = ("siglip", "clip", "xclip")  # the values of `model_type` that pair pictures with text
 FAMILIES_WITH_TEXT = (*TEXT_TOWER_FAMILIES, *SENTENCE_FAMILIES)
@@ -41,8 +41,3 @@ def text_weights(recipe: Recipe) -> Weights | None:
 
 # Until their last callers have switched.
 ENCODER_CLASSES = TEXT_TOWER_FAMILIES
-EXTRACTORS_WITH_TEXT = ("hf-image", "xclip")
-
-
-def text_model_of(recipe: Recipe) -> TextModel | None:
-    return traits_of(recipe).text_model

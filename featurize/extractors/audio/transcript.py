@@ -11,7 +11,7 @@ from featurize.columns import Column
 from featurize.engines.runtime import Compute, NetworkSpec, Runtime
 from featurize.errors import InputError
 from featurize.extractors.audio.speech.lines import group_lines, text_of
-from featurize.extractors.audio.speech.special_tokens import read_special_tokens
+from featurize.extractors.audio.speech.special_tokens import GENERATION_CONFIG, read_special_tokens
 from featurize.extractors.audio.speech.words import join_windows
 from featurize.extractors.audio.whisper import SAMPLE_RATE, SECONDS
 from featurize.extractors.base import Extractor
@@ -77,6 +77,11 @@ class Transcript(HubModel, Extractor):
         special = read_special_tokens(weights, finds_languages=self.method > 1)
         if self.language is not None:
             special.language_token(self.language)
+        elif not special.can_detect_language and special.tuned_language() is None:
+            raise InputError(
+                f"{weights.origin} has lost its list of languages, so it may no longer tell them apart. Give it a"
+                f" `language`, or copy the {GENERATION_CONFIG} of the Whisper model that it was tuned from."
+            )
         return weights
 
     def load(self, runtime: Runtime) -> Compute:

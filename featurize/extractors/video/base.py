@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from featurize.extractors.base import Count, PictureExtractor
-from featurize.needs import Frames
+from featurize.needs import Frames, LastWindow
 from featurize.recipe import Added, Recipe
 
 USUAL_FPS = 30  # at which `stride` and `hop` count frames for a model that has no rate of its own
@@ -19,6 +19,7 @@ class VideoExtractor(PictureExtractor):
     """A network that sees `window` frames at once, taking every `stride`-th of the frames at `fps`.
 
     `hop` counts the frames at `fps` from one window's start to the next. By default windows lie end to end.
+    A last short window repeats its last frame. With `last_window: drop` it is left out, unless it is the only one.
     Where `default_fps` is 0 and no setting asks for a rate, one window is spread over the whole clip.
     """
 
@@ -27,6 +28,7 @@ class VideoExtractor(PictureExtractor):
     window: Count | None = None
     stride: Annotated[Count, Added(before=1)] = 1
     hop: Annotated[int, pydantic.Field(gt=0)] | None = None
+    last_window: Annotated[LastWindow, Added(before="pad")] = "pad"
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -57,14 +59,14 @@ class VideoExtractor(PictureExtractor):
         fps = self.fps / decoded_stride if self.fps else None
         window = self.frames_per_window() * self.stride // decoded_stride
         hop = self.hop // decoded_stride if self.hop else None
-        return Frames(self.view(), fps, self.count, window, hop)
+        return dataclasses.replace(super().needs(), fps=fps, window=window, hop=hop, last_window=self.last_window)
 
     def _decoded_stride(self) -> int:
         """Where a window may start between two frames of the one before, the decoder must give those between too."""
         return math.gcd(self.stride, self.hop or self.stride)
 
     def network_inputs(self, batch: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(batch[:, :: self.stride // self._decoded_stride()])
+        return super().network_inputs(np.ascontiguousarray(batch[:, :: self.stride // self._decoded_stride()]))
 
     def recipe(self) -> Recipe:
         """Spelling out the default window or hop makes no other feature."""

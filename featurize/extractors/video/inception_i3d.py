@@ -1,6 +1,6 @@
 """Inception I3D, with the Kinetics-400 weights of the pytorch-i3d port."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pydantic
 
@@ -10,6 +10,7 @@ from featurize.extractors.checkpoints import load_state, read_state
 from featurize.extractors.video.base import VideoExtractor
 from featurize.files.downloads import Weights, from_file
 from featurize.needs import View
+from featurize.recipe import Added
 
 if TYPE_CHECKING:
     from torch import nn
@@ -23,7 +24,10 @@ Window = Annotated[int, pydantic.Field(ge=16, le=256, multiple_of=FRAMES_PER_ROW
 
 
 class InceptionI3D(VideoExtractor):
-    """Inception I3D (Kinetics-400), as Kim et al. and VATEX use: 1024 values for each 8 frames."""
+    """Inception I3D (Kinetics-400), as Kim et al. and VATEX use: 1024 values for each 8 frames.
+
+    With `rows: window`, a window gives one row, as in the features that action detectors read.
+    """
 
     name = "inception-i3d"
     labels = "kinetics"
@@ -31,6 +35,7 @@ class InceptionI3D(VideoExtractor):
 
     resize: Resize = "crop"
     window: Window | None = None
+    rows: Annotated[Literal["8-frames", "window"], Added(before="8-frames")] = "8-frames"
     frames: Window = DEFAULT_WINDOW  # the name by which stored recipes know `window`
 
     @pydantic.model_validator(mode="before")
@@ -55,7 +60,7 @@ class InceptionI3D(VideoExtractor):
         return 1024
 
     def rows_per_input(self) -> int:
-        return 1 if self.count else self.frames_per_window() // FRAMES_PER_ROW
+        return 1 if self.count or self.rows == "window" else self.frames_per_window() // FRAMES_PER_ROW
 
     def checkpoint(self) -> Weights:
         return from_file(self.weights) if self.weights else from_file(URL, SHA256)
@@ -69,6 +74,6 @@ class InceptionI3D(VideoExtractor):
     def _create(self, classes: int | None) -> "nn.Module":
         from featurize.extractors.video.inception_network import Inception
 
-        network = Inception(classes, one_row=bool(self.count), in_channels=self.input_shape()[0])
+        network = Inception(classes, one_row=self.rows_per_input() == 1, in_channels=self.input_shape()[0])
         path = self.checkpoint().path
         return load_state(network, read_state(path), path)

@@ -69,9 +69,9 @@ class Decoder:
     def feed(self, tokens: Sequence[Sequence[int]], hears: torch.Tensor | None = None) -> torch.Tensor:
         """The logits of each beam's next token, as (beams, vocabulary).
 
-        The first call after a restart takes any number of tokens for each beam, and later calls take one. With one token
-        for each beam of one piece, `hears`, (beams, positions), can say which of the sound each beam attends to.
-        Raises FloatingPointError if the network overflows.
+        The first call after a restart takes any number of tokens for each beam, and later calls take one.
+        With one token for each beam of one piece, `hears`, (beams, positions), can say which of the sound each beam
+        attends to. Raises FloatingPointError if the network overflows.
         """
         position = self.past[0][0].shape[2] if self.past else 0
         hidden = self.network.embed_tokens(torch.tensor(tokens, device=self.device))  # (beams, tokens, width)

@@ -14,7 +14,7 @@ from featurize.extractors.audio.speech.voice_activity import FRAME_SECONDS, runs
 MIN_UTTERANCE_SECONDS = 1.5  # of speech
 SURE_SECONDS = 3.0  # a shorter utterance's evidence counts for less
 MIN_PROBABILITY = 0.005  # so that no one guess outweighs everything
-CHANGE_COST = 2.0  # in log-probability
+CHANGE_COST = 1.6  # in log-probability
 
 
 def utterances_of(piece: Piece) -> list[slice]:

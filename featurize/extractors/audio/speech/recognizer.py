@@ -103,7 +103,7 @@ class Recognizer:
             return [piece]
         whole, *guesses = self._language_probabilities(piece, [slice(0, len(piece.frames)), *utterances])
         for number, utterance in enumerate(utterances):
-            if guesses[number][whole.argmax()] < MIN_AGREEMENT:
+            if min(whole.max(), guesses[number][whole.argmax()]) < MIN_AGREEMENT:
                 alone = piece[utterance]
                 (guesses[number],) = self._language_probabilities(alone, [slice(0, len(alone.frames))])
         stretches = stretches_of_one_language(piece, utterances, np.array(guesses))

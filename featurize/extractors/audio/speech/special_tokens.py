@@ -34,6 +34,7 @@ class SpecialTokens(pydantic.BaseModel):
     # A model that was tuned on one language names it in one of these.
     language: str | None = None
     forced_decoder_ids: list[tuple[int, int | None]] | None = None
+    can_detect_language: bool = True  # not to be trusted in a model that was tuned without its list of languages
 
     @property
     def no_speech(self) -> int:
@@ -86,6 +87,7 @@ def read_special_tokens(weights: Weights, finds_languages: bool = True) -> Speci
                 f" Copy the {GENERATION_CONFIG} of the Whisper model that it was tuned from."
             )
         settings |= {key: in_tokenizer[key] for key in lacking}
+        settings["can_detect_language"] = "lang_to_id" not in lacking
     return check(SpecialTokens, settings, weights.path / name)
 
 

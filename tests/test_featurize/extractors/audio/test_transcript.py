@@ -117,13 +117,17 @@ def test_a_language_is_checked_before_any_work(tmp_path, folder):
     assert featurize.load_pipeline(tmp_path / "p.yaml")["speech"].language == "no"
 
 
-def test_a_model_for_english_alone(tmp_path, folder):
+def test_a_model_for_english_alone_and_one_without_its_languages(tmp_path, folder):
     copy = shutil.copytree(folder, tmp_path / "copy")
     english = {key: value for key, value in speaking.GENERATION.items() if not key.endswith("_to_id")}
     (copy / "generation_config.json").write_text(json.dumps(english | {"is_multilingual": False}))
     assert make("transcript", weights=copy, language="en").recipe().settings["language"] == "en"
     with pytest.raises(InputError, match="only English"):
         make("transcript", weights=copy, language="no").recipe()
+    (copy / "generation_config.json").unlink()
+    assert make("transcript", weights=copy, language="no").recipe()
+    with pytest.raises(InputError, match="Give it a `language`, or copy"):
+        make("transcript", weights=copy).recipe()
 
 
 @pytest.mark.usefixtures("no_trial")
