@@ -163,9 +163,11 @@ def _errors_without_secrets() -> Iterator[None]:
         kind = FileNotFoundError if isinstance(error, FileNotFoundError) else OSError
         raise kind(hide_secrets(str(error))) from None
     except Exception as error:
-        if isinstance(error, Error) or "://" not in str(error):
+        # The clients have classes of their own for a server's refusal, and for a connection that it drops.
+        is_from_client = type(error).__module__.startswith(("aiohttp", "botocore"))
+        if isinstance(error, Error) or not (is_from_client or "://" in str(error)):
             raise
-        raise OSError(hide_secrets(str(error))) from None  # a server's refusal, which the HTTP client has a class for
+        raise OSError(hide_secrets(str(error))) from None
 
 
 def archive_index(scheme: str, archive: str) -> archives.Index:
