@@ -60,6 +60,7 @@ class TransformersWriter:
         is_enough: Callable[[list[int]], bool],
         no_repeat_ngram_size: int = 0,
         seconds: Sequence[float] | None = None,
+        again: Sequence[int] | None = None,
     ) -> list[list[int]]:
         if not self.has_chat_template and len(set(prompts)) > 1:  # such models know nothing of padding
             alone = [(clips[index : index + 1], [prompt]) for index, prompt in enumerate(prompts)]

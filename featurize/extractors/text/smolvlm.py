@@ -5,6 +5,7 @@ transformers reads the model's files once, and the cache keeps what it made of t
 
 import functools
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypedDict
 
@@ -82,7 +83,10 @@ def _read_facts(weights: Weights, prompter: Prompter, size: int) -> Facts | bool
         search.keys() <= KNOWN_SETTINGS and "eos_token_id" in search,
         prompter.has_chat_template and hasattr(prompter.tokenizer, "backend_tokenizer"),
     ]
-    if not all(is_plain) or prompter.chat_text(1, PROMPT_MARK).count(PROMPT_MARK) != 1:
+    if not all(is_plain):
+        return False
+    _, *after_prompt = prompter.chat_text(1, PROMPT_MARK).split(PROMPT_MARK)
+    if len(after_prompt) != 1 or prompter.processor.image_token in after_prompt[0]:  # the frames must come first
         return False
     llama: Any = {key: getattr(text, key) for key in LlamaSizes.__annotations__ if key != "rope_theta"}
     return Facts(
@@ -135,6 +139,7 @@ class SmolVlmWriter:
         added_tokens = self.tokenizer.get_added_tokens_decoder().values()
         self.special_tokens = [token.content for token in added_tokens if token.special]
         self.end_ids = set(facts["end_ids"])
+        self._last = threading.local()  # `seen` is each thread's last context, with where each clip's frames end
 
         def vision_tower() -> nn.Module:
             return load_vision_tower(weights, facts["vision"], facts["llama"]["hidden_size"], runtime.weight_type())
@@ -162,15 +167,45 @@ class SmolVlmWriter:
         is_enough: Callable[[list[int]], bool],
         no_repeat_ngram_size: int = 0,
         seconds: Sequence[float] | None = None,
+        again: Sequence[int] | None = None,
     ) -> list[list[int]]:
-        frame_tokens = torch.from_numpy(self.see(clips.reshape(-1, *clips.shape[2:]))).to(self.language.device)
         prompt_ids = self._prompt_ids(clips.shape[1], prompts)
-        search = functools.partial(self._search, frame_tokens, prompt_ids, max_tokens, is_enough, no_repeat_ngram_size)
-        return self.language.run_checked(search)
+        if again is None:
+            self._last.seen = None  # which frees its memory for this batch
+            frame_tokens = torch.from_numpy(self.see(clips.reshape(-1, *clips.shape[2:]))).to(self.language.device)
+            begin = functools.partial(self._begin, frame_tokens, prompt_ids, max_tokens)
+        else:
+            begin = functools.partial(self._begin_again, list(again), prompt_ids, max_tokens)
+        return self.language.run_checked(
+            lambda: self._search(*begin(), prompt_ids, max_tokens, is_enough, no_repeat_ngram_size)
+        )
+
+    def _begin(self, frame_tokens: Tensor, prompt_ids: list[list[int]], max_tokens: int) -> tuple[Tensor, Context]:
+        """The embeddings of the prompts with their frames, and an empty context."""
+        llama: Any = self.language.module
+        tokens, is_token = _padded_on_the_left(prompt_ids, self.language.device)
+        states = llama.embed_tokens(tokens).float()  # the layers add to these, so 16 bits would lose too much
+        states[is_token & (tokens == self.facts["image_id"])] = frame_tokens.flatten(0, 1)
+        context = Context(nn.functional.pad(is_token, (0, max_tokens), value=True))
+        self._last.seen = (context, [tokens.shape[1] - len(self._after_frames(ids)) for ids in prompt_ids])
+        return states, context
+
+    def _begin_again(self, rows: list[int], prompt_ids: list[list[int]], max_tokens: int) -> tuple[Tensor, Context]:
+        """The embeddings of what follows the frames, and a context that has read the frames already."""
+        llama: Any = self.language.module
+        context, frames_ends = self._last.seen
+        tokens, is_token = _padded_on_the_left([self._after_frames(ids) for ids in prompt_ids], self.language.device)
+        is_next_token = nn.functional.pad(is_token, (0, max_tokens), value=True)
+        branch = context.branch(rows, [frames_ends[row] for row in rows], is_next_token)
+        return llama.embed_tokens(tokens).float(), branch
+
+    def _after_frames(self, ids: list[int]) -> list[int]:
+        return ids[len(ids) - ids[::-1].index(self.facts["image_id"]) :]
 
     def _search(
         self,
-        frame_tokens: Tensor,
+        states: Tensor,
+        context: Context,
         prompt_ids: list[list[int]],
         max_tokens: int,
         is_enough: Callable[[list[int]], bool],
@@ -179,10 +214,6 @@ class SmolVlmWriter:
         llama: Any = self.language.module
         answers: list[list[int]] = [[] for _ in prompt_ids]
         unfinished = set(range(len(prompt_ids)))
-        tokens, is_token = _padded_on_the_left(prompt_ids, self.language.device)
-        states = llama.embed_tokens(tokens).float()  # the layers add to these, so 16 bits would lose too much
-        states[is_token & (tokens == self.facts["image_id"])] = frame_tokens.flatten(0, 1)
-        context = Context(nn.functional.pad(is_token, (0, max_tokens), value=True))
         for _ in range(max_tokens):
             logits = llama.read(states, context).float()
             check_finite(logits)

@@ -77,6 +77,19 @@ class Context:
         self.length = 0
         self.layers: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
+    def branch(self, rows: list[int], lengths: list[int], is_next_token: Tensor) -> "Context":
+        """A context of these rows, each with its first `lengths` places, and then room for `is_next_token`."""
+        longest = max(lengths)
+        device = self.is_token.device
+        is_kept = torch.arange(longest, device=device) < torch.tensor(lengths, device=device)[:, None]
+        branch = Context(torch.cat([self.is_token[rows, :longest] & is_kept, is_next_token], 1))
+        branch.length = longest
+        room = (0, 0, 0, is_next_token.shape[1])
+        for layer, kept in self.layers.items():
+            keys, values = (functional.pad(part[rows, :, :longest], room) for part in kept)
+            branch.layers[layer] = (keys, values)
+        return branch
+
     def advance(self, count: int) -> tuple[Tensor, Tensor]:
         """For the next tokens: their positions, (batch, count), and what each sees, (batch, 1, count, length)."""
         self.length += count

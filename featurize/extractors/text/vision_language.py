@@ -1,23 +1,17 @@
 """Answer prompts about frames with an image-text-to-text model."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from featurize.engines.runtime import Runtime
 from featurize.extractors.hub import family_of
+from featurize.extractors.text.captions import Answer
 from featurize.extractors.text.generation import TransformersWriter
 from featurize.extractors.text.smolvlm import load_smolvlm
 from featurize.extractors.vision_tokens import SMOLVLM_FAMILIES
 from featurize.files.downloads import Weights
-
-
-class Answer(NamedTuple):
-    """`is_cut` says that the limit on tokens ended the text, and not the model."""
-
-    text: str
-    is_cut: bool
 
 
 class Writer(Protocol):
@@ -38,6 +32,7 @@ class Writer(Protocol):
         is_enough: Callable[[list[int]], bool],
         no_repeat_ngram_size: int = 0,
         seconds: Sequence[float] | None = None,
+        again: Sequence[int] | None = None,
     ) -> list[list[int]]:
         """The new tokens of each clip, by greedy search.
 
@@ -70,11 +65,13 @@ class VisionLanguageModel:
         is_enough: Callable[[str], bool] | None = None,
         no_repeat_ngram_size: int = 0,
         seconds: Sequence[float] | None = None,
+        again: Sequence[int] | None = None,
     ) -> list[Answer]:
         """An answer for each clip's prompt. `clips` is uint8, (clips, frames, size, size, 3), of so many `seconds`.
 
         An answer also ends as soon as `is_enough` holds for its text. With `no_repeat_ngram_size`, no run of so many
-        tokens comes twice.
+        tokens comes twice. `again` says that these clips stood at those places in the last call without it, so that
+        what the model made of their frames may be used again.
         """
 
         def text_of(token_ids: list[int]) -> str:
@@ -84,7 +81,8 @@ class VisionLanguageModel:
             return is_enough is not None and is_enough(text_of(token_ids))
 
         answers = []
-        for token_ids in self.writer.write(clips, prompts, max_tokens, has_enough, no_repeat_ngram_size, seconds):
+        written = self.writer.write(clips, prompts, max_tokens, has_enough, no_repeat_ngram_size, seconds, again)
+        for token_ids in written:
             is_cut = len(token_ids) >= max_tokens and token_ids[-1] not in self.writer.end_ids
             answers.append(Answer(text_of(token_ids), is_cut))
         return answers
