@@ -1,0 +1,1 @@
+"""Scores by which to choose clips: the quality of the picture, and the text on screen."""
