@@ -22,7 +22,8 @@ from featurize.traits import traits_of
 log = logging.getLogger(__name__)
 Per = Literal["clip", "shot"]
 CLIP_COLUMNS = ("id", "video", "start", "end", "duration", "split", "captions", "decision")
-RESERVED = {*CLIP_COLUMNS, *FIELDS, "dropped", "duplicate_of", "label", "label_score"}  # keys of a manifest of rows
+# The keys that a row may have in a manifest.
+RESERVED = {*CLIP_COLUMNS, *FIELDS, "dropped", "duplicate_of", "label", "label_score", "own_label"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,1 @@
+"""From a store of scores to a training set: `select` chooses clips, and `cut` writes them as files."""
