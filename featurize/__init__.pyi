@@ -1,6 +1,9 @@
 from .clip import Clip as Clip
 from .columns import Column as Column
 from .columns import Defect as Defect
+from .curation.cutting import CutSummary as CutSummary
+from .curation.cutting import cut as cut
+from .curation.selection import select as select
 from .diagnostics.checks import doctor as doctor
 from .diagnostics.search_page import write_search_page as write_search_page
 from .diagnostics.store_page import write_report as write_report

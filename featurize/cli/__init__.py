@@ -2,7 +2,7 @@
 
 import click
 
-from featurize.cli import clips, editing, extraction, pipelines, retrieval, shots, upkeep
+from featurize.cli import clips, curation, editing, extraction, pipelines, retrieval, shots, upkeep
 from featurize.cli.console import CONTEXT, Commands
 
 COMMANDS = [
@@ -19,6 +19,8 @@ COMMANDS = [
     editing.remove,
     editing.copy,
     shots.shots,
+    curation.select,
+    curation.cut,
     retrieval.search,
     retrieval.duplicates,
 ]
