@@ -36,6 +36,10 @@ Search:
   featurize.write_search_page:
   featurize.find_duplicates:
   featurize.DuplicateGroup:
+Training sets:
+  featurize.select:
+  featurize.cut:
+  featurize.CutSummary:
 Your own extractor:
   featurize.Extractor: [needs, width, row_type, load, finish_clip]
   featurize.Frames:
