@@ -1,6 +1,7 @@
 """What every extractor is: frozen settings that say what they need and map a batch to rows."""
 
 import dataclasses
+import functools
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
@@ -13,6 +14,7 @@ from featurize.columns import Column
 from featurize.engines.interface import LayerShapes, Tap, as_tuple
 from featurize.engines.runtime import IMAGENET, Compute, NetworkSpec, Normalization, Runtime
 from featurize.errors import Error, InputError, first_line
+from featurize.extractors.crops import cut_crops, group_crops, uncropped_view, with_crop_axis
 from featurize.extractors.layers import find_layer, last_map, row_type_of, tap_of
 from featurize.features import ArrayRow, Features, RowType
 from featurize.files.cache import key_of, remembered
@@ -29,7 +31,8 @@ Fps = Annotated[float, pydantic.Field(gt=0, le=1000)]
 Count = Annotated[int, pydantic.Field(gt=0, le=4096)]
 Resize = Literal["squash", "crop"]
 LOCATORS = {"weights", "flow_weights", "revision"}  # say where the weights are; their digest says what they are
-SAMPLING_SETTINGS = {"fps", "count", "resize", "stride", "hop"}  # choose the pictures, and leave the network as it is
+# These choose the pictures, and leave the network as it is.
+SAMPLING_SETTINGS = {"fps", "count", "resize", "stride", "hop", "last_window", "crops"}
 OUTPUT_SETTINGS = {"layer", "pool"}  # choose what is taken from the network
 Build = Callable[[], "nn.Module"]
 
@@ -222,10 +225,10 @@ class NetworkExtractor(Extractor):
         """What messages call the network."""
         return str(getattr(self, "model", self.name))
 
-    def survey(self) -> LayerShapes:
+    def layer_shapes(self) -> LayerShapes:
         """The network's layers and their shapes. Raises InputError if it cannot take an input of `input_shape`."""
 
-        def run_survey() -> LayerShapes:
+        def run_network() -> LayerShapes:
             from featurize.engines.layer_shapes import layer_shapes
 
             try:
@@ -237,8 +240,8 @@ class NetworkExtractor(Extractor):
                     f"{self.label()} cannot be run on an input of shape {self.input_shape()} ({first_line(error)})."
                 ) from error
 
-        key = ["survey", self.network_key(), self.input_shape(), *self.library_versions()]
-        result: LayerShapes = remembered(key, run_survey)
+        key = ["layer shapes", self.network_key(), self.input_shape(), *self.library_versions()]
+        result: LayerShapes = remembered(key, run_network)
         return result
 
     def library_versions(self) -> list[str]:
@@ -249,13 +252,13 @@ class NetworkExtractor(Extractor):
         """The module that `layer` names. Raises InputError for a wrong name."""
         if self.layer is None:
             return None
-        return find_layer(self.layer, self.survey()["layers"], self.layer_aliases, self.label())
+        return find_layer(self.layer, self.layer_shapes()["layers"], self.layer_aliases, self.label())
 
     def tap(self) -> Tap:
         """What is taken from the network. Raises InputError for a wrong `layer`."""
         if self.layer is None and self.pool != "none":
             return Tap()
-        layers = self.survey()["layers"]
+        layers = self.layer_shapes()["layers"]
         module = self.chosen_layer() or last_map(layers, self.label())
         return tap_of(module, layers[module], pooled=self.pool != "none", rows=self.rows_per_input())
 
@@ -334,6 +337,7 @@ class PictureExtractor(NetworkExtractor):
     """A PyTorch network over frames. One over windows of frames is a `VideoExtractor`.
 
     A subclass implements `view`, `checkpoint`, `network` and `width`. It then runs on the fastest engine.
+    With 5 or 10 `crops`, each row has an axis for the corners and the centre, and for their mirror images.
     """
 
     default_fps: ClassVar[float] = 24
@@ -342,6 +346,13 @@ class PictureExtractor(NetworkExtractor):
     weights: str | None = None
     fps: Fps | None = None
     count: Count | None = None
+    crops: Annotated[Literal[1, 5, 10], Added(before=1)] = 1
+
+    @pydantic.model_validator(mode="after")
+    def _can_crop(self) -> "PictureExtractor":
+        if self.crops > 1 and not self.supports_layers:
+            raise ValueError(f"{self.name} loads its network in a way of its own, and takes no `crops`")
+        return self
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -380,7 +391,20 @@ class PictureExtractor(NetworkExtractor):
         return None
 
     def needs(self) -> Frames:
-        return Frames(self.view(), self.fps, self.count, self.frames_per_window())
+        view = uncropped_view(self.view()) if self.crops > 1 else self.view()
+        return Frames(view, self.fps, self.count, self.frames_per_window())
+
+    def network_inputs(self, batch: np.ndarray) -> np.ndarray:
+        return cut_crops(batch, self.view().size, self.crops) if self.crops > 1 else batch
+
+    def row_maker(self) -> Compute | None:
+        if self.crops == 1:
+            return None
+        return functools.partial(group_crops, count=self.crops, rows_per_input=self.rows_per_input())
+
+    def row_type(self) -> RowType:
+        row_type = super().row_type()
+        return with_crop_axis(row_type, self.crops) if self.crops > 1 and isinstance(row_type, ArrayRow) else row_type
 
     def input_shape(self) -> tuple[int, ...]:
         frames = self.frames_per_window()

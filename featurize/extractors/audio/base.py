@@ -23,18 +23,18 @@ class SpeechEncoder(NetworkExtractor):
 
     def output_shape(self) -> tuple[int, ...]:
         """Of the network's own output, for one whole window."""
-        return tuple(self.survey()["output"])
+        return tuple(self.layer_shapes()["output"])
 
     def tap(self) -> Tap:
         module = self._tapped_module()
         if module is None:
             return Tap()
         is_averaged = self.pool != "none" and not self._gives_states()
-        return tap_of(module, self.survey()["layers"][module], pooled=is_averaged)
+        return tap_of(module, self.layer_shapes()["layers"][module], pooled=is_averaged)
 
     def _tapped_module(self) -> str | None:
         if self.layer is None and self.pool == "none" and not self._gives_states():
-            return last_map(self.survey()["layers"], self.label())
+            return last_map(self.layer_shapes()["layers"], self.label())
         return self.chosen_layer()
 
     def _gives_states(self) -> bool:
@@ -44,7 +44,7 @@ class SpeechEncoder(NetworkExtractor):
         module = self.chosen_layer()
         if module is None:
             return True
-        facts = self.survey()["layers"][module]
+        facts = self.layer_shapes()["layers"][module]
         return facts["groups"] == 1 and len(facts["shape"]) == 2
 
     def _states_shape(self) -> tuple[int, ...]:

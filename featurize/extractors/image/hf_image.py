@@ -40,7 +40,7 @@ class HfImage(HubModel, PictureExtractor):
         return self.picture_normalization() if _is_read_as_declared(weights) else measured_normalization(weights)
 
     def width(self) -> int:
-        return self.survey()["output"][0]
+        return self.layer_shapes()["output"][0]
 
     def text_model(self) -> str | None:
         return self.model if self.tap().module is None else None
@@ -48,7 +48,7 @@ class HfImage(HubModel, PictureExtractor):
     def check(self) -> None:
         super().check()
         if not _is_read_as_declared(self.checkpoint()):  # those are known to run, which spares importing torch
-            self.survey()
+            self.layer_shapes()
 
     def network(self) -> "nn.Module":
         return load_encoder(self.checkpoint())

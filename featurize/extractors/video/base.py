@@ -75,7 +75,7 @@ class VideoExtractor(PictureExtractor):
         if self.window == self.default_window():
             del settings["window"]
         elif self.window:
-            self.survey()  # a window that the network cannot take is refused before any work
+            self.layer_shapes()  # a window that the network cannot take is refused before any work
         if self.hop == self.frames_per_window() * self.stride:
             del settings["hop"]
         return dataclasses.replace(recipe, settings=settings)

@@ -42,7 +42,7 @@ class HfVideo(HubModel, VideoExtractor):
         return measured_normalization(self.checkpoint())
 
     def width(self) -> int:
-        return self.survey()["output"][0]
+        return self.layer_shapes()["output"][0]
 
     def check(self) -> None:
         self.row_type()

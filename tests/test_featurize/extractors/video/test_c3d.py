@@ -72,4 +72,4 @@ def test_fc7_and_pool5(own_cache):
         rows["fc6"], functional.linear(pool5.flatten(1), state["fc6.weight"], state["fc6.bias"]).relu().numpy()
     )
     assert_close(fc7.numpy(), functional.linear(fc6, state["fc7.weight"], state["fc7.bias"]).relu().numpy())
-    assert make("c3d", weights=own_cache / "c3d.pth", window=32).survey()["output"] == [4096]
+    assert make("c3d", weights=own_cache / "c3d.pth", window=32).layer_shapes()["output"] == [4096]
