@@ -1,6 +1,9 @@
 """Measure `caption describe` on the training and validation clips of an MSR-VTT folder.
 
     python benchmarks/describe.py choose DATA CLIPS --count 50      link so many clips into the folder CLIPS
+    python benchmarks/describe.py choose-nobody DATA CLIPS      the training clips whose references hardly name a person
+    python benchmarks/describe.py people OUT.json...            how many captions name a person
+    python benchmarks/describe.py unchecked CLIPS OUT.json      the default captions without `check_people`
     python benchmarks/describe.py time CLIPS OUT.json [OPTIONS]     time `caption describe`, as a whole process
     python benchmarks/describe.py time-loop CLIPS OUT.json [OPTIONS]    the same for describe_loop.py
     python benchmarks/describe.py score DATA OUT.json...            METEOR, CIDEr, and how specific the captions are
@@ -11,6 +14,7 @@ DATA holds `videodatainfo.json` and `videos/`. `score` needs scikit-learn, Java 
 
 import json
 import random
+import re
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -20,9 +24,16 @@ import numpy as np
 from measure import machine, measure
 
 import caption
+import featurize
+from featurize.extractors.text.people import PERSON
 from featurize.extractors.text.sentences import as_sentence, first_sentence
 
 CANDIDATE_CLIPS = 197  # among which a caption must pick out its own
+# In references, these stand for a person too.
+PERSON_IN_A_REFERENCE = re.compile(
+    rf"{PERSON.pattern}|\b(?:bab(?:y|ies)|somebody|he|she|his|her|players?|singers?|crowd|couple|teams?|band)\b",
+    re.IGNORECASE,
+)
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 PASS_OPTIONS_ON = {"ignore_unknown_options": True}
@@ -77,6 +88,38 @@ def choose(data: Path, clips: Path, count: int, skip: int) -> None:
     clips.mkdir(parents=True)
     for clip_id in list(shuffled_references(data))[skip : skip + count]:
         (clips / f"{clip_id}.mp4").symlink_to((data / "videos" / f"{clip_id}.mp4").resolve())
+
+
+@main.command()
+@click.argument("data", type=FOLDER)
+@click.argument("clips", type=Path)
+@click.option("--least", default=0, help="Of a clip's 20 references, at least so many name a person.")
+@click.option("--most", default=3)
+def choose_nobody(data: Path, clips: Path, least: int, most: int) -> None:
+    videos = json.loads((data / "videodatainfo.json").read_text())["videos"]
+    references = shuffled_references(data)
+    clips.mkdir(parents=True)
+    for clip_id in (video["video_id"] for video in videos if video["split"] == "train"):
+        if least <= sum(bool(PERSON_IN_A_REFERENCE.search(text)) for text in references[clip_id]) <= most:
+            (clips / f"{clip_id}.mp4").symlink_to((data / "videos" / f"{clip_id}.mp4").resolve())
+
+
+@main.command()
+@click.argument("files", nargs=-1, type=FILE)
+def people(files: tuple[Path, ...]) -> None:
+    for path in files:
+        texts = read_captions(path).values()
+        print(f"{path.name}: {sum(bool(PERSON.search(text)) for text in texts)} of {len(texts)} captions name a person")
+
+
+@main.command()
+@click.argument("clips", type=FOLDER)
+@click.argument("out", type=Path)
+@click.option("--precision", default="fast")
+def unchecked(clips: Path, out: Path, precision: str) -> None:
+    featurizer = featurize.Featurizer({"text": {"extractor": "captioner", "check_people": False}}, precision=precision)
+    results = featurizer.each(sorted(clips.iterdir()))
+    out.write_text(caption.to_json(caption.Caption(clip.id, rows["text"].values[0]) for clip, rows in results))
 
 
 @main.command("time", context_settings=PASS_OPTIONS_ON)

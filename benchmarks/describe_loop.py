@@ -14,7 +14,8 @@ from pathlib import Path
 import transformers
 
 import featurize
-from featurize.extractors.text.captioner import DEFAULT_PROMPT, SENTENCE_TOKENS, PretrainedCaptions
+from featurize.extractors.text.captioner import PretrainedCaptions
+from featurize.extractors.text.captions import DEFAULT_PROMPT, SENTENCE_TOKENS
 from featurize.media.decode import decode_items
 
 

@@ -34,6 +34,12 @@ def _default_format(out: str | None, timed: bool, several: bool) -> str:
     help="An image-text-to-text model or a run: a folder, or OWNER/NAME on the Hugging Face Hub."
     "  [default: HuggingFaceTB/SmolVLM2-500M-Video-Instruct]",
 )
+@click.option(
+    "--server",
+    metavar="URL",
+    help="Send the frames to this OpenAI-compatible API. --model is then one of its own. The key is $OPENAI_API_KEY.",
+)
+@click.option("--requests", type=int, metavar="N", help="How many to have in flight at the server.  [default: 8]")
 @click.option("--prompt", metavar="TEXT", help="What to ask about each video.  [default: one sentence about it]")
 @click.option("--every", type=float, metavar="SECONDS", help="Timed captions, one for each span of this length.")
 @click.option("--shots", is_flag=True, help="Timed captions, one for each shot.")
@@ -74,6 +80,7 @@ def describe(
       caption describe holiday.mp4 --prompt "What is the weather like?"
       caption describe holiday.mp4 --shots --out holiday.srt
       caption describe videos/ --store videos.zarr --out described.csv
+      caption describe videos/ --server http://localhost:8000/v1 --out described.json
       caption describe --manifest kept.jsonl --store videos.zarr --out captioned.jsonl
     """
     if not source:

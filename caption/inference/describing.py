@@ -6,7 +6,7 @@ from typing import Any
 
 from caption.inference.captions import Caption
 from caption.inference.cues import Timing, flattened, list_videos
-from caption.inference.pretrained import FEATURE, make_captioner
+from caption.inference.pretrained import FEATURE, make_captioner, make_served_captioner
 from caption.inference.route import Extraction, Route, write_captions
 from caption.inference.sources import PretrainedSource, locate
 from featurize import Clip, InputError
@@ -45,6 +45,8 @@ def describe(
     store: PathLike | None = None,
     feature: str | None = None,
     weights: Mapping[str, PathLike] | None = None,
+    server: str | None = None,
+    requests: int | None = None,
     **options: Any,
 ) -> list[Caption]:
     """Return a caption for each video in these files and folders, for each `every` seconds of it, or for each shot.
@@ -56,6 +58,10 @@ def describe(
     sees `frames` frames of `size` by `size` pixels, and writes one sentence, or else answers `prompt` in at most
     `max_tokens`. `transcript` is True, or a Whisper model, to put the clip's speech in the prompt.
 
+    With `server`, the URL of an OpenAI-compatible API, the frames are sent there, with `requests` in flight (8 by
+    default). `model` is then one of that server's, and may be left out if it has only one. The key is read from
+    $OPENAI_API_KEY.
+
     With `store`, the captions are kept there as the text feature `feature`, and those that it has are not written
     again. That is "caption" by default. For a run it is "caption-" and a digest, and the store keeps the run's features
     too. Without `store`, what a stopped call has finished stays in the cache, and the same call goes on from there.
@@ -66,16 +72,24 @@ def describe(
     """
     timing = Timing(every, shots, max_seconds)
     clips = list_videos(flattened([videos]))
-    source = PretrainedSource() if model is None else locate(model)
     settings = {"prompt": prompt, "frames": frames, "size": size, "max_tokens": max_tokens, "transcript": transcript}
-    if isinstance(source, Path):
-        _refuse_for_a_run(source, settings)
-        return describe_with_runs([source], clips, timing, store, options, weights=weights, feature=feature)
     _check_options(options, store)
+    if server is not None:
+        if weights:
+            raise InputError("`weights=` goes with a run, and `server=` with a model that the server has.")
+        captioner = make_served_captioner(server, model, settings | {"requests": requests})
+        if options.get("workers") is None and not (options.get("scheduler") or options.get("cluster")):
+            options["workers"] = 0  # each worker would have `requests` in flight
+    elif requests is not None:
+        raise InputError("`requests=` goes with `server=`.")
+    else:
+        source = PretrainedSource() if model is None else locate(model)
+        if isinstance(source, Path):
+            _refuse_for_a_run(source, settings)
+            return describe_with_runs([source], clips, timing, store, options, weights=weights, feature=feature)
+        captioner = make_captioner(source, weights, settings)
     name = feature or FEATURE
-    route = Route(
-        [Extraction({name: make_captioner(source, weights, settings)})], name, takes_corrections=name == FEATURE
-    )
+    route = Route([Extraction({name: captioner})], name, takes_corrections=name == FEATURE)
     return write_captions(route, clips, timing, store, options)
 
 

@@ -10,7 +10,9 @@ from caption.inference.captions import Caption, failed, failures_last, from_writ
 from caption.inference.cues import Timing, cues_of, flattened, list_videos
 from caption.inference.sources import PretrainedSource
 from featurize import Clip, ClipError, Extractor, Features, InputError
-from featurize.extractors.text.captioner import DEFAULT_WHISPER, PretrainedCaptions
+from featurize.extractors.text.captioner import PretrainedCaptions
+from featurize.extractors.text.captions import DEFAULT_WHISPER
+from featurize.extractors.text.served import ServedCaptions
 from featurize.files.documents import PathLike, check
 
 FEATURE = "caption"
@@ -22,10 +24,20 @@ def make_captioner(
     """The extractor for this model. A setting that is None has its default. Raises InputError for a wrong setting."""
     if weights:
         raise InputError("`weights=` goes with a run. For a pretrained model in a folder, name that folder.")
-    chosen = {**dataclasses.asdict(source), **settings}
-    chosen["transcript"] = _whisper_model(chosen.get("transcript"))
-    given = {key: value for key, value in chosen.items() if value is not None}
-    return check(PretrainedCaptions, given, "The model's settings")
+    return _checked(PretrainedCaptions, {**dataclasses.asdict(source), **settings})
+
+
+def make_served_captioner(server: str, model: PathLike | None, settings: Mapping[str, Any]) -> Extractor:
+    """The same for a model behind a server, which by default is the only one there."""
+    from featurize.extractors.text.chat_server import ChatServer
+
+    name = ChatServer(server).only_model() if model is None else str(model)
+    return _checked(ServedCaptions, {"server": server, "model": name, **settings})
+
+
+def _checked(kind: type[Extractor], settings: dict[str, Any]) -> Extractor:
+    settings["transcript"] = _whisper_model(settings.get("transcript"))
+    return check(kind, {key: value for key, value in settings.items() if value is not None}, "The model's settings")
 
 
 def _whisper_model(transcript: bool | PathLike | None) -> str | None:

@@ -23,9 +23,9 @@ from caption.text.vocabulary import PAD, START
 from featurize import ArrayRow, Features, InputError, Runtime, Store
 from featurize.engines.cpu.frozen import with_frozen_products
 from featurize.engines.gpu import narrow_type
-from featurize.engines.interface import NetworkSpec
-from featurize.engines.tapping import Adapted
+from featurize.engines.runtime import NetworkSpec
 from featurize.errors import import_extra, some
+from featurize.extractors.hub import as_module
 from featurize.files.documents import Settings
 from featurize.traits import traits_of
 
@@ -209,7 +209,7 @@ class Lora(CaptionModel):
         digest = hashlib.sha256()
         for weight in self.parameters():
             digest.update(weight.numpy().data)
-        module = Adapted(self, forward)
+        module = as_module(self, forward)
         words = len(self.pretrained_ids)
         return NetworkSpec(lambda: module, digest.hexdigest(), (TRIAL_WORDS,), vocabulary_size=words)
 

@@ -15,10 +15,9 @@ from typing import Any, Literal
 import numpy as np
 
 from featurize import Clip, Recipe, Store
-from featurize.extractors import CLASS_NOTE
-from featurize.extractors.user_files import FILE_NOTE
 from featurize.files.cache import key_of
 from featurize.recipe import IMPORTED
+from featurize.traits import traits_of
 
 CLIPS_PER_SPLIT = 16
 COLUMNS = 256
@@ -54,20 +53,14 @@ class Sample:
         return cls(fields["ids"], fields["captions"], sketches.astype(np.float64))
 
 
-def _code_of(recipe: Recipe) -> tuple[str | None, ...]:
-    """What is noted of a user's own extractor. Nothing for another."""
-    file = recipe.notes.get(FILE_NOTE, {})
-    return recipe.notes.get(CLASS_NOTE), file.get("class"), file.get("sha256")
-
-
 def needs_sample(recipe: Recipe) -> bool:
     """False for a built-in extractor, whose recipe says all."""
-    return recipe.extractor == IMPORTED or any(_code_of(recipe))
+    return recipe.extractor == IMPORTED or bool(traits_of(recipe).users_code)
 
 
 def is_in_doubt(trained_on: Recipe, stored: Recipe) -> bool:
     """Whether two equal recipes may have given other rows."""
-    return trained_on.extractor == IMPORTED or _code_of(trained_on) != _code_of(stored)
+    return trained_on.extractor == IMPORTED or traits_of(trained_on).users_code != traits_of(stored).users_code
 
 
 def _key(value: object) -> str:

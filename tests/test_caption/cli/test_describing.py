@@ -18,6 +18,7 @@ import caption
 import featurize
 from caption.inference.cues import Timing, cues_of
 from featurize.extractors.text import captioner
+from featurize.extractors.text.captions import ANSWER_TOKENS, SENTENCE_TOKENS
 from featurize.files.cache import cache_folder
 from featurize.pipeline import pipeline_of
 from featurize.store.decisions import Shot
@@ -116,11 +117,11 @@ def test_ctrl_c_keeps_the_batch_that_is_being_written(model, videos, tmp_path, m
     arguments += ["--store", tmp_path / "s.zarr"] if with_store else []
     written = []
 
-    def write(self, model, batch, prompts):
+    def write(self, viewing, prompts):
         written.extend(prompts)
         if len(written) == 16:
             signal.raise_signal(signal.SIGTERM)
-        return ["A dog."] * len(batch)
+        return ["A dog."] * len(prompts)
 
     monkeypatch.setattr(captioner.PretrainedCaptions, "_sentences", write)
     describe(model, *arguments, status=143)
@@ -176,7 +177,7 @@ def test_help_states_the_extractors_defaults():
     default = captioner.PretrainedCaptions()
     assert default.model.replace("-", "") in text.replace("- ", "").replace("-", "")
     assert f"[default: {default.frames}]" in text and f"[default: {default.size}]" in text
-    assert f"{captioner.SENTENCE_TOKENS}, or {captioner.ANSWER_TOKENS}" in text
+    assert f"{SENTENCE_TOKENS}, or {ANSWER_TOKENS}" in text
 
 
 def test_with_no_name_the_default_model_comes_from_the_hub(model, videos, describer, server):  # noqa: F811

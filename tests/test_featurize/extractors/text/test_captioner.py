@@ -6,14 +6,17 @@ import shutil
 import numpy as np
 import pytest
 import transformers
-from making import downloaded, items, write_video
+from making import downloaded, ffmpeg, items, write_video
 
 import featurize
 from featurize.extractors.audio.transcript import Transcript
 from featurize.extractors.text import vision_language
-from featurize.extractors.text.captioner import DEFAULT_PROMPT, PretrainedCaptions
+from featurize.extractors.text.captioner import PretrainedCaptions
+from featurize.extractors.text.captions import DEFAULT_PROMPT, Answer
+from featurize.extractors.text.people import PROMPT_WITHOUT_PEOPLE, QUESTION
 from featurize.extractors.text.processor import Prompter
-from featurize.extractors.text.vision_language import Answer, VisionLanguageModel
+from featurize.extractors.text.vision_language import VisionLanguageModel
+from featurize.files.hub_models import from_hub
 from test_featurize.extractors.generating import tiny_model
 from test_featurize.extractors.text.tiny import SIZE, blip, llava, save_tiny, smolvlm, vit_gpt2
 
@@ -101,6 +104,46 @@ def test_without_a_prompt_each_text_is_one_whole_sentence(folder, monkeypatch):
     texts = captioner(folder).load(featurize.Runtime())(CLIPS[[0, 1, 2, 0]])
     assert texts == ["A dog runs.", "A cat sits.", "A ball rolls.", "A man waves."]
     assert calls[1][1]["no_repeat_ngram_size"]
+
+
+def test_a_person_whom_the_model_denies_seeing_is_written_out(folder, monkeypatch):
+    first = ["A man swims.", "A dog runs.", "A woman sings.", "A person cooks."]
+    rounds = [first, ["No", "Yes", "No"], ["A fish swims. It", "A chef cooks."]]
+    calls = script(monkeypatch, *[[(text, False) for text in texts] for texts in rounds])
+    texts = captioner(folder, check_people=True).load(featurize.Runtime())(CLIPS[[0, 1, 2, 0]])
+    assert texts == ["A fish swims.", *first[1:]]
+    asked = [(prompts, options["again"]) for prompts, options in calls[1:]]
+    assert asked == [([QUESTION] * 3, [0, 2, 3]), ([PROMPT_WITHOUT_PEOPLE] * 2, [0, 3])]
+
+
+def test_a_second_question_reuses_the_frames_and_gets_the_same_answer(folder, monkeypatch):
+    model = load(folder)
+    expected = model.answer(CLIPS[[2, 1]], PROMPTS[:2], 8)
+    model.answer(CLIPS, PROMPTS, 3)
+    monkeypatch.setattr(model.writer, "see", None)
+    for _ in range(2):
+        assert model.answer(CLIPS[[2, 1]], PROMPTS[:2], 8, again=[2, 1]) == expected
+
+
+def test_a_feature_from_before_the_check_goes_on_without_it(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("featurize.extractors.text.captioner.from_hub", lambda *_, **__: from_hub(str(folder)))
+    monkeypatch.setattr("featurize.extractors.text.captioner.cached_model", lambda *_: folder)
+    assert PretrainedCaptions(size=SIZE).recipe().settings["check_people"] is True
+    earlier = PretrainedCaptions(size=SIZE, check_people=False)
+    assert earlier.recipe().settings.keys() == {"model", "frames", "size", "resize"}  # as in the first release
+    script(monkeypatch, [("A man waves.", False)], [("A man sits.", False)])
+    videos = [write_video(tmp_path / f"{seed}.mp4", seed=seed) for seed in range(2)]
+    featurize.extract(videos[:1], tmp_path / "s.zarr", {"caption": earlier}, workers=0)
+    summary = featurize.extract(videos, tmp_path / "s.zarr", {"caption": PretrainedCaptions(size=SIZE)}, workers=0)
+    assert (summary.skipped, summary.done) == (1, 1)
+
+
+def test_each_shot_may_get_a_text_of_its_own(folder, tmp_path, monkeypatch):
+    calls = script(monkeypatch, [("A pattern.", False), ("Bars.", False)])
+    inputs = "-f lavfi -i testsrc2=s=64x48:d=1 -f lavfi -i smptebars=s=64x48:d=2 -filter_complex concat"
+    rows = featurize.Featurizer({"caption": captioner(folder, per="shots")})(ffmpeg(inputs, tmp_path / "two.mp4"))
+    assert list(rows["caption"].values) == ["A pattern.", "Bars."]
+    assert calls[0][1]["seconds"] == pytest.approx([1, 2], abs=0.05)
 
 
 def test_an_answer_is_changed_only_where_it_was_cut(folder, monkeypatch):
