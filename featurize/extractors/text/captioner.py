@@ -103,6 +103,3 @@ class PretrainedCaptions(ModelCaptions):
 def _families() -> list[str]:
     """The types of model that transformers can run on pictures and text. Importing it takes seconds."""
     return list(import_extra("transformers.models.auto.modeling_auto", "hf").MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES)
-
-
-Captioner = PretrainedCaptions  # until the table of extractors names the class above
