@@ -14,7 +14,7 @@ from featurize.features import Features
 from featurize.files.documents import PathLike
 from featurize.files.hub_models import from_hub
 from featurize.files.locations import absolute, size_of
-from featurize.pipeline import pipeline_of
+from featurize.pipeline import pipeline_of, remade_extractors
 from featurize.recipe import IMPORTED
 from featurize.retrieval.choosing import comparable_row_type
 from featurize.retrieval.vectors import as_vectors, vector_width
@@ -110,7 +110,7 @@ class ExampleEmbedder:
                 f" {argument('text_models', {feature: 'NAME'})}, or give `like=` the id of a clip in the store."
             )
         if model is None:
-            return pipeline_of({feature: recipe}, weights_option="--text-model")
+            return remade_extractors({feature: recipe}, weights_argument="text_models")
         return pipeline_of({feature: recipe}, {feature: from_hub(model).path})
 
     def rows_by_named_model(self, feature: str, example: Example) -> Features:

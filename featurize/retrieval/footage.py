@@ -10,10 +10,9 @@ import numpy as np
 
 from featurize.clip import Clip
 from featurize.errors import ClipError
-from featurize.files.locations import frame_files, size_of
 from featurize.media.bars import Box, picture_box
-from featurize.media.container import open_media
 from featurize.media.decode import decode_items, duration
+from featurize.media.playback import media_facts
 from featurize.needs import Frames, Sound, View
 
 THUMBNAIL = View((48, 48), interpolation="area")
@@ -84,7 +83,7 @@ def read_footage(clip: Clip, box: Box = WHOLE_PREVIEW) -> Footage | None:
     end = 0.0
     facts = None
     with contextlib.suppress(ClipError, OSError):
-        facts = _quality(clip.video)
+        facts = media_facts(clip.span())
         is_short = duration(clip.span()) <= EVERY_FRAME_SECONDS
         frames = Frames(view, every_frame=True) if is_short else Frames(view, fps=LONG_CLIP_FPS)
         for _, item in decode_items(clip, {"thumbnails": frames}):
@@ -96,19 +95,9 @@ def read_footage(clip: Clip, box: Box = WHOLE_PREVIEW) -> Footage | None:
             end = min(item.start + item.length, item.end)
     if facts is None or end <= 0:
         return None
-    size, bit_rate, has_sound = facts
-    return Footage(clip, np.stack(pictures), np.array(starts), end, size, bit_rate, has_sound or bool(clip.audio))
-
-
-def _quality(video: str) -> tuple[tuple[int, int], float, bool]:
-    """The size of a frame, the bits for each second, and whether there is sound."""
-    files = frame_files(video)
-    with open_media(files[0] if files else video) as media:
-        if media.video is None or media.video.codec_context is None:
-            raise ClipError("it has no picture")
-        decoder = media.video.codec_context
-        bit_rate = media.video.bit_rate or 8 * (size_of(video) or 0) / (media.declared_seconds or 1)
-        return (decoder.height, decoder.width), bit_rate, media.audio is not None
+    size = (facts.height, facts.width)
+    has_sound = facts.has_sound or bool(clip.audio)
+    return Footage(clip, np.stack(pictures), np.array(starts), end, size, facts.bit_rate, has_sound)
 
 
 def time_of_file(clip: Clip) -> float:
