@@ -43,7 +43,8 @@ def spare_copies(table: ClipTable, rows: list[Row]) -> dict[int, str]:
 def _groups(table: ClipTable, feature: str, rows: list[Row]) -> list[DuplicateGroup]:
     if len(rows) < 2:
         return []
-    return group_duplicates(_with_features(table, feature, rows), comparable_row_type(table.store, feature))
+    row_type = comparable_row_type(table.store, feature)
+    return group_duplicates(_with_features(table, feature, rows), row_type, table.store.location)
 
 
 def _with_features(table: ClipTable, feature: str, rows: list[Row]) -> Iterator[tuple[Clip, Features]]:

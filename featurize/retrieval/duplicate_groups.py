@@ -8,7 +8,8 @@ import itertools
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ import numpy as np
 from tqdm import tqdm
 
 from featurize.clip import SPLITS, Clip
+from featurize.engines.threads import cpu_threads
 from featurize.errors import counted, some
 from featurize.features import ArrayRow, Features
 from featurize.files.documents import PathLike
@@ -23,9 +25,10 @@ from featurize.inputs.manifest_output import ManifestOutput
 from featurize.media.bars import Box
 from featurize.retrieval.alignment import align
 from featurize.retrieval.choosing import comparable_row_type, picture_features
+from featurize.retrieval.findings import Finding, Findings, key_of_footage
 from featurize.retrieval.footage import WHOLE_PREVIEW, read_footage, read_preview, time_of_file
 from featurize.retrieval.neighbours import nearest_neighbours
-from featurize.retrieval.reading import read_clips
+from featurize.retrieval.reading import CLIPS_AT_ONCE, read_clips
 from featurize.retrieval.same_pictures import (
     Retouching,
     may_be_within,
@@ -47,7 +50,9 @@ MIN_SHARE_OF_LENGTH = 0.4  # a shorter part is an excerpt, and no copy
 MAX_LACKING_SECONDS = 0.5
 MAX_LACKING_SHARE = 0.05
 MIN_UNCROPPED_VIEW = 0.96  # of the widest
-MAX_CHANGE_OF_SHAPE = 1.05  # of the frames' aspect ratio, within which no copy has gained bars
+# Within both of these, no copy has gained bars: of the frame's aspect ratio, and of the picture's share of the frame.
+MAX_CHANGE_OF_SHAPE = 1.05
+MAX_CHANGE_OF_BOX = 1.5
 MIN_SHARE_OF_SIZE = 0.9  # of the largest picture between bars, whose edges are known only roughly
 MIN_LOGO_SHARE = 0.005  # of the frame
 MIN_BRIGHTENING_LEVELS = 6  # of 255
@@ -87,6 +92,7 @@ class _Candidate:
     clip: Clip
     rows: np.ndarray
     seconds: float
+    key: str | None = None  # of its findings
     box: Box = WHOLE_PREVIEW
     outline: np.ndarray | None = None
     sketches: dict[Box, np.ndarray] = field(default_factory=dict)
@@ -118,7 +124,7 @@ def find_duplicates(
     log.info("Comparing %s by %s", counted(len(candidates), "clip"), feature)
     if left_out := sorted(opened.manifest.keys() - {candidate.clip.id for candidate in candidates}):
         log.warning("Not compared, for lack of rows of %s: %s", feature, some(left_out))
-    groups = _groups(candidates)
+    groups = _groups(candidates, opened.location)
     if leaks := [group for group in groups if len(group.splits) > 1]:
         count = counted(len(leaks), "group")
         named = some(f"{' = '.join(group.ids)} ({', '.join(group.splits)})" for group in leaks)
@@ -129,9 +135,9 @@ def find_duplicates(
     return groups
 
 
-def group_duplicates(clips: Iterable[tuple[Clip, Features]], row_type: ArrayRow) -> list[DuplicateGroup]:
-    """Like `find_duplicates`, for any clips or shots. Each comes with its rows, whose times count from its start."""
-    return _groups(_candidates(clips, row_type))
+def group_duplicates(clips: Iterable[tuple[Clip, Features]], row_type: ArrayRow, store: str) -> list[DuplicateGroup]:
+    """Like `find_duplicates`, for any clips or shots of a store. Each has its rows, with times from its own start."""
+    return _groups(_candidates(clips, row_type), store)
 
 
 def _candidates(clips: Iterable[tuple[Clip, Features]], row_type: ArrayRow) -> list[_Candidate]:
@@ -145,16 +151,36 @@ def _candidates(clips: Iterable[tuple[Clip, Features]], row_type: ArrayRow) -> l
     return candidates
 
 
-def _groups(candidates: list[_Candidate]) -> list[DuplicateGroup]:
-    for candidate in tqdm(candidates, disable=None, leave=False):
-        if preview := read_preview(candidate.clip):
-            candidate.box, thumbnails = preview
-            candidate.outline = outline(thumbnails)
+def _groups(candidates: list[_Candidate], store: str) -> list[DuplicateGroup]:
+    findings = Findings(store)
+    _for_each(functools.partial(_preview, findings), candidates)
     near = defaultdict(set)
     for first, second in _proposals(candidates):
         near[first].add(second)
         near[second].add(first)
-    return sorted(map(_group_of, _Grouping(dict(near)).groups()), key=lambda group: group.ids)
+    groups = _Grouping(dict(near), findings).groups()
+    findings.save()
+    return sorted(map(_group_of, groups), key=lambda group: group.ids)
+
+
+def _for_each(look: Callable[[_Candidate], None], candidates: Collection[_Candidate]) -> None:
+    """A few at a time, so that a program which is told to stop has little left to finish."""
+    listed = list(candidates)
+    with ThreadPoolExecutor(cpu_threads()) as pool, tqdm(total=len(listed), disable=None, leave=False) as progress:
+        for start in range(0, len(listed), CLIPS_AT_ONCE):
+            for _ in pool.map(look, listed[start : start + CLIPS_AT_ONCE]):
+                progress.update()
+
+
+def _preview(findings: Findings, candidate: _Candidate) -> None:
+    def find() -> Finding | None:
+        preview = read_preview(candidate.clip)
+        return preview and Finding(preview[0], [outline(preview[1])[None].astype(np.float16)])
+
+    candidate.key = key_of_footage(candidate.clip)
+    if candidate.key and (found := findings.get(f"preview {candidate.key}", find)):
+        candidate.box = Box(*found.facts)
+        candidate.outline = found.vectors[0][0].astype(np.float32)
 
 
 def _proposals(candidates: list[_Candidate]) -> Iterator[tuple[_Candidate, _Candidate]]:
@@ -184,13 +210,13 @@ class _Grouping:
     So no group is a chain of clips that only overlap, of which one could not stand for the rest.
     """
 
-    def __init__(self, near: dict[_Candidate, set[_Candidate]]) -> None:
+    def __init__(self, near: dict[_Candidate, set[_Candidate]], findings: Findings) -> None:
         self._near = near
+        self._findings = findings
         self._footage = functools.lru_cache(CACHED_VIDEOS)(read_footage)
 
     def groups(self) -> list[list[_Candidate]]:
-        for candidate in tqdm(self._near, disable=None, leave=False):
-            self._look_at_video(candidate)
+        _for_each(self._look_at_video, self._near)
         if unseen := sorted(candidate.clip.id for candidate in self._near if not candidate.sketches):
             log.info("Compared by their rows alone, since no video can be read: %s", some(unseen, 3))
         free = set(self._near)
@@ -206,11 +232,19 @@ class _Grouping:
         return groups
 
     def _look_at_video(self, candidate: _Candidate) -> None:
+        def find(box: Box) -> Finding | None:
+            footage = self._footage(candidate.clip, box)
+            if footage is None:
+                return None
+            return Finding([footage.seconds, footage.has_sound, footage.size, footage.bit_rate], [sketch(footage)])
+
+        if candidate.outline is None:
+            return
         for box in dict.fromkeys([WHOLE_PREVIEW, candidate.box]):
-            if footage := self._footage(candidate.clip, box):
-                candidate.seconds = footage.seconds
-                candidate.sketches[box] = sketch(footage)
-                candidate.quality = _Quality(footage.has_sound, footage.size, footage.bit_rate)
+            if found := self._findings.get(f"sketch {candidate.key} {box}", functools.partial(find, box)):
+                candidate.seconds, has_sound, size, bit_rate = found.facts
+                candidate.quality = _Quality(has_sound, size, bit_rate)
+                (candidate.sketches[box],) = found.vectors
 
     def _parts_of(self, whole: _Candidate, free: set[_Candidate]) -> list[_Candidate]:
         """The neighbours of a copy are tried too, since a clip may have more copies than MAX_NEIGHBOURS."""
@@ -231,22 +265,30 @@ class _Grouping:
         if not (part.sketches and whole.sketches):
             return rows_are_within(part.rows, whole.rows)
         # A dark scene may pass for a bar in one copy alone, so each is also tried as it is.
-        boxes = itertools.product(part.sketches, whole.sketches)
+        boxes = itertools.product(reversed(part.sketches), reversed(whole.sketches))
         return any(self._box_is_within(part, part_box, whole, whole_box) for part_box, whole_box in boxes)
 
     def _box_is_within(self, part: _Candidate, part_box: Box, whole: _Candidate, whole_box: Box) -> bool:
         if not may_be_within(part.sketches[part_box], whole.sketches[whole_box]):
             return False
-        whole_footage = self._footage(whole.clip, whole_box)
-        part_footage = self._footage(part.clip, part_box)
-        if part_footage is None or whole_footage is None:
+        key = f"pair {part.key} {part_box} {whole.key} {whole_box}"
+        found = self._findings.get(key, lambda: self._compare(part.clip, part_box, whole.clip, whole_box))
+        if found is None or found.facts is None:
             return False
+        part.view = found.facts[0]
+        part.retouching = Retouching(*found.facts[1])
+        return True
+
+    def _compare(self, part: Clip, part_box: Box, whole: Clip, whole_box: Box) -> Finding | None:
+        """Its facts are the part's view and retouching, if it is within the whole."""
+        whole_footage = self._footage(whole, whole_box)
+        part_footage = self._footage(part, part_box)
+        if part_footage is None or whole_footage is None:
+            return None
         place = align(part_footage, whole_footage)
         if place is None or not pictures_are_within(part_footage, whole_footage, place):
-            return False
-        part.view = place.view
-        part.retouching = retouching(part_footage, whole_footage, place)
-        return True
+            return Finding(None)
+        return Finding([place.view, retouching(part_footage, whole_footage, place)])
 
 
 def _group_of(members: list[_Candidate]) -> DuplicateGroup:
@@ -271,7 +313,8 @@ def _best_copy(members: list[_Candidate]) -> _Candidate:
 def _largest(copies: list[_Candidate]) -> list[_Candidate]:
     """Those with the largest frames. Where some have gained bars, which is no gain, those with the largest picture."""
     shapes = [copy.quality.size[0] / copy.quality.size[1] for copy in copies]
-    if max(shapes) > MAX_CHANGE_OF_SHAPE * min(shapes):
+    boxes = [copy.box.pixels for copy in copies]
+    if max(shapes) > MAX_CHANGE_OF_SHAPE * min(shapes) or max(boxes) > MAX_CHANGE_OF_BOX * min(boxes):
         pictures = [math.prod(copy.quality.size) * copy.box.pixels for copy in copies]
         copies = [copy for copy, pixels in zip(copies, pictures) if pixels >= MIN_SHARE_OF_SIZE * max(pictures)]
         fullest = max(copy.box.pixels for copy in copies)

@@ -17,7 +17,7 @@ from featurize.needs import Frames, Sound, View
 
 THUMBNAIL = View((48, 48), interpolation="area")
 PREVIEW = View((192, 192), interpolation="area")  # so that a picture between wide bars still fills a thumbnail
-PREVIEW_FRAMES = 8
+PREVIEW_FRAMES = 4
 WHOLE_PREVIEW = Box(0, PREVIEW.size[0], 0, PREVIEW.size[1])
 EVERY_FRAME_SECONDS = 60  # a longer clip is read at LONG_CLIP_FPS, which takes 100 MB for each hour
 LONG_CLIP_FPS = 4

@@ -14,6 +14,7 @@ from featurize.retrieval import duplicate_groups, neighbours
 from featurize.store.record import Origin
 from test_featurize.retrieval.planting import noise, put
 
+pytestmark = pytest.mark.usefixtures("own_cache")
 WIDTH = 64
 
 
@@ -148,8 +149,8 @@ def test_the_videos_confirm_a_pair_and_the_best_copy_is_kept(takes, tmp_path):
     assert group.keep == "take"
 
 
-@pytest.mark.parametrize("bars", ["160:400:0:-1:black", "160:300:0:30:white", "400:120:-1:0:black"])
-def test_a_copy_between_bars_is_found_and_not_kept(takes, tmp_path, bars):
+@pytest.mark.parametrize("bars", ["160:400:0:-1:black", "160:300:0:30:white", "256:192:-1:-1:black"])
+def test_a_copy_between_bars_is_found_and_not_kept(takes, tmp_path, bars, monkeypatch):
     """Its rows are unlike the source's, and like those of the other take between the same bars."""
     rows = {"take": footage(0), "reposted take": footage(1), "reposted second take": footage(1)}
     clips = [featurize.Clip("take", takes / "take.mp4")]
@@ -159,6 +160,11 @@ def test_a_copy_between_bars_is_found_and_not_kept(takes, tmp_path, bars):
     featurize.Store(put(tmp_path / "s", "f", rows)).add_clips(clips)
     (group,) = featurize.find_duplicates(tmp_path / "s")
     assert (group.ids, group.keep) == (("reposted take", "take"), "take")
+    with monkeypatch.context() as patch:
+        patch.delattr("featurize.retrieval.footage.decode_items")
+        assert featurize.find_duplicates(tmp_path / "s") == [group]
+    shutil.copy(tmp_path / "second take.mp4", tmp_path / "take.mp4")
+    assert featurize.find_duplicates(tmp_path / "s")[0].ids == ("reposted second take", "reposted take")
 
 
 @pytest.mark.parametrize(
