@@ -35,7 +35,6 @@ from featurize.retrieval.space_check import check_shared_space
 from featurize.retrieval.text_models import has_text_encoder, load_text_model
 from featurize.retrieval.vector_index import VectorIndex, vector_index
 from featurize.retrieval.vectors import as_vectors
-from featurize.spans import row_moment, rows_in_span
 from featurize.store.store import Store
 from featurize.table.clip_table import Per
 from featurize.traits import traits_of
@@ -156,27 +155,6 @@ class Searcher:
         indexes = self._loaded(snapshot, features)
         channels = [Channel("example", feature, indexes.vectors[feature], vector) for feature, vector in vectors]
         return Finder(snapshot, indexes.ranker, channels, wish).hits()
-
-    def fit(self, labels: Sequence[str], spans: Sequence[StoredSpan]) -> np.ndarray:
-        """(spans, labels): the mean score of each span's pictures for each label. NaN for a span without rows."""
-        snapshot = self._current()
-        indexes = self._loaded(snapshot, FOR_SENTENCES)
-        spaces = {feature: space for feature, space in indexes.spaces.items() if space.kind == "picture"}
-        if not spaces:
-            raise choosing.nothing_to_search(snapshot.store, list(indexes.words))
-        sums = np.zeros((len(spans), len(labels)))
-        weights = np.zeros((len(spans), 1))
-        for feature, space in spaces.items():
-            index = indexes.vectors[feature]
-            queries = np.stack([space.query(_checked(label)) for label in labels], axis=1)
-            moment = row_moment(snapshot.store.written_recipe(feature))
-            for number, (clip_id, start, end) in enumerate(spans):
-                rows = index.rows_of(clip_id)
-                rows = rows[rows_in_span(index.times[rows], start, end, moment)]
-                if len(rows):
-                    sums[number] += space.weight * index.scores(queries, rows).mean(0)
-                    weights[number] += space.weight
-        return sums / np.where(weights > 0, weights, np.nan)
 
     def _current(self, wish: Wish | None = None) -> Snapshot:
         """A wrong condition is found here, before any model is loaded."""

@@ -37,7 +37,3 @@ def text_weights(recipe: Recipe) -> Weights | None:
     if is_the_extractors_own and not weights.matches(recipe):
         raise InputError(f"{weights.origin} has changed since the feature was computed.")
     return weights
-
-
-# Until their last callers have switched.
-ENCODER_CLASSES = TEXT_TOWER_FAMILIES

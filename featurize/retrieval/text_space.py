@@ -17,7 +17,7 @@ from featurize.files.cache import key_of
 from featurize.files.downloads import Weights
 from featurize.retrieval.generic_queries import GENERIC_QUERIES
 from featurize.retrieval.hits import Kind
-from featurize.retrieval.text_embedding import TextEncoder
+from featurize.retrieval.text_embedding import TextEncoder, as_query
 from featurize.retrieval.text_models import TEXT_TOWER_FAMILIES
 from featurize.retrieval.vectors import in_context, unit_length
 
@@ -61,8 +61,8 @@ class TextSpace:
         return self._encoder.embed_and_keep(captions)
 
     def query(self, text: str) -> np.ndarray:
-        """(width + 1,). SigLIP 2 was trained on lower-case text, and its tokenizer leaves that to its caller."""
-        centred = unit_length(self._encoder.embed(text.lower() if self.kind == "picture" else text)) - self._centre
+        """(width + 1,)."""
+        centred = unit_length(self._encoder.embed(as_query(text, self._encoder.weights))) - self._centre
         return np.append(centred, np.float32(1))
 
     def indexed_rows(self, rows: Features) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A hit is a shot or a stretch, says why it matched, and can be narrowed down and written as a manifest."""
 
 import json
+import shutil
 from itertools import pairwise
 
 import numpy as np
@@ -8,8 +9,8 @@ import pytest
 from making import run
 
 import featurize
+from featurize.recipe import with_upstream
 from featurize.retrieval import text_space, vector_index
-from featurize.retrieval.examples import StoredSpan
 from featurize.retrieval.vectors import unit_length
 from featurize.store.decisions import Shot
 from test_featurize.retrieval.planting import noise, put, put_shots
@@ -22,7 +23,7 @@ def film(seed=0, dogs=DOGS):
     """Two minutes of noise, a row a second, with a dog at these times. The first is the clearest."""
     rows = unit_length(noise(seed, 120, WIDTH))
     for number, (start, end) in enumerate(dogs):
-        rows[start:end] += (6 - 2 * number) * WORDS["dog"]
+        rows[start:end] = WORDS["dog"] + (0.2 + 0.1 * number) * WORDS["car"]
     return rows
 
 
@@ -49,8 +50,6 @@ def test_a_hit_is_a_whole_shot_in_the_seconds_of_its_file(searcher, tmp_path):  
     assert second.clip == featurize.Clip("film_139.5_145", tmp_path / "absent.mp4", "val", start=139.5, end=145)
     assert all(hit.end - hit.start <= 60 for hit in found.search("dog", per_video=9))  # the last shot is too long
     assert spans(found.like(second, per_video=1)) == [(39.5, 45)]
-    labels = found.fit(["cat", "dog"], [StoredSpan("film", 39.5, 45), StoredSpan("film", 0.2, 0.3)])
-    assert labels[0, 1] > labels[0, 0] and np.isnan(labels[1]).all()
 
 
 def test_what_is_said_is_not_drowned_by_what_is_seen(searcher, tmp_path, model, monkeypatch):  # noqa: F811
@@ -59,15 +58,11 @@ def test_what_is_said_is_not_drowned_by_what_is_seen(searcher, tmp_path, model, 
     searcher(f={"talk": talk, "faint": unit_length(noise(1, 120, WIDTH))})
     lines = featurize.Recipe("transcript", 1, {})
     put(tmp_path / "s", "words", {"talk": ["Hello.", "The hound barks."]}, lines, seconds=30)
-    recipe = featurize.Recipe("imported", 1, {}).with_upstream({"words": lines})
+    recipe = with_upstream(featurize.Recipe("imported", 1, {}), {"words": lines})
     put(tmp_path / "s", "meaning", {"talk": np.stack([WORDS["car"], WORDS["dog"]])}, recipe, seconds=30)
-    found = featurize.Searcher(tmp_path / "s", text_models={"f": model, "meaning": tmp_path / "sentences"})
-    sentence_space = text_space.TextSpace(featurize.retrieval.text_models.load_text_model(str(model)), "cpu")
-    sentence_space.kind = "meaning"
-    monkeypatch.setattr(found, "_text_model", lambda store, name: {"f": "f", "meaning": "meaning"}.get(name))
-    monkeypatch.setattr(found, "_check_named_model", lambda *arguments: None)
-    spaces = {"f": text_space.TextSpace(sentence_space._encoder.weights, "cpu"), "meaning": sentence_space}
-    monkeypatch.setattr(found, "_text_space", spaces.get)
+    sentences = shutil.copytree(model, tmp_path / "sentences")
+    monkeypatch.setattr(text_space, "family_of", lambda weights: "bert" if weights.path == sentences else "siglip")
+    found = featurize.Searcher(tmp_path / "s", text_models={"f": model, "meaning": sentences})
     best = found.search("dog")[0]
     assert (best.id, best.start, best.text) == ("talk", 30, "The hound barks.")
     assert [reason.kind for reason in best.why] == ["meaning"] and best.score == best.why[0].score
