@@ -41,8 +41,9 @@ from .recipe import Added as Added
 from .recipe import Recipe as Recipe
 from .retrieval.duplicate_groups import DuplicateGroup as DuplicateGroup
 from .retrieval.duplicate_groups import find_duplicates as find_duplicates
+from .retrieval.hits import Hit as Hit
+from .retrieval.hits import Reason as Reason
 from .retrieval.query_vectors import embed as embed
-from .retrieval.searcher import Hit as Hit
 from .retrieval.searcher import Searcher as Searcher
 from .retrieval.searcher import search as search
 from .store.inspection import inspect as inspect

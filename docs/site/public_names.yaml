@@ -32,6 +32,7 @@ Search:
   featurize.search:
   featurize.Searcher: [search, search_each, like]
   featurize.Hit:
+  featurize.Reason:
   featurize.embed:
   featurize.write_search_page:
   featurize.find_duplicates:
