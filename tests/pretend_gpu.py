@@ -158,6 +158,7 @@ def pretend_gpu(kind="cuda", has_bfloat16=True, memory=24 << 30):
         "torch.cuda.set_rng_state": lambda state: None,
         "torch.cuda.is_current_stream_capturing": lambda: False,
         "torch.cuda.mem_get_info": lambda *_: (card.memory, card.memory),
+        "torch.Event": mock.Mock(),  # nothing is ever waited for
         "torch.mps.recommended_max_memory": lambda: card.memory,
         "torch.mps.current_allocated_memory": lambda: 0,
         "torch.cuda.memory_reserved": lambda *_: 0,
