@@ -19,10 +19,9 @@ def spare_copies(table: ClipTable, rows: list[Row]) -> dict[int, str]:
     That is one with the fewest defects, whether or not these are reasons to drop. Among those, `find_duplicates` has
     the rule. A row that a person has kept is never spare. Raises InputError where no feature can compare pictures.
     """
-    feature = picture_features(table.store)[0]
     by_id = {row.clip.id: row for row in rows}
     originals = {}
-    for group in _groups(table, feature, rows):
+    for group in duplicate_groups(table, rows):
         flaws = {clip_id: _flaws(table, by_id[clip_id]) for clip_id in group.ids}
         best = [clip_id for clip_id in group.ids if flaws[clip_id] == min(flaws.values())]
         if group.keep in best:
@@ -30,7 +29,7 @@ def spare_copies(table: ClipTable, rows: list[Row]) -> dict[int, str]:
         else:
             # The best may be different parts of the one that is spoiled, so they are compared among themselves.
             spare = {}
-            for inner in _groups(table, feature, [by_id[clip_id] for clip_id in best]):
+            for inner in duplicate_groups(table, [by_id[clip_id] for clip_id in best]):
                 spare |= dict.fromkeys(set(inner.ids) - {inner.keep}, inner.keep)
             kept = next(clip_id for clip_id in best if clip_id not in spare)
             spare |= dict.fromkeys(set(group.ids) - set(best), kept)
@@ -40,7 +39,9 @@ def spare_copies(table: ClipTable, rows: list[Row]) -> dict[int, str]:
     return originals
 
 
-def _groups(table: ClipTable, feature: str, rows: list[Row]) -> list[DuplicateGroup]:
+def duplicate_groups(table: ClipTable, rows: list[Row]) -> list[DuplicateGroup]:
+    """The groups among these rows. Raises InputError where no feature can compare pictures."""
+    feature = picture_features(table.store)[0]
     if len(rows) < 2:
         return []
     row_type = comparable_row_type(table.store, feature)

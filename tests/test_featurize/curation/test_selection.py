@@ -91,12 +91,11 @@ def test_scores_of_a_replaced_video_choose_nothing(film, tmp_path):
 def test_no_good_clip_gives_way_to_a_spoiled_copy(tmp_path, monkeypatch):
     """The spoiled one is the longest, and holds two different good ones."""
 
-    def groups(table, feature, rows):
+    def groups(table, rows):
         ids = tuple(sorted(row.clip.id for row in rows))
         return [DuplicateGroup(ids, (), "whole")] if "whole" in ids else []
 
-    monkeypatch.setattr(duplicates, "_groups", groups)
-    monkeypatch.setattr(duplicates, "picture_features", lambda store: ["n"])
+    monkeypatch.setattr(duplicates, "duplicate_groups", groups)
     scores = {"whole": [5, 5], "first": [0], "second": [0]}
     scored_store(tmp_path / "s", {name: [0, len(scores[name])] for name in scores}, {"n": (NOISE, scores)})
     assert reasons(tmp_path / "s", drop="duplicate") == {"whole": ["duplicate"], "first": [], "second": []}
