@@ -178,7 +178,8 @@ def _download(url: str, path: Path, sha256: str | None) -> None:
 
 def _copy(url: str, path: str) -> None:
     import pooch
-    from tqdm import tqdm
+
+    from featurize.files.progress_bar import ProgressBar
 
     if not url.lower().startswith(WEB_SCHEMES):
         with open_location(url) as source, Path(path).open("wb") as target:
@@ -187,7 +188,7 @@ def _copy(url: str, path: str) -> None:
     # The Hub's client trusts $SSL_CERT_FILE, so one variable does for all downloads.
     authorities = os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("SSL_CERT_FILE") or True
     options = {"timeout": TIMEOUT_SECONDS, "verify": authorities, "hooks": {"response": _refuse_web_page}}
-    with tqdm(total=1, unit="B", unit_scale=True, disable=None, leave=False) as bar:
+    with ProgressBar(desc="Downloading", total=1, unit="B", unit_scale=True) as bar:  # pooch sets the total
         pooch.HTTPDownloader(bar, BLOCK_BYTES, **options)(url, path, None)
 
 

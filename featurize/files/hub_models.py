@@ -212,8 +212,10 @@ class _Download:
         return self.snapshot
 
     def _file(self, name: str, force_download: bool = False) -> Path:
+        from featurize.files.progress_bar import ProgressBar
+
         options = {"revision": self.revision, "cache_dir": self.cache, "force_download": force_download}
-        return Path(self.client.hf_hub_download(self.repository, name, **options))
+        return Path(self.client.hf_hub_download(self.repository, name, tqdm_class=ProgressBar, **options))
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

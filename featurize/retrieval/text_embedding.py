@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.engines.threads import side_by_side
@@ -14,6 +13,7 @@ from featurize.errors import counted
 from featurize.extractors.hub import family_of
 from featurize.extractors.text.sentence_network import load_sentence_encoder
 from featurize.files.downloads import Weights
+from featurize.files.progress_bar import ProgressBar
 from featurize.retrieval.sentence_cache import read_embeddings, save_embeddings
 from featurize.retrieval.text_models import TEXT_TOWER_FAMILIES, load_text_model
 from featurize.retrieval.text_tower import Encode, load_text_tower
@@ -80,7 +80,7 @@ class TextEncoder:
         self._loaded()  # before the cores are divided among the threads
         with side_by_side(threads) as pool:
             results = pool.map(self._encoded, batches)
-            for batch, vectors in zip(batches, tqdm(results, total=len(batches), disable=None, leave=False)):
+            for batch, vectors in zip(batches, ProgressBar(results, "Embedding batches", len(batches))):
                 embeddings.update(zip(batch, vectors))
                 unsaved.update(zip(batch, vectors))
                 if len(unsaved) >= SENTENCES_PER_PIECE:

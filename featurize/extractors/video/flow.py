@@ -4,9 +4,7 @@ A field is (2, height, width). At each pixel of the earlier frame, channel 0 say
 the right by the later frame, and channel 1 how many it moves down.
 """
 
-import contextlib
 from abc import abstractmethod
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
@@ -15,6 +13,7 @@ import pydantic
 from featurize.engines.runtime import Compute, NetworkSpec, Normalization, Runtime
 from featurize.extractors.base import Count, Extractor, Fps, Resize
 from featurize.extractors.checkpoints import load_state, read_state
+from featurize.extractors.opencv import opencv_threads
 from featurize.features import ArrayRow
 from featurize.files.cache import key_of
 from featurize.files.downloads import Weights, from_file
@@ -124,31 +123,18 @@ class Dis(FlowExtractor):
         import cv2
 
         preset = getattr(cv2, f"DISOPTICAL_FLOW_PRESET_{self.preset.upper()}")
+        threads = 1 if runtime.device == "cpu" else cv2.getNumThreads()  # on a CPU each core has its own worker
 
         def estimate(pairs: np.ndarray) -> np.ndarray:
             method = cv2.DISOpticalFlow.create(preset)  # it keeps buffers, so calls must not share one
             fields = np.empty(pairs.shape[:-1], np.float32)
-            with _opencv_threads(runtime.device):
+            with opencv_threads(threads):
                 for field, pair in zip(fields, pairs):
                     earlier, later = (cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in pair)
                     field[:] = method.calc(earlier, later, None).transpose(2, 0, 1)
             return fields
 
         return estimate
-
-
-@contextlib.contextmanager
-def _opencv_threads(device: str) -> Iterator[None]:
-    """OpenCV starts a thread for each core. That suits a GPU's worker, but on a CPU each core has its own worker."""
-    import cv2
-
-    threads = cv2.getNumThreads()
-    if device == "cpu":
-        cv2.setNumThreads(1)
-    try:
-        yield
-    finally:
-        cv2.setNumThreads(threads)
 
 
 class Raft(FlowExtractor):
