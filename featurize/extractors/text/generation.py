@@ -70,18 +70,18 @@ class TransformersWriter:
         return self.engine.run_checked(lambda: self._new_tokens(inputs, is_enough, max_new_tokens=max_tokens, **search))
 
     def _new_tokens(self, inputs: Any, is_enough: Callable[[list[int]], bool], **search: int) -> list[list[int]]:
-        steps = 0
+        first = 0  # where the new tokens begin. Steps cannot be counted: on Apple's GPU the last one is taken back
 
         def are_done(sequences: torch.Tensor, *scores: Any, **options: Any) -> torch.Tensor:
             """transformers calls this once for each new token."""
-            nonlocal steps
-            steps += 1
-            return torch.tensor([is_enough(ids) for ids in sequences[:, -steps:].tolist()], device=sequences.device)
+            nonlocal first
+            first = first or sequences.shape[1] - 1
+            return torch.tensor([is_enough(ids) for ids in sequences[:, first:].tolist()], device=sequences.device)
 
         sequences = self._generate(
             inputs, stopping_criteria=[are_done], logits_processor=[_checked], return_dict_in_generate=False, **search
         )
-        return sequences[:, -steps:].tolist()
+        return sequences[:, first:].tolist()
 
 
 def _checked(sequences: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:

@@ -9,6 +9,7 @@ import transformers
 from pretend_gpu import pretend_gpu
 
 import featurize
+from featurize.extractors.text.generation import TransformersWriter
 from featurize.extractors.text.processor import Prompter
 from featurize.extractors.text.vision_language import VisionLanguageModel
 from featurize.files.downloads import Weights
@@ -104,3 +105,15 @@ def test_an_overflow_is_never_a_caption(tmp_path, family):
     broken = VisionLanguageModel(scale_output_layer(tmp_path, torch.nan), tiny.SIZE, featurize.Runtime(engine="torch"))
     with pytest.raises(FloatingPointError):
         broken.answer(CLIPS, PROMPTS, 3)
+
+
+def test_a_step_that_transformers_takes_back_on_apples_gpu_lets_no_prompt_into_the_answer(tmp_path):
+    weights = Weights(tiny.save_tiny(tmp_path, tiny.llava), "tiny")
+
+    def two_tokens(device):
+        writer = TransformersWriter(weights, tiny.SIZE, featurize.Runtime(device, engine="torch"))
+        return writer.write(CLIPS, PROMPTS, 9, is_enough=lambda ids: len(ids) >= 2)
+
+    expected = two_tokens("cpu")
+    with pretend_gpu("mps"):
+        assert two_tokens("mps") == expected
