@@ -22,6 +22,9 @@ nav:
       - first-features.md
       - datasets.md
       - pipelines.md
+      - any-model.md
+      - windows.md
+      - weights.md
       - transcripts.md
       - shots.md
       - flow.md
@@ -43,6 +46,7 @@ nav:
   - Reference:
       - commands.md
       - api.md
+      - networks.md
       - extractors.md
       - settings.md
       - models.md

@@ -170,7 +170,7 @@ def extractors_page() -> str:
     introduction = (
         "These are the built-in extractors, with the settings that each takes in a pipeline file. Where a default is\n"
         "blank, the model decides or the setting is off. Every extractor of pictures also takes `tone_map` and\n"
-        "`deinterlace`. [Pipelines](pipelines.md) explains the settings that several extractors share."
+        "`deinterlace`. [Networks](networks.md) explains the settings that several extractors share."
     )
     return page("Extractors", introduction, [extractor_section(name) for name in BUILT_IN])
 
