@@ -176,7 +176,7 @@ def _stored_clips(store: PathLike, where: str | None, per: str | None, target: P
     from featurize.table.clip_table import clips_where
 
     opened = open_store(store)
-    clips = clips_where(opened, where, per or "clip")
+    clips = clips_where(opened, where, per or "clip")  # type: ignore[arg-type]  # which checks it
     if target and os.path.realpath(absolute(target)) == os.path.realpath(opened.location):
         # Within their store, corrected captions stay decisions, which can be taken back.
         return [opened.manifest.get(clip.id, clip) for clip in clips]

@@ -110,7 +110,7 @@ class Subset:
             return [Part(clip, clip) for clip in store.clips()]
         from featurize.table.clip_table import ClipTable
 
-        table = ClipTable(store, per=self.per or "clip")
+        table = ClipTable(store, per=self.per or "clip")  # type: ignore[arg-type]  # which checks it
         rows = table.rows if self.where is None else table.where(self.where)
         return [Part(row.clip, row.whole) for row in rows]
 

@@ -123,14 +123,15 @@ def _read_records(location: str, columns: ColumnMap, is_manifest: bool) -> tuple
     if is_json or not text.strip():
         return read_json_records(text, path, roles_of, lines_expected=extension != ".json"), kind
     records = list(table.read_table(text, path, lambda names: _rate_header(roles_of(names)), WANTED_HEADER))
+    if len(records) > 1 and _is_footer(records[-1], LineReader(path, columns, kind)):
+        log.info("%s is taken for the table's footer, and not for a video.", records.pop().where)
     if records and is_own_manifest(records[0]):
         return map(with_names_of_cells, records), "manifest"
-    if len(records) > 1 and _is_footer(LineReader(path, columns, kind).read(records[-1])):
-        log.info("%s is taken for the table's footer, and not for a video.", records.pop().where)
     return records, kind
 
 
-def _is_footer(lines: list[Line]) -> bool:
+def _is_footer(record: RawRecord, reader: "LineReader") -> bool:
+    lines = [] if is_own_manifest(record) else reader.read(record)
     return any(not line.captions and not line.split and line.name.lower() in FOOTERS for line in lines)
 
 
@@ -146,7 +147,7 @@ class LineReader:
     def __init__(self, path: object, columns: ColumnMap, kind: FileKind) -> None:
         self._columns = columns
         self._kind = kind
-        self._chosen_names = set().union(*columns.chosen.values())
+        self._chosen_names = frozenset().union(*columns.chosen.values())
         self.unread = UnreadColumns(path, columns)
 
     def read(self, record: RawRecord) -> list[Line]:

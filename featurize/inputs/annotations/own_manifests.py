@@ -1,11 +1,14 @@
 """What a manifest of ours says beyond its clips, and how its CSV form spells a name."""
 
 import contextlib
+import functools
 import json
-from collections.abc import Collection
 from typing import Any
 
+from featurize.clip import FIELDS
 from featurize.files import spreadsheet
+from featurize.inputs.annotations.cells import without_float_ending
+from featurize.inputs.annotations.columns import plain
 from featurize.inputs.annotations.record import RawRecord
 
 MANIFEST_FORMAT = 1
@@ -13,23 +16,35 @@ MANIFEST_FORMAT = 1
 EXTRA_COLUMNS = "extra_columns"
 MANIFEST_KEYS = ("format", "made_up_id", "made_up_split", "split_seed", EXTRA_COLUMNS)  # beside those of a clip
 NAME_KEYS = ("id", "video", "audio", "made_up_id")
+KEYS_BY_PLAIN_NAME = {plain(key): key for key in (*FIELDS, *MANIFEST_KEYS)}
 
 
 def is_own_manifest(record: RawRecord) -> bool:
     """Whether a table's row has the columns that we give every manifest."""
-    return {"id", "video", "captions"} <= record.fields.keys() and str(record.fields.get("format")).isdecimal()
+    fields = _with_own_spelling(record.fields)
+    return {"id", "video", "captions"} <= fields.keys() and without_float_ending(str(fields.get("format"))).isdecimal()
 
 
-def without_extra_columns(record: RawRecord, wanted: Collection[str]) -> RawRecord:
+def _with_own_spelling(fields: dict[str, Any]) -> dict[str, Any]:
+    """Someone may have retyped a table's header."""
+    return {KEYS_BY_PLAIN_NAME.get(plain(name), name): value for name, value in fields.items()}
+
+
+def without_extra_columns(record: RawRecord, wanted: frozenset[str]) -> RawRecord:
     """The record without the columns that it calls extra, but for those that the user has asked for by name."""
     names = record.fields.get(EXTRA_COLUMNS)
     if isinstance(names, str):
         names = _parsed(names)
     if not isinstance(names, list):
         return record
-    fields = {name: value for name, value in record.fields.items() if name not in names or name in wanted}
-    del fields[EXTRA_COLUMNS]
-    return record._replace(fields=fields)
+    unread = _unread_names(tuple(record.fields), tuple(map(str, names)), wanted)
+    return record._replace(fields={name: value for name, value in record.fields.items() if name not in unread})
+
+
+@functools.lru_cache(maxsize=64)  # the lines of a file have the same few
+def _unread_names(names: tuple[str, ...], extra: tuple[str, ...], wanted: frozenset[str]) -> set[str]:
+    plain_extra = set(map(plain, extra)) - set(map(plain, wanted))
+    return {EXTRA_COLUMNS, *(name for name in names if plain(name) in plain_extra and name not in FIELDS)}
 
 
 def name_as_cell(name: str) -> str:
@@ -40,7 +55,7 @@ def name_as_cell(name: str) -> str:
 
 def with_names_of_cells(record: RawRecord) -> RawRecord:
     """A row of a CSV manifest of ours, with its ids and paths as they were before they became cells."""
-    fields = dict(record.fields)
+    fields = _with_own_spelling(record.fields)
     for key in fields.keys() & NAME_KEYS:
         name = spreadsheet.unmarked(fields[key])
         fields[key] = (name.startswith('"') and _parsed(name)) or name

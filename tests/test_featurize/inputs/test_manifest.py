@@ -127,3 +127,11 @@ def test_parquet_gives_captions_to_a_folder_and_its_embedded_videos_are_not_read
     (tmp_path / "other.parquet").write_bytes((tmp_path / "other.parquet").read_bytes()[:-9])
     with pytest.raises(InputError, match=r"Cannot read .*other\.parquet as Parquet"):
         find_clips(manifest=tmp_path / "other.parquet")
+
+
+def test_a_csv_manifest_may_have_been_through_a_spreadsheet(tmp_path):
+    clips = [Clip("-a", "/v/a.mp4", "test", ("a dog",))]
+    ManifestOutput(tmp_path / "m.csv").write_clips(clips, [{"caption": "a model wrote this"}])
+    header, row = (tmp_path / "m.csv").read_text("utf-8-sig").splitlines()
+    (tmp_path / "m.csv").write_text(f"{header.replace('_', ' ').title()}\n{row}.0\nTotal\n")
+    assert read_manifest(tmp_path / "m.csv") == clips
