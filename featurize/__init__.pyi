@@ -47,6 +47,7 @@ from .retrieval.query_vectors import embed as embed
 from .retrieval.searcher import Searcher as Searcher
 from .retrieval.searcher import search as search
 from .store.inspection import inspect as inspect
+from .store.joining import JoinedFeatures as JoinedFeatures
 from .store.packing import pack as pack
 from .store.store import Store as Store
 from .store.store import open_store as open_store

@@ -15,8 +15,9 @@ Extraction:
   featurize.doctor:
 Reading a store:
   featurize.open_store:
-  featurize.Store: [features, ids, has, read, clips, recipe, row_type, dataset]
+  featurize.Store: [features, ids, has, read, read_span, join, clips, recipe, row_type, dataset]
   featurize.Features:
+  featurize.JoinedFeatures:
   featurize.Recipe:
   featurize.inspect:
   featurize.write_report:
@@ -42,7 +43,7 @@ Training sets:
   featurize.cut:
   featurize.CutSummary:
 Your own extractor:
-  featurize.Extractor: [needs, width, row_type, load, finish_clip]
+  featurize.Extractor: [needs, also_reads, brings, columns, width, row_type, load, finish_clip]
   featurize.Frames:
   featurize.View:
   featurize.Sound:
