@@ -28,10 +28,12 @@ NEAREST_MATRICES = {10: BT2020_MATRIX, 14: BT2020_MATRIX}  # for BT.2020 with co
 
 @dataclass(frozen=True)
 class EncoderView(View):
-    """The whole frame for a video encoder: yuv420p with BT.709's matrix and limited range, as (height * 3 / 2, width).
+    """The whole frame for a video encoder: yuv420p with this `matrix` and limited range, as (height * 3 / 2, width).
 
     Both sides of `size` are even.
     """
+
+    matrix: Colorspace = Colorspace.ITU709
 
 
 @functools.cache
@@ -77,7 +79,7 @@ class Renderer:
 
     def yuv_planes(self, frame: av.VideoFrame, width: int, height: int, view: EncoderView) -> list[np.ndarray]:
         """Like `scale`, to the three planes of an EncoderView."""
-        colours = {"dst_colorspace": Colorspace.ITU709, "dst_color_range": ColorRange.MPEG}
+        colours = {"dst_colorspace": view.matrix, "dst_color_range": ColorRange.MPEG}
         flags = _scaler_flags(view.interpolation)
         reformatter = self._reformatters[view, "yuv420p"]
         scaled = reformatter.reformat(frame, width, height, "yuv420p", interpolation=flags, threads=1, **colours)  # type: ignore[arg-type]

@@ -14,17 +14,20 @@ from featurize.media.container import NeedsPillow
 from featurize.media.decode import decode_items
 from featurize.media.frame_folder import FrameFolder, read_picture
 from featurize.media.image_files import ImageFile
-from featurize.media.picture import EncoderView, Picture, Renderer
+from featurize.media.picture import UNSPECIFIED_MATRIX, EncoderView, Picture, Renderer
 from featurize.media.sound_samplers import Side
 from featurize.media.streams import DEFAULT_FPS
 from featurize.media.timeline import Timeline
 from featurize.needs import Frames, Sound
 
+BT601_MATRICES = (UNSPECIFIED_MATRIX, 5, 6)
+
 
 class MediaFacts(NamedTuple):
     """`height` and `width` are those of the upright, cropped picture in square pixels, and 0 without a picture.
 
-    `frame_rate` is the average, and `bit_rate` is that of the picture, or else of the file.
+    `frame_rate` is the average, and `bit_rate` is that of the picture, or else of the file. `matrix` is the one
+    to give `shown_frames`: BT.601 where the video has that, because a change takes five times as long as scaling.
     """
 
     height: int
@@ -32,6 +35,7 @@ class MediaFacts(NamedTuple):
     frame_rate: float
     bit_rate: float
     has_sound: bool
+    matrix: Colorspace = Colorspace.ITU709
 
 
 class Shown(NamedTuple):
@@ -56,18 +60,20 @@ def media_facts(span: Span) -> MediaFacts:
         return _facts_of_images(whole, span.location, len(image.ends), image.duration)
 
 
-def shown_frames(clip: Clip, size: tuple[int, int], fps: float | None = None) -> Iterator[Shown]:
+def shown_frames(
+    clip: Clip, size: tuple[int, int], fps: float | None = None, matrix: Colorspace = Colorspace.ITU709
+) -> Iterator[Shown]:
     """The clip's pictures, end to end, scaled to an even (height, width): each once, or one at each k/fps.
 
     Raises ClipError for a clip that is unusable, truncated or badly damaged, and OSError if it cannot be read.
     """
-    need = Frames(EncoderView(size, interpolation="bicubic"), fps=fps, every_frame=not fps)
+    need = Frames(EncoderView(size, interpolation="bicubic", matrix=matrix), fps=fps, every_frame=not fps)
     planes = np.empty(0, np.uint8)
     for _, item in decode_items(clip, {"picture": need}):
         if item.data is not None:
             planes = item.data
         frame = av.VideoFrame.from_ndarray(planes, "yuv420p")
-        frame.colorspace = Colorspace.ITU709
+        frame.colorspace = matrix
         frame.color_range = ColorRange.MPEG
         frame.color_primaries = ColorPrimaries.BT709
         frame.color_trc = ColorTrc.BT709
@@ -105,4 +111,5 @@ def _facts_of_file(whole: Span) -> MediaFacts:
         height, width = Picture(first.frame, Renderer(), timeline.display, first.pixel_aspect).shown_size
         rate = float(media.video.average_rate or media.video.guessed_rate or DEFAULT_FPS)
         bit_rate = media.video.bit_rate or file_bit_rate
-        return MediaFacts(round(height), round(width), rate, bit_rate, media.audio is not None)
+        matrix = Colorspace.ITU601 if first.frame.colorspace in BT601_MATRICES else Colorspace.ITU709
+        return MediaFacts(round(height), round(width), rate, bit_rate, media.audio is not None, matrix)
