@@ -7,11 +7,12 @@ from featurize.extractors.video.shots.dissolves import find_dissolves
 from featurize.extractors.video.shots.fades import find_fades
 from featurize.extractors.video.shots.flashes import is_flash
 from featurize.extractors.video.shots.footage import Footage
+from featurize.extractors.video.shots.slides import find_slides
 
 ROUNDING_SECONDS = 2e-3  # many containers round their timestamps to milliseconds
 
 
-def find_boundaries(footage: Footage, min_seconds: float) -> dict[float, str]:
+def find_boundaries(footage: Footage, min_seconds: float, with_slides: bool = True) -> dict[float, str]:
     """The second at which each shot but the first starts, in order, with the kind of transition that leads to it.
 
     Of two transitions that overlap or are less than `min_seconds` apart, a fade goes before a cut, a cut before a
@@ -19,7 +20,8 @@ def find_boundaries(footage: Footage, min_seconds: float) -> dict[float, str]:
     """
     fades = find_fades(footage)
     is_fading = footage.steps_within(fades)
-    cuts = [cut for cut in find_cuts(footage) if not is_fading[cut.middle]]
+    slides = set(find_slides(footage)) if with_slides else set()
+    cuts = [cut for cut in sorted(slides.union(find_cuts(footage))) if not is_fading[cut.middle]]
     dissolves = find_dissolves(footage, fades + cuts)
 
     edges = [float(footage.starts[0]), footage.end]
@@ -28,7 +30,8 @@ def find_boundaries(footage: Footage, min_seconds: float) -> dict[float, str]:
         second = float(footage.starts[transition.middle])
         place = bisect.bisect(edges, second, hi=len(edges) - 1)
         shorter_side = min(second - edges[place - 1], edges[place] - second)
-        if shorter_side > max(0, min_seconds - ROUNDING_SECONDS) and not is_flash(footage, transition):
+        is_long_enough = shorter_side > max(0, min_seconds - ROUNDING_SECONDS)
+        if is_long_enough and (transition in slides or not is_flash(footage, transition)):
             edges.insert(place, second)
             kinds[second] = transition.kind
     return dict(sorted(kinds.items()))

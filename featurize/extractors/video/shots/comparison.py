@@ -53,9 +53,7 @@ def compare(footage: Footage, first: int, second: int) -> Difference:
     """The difference between two frames, within any black bars that they share."""
     luma = footage.luma(np.array([first, second]))
     chroma = np.stack([footage.chroma(first), footage.chroma(second)])
-    is_lit = luma.max(0) > BAR_LEVEL
-    rows = _between_bars(is_lit.any(1))
-    columns = _between_bars(is_lit.any(0))
+    rows, columns = within_bars(luma)
     luma = luma[:, rows, columns]
     chroma = chroma[:, _for_chroma(rows), _for_chroma(columns)]
 
@@ -68,6 +66,12 @@ def compare(footage: Footage, first: int, second: int) -> Difference:
     tone = _distribution_difference(luma.reshape(2, -1, 1), LUMA_NOISE)
     colour = _distribution_difference(chroma.reshape(2, -1, 2), CHROMA_NOISE)
     return Difference(float(structure), tone + colour, float(1 - unchanged))
+
+
+def within_bars(luma: np.ndarray) -> tuple[slice, slice]:
+    """The rows and the columns between the black bars that these pictures share."""
+    is_lit = luma.max(0) > BAR_LEVEL
+    return _between_bars(is_lit.any(1)), _between_bars(is_lit.any(0))
 
 
 def fine_detail(luma: np.ndarray) -> np.ndarray:

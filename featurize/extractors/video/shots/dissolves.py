@@ -49,7 +49,8 @@ def _dips_in_detail(footage: Footage) -> list[list[int]]:
     """The first, middle and last frame of each stretch whose middle has less detail than its ends."""
     dips = []
     for half in HALF_SECONDS:
-        centres = np.arange(footage.starts[0], footage.end, half / STRETCHES_PER_HALF)
+        step = half / STRETCHES_PER_HALF
+        centres = step * np.arange(footage.starts[0] // step, footage.end / step)  # the same in any piece of a clip
         frames = np.searchsorted(footage.starts[1:], centres[:, None] + [-half, 0, half], side="right")
         frames = frames[(np.diff(frames) > 0).all(1)]
         dips.append(frames[_kept_detail(footage.detail[frames.T]) <= MAX_DETAIL])

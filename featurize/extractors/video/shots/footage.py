@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from featurize.extractors.video.shots.holds import is_quick_repeat, is_slow_repeat, with_stillness
+
 SIZE = (32, 48)
 LUMA_VALUES = SIZE[0] * SIZE[1]
 CHROMA_STEP = 4  # colour is kept for squares of this many pixels a side
@@ -14,11 +16,6 @@ RGB_TO_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601
 RGB_TO_CHROMA = np.array([[-0.1687, 0.5], [-0.3313, -0.4187], [0.5, -0.0813]], np.float32)
 CENTRE = np.s_[..., 7:24, 8:40]  # clear of letterboxes, logos and subtitles, which need not fade with the picture
 FRAMES_AT_ONCE = 256  # bounds the memory that the measures take
-
-# Animation and converted frame rates show a picture several times. A frame is such a repeat if it changes far less
-# than frames shortly before and shortly after it do.
-REPEAT_SECONDS = 0.13
-REPEAT_SHARE = 0.2
 
 
 class Transition(NamedTuple):
@@ -49,18 +46,22 @@ class Footage:
 
     For each frame, `starts` has its second, `change` its mean difference from the frame before, `brightness` its mean
     luma, and `detail` the mean square of the luma's gradient. `contrast` is the standard deviation in the centre.
+
+    Without `knows_holds`, only quick repeats are left out, and a long frame is one frame.
     """
 
-    def __init__(self, packed: np.ndarray, times: np.ndarray) -> None:
+    def __init__(self, packed: np.ndarray, times: np.ndarray, knows_holds: bool = True) -> None:
         self._packed = packed
         self._kept = np.arange(len(packed))
         self.starts = times[:, 0]
         self.end = float(times[-1, 1])
         self.change = self._measure(self._change)
-        is_new = ~_is_repeat(self.change, self.starts)
-        self._kept = self._kept[is_new]
-        self.starts = self.starts[is_new]
-        self.change = self.change[is_new]
+        self._keep(~is_quick_repeat(self.change, self.starts))
+        if knows_holds:
+            self._keep(~is_slow_repeat(self.change, self.starts, self.end))
+            frames, self.starts = with_stillness(self.starts, self.end)
+            self._kept = self._kept[frames]
+            self.change = np.where(np.diff(frames, prepend=-1), self.change[frames], 0)
         self.brightness, self.contrast, self.detail = self._measure(self._levels).T
 
     def __len__(self) -> int:
@@ -93,6 +94,11 @@ class Footage:
             is_within[transition.before + 1 : transition.after + 1] = True
         return is_within
 
+    def _keep(self, is_kept: np.ndarray) -> None:
+        self._kept = self._kept[is_kept]
+        self.starts = self.starts[is_kept]
+        self.change = self.change[is_kept]
+
     def _measure(self, measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         parts = np.split(np.arange(len(self)), range(FRAMES_AT_ONCE, len(self), FRAMES_AT_ONCE))
         return np.concatenate([measure(frames) for frames in parts])
@@ -105,15 +111,3 @@ class Footage:
         luma = self.luma(frames)
         detail = sum(np.square(np.diff(luma, axis=axis)).mean((1, 2)) for axis in (1, 2))
         return np.column_stack([luma.mean((1, 2)), luma[CENTRE].std((1, 2)), detail])
-
-
-def _is_repeat(change: np.ndarray, starts: np.ndarray) -> np.ndarray:
-    largest_before = np.zeros_like(change)
-    largest_after = np.zeros_like(change)
-    for step in range(1, len(change)):
-        is_near = starts[step:] - starts[:-step] <= REPEAT_SECONDS
-        if not is_near.any():
-            break
-        largest_before[step:] = np.maximum(largest_before[step:], change[:-step] * is_near)
-        largest_after[:-step] = np.maximum(largest_after[:-step], change[step:] * is_near)
-    return change < REPEAT_SHARE * np.minimum(largest_before, largest_after)

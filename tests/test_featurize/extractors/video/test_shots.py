@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from featurize import Features
-from featurize.extractors.video.shots import Shots
+from featurize.extractors.video.shots import Shots, pieces
 from featurize.extractors.video.shots.footage import SIZE, pack_thumbnails
 
 HEIGHT, WIDTH = SIZE
@@ -126,3 +126,61 @@ def test_min_seconds_joins_short_shots():
 @pytest.mark.parametrize("frames", [1, 2, 3])
 def test_the_shortest_clips_are_one_shot(frames):
     assert boundaries(take(1, frames)) == {}
+
+
+def slide(seed, lines=5):
+    """Dark words in lines on white, drawn large and scaled down as the decoder does."""
+    random = np.random.default_rng(seed)
+    page = np.full((360, 640, 3), 255, np.uint8)
+    for line in range(lines):
+        words = [
+            "".join(random.choice(list("aeimnorstuw"), random.integers(2, 9))) for _ in range(random.integers(2, 7))
+        ]
+        cv2.putText(page, " ".join(words), (40, 50 + 45 * line), cv2.FONT_HERSHEY_SIMPLEX, 0.8, (0, 0, 0), 2)
+    return cv2.resize(page, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)[None].astype(float)
+
+
+def with_speaker(pictures):
+    pictures[:, :9, -12:] = take(9, len(pictures))[:, :9, :12]
+    return pictures
+
+
+@pytest.mark.parametrize("look", [np.array, lambda pictures: 255 - pictures, with_speaker])
+def test_each_slide_is_a_shot(look):
+    talk = np.concatenate([slide(seed) for seed in range(4)]).repeat(20, 0)
+    assert boundaries(look(talk), rate=10) == {20: "cut", 40: "cut", 60: "cut"}
+
+
+def test_a_new_bullet_point_is_no_new_slide():
+    assert boundaries(np.concatenate([slide(0, lines) for lines in range(3, 7)]).repeat(20, 0), rate=10) == {}
+
+
+@pytest.mark.parametrize("seconds", [1, 3, 60])
+def test_one_frame_for_each_screen_is_cut_at_each(seconds):
+    for screens in ([slide(seed) for seed in range(6)], [take(seed, 1) for seed in range(6)]):
+        assert list(boundaries(*screens, rate=1 / seconds)) == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("times", [5, 12, 25])
+def test_frames_that_are_held_are_no_cuts(times):
+    pictures = np.concatenate([take(1, 8, speed=2.5), take(2, 8, speed=2.5)])
+    pictures += np.random.default_rng(0).normal(0, 12, pictures.shape)
+    assert boundaries(pictures.repeat(times, 0)) == {8 * times: "cut"}
+    assert len(boundaries(pictures.repeat(times, 0), method=1)) > 1
+
+
+def test_a_long_clip_gives_the_same_shots_in_pieces(monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_FRAMES", 150)
+    old = take(1, 50, speed=0.1)
+    new = take(2, 50, speed=0.1)
+    scenes = [old[:40], blend(old[40:], new[:10]), new[10:], take(3, 23), blend(take(4, 10), 0), plain(0, 4), take(5)]
+    packed = np.tile(pack_thumbnails(np.concatenate(scenes).clip(0, 255).astype(np.uint8)), (5, 1))
+    times = np.c_[np.arange(len(packed)), np.arange(len(packed)) + 1] / 10
+    stage = Shots().last_stage()
+    for first in range(0, len(packed), 50):
+        stage.push(Features(packed[first : first + 50], times[first : first + 50]))
+        assert sum(map(len, stage._held)) < 500
+    found = stage.finish()
+    whole = Shots().finish_clip(Features(packed, times))
+    assert found.values.tolist() == whole.values.tolist() and len(whole) > 15
+    np.testing.assert_array_equal(found.times, whole.times)
