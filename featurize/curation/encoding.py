@@ -1,4 +1,4 @@
-"""Write a clip as an MP4 file that browsers play: H.264 in 8-bit BT.709, with AAC sound, and its index in front."""
+"""Write a clip as an MP4 file that browsers play: 8-bit H.264 with tagged colours, AAC, and its index in front."""
 
 import contextlib
 import itertools
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import ColorPrimaries, ColorRange, Colorspace, ColorTrc
+from av.video.reformatter import ColorPrimaries, ColorRange, ColorTrc
 
 from featurize.clip import Clip
 from featurize.curation.clip_format import ClipFormat, FrameCount, Framing
@@ -23,7 +23,7 @@ QUALITY = "18"  # x264's CRF, at which the loss is hard to see
 TICK = Fraction(1, 120_000)  # seconds. All usual frame rates have a whole number of these to a frame
 SAMPLE_RATE = 48_000
 SOUND_BIT_RATE = 160_000
-FRAMES_FOR_BARS = 6
+FRAMES_FOR_BARS = 4
 BAR_MARGIN = 2  # pixels, over which scaling and compression have spread a bar's edge
 BLACK = 16  # the levels of black and white in video
 WHITE = 235
@@ -75,7 +75,7 @@ def encode_clip(
 def _framed(clip: Clip, clip_format: ClipFormat, facts: MediaFacts) -> tuple[Framing, Iterator[Shown]]:
     """Finding the bars takes a pass of its own. Most clips are spared it, since their first frame has none."""
     framing = clip_format.framing(facts.height, facts.width)
-    frames = shown_frames(clip, framing.scaled, clip_format.fps)
+    frames = shown_frames(clip, framing.scaled, clip_format.fps, facts.matrix)
     if not clip_format.crop_bars:
         return framing, frames
     first = next(frames, None)
@@ -85,7 +85,7 @@ def _framed(clip: Clip, clip_format: ClipFormat, facts: MediaFacts) -> tuple[Fra
     if may_have_bars((luma.astype(np.float32) - BLACK) * 255 / (WHITE - BLACK)):
         within_bars = clip_format.framing(facts.height, facts.width, _picture_within_bars(clip, facts))
         if within_bars.scaled != framing.scaled:
-            return within_bars, shown_frames(clip, within_bars.scaled, clip_format.fps)
+            return within_bars, shown_frames(clip, within_bars.scaled, clip_format.fps, facts.matrix)
         framing = within_bars
     return framing, itertools.chain([first], frames)
 
@@ -169,7 +169,7 @@ class _Writer:
             encoder.height = box.bottom - box.top
             encoder.width = box.right - box.left
             encoder.pix_fmt = "yuv420p"
-            encoder.colorspace = Colorspace.ITU709
+            encoder.colorspace = facts.matrix
             encoder.color_range = ColorRange.MPEG
             encoder.color_primaries = ColorPrimaries.BT709
             encoder.color_trc = ColorTrc.BT709

@@ -49,7 +49,7 @@ class Ocr(Extractor):
     """
 
     name = "ocr"
-    role = "boxes"
+    role = "score"  # so that search reads the words in `screen-text`, and not this JSON
 
     fps: Fps = 1
     size: tuple[Side, Side] = (640, 640)

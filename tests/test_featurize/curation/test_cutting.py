@@ -79,7 +79,7 @@ def test_a_clip_has_its_own_frames_and_colours_and_its_sound_in_step(three_shots
     assert np.abs(frames.mean((1, 2)) - [20, 200, 20]).max() < 5
     video, audio = streams(path)
     facts = [video[key] for key in ("codec_name", "pix_fmt", "color_space", "avg_frame_rate")]
-    assert facts == ["h264", "yuv420p", "bt709", rate]
+    assert facts == ["h264", "yuv420p", "bt470bg", rate]
     assert float(audio["duration"]) == pytest.approx(float(video["duration"]), abs=0.03)
     samples = np.frombuffer(decoded(path, "-f", "f32le", "-ac", "1", "-ar", "48000"), np.float32)
     assert np.argmax(np.abs(samples) > 0.2) / 48_000 == pytest.approx(0.499, abs=0.003)
@@ -88,6 +88,28 @@ def test_a_clip_has_its_own_frames_and_colours_and_its_sound_in_step(three_shots
     (line,) = lines_of(tmp_path / "manifest.jsonl")
     assert (line["video"], line["source"], line["source_start"]) == ("green.mp4", str(three_shots), 1.001)
     assert line["source_end"] == pytest.approx(min(2.002, 1.001 + float(video["duration"])), abs=1e-3)
+
+
+@pytest.mark.parametrize(("matrix", "tag", "scale"), [("bt709", "bt709", "tv"), ("bt601", "smpte170m", "pc")])
+def test_colours_survive_whatever_the_source_says_of_them(tmp_path, matrix, tag, scale):
+    picture = (
+        f"color=0x14c814:s=64x48:d=0.2,format=rgb24,scale=out_color_matrix={matrix}:out_range={scale},format=yuv444p"
+    )
+    source = ffmpeg(
+        f"-f lavfi -i {picture} -pix_fmt yuv444p -colorspace {tag} -color_range {scale}", tmp_path / "a.mp4"
+    )
+    cut(source, tmp_path / "set", size=(32, 32))
+    assert np.abs(frames_of(tmp_path / "set/a.mp4", 32, 32).mean((0, 1, 2)) - [20, 200, 20]).max() < 5
+
+
+@pytest.mark.parametrize("name", ["rounded.mkv", "late.ts"])
+@pytest.mark.parametrize("fps", [None, 60])
+def test_shots_that_were_found_are_cut_at_their_very_frames(three_shots, tmp_path, name, fps):
+    shots = featurize.find_shots(ffmpeg(f"-i {three_shots} -c copy", tmp_path / name))
+    assert cut(shots, tmp_path / "set", fps=fps).done == 3
+    for channel, shot in enumerate(shots):
+        colours = frames_of(tmp_path / f"set/{shot.id}.mp4", 48, 64).mean((1, 2))
+        assert (colours[:, channel] > 190).all()
 
 
 def test_a_turned_video_with_bars_is_upright_cropped_and_not_stretched(tmp_path):

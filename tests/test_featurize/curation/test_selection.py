@@ -47,6 +47,7 @@ def test_each_spoiled_shot_is_dropped_for_its_own_reason(film):
 
 def test_words_on_screen_can_be_searched(film):
     (hit,) = featurize.search(film / "set.zarr", "ferry")
+    assert hit.text == "The ferry leaves at noon"
     assert 15 <= hit.start < hit.end <= 18
 
 
