@@ -118,8 +118,12 @@ def people(files: tuple[Path, ...]) -> None:
 @click.option("--precision", default="fast")
 def unchecked(clips: Path, out: Path, precision: str) -> None:
     featurizer = featurize.Featurizer({"text": {"extractor": "captioner", "check_people": False}}, precision=precision)
-    results = featurizer.each(sorted(clips.iterdir()))
-    out.write_text(caption.to_json(caption.Caption(clip.id, rows["text"].values[0]) for clip, rows in results))
+    captions = []
+    for clip, rows in featurizer.each(sorted(clips.iterdir())):
+        if isinstance(rows, featurize.ClipError):
+            raise rows
+        captions.append(caption.Caption(clip.id, rows["text"].values[0]))
+    out.write_text(caption.to_json(captions))
 
 
 @main.command("time", context_settings=PASS_OPTIONS_ON)

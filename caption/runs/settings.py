@@ -157,7 +157,7 @@ class RunSettings(OptimizerSettings, DataSettings):
 @functools.cache
 def settings_class(model: str) -> type[RunSettings]:
     """For a run of this model. It is a subclass of the model's own settings too, so the model takes it as it is."""
-    own = model_class(model).settings_class
+    own: Any = model_class(model).settings_class
     others: dict[str, Any] = {}
     for name in MODELS:
         for key, field in model_class(name).settings_class.model_fields.items():
