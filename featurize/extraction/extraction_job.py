@@ -83,5 +83,7 @@ class ExtractionJob(Job):
         else:
             span, sound_span = self.spans(clip, feature)
             origin = origin_of(span, origin_of(sound_span) if sound_span else None)
+        if not upstream:
+            return origin
         digests = {name: record.digest for name, record in upstream.items()}
         return dataclasses.replace(origin, recipe=recipe_id, upstream=digests)

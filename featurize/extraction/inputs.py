@@ -36,7 +36,8 @@ def input_events(clips: list[ClipInFlight], networks: Mapping[str, Network], dec
             yield index, Finished()
     if requests:
         with_context = {name for name, network in networks.items() if _depends_on_context(network.forward_pass)}
-        for position, event in _without_repeats(feed(requests, decoders), with_context):
+        events = feed(requests, decoders)
+        for position, event in _without_repeats(events, with_context) if with_context else events:
             yield decoded_clips[position], event
 
 

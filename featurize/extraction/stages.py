@@ -19,7 +19,7 @@ def run_stages(
     batcher: Batcher, stages: Sequence[list[str]], group: Sequence[Work], begin: Begin, decoders: int
 ) -> Iterator[tuple[int, Outcome]]:
     """The index of each clip with its outcome, as soon as its last stage is done."""
-    outcomes = [Outcome(work.clip.id) for work in group]
+    outcomes: dict[int, Outcome] = {}
     to_do = [{name for stage in stages for name in stage if name in work.features} for work in group]
     for stage in stages:
         indices = {}
@@ -29,7 +29,7 @@ def run_stages(
                 remaining.difference_update(names)
         for clip, outcome in batcher.run(list(indices), decoders):
             index = indices.pop(clip)
-            outcomes[index] = _joined(outcomes[index], outcome)
+            outcomes[index] = _joined(outcomes[index], outcome) if index in outcomes else outcome
             if not to_do[index]:
                 yield index, outcomes[index]
 

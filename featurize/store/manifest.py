@@ -71,12 +71,19 @@ def news(known: Mapping[str, Clip], clips: Iterable[Clip]) -> list[Clip]:
     for clip in clips:
         old = known.get(clip.id)
         public = clip.without_secrets()
-        arriving[clip.id] = merge(old, with_better_split(public, old)) if old else public
+        if old is None:
+            arriving[clip.id] = public
+        elif _is_listed(public, old):  # as every clip of a rerun is
+            arriving[clip.id] = old
+        else:
+            arriving[clip.id] = merge(old, with_better_split(public, old))
     lines = arriving | followers(arriving.values(), known)
     return [clip for clip in lines.values() if not _is_listed(clip, known.get(clip.id))]
 
 
 def _is_listed(clip: Clip, listed: Clip | None) -> bool:
+    if clip is listed:
+        return True
     return listed is not None and clip == listed and clip.split_rank == listed.split_rank
 
 

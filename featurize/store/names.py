@@ -12,6 +12,7 @@ PRIVATE = "_featurize"  # the folder for all that is no Zarr node
 MAX_NAME = 240  # leaves room for an ending, such as .npy, within a file system's 255
 KEPT_OF_LONG_NAME = 200
 SHORTENED = "~"
+_PLAIN = re.compile(r"[A-Za-z0-9_.-]+")
 _RESERVED = re.compile(
     r"__.*|zarr\.json|\.z(array|attrs|group|metadata)|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE
 )
@@ -19,7 +20,9 @@ _RESERVED = re.compile(
 
 def escape(clip_id: str) -> str:
     """A name that Zarr and every common file system accept."""
-    name = quote(clip_id, safe="", errors="surrogatepass").replace(SHORTENED, "%7E")
+    name = clip_id
+    if not _PLAIN.fullmatch(name):
+        name = quote(name, safe="", errors="surrogatepass").replace(SHORTENED, "%7E")
     if _RESERVED.fullmatch(name):
         name = f"%{ord(name[0]):02X}{name[1:]}"
     if name.endswith("."):

@@ -19,6 +19,8 @@ from featurize.redaction import hide_secrets
 from featurize.store import format1, layout
 from featurize.store.names import escape
 
+_SORTING_ENCODER = json.JSONEncoder(sort_keys=True, check_circular=False)  # made once: a rerun checks every record
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -34,17 +36,15 @@ class Origin:
     upstream: Mapping[str, str] = field(default_factory=dict, hash=False)  # the `digest` of each feature that was read
     reading: int = field(default=0, compare=False)  # the decoder's, see `reading.py`
 
-    @property
-    def key(self) -> str:
-        """Stands for the recipe, the fingerprint and the span."""
-        span = [float(self.start or 0), None if self.end is None else float(self.end)]
-        if self.fps is not None:
-            span.append(float(self.fps))
-        return hashlib.sha256(json.dumps([self.recipe, self.source, span]).encode()).hexdigest()[:32]
+    def is_of(self, source: str, start: float | None, end: float | None, fps: float | None) -> bool:
+        """Whether it names this fingerprint and this span."""
+        return (self.source, self.start or 0, self.end, self.fps) == (source, start or 0, end, fps)
 
     def agrees_with(self, other: "Origin") -> bool:
         """Whether rows of these two origins can stand in for each other, as far as both records tell."""
-        if self.key != other.key or self.upstream != other.upstream:
+        if (self.recipe, self.upstream) != (other.recipe, other.upstream):
+            return False
+        if not self.is_of(other.source, other.start, other.end, other.fps):
             return False
         if self.version is None or other.version is None:
             return True
@@ -157,7 +157,7 @@ def _check(metadata: dict[str, Any], fields: dict[str, Any], times: np.ndarray) 
     """Covers what we wrote, so that an attribute which a user adds with Zarr does no harm."""
     covered = [metadata[key] for key in layout.ZARR_KEYS]
     covered.append({key: value for key, value in fields.items() if key != "check"})
-    text = json.dumps(covered, sort_keys=True)
+    text = _SORTING_ENCODER.encode(covered)
     return hashlib.sha256(text.encode() + times.astype("<f8").tobytes()).hexdigest()[:16]
 
 

@@ -108,7 +108,7 @@ class Sources:
         if self.size_of(span.location) is None:
             return False
         source = self._fingerprint(span.location)
-        if origin.key != Origin(origin.recipe, source, span.start, span.end, span.fps).key:
+        if not origin.is_of(source, span.start, span.end, span.fps):
             return True
         return self._was_edited(span.location, source, origin.version)
 

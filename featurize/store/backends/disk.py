@@ -20,6 +20,7 @@ from featurize.store.names import METADATA, PRIVATE
 DRAFTS = f"{PRIVATE}/drafts"
 ABANDONED_SECONDS = 24 * 3600  # after which another machine's draft is taken for a dead writer's
 COARSEST_TICK_SECONDS = 2
+APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)  # only Windows has a mode for text
 
 
 class Disk:
@@ -93,10 +94,13 @@ class Disk:
             _sync_folder(target.parent)
 
     def touch(self, key: str) -> None:
-        target = self.root / key
+        target = f"{self.root}/{key}"
         with storage_errors(self.root), contextlib.suppress(FileNotFoundError, FileExistsError):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.touch()
+            try:
+                _append(target, b"", sync=False)
+            except FileNotFoundError:
+                Path(target).parent.mkdir(parents=True, exist_ok=True)
+                _append(target, b"", sync=False)
 
     def move(self, array: str, target: str) -> None:
         destination = self.root / target
@@ -123,7 +127,7 @@ class Disk:
     def move_in(self, draft: Path, prefix: str, metadata: bytes) -> None:
         """A rename onto a folder that holds files fails, on every file system: the first writer wins."""
         target = self.root / prefix
-        _append(draft / METADATA, metadata)
+        _append(f"{draft}/{METADATA}", metadata)
         _sync_folder(draft)
         try:
             draft.rename(target)
@@ -160,7 +164,7 @@ class DiskDraft:
         with storage_errors(disk.root):
             self.folder = disk.new_draft_path(_feature_mark(destination.feature), destination.feature_key)
             self.folder.mkdir()
-        self.chunk = self.folder / destination.chunk_name
+        self.chunk = f"{self.folder}/{destination.chunk_name}"
 
     @contextlib.contextmanager
     def _errors(self) -> Iterator[None]:
@@ -180,7 +184,8 @@ class DiskDraft:
         with self._errors():
             _append(self.chunk, b"")
             # Presence is tested first: an array that a rival publishes between the two tests is done, not outdated.
-            is_outdated = (self.disk.root / destination.key).exists() and not destination.is_done()
+            is_there = os.access(f"{self.disk.root}/{destination.key}", os.F_OK)
+            is_outdated = is_there and not destination.is_done()
             destination.check_feature()
             if is_outdated:
                 self.disk.remove(destination.key)
@@ -190,12 +195,17 @@ class DiskDraft:
         _delete(self.folder)
 
 
-def _append(path: Path, data: bytes, sync: bool = True) -> None:
-    with path.open("ab") as file:
-        file.write(data)
+def _append(path: Path | str, data: bytes, sync: bool = True) -> None:
+    """Without a file object, which costs several calls to the system for each of a run's many small files."""
+    descriptor = os.open(path, APPENDING, 0o666)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
         if sync:
-            file.flush()
-            os.fsync(file.fileno())
+            os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _sync_folder(path: Path) -> None:
