@@ -1,7 +1,7 @@
 """One clip on its way from the decoder to its sinks, and the rules for what is kept of it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from featurize.extraction.network import ForwardPass, Network
 from featurize.extraction.overlaps import RowsInOrder, may_overlap
 from featurize.extraction.summary import Outcome
 from featurize.extraction.upstream import UpstreamRows
+from featurize.extractors.last_stage import LastStage
 from featurize.features import Features
 from featurize.media.item import Item, StreamFault, whole_times
 from featurize.needs import Frames, is_whole_clip
@@ -33,7 +34,7 @@ class Sink(Protocol):
 class FeatureInFlight:
     sink: Sink
     last_rows: np.ndarray | None = None  # for an input that repeats the one before
-    held: list[Features] = field(default_factory=list)  # for the extractor's last stage
+    last_stage: LastStage | None = None
     in_order: RowsInOrder | None = None  # where inputs overlap, and give several rows each
     fault: StreamFault | None = None
     is_untreated: bool = False
@@ -97,7 +98,8 @@ class ClipInFlight:
         self.queued_items -= len(items)
         try:
             if network.has_last_stage:
-                feature.held.append(_timed_rows(items, values))
+                feature.last_stage = feature.last_stage or network.extractor.last_stage()
+                feature.last_stage.push(_timed_rows(items, values))
             elif may_overlap(network.needs) and (feature.in_order or len(rows) > 1):
                 _append_in_order(feature, network, items, values)
             else:
@@ -111,8 +113,8 @@ class ClipInFlight:
         refused = self._refused_features(allow_partial)
         kept = {name: feature for name, feature in self.features.items() if name not in refused}
         for name, feature in kept.items():
-            if feature.held and not self.failure:
-                self._run_last_stage(networks[name], feature)
+            if feature.last_stage and not self.failure:
+                self._run_last_stage(networks[name], feature.last_stage, feature.sink)
         for feature in kept.values():
             if not self.failure:
                 self._commit(feature)
@@ -146,13 +148,11 @@ class ClipInFlight:
                 refused[name] = fault.cause + PARTIAL_ADVICE
         return refused
 
-    def _run_last_stage(self, network: Network, feature: FeatureInFlight) -> None:
+    def _run_last_stage(self, network: Network, last_stage: LastStage, sink: Sink) -> None:
         try:
-            values = np.concatenate([rows.values for rows in feature.held])
-            times = np.concatenate([rows.times for rows in feature.held])
             with network.lock:
-                final = network.extractor.finish_clip(Features(values, times))
-            feature.sink.append(final.values, final.times)
+                final = last_stage.finish()
+            sink.append(final.values, final.times)
         except StorageError:
             raise
         except Exception as error:  # noqa: BLE001  (the boundary around one clip)

@@ -15,6 +15,7 @@ from featurize.engines.interface import LayerShapes, Tap, as_tuple
 from featurize.engines.runtime import IMAGENET, Compute, NetworkSpec, Normalization, Runtime
 from featurize.errors import Error, InputError, first_line
 from featurize.extractors.crops import cut_crops, group_crops, uncropped_view, with_crop_axis
+from featurize.extractors.last_stage import LastStage
 from featurize.extractors.layers import find_layer, last_map, row_type_of, tap_of
 from featurize.features import ArrayRow, Features, RowType
 from featurize.files.cache import key_of, remembered
@@ -112,6 +113,10 @@ class Extractor(Settings):
         those results, one row for each input, with that input's times. It is not called for a clip without inputs.
         """
         return rows
+
+    def last_stage(self) -> LastStage:
+        """What takes one clip's rows to `finish_clip`. An extractor that need not hold them all gives its own."""
+        return LastStage(self.finish_clip)
 
     def rows_per_input(self) -> int:
         """How many rows one input gives. A dry run estimates the store's size from it."""
