@@ -248,14 +248,12 @@ def with_upstream_recipes(recipes: Mapping[str, Recipe]) -> dict[str, Recipe]:
     return found | dict(recipes)
 
 
-def pipeline_of(
-    recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None, weights_option: str | None = None
-) -> Pipeline:
+def pipeline_of(recipes: Mapping[str, Recipe], weights: Mapping[str, PathLike] | None = None) -> Pipeline:
     """The extractors that make exactly these recipes again, with their upstream features.
 
     Raises InputError where one cannot be made.
     """
-    return remade_extractors(with_upstream_recipes(recipes), weights, "text_models" if weights_option else "weights")
+    return remade_extractors(with_upstream_recipes(recipes), weights)
 
 
 def remade_extractors(
