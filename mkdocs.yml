@@ -29,6 +29,7 @@ nav:
       - shots.md
       - flow.md
       - search.md
+      - export.md
       - store.md
       - extending.md
   - Captions:
