@@ -1,4 +1,4 @@
-"""Decode a group of clips: in turn on a CPU, or on several threads that keep one GPU busy."""
+"""Decode a group of clips: in turn with the networks, or on several threads that keep them busy."""
 
 import collections
 import contextlib

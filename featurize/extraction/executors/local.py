@@ -7,10 +7,12 @@ from featurize.errors import counted
 from featurize.extraction.executors.base import Executor
 from featurize.extraction.executors.in_process import InProcessExecutor
 from featurize.extraction.feeding import default_decoders
+from featurize.extraction.interrupts import writes_captions
 from featurize.extraction.job import Job, Work
 from featurize.extraction.plan import longest_first
 from featurize.extraction.progress import Progress
 from featurize.extraction.worker_count import Workers, plan_workers
+from featurize.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +32,20 @@ class LocalExecutor(Executor):
             _run_on_cluster(workers, job, work, progress)
 
 
+def _decoders_of(workers: Workers, pipeline: Pipeline) -> int:
+    """A worker with several cores decodes beside its networks. Beside writing captions, decoding takes no time."""
+    if workers.gpus:
+        return default_decoders("cuda", workers.count)
+    return 1 if any(map(writes_captions, pipeline.values())) else workers.threads
+
+
 def _run_on_cluster(workers: Workers, job: Job, work: list[Work], progress: Progress) -> None:
     # Dask is slow to import.
     from featurize.extraction.executors.dispatch import Dispatcher
     from featurize.extraction.executors.local_cluster import local_cluster, require_a_nanny
 
     device = job.options.device if workers.gpus else "cpu"
-    decoders = job.options.decoders or default_decoders(device, workers.count)
+    decoders = job.options.decoders or _decoders_of(workers, job.pipeline)
     job = dataclasses.replace(job, options=dataclasses.replace(job.options, device=device, decoders=decoders))
     activity = f"{job.activity} {', '.join(job.pipeline)} for" if job.pipeline else job.activity
     staff = counted(workers.count, f"{device} worker")

@@ -7,6 +7,7 @@ import pytest
 import featurize
 from featurize.engines.gpu_trial import Gpu
 from featurize.extraction import worker_count
+from featurize.extraction.executors.local import _decoders_of
 from featurize.extraction.weight_sizes import loaded_bytes
 from featurize.extraction.worker_count import Workers, plan_workers
 from featurize.files.downloads import Weights
@@ -89,6 +90,12 @@ def test_workers_share_a_gpu_as_far_as_cores_and_memory_allow(machine, cores, me
 def test_a_number_that_is_asked_for_is_spread_over_the_gpus(machine):
     machine(16, 128, [8, 8])
     assert plan_workers({"f": Heavy()}, "cuda", MANY, 3).gpus == ("0", "1", "0")
+
+
+def test_a_worker_with_several_cores_decodes_beside_its_networks():
+    assert _decoders_of(Workers(2), {"f": Heavy()}) == 1
+    assert _decoders_of(Workers(1, threads=2), {"f": Heavy()}) == 2
+    assert _decoders_of(Workers(1, threads=2), {"f": Describing()}) == 1
 
 
 def test_work_without_a_network_takes_every_core_beside_a_gpu(machine):
