@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import torch
 
 PIL_BICUBIC = 3
+SMOLVLM_FAMILIES = ("smolvlm", "idefics3")
 
 
 class HubModel(Settings):

@@ -159,7 +159,7 @@ def load_encoder(weights: Weights, frames: int | None = None) -> "nn.Module":
     the encoder uses, and where the model cannot take that many `frames`.
     """
     facts = model_facts(weights.path / CONFIG, weights.origin)
-    changes = {}
+    changes: dict[str, Any] = {}
     if frames != facts["frames"] and "num_frames" in read_json(weights.path / CONFIG):
         changes["num_frames"] = frames
     model, gaps = load_with_gaps(facts["kind"], weights, **changes)

@@ -7,7 +7,7 @@ import pydantic
 from featurize.engines.runtime import Compute, Normalization, Runtime
 from featurize.errors import InputError
 from featurize.extractors.base import PictureExtractor
-from featurize.extractors.hub import HubModel, load_config
+from featurize.extractors.hub import SMOLVLM_FAMILIES, HubModel, load_config
 from featurize.features import ArrayRow
 from featurize.needs import View
 from featurize.recipe import Added
@@ -15,7 +15,6 @@ from featurize.recipe import Added
 if TYPE_CHECKING:
     from torch import nn
 
-SMOLVLM_FAMILIES = ("smolvlm", "idefics3")
 # A config.json may leave out what equals transformers' own default.
 DEFAULT_PATCH_SIZE = 32
 DEFAULT_SCALE_FACTOR = 2

@@ -27,7 +27,7 @@ class ProgressBar(tqdm):
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if not self._is_logged:
-            return super().display(msg, pos)
-        if msg is None and time.monotonic() - self._logged_at >= LOG_SECONDS:
+            super().display(msg, pos)
+        elif msg is None and time.monotonic() - self._logged_at >= LOG_SECONDS:
             self._logged_at = time.monotonic()
             log.info("%s", str(self))

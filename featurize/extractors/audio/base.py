@@ -1,6 +1,7 @@
 """What the encoders of speech share: they give a state every few milliseconds, and a row is the mean of several."""
 
 import math
+from abc import abstractmethod
 from typing import Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from featurize.errors import InputError
 from featurize.extractors.base import Count, NetworkExtractor
 from featurize.extractors.layers import last_map, row_type_of, tap_of
 from featurize.features import ArrayRow
+from featurize.needs import Sound
 
 
 class SpeechEncoder(NetworkExtractor):
@@ -20,6 +22,10 @@ class SpeechEncoder(NetworkExtractor):
     """
 
     pool: Count | Literal["none"] = 25  # type: ignore[assignment]
+
+    @abstractmethod
+    def needs(self) -> Sound:
+        """One whole window."""
 
     def output_shape(self) -> tuple[int, ...]:
         """Of the network's own output, for one whole window."""
@@ -64,7 +70,7 @@ class SpeechEncoder(NetworkExtractor):
         if not self._gives_states():
             return 1
         # Convolutions without padding give a state or two fewer than the window has room for.
-        (samples,) = self.needs().shape
+        samples = self.needs().window
         samples_per_state = max(1, round(samples / self._states_shape()[0]))
         states = math.ceil(samples / samples_per_state)
         if states % self._states_per_row():

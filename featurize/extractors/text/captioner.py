@@ -6,11 +6,10 @@ from typing import Annotated, Literal
 
 from featurize.engines.runtime import Runtime
 from featurize.errors import InputError, import_extra
-from featurize.extractors.hub import family_of, require_transformers
+from featurize.extractors.hub import SMOLVLM_FAMILIES, family_of, require_transformers
 from featurize.extractors.quantization import check_quantization
 from featurize.extractors.text.captions import DEFAULT_PROMPT, SENTENCE_TOKENS, Answerer, ModelCaptions, Viewing
 from featurize.extractors.text.people import without_invented_people
-from featurize.extractors.vision_tokens import SMOLVLM_FAMILIES
 from featurize.files.cache import remembered
 from featurize.files.documents import read_json
 from featurize.files.downloads import Weights

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from featurize.errors import InputError, import_extra
-from featurize.extractors.hub import load_config
+from featurize.extractors.hub import SMOLVLM_FAMILIES, load_config
 from featurize.extractors.hub_preprocessors import load_processor
-from featurize.extractors.vision_tokens import SMOLVLM_FAMILIES
 from featurize.files.downloads import Weights
 
 THINKING = "<think>"

@@ -25,7 +25,7 @@ from featurize.extractors.encoder_layers import (
 )
 from featurize.extractors.hub import load_config, read_config
 from featurize.extractors.hub_preprocessors import quick_tokenizer, settings_key
-from featurize.extractors.text.sentence_embedding import pooling_of
+from featurize.extractors.text.sentence_pooling import pooling_of
 from featurize.files.cache import key_of, remembered
 from featurize.files.downloads import Weights
 

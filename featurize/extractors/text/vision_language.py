@@ -6,11 +6,10 @@ from typing import Protocol
 import numpy as np
 
 from featurize.engines.runtime import Runtime
-from featurize.extractors.hub import family_of
+from featurize.extractors.hub import SMOLVLM_FAMILIES, family_of
 from featurize.extractors.text.captions import Answer
 from featurize.extractors.text.generation import TransformersWriter
 from featurize.extractors.text.smolvlm import load_smolvlm
-from featurize.extractors.vision_tokens import SMOLVLM_FAMILIES
 from featurize.files.downloads import Weights
 
 

@@ -217,12 +217,12 @@ def test_a_model_that_cannot_run_is_refused_in_one_line_before_its_weights_come(
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
-        ({"fps": 2}, "--fps needs --model"),
+        ({"fps": 2}, "`fps=` needs `model=`"),
         ({"model": "c3d", "pipeline": "light"}, "not both"),
-        ({"model": "vggish", "fps": 2}, "takes no --fps"),
+        ({"model": "vggish", "fps": 2}, "takes no `fps=`"),
         ({"model": "resnet18", "fps": 2, "count": 2}, "`fps` or `count`, not both"),
         ({"model": "./nowhere"}, "no folder at"),
-        ({"model": __file__}, "is a file.*--weights"),
+        ({"model": __file__}, "is a file.*`weights="),
         ({"model": "hf-image"}, "runs many models"),
     ],
 )
