@@ -10,7 +10,7 @@ import av
 import numpy as np
 
 from featurize.clip import Span
-from featurize.errors import ClipError, counted, describe
+from featurize.errors import ClipError, counted, error_message
 from featurize.media.container import NeedsPillow, check_length, open_media, why_undecodable
 from featurize.media.damage import is_concealed
 from featurize.media.display import Display
@@ -86,7 +86,7 @@ class FrameFolder:
             try:
                 self._latest = (index, read_picture(self._files[index], self.renderer))
             except (ClipError, OSError) as error:
-                self._causes[index] = describe(error)
+                self._causes[index] = error_message(error)
                 return None
         return self._latest[1]
 

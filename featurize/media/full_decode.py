@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import av
 
 from featurize.clip import Clip, Span
-from featurize.errors import ClipError, describe
+from featurize.errors import ClipError, error_message
 from featurize.files.locations import frame_files
 from featurize.media.container import NeedsPillow, Opener, open_media
 from featurize.media.frame_folder import FrameFolder
@@ -76,7 +76,7 @@ def _decode_sound_file(span: Span, needs: Needs, opener: Opener) -> Iterator[tup
             yield name, event
     except (ClipError, OSError) as error:
         for name in needs:
-            yield name, StreamFault(prefix + describe(error), "unreadable")
+            yield name, StreamFault(prefix + error_message(error), "unreadable")
 
 
 def _decode_span(span: Span, needs: Needs, sound_opener: Opener) -> Iterator[tuple[str, Event]]:
