@@ -37,7 +37,8 @@ class Channels:
             # Only for whole numbers does FFmpeg scale a mix so that it cannot clip.
             sample_format, layout = ("s32", "stereo") if is_mixed else ("flt", None)
             self._converter = av.AudioResampler(sample_format, layout, threads=RESAMPLER_THREADS)
-        interleaved = np.concatenate([part.to_ndarray()[0] for part in self._converter.resample(frame)])
+        parts = [part.to_ndarray()[0] for part in self._converter.resample(frame)]
+        interleaved = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if is_mixed:
             return interleaved.reshape(-1, 2).astype(np.float32) / FULL_SCALE
         return interleaved.reshape(-1, frame.layout.nb_channels)

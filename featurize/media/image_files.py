@@ -114,8 +114,12 @@ def _opened(location: str) -> Iterator[Any]:
 @contextmanager
 def _as_damage() -> Iterator[None]:
     """Each of Pillow's readers has its own kinds of error."""
+    from PIL import Image
+
     try:
         yield
+    except Image.DecompressionBombError as error:
+        raise ClipError(f"its frames are too large; the limit is {MAX_SIDE}x{MAX_SIDE}") from error
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
         raise ClipError(f"it is damaged or truncated ({str(error).strip()})") from error
 

@@ -3,7 +3,9 @@
 import functools
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import av
 import numpy as np
@@ -82,10 +84,9 @@ class Renderer:
         colours = {"dst_colorspace": view.matrix, "dst_color_range": ColorRange.MPEG}
         flags = _scaler_flags(view.interpolation)
         reformatter = self._reformatters[view, "yuv420p"]
-        scaled = reformatter.reformat(frame, width, height, "yuv420p", interpolation=flags, threads=1, **colours)  # type: ignore[arg-type]
-        return [
-            np.frombuffer(own, np.uint8).reshape(-1, own.line_size)[: own.height, : own.width] for own in scaled.planes
-        ]  # type: ignore[call-overload]
+        scaled = reformatter.reformat(frame, width, height, "yuv420p", interpolation=flags, threads=1, **colours)
+        planes: Sequence[Any] = scaled.planes
+        return [np.ndarray((own.height, own.width), np.uint8, own, strides=(own.line_size, 1)) for own in planes]
 
 
 class Picture:
