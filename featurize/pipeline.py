@@ -51,6 +51,8 @@ def load_pipeline(
     window: int | None = None,
     stride: int | None = None,
     hop: int | None = None,
+    crops: int | None = None,
+    last_window: str | None = None,
 ) -> Pipeline:
     """Return a pipeline's extractors by feature name. No weights are downloaded.
 
@@ -65,6 +67,7 @@ def load_pipeline(
     Raises InputError for an unknown name, a wrong setting, or a file that cannot be read.
     """
     settings = {"fps": fps, "count": count, "pool": pool, "window": window, "stride": stride, "hop": hop}
+    settings |= {"crops": crops, "last_window": last_window}
     chosen = {key: value for key, value in settings.items() if value is not None}
     if model is not None:
         if pipeline is not None:

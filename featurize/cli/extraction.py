@@ -22,6 +22,12 @@ model_settings = options(
     click.option("--window", type=int, metavar="N", help="With a video --model: the frames that it sees at once."),
     click.option("--stride", type=int, metavar="N", help="With a video --model: take every N-th frame."),
     click.option("--hop", type=int, metavar="N", help="With a video --model: frames from one window to the next."),
+    click.option("--crops", type=int, metavar="5|10", help="With --model: so many crops, as an axis of each row."),
+    click.option(
+        "--last-window",
+        type=click.Choice(["pad", "drop"]),
+        help="With a video --model: what to do with a last short window.  [default: pad]",
+    ),
 )
 
 

@@ -55,12 +55,14 @@ def extract(
     window: int | None = None,
     stride: int | None = None,
     hop: int | None = None,
+    crops: int | None = None,
+    last_window: str | None = None,
 ) -> Summary:
     """Compute the features that the store at `out` lacks for these clips, and return what was done.
 
     `clips` is a video, a folder, a manifest, or a list of paths or of `Clip`s. `pipeline` is what `load_pipeline`
     takes, and `features` chooses among its features. `model` names one model in its place, with the settings from `fps`
-    to `hop`, as for `load_pipeline`. The other arguments are the options of `featurize extract`.
+    to `last_window`, as for `load_pipeline`. The other arguments are the options of `featurize extract`.
     The features that its extractors read are computed too, for the clips that need them.
     `max_missing` is a count, or below 1 a share. With `workers=0` the work is done in this process, where a clip that
     crashes or hangs takes the caller with it.
@@ -99,6 +101,8 @@ def extract(
         window=window,
         stride=stride,
         hop=hop,
+        crops=crops,
+        last_window=last_window,
     )
     store = Store(out)
     return _run(as_clips(clips, store), store, extractors, options, started)

@@ -10,7 +10,8 @@ from typing import Any, Self
 from featurize.engines.devices import DEVICES
 from featurize.errors import InputError, argument
 
-MODEL_ARGUMENTS = ("model", "fps", "count", "layer", "pool", "window", "stride", "hop")  # of `load_pipeline`
+# Of `load_pipeline`.
+MODEL_ARGUMENTS = ("model", "fps", "count", "layer", "pool", "window", "stride", "hop", "crops", "last_window")
 
 
 @dataclass(frozen=True)
