@@ -46,7 +46,7 @@ def test_no_sound_short_sound_and_cover_art(tmp_path):
     assert len(frames(cover)) == 0 and len(samples(cover)) == 32_000
 
 
-@pytest.mark.parametrize(("video_at", "sound_at"), [(5, 5), (0, 0.5), (0.2, 0)])
+@pytest.mark.parametrize(("video_at", "sound_at"), [(5, 5), (0, 0.5), (0.125, 0)])
 def test_sound_is_on_the_pictures_clock(tmp_path, video_at, sound_at):
     click = "-f lavfi -i aevalsrc=between(t\\,1\\,1.1):s=16000:d=2"
     options = f"-itsoffset {video_at} {V} -itsoffset {sound_at} {click} -copyts -fps_mode passthrough -c:a pcm_s16le"
