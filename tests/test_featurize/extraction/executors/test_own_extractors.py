@@ -105,5 +105,5 @@ def test_an_extractor_that_cannot_be_pickled_is_refused_with_a_way_on(store, tmp
                 return lambda batch: batch[:, 0, 0, :1]
 
     clips = featurize.find_clips(write_video(tmp_path / "a.mp4"))
-    with pytest.raises(featurize.InputError, match=r"cannot be sent to workers.*lock.*--workers 0"):
+    with pytest.raises(featurize.InputError, match=r"cannot be sent to workers.*lock.*`workers=0`"):
         featurize.extract(clips, store, {"locked": Locked()}, workers=1, device="cpu")
