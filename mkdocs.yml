@@ -30,6 +30,7 @@ nav:
       - flow.md
       - search.md
       - export.md
+      - curating.md
       - store.md
       - extending.md
   - Captions:
