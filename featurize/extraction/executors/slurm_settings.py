@@ -8,6 +8,7 @@ from typing import Any
 
 import dask
 import pydantic
+import yaml
 
 from featurize.extraction.executors.dask_settings import HTTP_ADDRESS, LOOPBACK, MALLOC, SCHEDULER_OPTIONS
 from featurize.files.documents import PathLike, check, read_yaml
@@ -30,6 +31,21 @@ def _of_site(key: str) -> Any:
     return dask.config.get(f"jobqueue.slurm.{key}", None)
 
 
+def _walltime_of_site() -> str | int | None:
+    """Dask reads an unquoted 12:00:00 as 43200, which SLURM would take for minutes. So it is read again, as text."""
+    walltime: str | int | None = _of_site("walltime")
+    if not isinstance(walltime, int):
+        return walltime
+    for path, settings in reversed(list(dask.config.collect_yaml(dask.config.paths, return_paths=True))):
+        if dask.config.get("jobqueue.slurm.walltime", None, config=settings) == walltime:
+            return str(yaml.load(path.read_text("utf-8"), yaml.BaseLoader)["jobqueue"]["slurm"]["walltime"])
+    return walltime
+
+
+def _directives_of_site() -> list[str]:
+    return _of_site("job-extra-directives") or _of_site("job-extra") or []
+
+
 class SlurmSettings(pydantic.BaseModel):
     """The file's keys. `jobs`, `resubmit` and `security` are ours; all others go to dask-jobqueue's SLURMCluster."""
 
@@ -41,14 +57,19 @@ class SlurmSettings(pydantic.BaseModel):
     cores: pydantic.PositiveInt
     memory: str
     processes: pydantic.PositiveInt | None = None
-    walltime: str | pydantic.PositiveInt | None = None  # a number is minutes
+    walltime: str | pydantic.PositiveInt | None = pydantic.Field(default_factory=_walltime_of_site)  # or minutes
     interface: str | None = pydantic.Field(default_factory=lambda: _of_site("interface"))
     protocol: str | None = None
     shared_temp_directory: str | None = None
     scheduler_options: dict[str, Any] = {}
     worker_extra_args: list[str] = []
-    job_script_prologue: list[str] = []
-    job_extra_directives: list[str] = pydantic.Field(default_factory=lambda: _of_site("job-extra-directives") or [])
+    # dask-jobqueue takes these two by their earlier names too, as many sites' guides have them.
+    job_script_prologue: list[str] = pydantic.Field(
+        [], validation_alias=pydantic.AliasChoices("job_script_prologue", "env_extra")
+    )
+    job_extra_directives: list[str] = pydantic.Field(
+        default_factory=_directives_of_site, validation_alias=pydantic.AliasChoices("job_extra_directives", "job_extra")
+    )
 
     @property
     def gpus(self) -> int:

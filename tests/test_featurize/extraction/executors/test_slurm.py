@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import pytest
+import yaml
 from making import contents
 
 import featurize
@@ -181,6 +182,24 @@ def job_script(path):
 def test_a_walltime_reaches_slurm_as_it_is_written(tmp_path, walltime):
     (tmp_path / "slurm.yaml").write_text(f"jobs: 1\ncores: 1\nmemory: 2GB\nwalltime: {walltime}\n")
     assert f"#SBATCH -t {walltime}\n" in job_script(tmp_path / "slurm.yaml")
+
+
+@pytest.mark.parametrize("walltime", ["12:00:00", "30:00", "1800"])
+def test_so_does_a_walltime_in_dasks_own_file(tmp_path, cluster_file, monkeypatch, walltime):
+    site = tmp_path / "dask"
+    site.mkdir()
+    (site / "a.yaml").write_text("jobqueue:\n  slurm:\n    walltime: 30:00\n")
+    (site / "jobqueue.yaml").write_text(f"jobqueue:\n  slurm:\n    walltime: {walltime}\n")
+    (site / "other.yaml").write_text("jobqueue:\n")
+    monkeypatch.setattr(dask.config, "paths", [str(site)])
+    with dask.config.set({"jobqueue.slurm.walltime": yaml.safe_load(walltime)}):
+        assert f"#SBATCH -t {walltime}\n" in job_script(cluster_file("jobs: 1"))
+
+
+def test_the_earlier_names_of_dask_jobqueues_lists_count_too(cluster_file):
+    path = cluster_file("jobs: 1, job_extra: ['--gres=gpu:2'], env_extra: [module load cuda]")
+    options = read_slurm_settings(path).cluster_options()
+    assert (options["processes"], options["job_script_prologue"][-1]) == (2, "module load cuda")
 
 
 def test_the_sites_own_settings_are_kept(cluster_file):
