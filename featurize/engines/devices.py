@@ -6,10 +6,11 @@ import json
 import logging
 import os
 import platform
+import runpy
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib.metadata import version
+from importlib.metadata import distribution, version
 from pathlib import Path
 
 from featurize.engines import gpu_trial
@@ -102,8 +103,14 @@ def _has_driver() -> bool:
     try:
         ctypes.CDLL(gpu_trial.DRIVER)
     except OSError:
-        return ROCM_DRIVER.exists()
+        return ROCM_DRIVER.exists() and _is_built_for_rocm()  # the driver comes with any AMD graphics, as a laptop's
     return True
+
+
+def _is_built_for_rocm() -> bool:
+    """From torch's own file of versions, which can be read without importing torch."""
+    versions = runpy.run_path(str(distribution("torch").locate_file("torch/version.py")))
+    return bool(versions.get("hip"))
 
 
 def _is_apple_silicon() -> bool:
@@ -115,7 +122,7 @@ def why_no_card() -> str | None:
     if os.environ.get(visibility_variable()) in ("", "-1"):
         return f"{visibility_variable()} hides every GPU"
     if not _has_driver():
-        return "there is no CUDA driver here"
+        return "there is no CUDA driver here" + (", and this PyTorch has no ROCm" if ROCM_DRIVER.exists() else "")
     return None
 
 

@@ -102,10 +102,13 @@ class Eager:
         except FloatingPointError:
             if self.autocast_type is not torch.float16:
                 raise
+        self._widen_to_float32()
         log.warning("A network has overflowed float16, and goes on in float32.")
-        self.autocast_type = None
-        self.module.float()
         return self.run_checked(function)
+
+    def _widen_to_float32(self) -> None:
+        self.module.float()
+        self.autocast_type = None  # only now: should memory run out midway, autocast still joins the two types
 
     def __call__(self, batch: np.ndarray) -> Any:
         size = self._inputs_at_once(batch)

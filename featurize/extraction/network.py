@@ -114,6 +114,7 @@ class ForwardPass:
         contexts = contexts or [InputContext()] * len(inputs)
         outputs: list[InputRows] = []
         with self.lock:
+            limit_before = self.max_batch_size
             while len(outputs) < len(inputs):
                 part = slice(len(outputs), len(outputs) + self.batch_size)
                 batch = inputs[part]
@@ -121,12 +122,16 @@ class ForwardPass:
                     outputs += self._run(batch, contexts[part])
                     continue
                 except (MemoryError, RuntimeError) as error:
-                    if len(batch) == 1 or not is_out_of_memory(error):
+                    if not is_out_of_memory(error):
                         raise
+                    cause = str(error)
                 release_cached_memory()  # only now, because the error held on to the batch's tensors
+                if len(batch) == 1:
+                    raise MemoryError(cause)  # a new one, so that those tensors are gone when other clips are tried
                 self.max_batch_size = len(batch) // 2
                 self.batch_size = self.max_batch_size
-                log.warning("%s ran out of memory; going on with batches of %d.", self.name, self.batch_size)
+            if self.max_batch_size < limit_before:
+                log.warning("%s ran out of memory; going on with batches of %d.", self.name, self.max_batch_size)
         return outputs
 
     def _run(self, batch: list[np.ndarray], contexts: Sequence[InputContext]) -> list[InputRows]:
@@ -191,8 +196,11 @@ class Network:
 
 def load_networks(pipeline: Mapping[str, Extractor], runtime: Runtime) -> dict[str, Network]:
     """Each feature's network, loaded in the pipeline's order. Layers of one network share its forward pass."""
-    if runtime.device != "cuda":  # a card's engine checks its own memory
+    if runtime.device != "cuda":
         check_fits_in_memory(dict(pipeline))
+    elif runtime.precision == "exact":  # each network lies here as float32, on its way to the card
+        for name, extractor in pipeline.items():
+            check_fits_in_memory({name: extractor})
     groups: dict[tuple[str, str], dict[str, Extractor]] = defaultdict(dict)
     for name, extractor in pipeline.items():
         key = forward_pass_key(extractor)

@@ -1,6 +1,7 @@
 """The one rule for how many workers a run starts on this machine, and what each of them gets."""
 
 import itertools
+import logging
 from dataclasses import dataclass
 
 import psutil
@@ -12,6 +13,7 @@ from featurize.extraction.weight_sizes import loaded_bytes
 from featurize.extractors import is_built_in
 from featurize.pipeline import Pipeline
 
+log = logging.getLogger(__name__)
 MIN_BYTES_PER_WORKER = 1536 << 20  # of memory that workers do not share, with networks of the usual size
 BYTES_BESIDE_WEIGHTS = 768 << 20  # of a worker on a CPU: libraries, frames and activations
 CAPTION_CLIPS_PER_WORKER = 4  # fewer are done before another worker has loaded the model
@@ -20,6 +22,7 @@ CORES_PER_GPU_WORKER = 4  # one drives the GPU, and the others decode
 MAX_WORKERS_PER_GPU = 8
 BYTES_PER_GPU_WORKER = 4 << 30  # of the machine's memory: CUDA's libraries, and the frames that wait
 CARD_BYTES_PER_WORKER = 10 << 30  # beside its weights. The engine keeps a batch within this: see gpu.MAX_BATCH_BYTES
+MIN_CARD_BYTES = 2 << 30  # beside the weights, for small batches
 
 
 @dataclass(frozen=True)
@@ -45,13 +48,14 @@ def plan_workers(pipeline: Pipeline, device: str, clips: int, asked_for: int | N
         return Workers(0)
 
     if device != "cpu" and _may_use_a_gpu(pipeline):
-        gpus = working_gpus()
+        weight_bytes = loaded_bytes(pipeline)
+        gpus = _with_room(working_gpus(), weight_bytes)
         if asked_for:
             places = list(itertools.islice(itertools.cycle(gpus), asked_for))
         elif writes_captions:
             places = list(gpus)  # one batch fills a card, and its size is not known beforehand
         else:
-            places = _places_on(gpus, loaded_bytes(pipeline))
+            places = _places_on(gpus, weight_bytes)
         return Workers(min(len(places), most), gpus=tuple(places[:most]))
 
     if asked_for:
@@ -65,6 +69,19 @@ def plan_workers(pipeline: Pipeline, device: str, clips: int, asked_for: int | N
 def _may_use_a_gpu(pipeline: Pipeline) -> bool:
     """Ours do only if they have weights. A user's extractor may make its network in any way."""
     return any(not is_built_in(type(extractor)) or extractor.checkpoint() for extractor in pipeline.values())
+
+
+def _with_room(gpus: dict[str, Gpu], weight_bytes: int) -> dict[str, Gpu]:
+    """Leave out a card that other programs have filled, where another has far more room. Its worker would stop the run.
+
+    One in exclusive mode has no `shareable_bytes`, but has passed its trial, so nobody else is on it.
+    """
+    most_bytes = max((gpu.shareable_bytes for gpu in gpus.values()), default=0)
+    least_bytes = min(weight_bytes + MIN_CARD_BYTES, most_bytes // 2)
+    full = [card for card, gpu in gpus.items() if 0 < gpu.shareable_bytes < least_bytes]
+    for card in full:
+        log.warning("GPU %s is left out: only %.1f GB of its memory are free.", card, gpus[card].shareable_bytes / 1e9)
+    return {card: gpu for card, gpu in gpus.items() if card not in full}
 
 
 def _places_on(gpus: dict[str, Gpu], weight_bytes: int) -> list[str]:

@@ -125,8 +125,21 @@ def test_rocm_is_used(install_torch, tmp_path, monkeypatch):
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "3")
     assert resolve_device("auto") == "cpu"
     (tmp_path / "kfd").touch()
+    monkeypatch.setattr(devices, "_is_built_for_rocm", lambda: True)
     assert resolve_device("auto") == "cuda"
     assert working_gpus() == {"3": Gpu("Card 3", None, 70)}
+
+
+@pytest.mark.skipif(bool(torch.version.hip), reason="this PyTorch has ROCm")
+def test_amd_graphics_without_rocm_cost_no_trial_and_no_warning(install_torch, tmp_path, monkeypatch, warnings):
+    install_torch(ECC_ERROR)
+    monkeypatch.setattr(devices, "_has_driver", HAS_DRIVER)
+    monkeypatch.setattr(gpu_trial, "DRIVER", "no-such-library.so")
+    monkeypatch.setattr(devices, "ROCM_DRIVER", tmp_path)
+    assert resolve_device("auto") == "cpu"
+    assert warnings == []
+    with pytest.raises(InputError, match="this PyTorch has no ROCm"):
+        resolve_device("cuda")
 
 
 def test_a_gpu_that_hangs_is_given_up(install_torch, monkeypatch):

@@ -1,5 +1,7 @@
 """The engines of GPUs, on a pretend one: batches that fit, and precision that is right."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -92,6 +94,35 @@ def test_rows_that_overflow_float16_are_computed_again(weight):
     with pretend_gpu(has_bfloat16=False):
         rows = loaded(layer(weight), precision="fast")[0](ROWS)
     assert_close(rows, weight * ROWS.sum(1, keepdims=True).repeat(4, 1))
+
+
+def test_an_overflow_with_no_room_for_float32_is_told_and_leaves_the_network_whole():
+    with pretend_gpu(has_bfloat16=False) as card:
+        compute, _ = loaded(layer(30_000), precision="fast")
+        card.memory = 10
+        with pytest.raises(InputError, match="overflows float16"):
+            compute(ROWS[:1])
+        assert not compute(0 * ROWS[:1]).any()
+
+
+def test_a_network_that_overflows_while_it_is_measured_is_measured_again():
+    with pretend_gpu(has_bfloat16=False):
+        compute, _ = loaded(layer(30_000), precision="fast")
+        compute(ROWS)
+        compute(ROWS)
+    assert [dtype for _, dtype in compute.footprints] == [torch.float16, None]
+
+
+def test_an_old_card_beside_the_one_in_use_does_not_stop_an_lstm(monkeypatch):
+    if not torch.backends.cudnn.is_available() or torch.version.hip:
+        pytest.skip("this PyTorch has no cuDNN")
+    monkeypatch.setattr(torch.backends.cudnn.m, "__cudnn_version", None)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", [(8, 9), (6, 1)].__getitem__)
+    monkeypatch.setattr(gpu, "platform", SimpleNamespace(system=str, release=str))
+    gpu.prepare_process.__wrapped__()
+    assert torch.backends.cudnn.version()
 
 
 def test_generation_that_is_not_finite_even_in_float32_is_an_error():

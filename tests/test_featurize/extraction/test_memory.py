@@ -1,6 +1,7 @@
 """Memory that runs out, and the bound on what waits to be computed."""
 
 import time
+import weakref
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import torch
 from making import write_video
 
 import featurize
-from featurize.extraction import feeding
+from featurize.extraction import feeding, network
 from featurize.media.item import Item
 
 FORMS = [
@@ -57,11 +58,27 @@ def test_another_error_is_not_taken_for_it(tmp_path):
         failing_above(2, RuntimeError("shapes cannot be multiplied"))(write_video(tmp_path / "a.mp4"))
 
 
-def test_no_room_for_one_input_stops_the_run_with_the_ways_on(tmp_path):
+def test_no_room_for_one_input_stops_the_run_with_the_ways_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(network.log, "warning", lambda *_: pytest.fail("it says that it goes on"))
     with pytest.raises(
         featurize.Error, match=r"f runs out of memory on a single input \(CUDA out of memory\).*`workers=`"
     ):
         failing_above(0, FORMS[0])(write_video(tmp_path / "a.mp4"))
+
+
+def test_the_error_of_an_input_that_does_not_fit_holds_none_of_its_tensors():
+    made = []
+
+    def compute(batch):
+        activations = torch.zeros(4)
+        made.append(weakref.ref(activations))
+        raise RuntimeError("CUDA error: out of memory")
+
+    forward_pass = failing_above(0, None).networks["f"].forward_pass
+    forward_pass.compute = compute
+    with pytest.raises(MemoryError) as raised:
+        forward_pass([np.zeros((4, 4, 3), np.uint8)])
+    assert made[0]() is None, raised
 
 
 def test_decoders_wait_while_the_queue_holds_its_bytes(monkeypatch):

@@ -8,6 +8,7 @@ import featurize
 from featurize.engines.gpu_trial import Gpu
 from featurize.extraction import worker_count
 from featurize.extraction.executors.local import _decoders_of
+from featurize.extraction.network import load_networks
 from featurize.extraction.weight_sizes import loaded_bytes
 from featurize.extraction.worker_count import Workers, plan_workers
 from featurize.files.downloads import Weights
@@ -80,6 +81,9 @@ def test_where_clips_or_memory_are_short_fewer_workers_divide_the_cores(machine,
         (32, 12, [78], Heavy(gib=1), "00"),
         (64, 512, [0, 0], Heavy(), "01"),
         (64, 512, [78, 78], Describing(gib=2), "01"),
+        (8, 512, [1, 24, 24], Heavy(gib=1), "12"),
+        (8, 512, [24, 9, 22], Describing(gib=32), "02"),
+        (8, 512, [1], Heavy(gib=1), "0"),
     ],
 )
 def test_workers_share_a_gpu_as_far_as_cores_and_memory_allow(machine, cores, memory_gib, cards_gib, extractor, gpus):
@@ -116,6 +120,7 @@ def test_weights_count_once_and_as_float32(tmp_path):
     assert loaded_bytes({"early": FromFile(), "late": FromFile(), "other": Heavy(gib=1)}) == 4000 + GIB
 
 
-def test_weights_that_the_machine_cannot_hold_are_refused_before_they_are_loaded():
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_weights_that_the_machine_cannot_hold_are_refused_before_they_are_loaded(device):
     with pytest.raises(featurize.InputError, match=r"weights of huge take .* smaller model"):
-        featurize.Featurizer({"huge": Heavy(gib=1e6)}, device="cpu")
+        load_networks({"huge": Heavy(gib=1e6)}, featurize.Runtime(device))
