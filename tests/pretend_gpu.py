@@ -11,7 +11,6 @@ from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from featurize.engines.gpu_trial import Gpu
 
@@ -19,6 +18,8 @@ MAY_MIX = {"copy_", "__set__", "view_as", "expand_as", "reshape_as", "_has_compa
 PACKING = ("_pack_padded_sequence", "_pad_packed_sequence")
 TAKES_LENGTHS = (*PACKING, "lstm")  # as the second argument, which stays on the CPU
 WAITS = {"item", "tolist", "nonzero", "unique", "bincount", "__bool__", "__int__", "__float__", "__index__"}
+# Under autocast a card gives float32 from these, where a CPU keeps 16 bits.
+WIDENED = {"layer_norm", "group_norm", "softmax", "log_softmax", "sum", "cumsum", "pow", "exp", "log", "rsqrt", "norm"}
 CUDNN_MAX_GRIDS = 65_535
 
 
@@ -42,7 +43,16 @@ def _is_on_card(tensor):
 
 
 def _tensors(tree):
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+    """Of an operation's arguments or results. PyTorch's own `tree_leaves` would take most of these tests' time."""
+    if isinstance(tree, torch.Tensor):
+        return [tree]
+    if isinstance(tree, tuple | list):
+        return [tensor for branch in tree for tensor in _tensors(branch)]
+    return []
+
+
+def _widened(value):
+    return value.float() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
 
 
 class _OnCard(TorchFunctionMode):
@@ -53,7 +63,7 @@ class _OnCard(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs = dict(kwargs or {})
         name = getattr(func, "__name__", "")
-        tensors = _tensors((args, kwargs))
+        tensors = _tensors((*args, *kwargs.values()))
         uses_card = any(map(_is_on_card, tensors))
         if name == "__get__" and uses_card:
             kind = self.card.kind
@@ -80,6 +90,9 @@ class _OnCard(TorchFunctionMode):
             return func(*args, **kwargs)
         self._check(name, args, kwargs, tensors)
         self._count(name, tensors)
+        if name in WIDENED and torch.is_autocast_enabled("cpu") and "dtype" not in kwargs:
+            args = [_widened(value) for value in args]
+            kwargs = {key: _widened(value) for key, value in kwargs.items()}
         result = func(*args, **kwargs)
         if name in PACKING:
             return self._mark(result[0]), result[1]
@@ -137,7 +150,7 @@ class _OnCard(TorchFunctionMode):
 def pretend_gpu(kind="cuda", has_bfloat16=True, memory=24 << 30):
     """Gives the Card, which every thread of this process sees. `kind` is "cuda" or "mps".
 
-    The card's autocast is played by the CPU's, whose lists of operations differ a little.
+    The card's autocast is played by the CPU's, and by WIDENED.
     """
     card = Card(kind, has_bfloat16, memory)
     run_thread = threading.Thread.run

@@ -20,6 +20,7 @@ import caption
 import featurize
 from caption.models import MODELS
 from featurize.extractors import BUILT_IN, checkpoints, extractor_class
+from featurize.extractors.audio.speech import recognizer
 from featurize.extractors.audio.speech.voice_activity import VoiceActivity
 
 LOAD_STATE = checkpoints.load_state
@@ -139,6 +140,7 @@ def test_an_extractor_of_one_size(name, video, tmp_path, monkeypatch):
 )
 def test_a_tiny_model_on_each_kind_of_gpu(name, save_model, settings, video, tmp_path, monkeypatch):
     monkeypatch.setattr(VoiceActivity, "find_speech", lambda self, frames: np.ones(len(frames)))
+    monkeypatch.setattr(recognizer, "TOKENS_PER_SECOND", 2)  # a random Whisper never ends its text
     save_model(tmp_path)
     extractor = extractor_class(name)(weights=str(tmp_path), **settings)
     expected = featurize.Featurizer({"f": extractor, "words": Words()}, device="cpu", engine="torch")(video)["f"].values
