@@ -4,7 +4,7 @@ Usage: search_moments.py DATA WORK edited [tuning] | joined
 
 `edited` extracts the pipeline `archive` from DATA/edited, and asks the questions of search_questions.tsv, which a
 language model wrote and answered. An answer is a source of footage, or VIDEO@SECOND for a spoken sentence. The
-settings were chosen on the set `tuning`, and `reported` was written at the same time and not looked at.
+settings were chosen on the set `tuning`, and `reported` was written after they were fixed.
 
 `joined` joins the provided SigLIP rows of msrvtt800 into 20 videos of 40 clips, and asks the 1k-A queries.
 """

@@ -54,6 +54,7 @@ MIN_UNCROPPED_VIEW = 0.96  # of the widest
 MAX_CHANGE_OF_SHAPE = 1.05
 MAX_CHANGE_OF_BOX = 1.5
 MIN_SHARE_OF_SIZE = 0.9  # of the largest picture between bars, whose edges are known only roughly
+MIN_SHARE_OF_DETAIL = 0.5  # of the sharpest copy's. One with less has been blurred, or enlarged
 MIN_LOGO_SHARE = 0.005  # of the frame
 MIN_BRIGHTENING_LEVELS = 6  # of 255
 MAX_BIT_RATE_OF_RETOUCHING = 1.5  # times the source's, which a brightened copy reaches without being any better
@@ -67,8 +68,8 @@ class DuplicateGroup:
 
     `ids` is sorted. `splits` holds those that the clips are in: with more than one, a model is scored on what it has
     seen. `keep` is the best copy, which shows all that the others do: of those that are neither trimmed nor cropped,
-    one with sound, then the one with the largest picture, then one without added bars or a logo, then the least
-    compressed.
+    one with sound, then the one with the largest picture, then one without added bars, blur or a logo, then the
+    least compressed.
     """
 
     ids: tuple[str, ...]
@@ -95,6 +96,7 @@ class _Candidate:
     key: str | None = None  # of its findings
     box: Box = WHOLE_PREVIEW
     outline: np.ndarray | None = None
+    detail: float = 0
     sketches: dict[Box, np.ndarray] = field(default_factory=dict)
     quality: _Quality = field(default_factory=_Quality)
     view: float = 1  # how much it shows of the scene, beside the longest clip of its group
@@ -175,11 +177,14 @@ def _for_each(look: Callable[[_Candidate], None], candidates: Collection[_Candid
 def _preview(findings: Findings, candidate: _Candidate) -> None:
     def find() -> Finding | None:
         preview = read_preview(candidate.clip)
-        return preview and Finding(preview[0], [outline(preview[1])[None].astype(np.float16)])
+        return preview and Finding(
+            [preview.box, preview.detail], [outline(preview.thumbnails)[None].astype(np.float16)]
+        )
 
     candidate.key = key_of_footage(candidate.clip)
     if candidate.key and (found := findings.get(f"preview {candidate.key}", find)):
-        candidate.box = Box(*found.facts)
+        candidate.box = Box(*found.facts[0])
+        candidate.detail = found.facts[1]
         candidate.outline = found.vectors[0][0].astype(np.float32)
 
 
@@ -305,8 +310,10 @@ def _best_copy(members: list[_Candidate]) -> _Candidate:
     uncropped = [member for member in whole_copies if member.view >= MIN_UNCROPPED_VIEW * widest]
     with_sound = [member for member in uncropped if member.quality.has_sound] or uncropped
     large = _largest(with_sound)
-    least_covered = min(member.retouching.covered for member in large)
-    without_logo = [member for member in large if member.retouching.covered < least_covered + MIN_LOGO_SHARE]
+    sharpest = max(member.detail for member in large)
+    sharp = [member for member in large if member.detail >= MIN_SHARE_OF_DETAIL * sharpest]
+    least_covered = min(member.retouching.covered for member in sharp)
+    without_logo = [member for member in sharp if member.retouching.covered < least_covered + MIN_LOGO_SHARE]
     return _least_compressed(without_logo)
 
 

@@ -1,6 +1,7 @@
 """From a query's channels to its hits: rank the clips, then look for moments in as few of them as will do."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -89,23 +90,21 @@ class Finder:
             clip = self._store.manifest.get(clip_id, Clip(clip_id))
             shots = self._snapshot.shots(clip_id)
             moments = []
-            if len(shots) or not self._is_dropped(clip_id):
-                tracks = self._tracks(clip_id)
-                moments = find_moments(tracks, shots, self._wish.per_video, lambda shot: self._is_wanted(clip, shot))
+            if len(shots) or self._is_wanted(clip, None):
+                is_wanted = functools.partial(self._is_wanted, clip)
+                moments = find_moments(self._tracks(clip_id), shots, self._wish.per_video, is_wanted)
             self._hits_by_clip[clip_id] = [self._hit(clip, moment) for moment in moments]
         return self._hits_by_clip[clip_id]
 
-    def _is_dropped(self, clip_id: str, start: float | None = None, end: float | None = None) -> bool:
-        return not self._wish.with_dropped and self._snapshot.decisions.of(clip_id, start, end).verdict == "drop"
-
     def _is_wanted(self, clip: Clip, shot: Seconds | None) -> bool:
         """`shot` is None for a row that lies in none."""
+        decisions = self._snapshot.decisions
         if shot is None:
-            return not self._is_dropped(clip.id)
+            return self._wish.with_dropped or decisions.of_clip(clip).verdict != "drop"
         if self._narrowing and self._narrowing.shots is not None and (clip.id, shot) not in self._narrowing.shots:
             return False
         offset = clip.start or 0
-        return not self._is_dropped(clip.id, offset + shot[0], offset + shot[1])
+        return self._wish.with_dropped or decisions.of(clip.id, offset + shot[0], offset + shot[1]).verdict != "drop"
 
     def _tracks(self, clip_id: str) -> list[Track]:
         tracks = []

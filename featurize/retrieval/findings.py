@@ -13,7 +13,7 @@ from featurize.files.cache_folders import CacheFolder
 from featurize.files.versions import version_of
 
 FOLDER = "duplicates"
-FORMAT = 1  # rises with each change to how videos are compared
+FORMAT = 2  # rises with each change to how videos are compared
 
 
 class Finding(NamedTuple):

@@ -4,6 +4,7 @@ import contextlib
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -18,6 +19,7 @@ from featurize.needs import Frames, Sound, View
 THUMBNAIL = View((48, 48), interpolation="area")
 PREVIEW = View((192, 192), interpolation="area")  # so that a picture between wide bars still fills a thumbnail
 PREVIEW_FRAMES = 4
+DETAIL_QUANTILE = 0.8
 WHOLE_PREVIEW = Box(0, PREVIEW.size[0], 0, PREVIEW.size[1])
 EVERY_FRAME_SECONDS = 60  # a longer clip is read at LONG_CLIP_FPS, which takes 100 MB for each hour
 LONG_CLIP_FPS = 4
@@ -49,8 +51,16 @@ class Footage:
         return np.maximum(np.searchsorted(self.starts, seconds, side="right") - 1, 0)
 
 
-def read_preview(clip: Clip) -> tuple[Box, np.ndarray] | None:
-    """The box of the clip's picture between any bars, and a few thumbnails of it. None as for `read_footage`."""
+class Preview(NamedTuple):
+    """The box of a clip's picture between any bars, a few thumbnails of that, and how much fine detail it has."""
+
+    box: Box
+    thumbnails: np.ndarray
+    detail: float
+
+
+def read_preview(clip: Clip) -> Preview | None:
+    """None as for `read_footage`."""
     if not clip.video:
         return None
     frames: list[np.ndarray] = []
@@ -63,7 +73,13 @@ def read_preview(clip: Clip) -> tuple[Box, np.ndarray] | None:
     # Bars may be white, or have been brightened with the picture. The corner has their colour.
     from_corner = np.abs(stacked.astype(np.int16) - stacked[0, 0, 0]).astype(np.uint8)
     box = min(picture_box(stacked), picture_box(from_corner), key=lambda box: box.pixels)
-    return box, np.stack([_thumbnail(frame, box) for frame in frames])
+    return Preview(box, np.stack([_thumbnail(frame, box) for frame in frames]), _detail(stacked, box))
+
+
+def _detail(previews: np.ndarray, box: Box) -> float:
+    """A quantile of the second derivative, which added text or a logo hardly moves."""
+    pictures = previews[:, box.top : box.bottom, box.left : box.right].mean(-1)
+    return float(np.quantile(np.abs(np.diff(pictures, 2, axis=1)), DETAIL_QUANTILE))
 
 
 def _thumbnail(preview: np.ndarray, box: Box) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from featurize.retrieval import choosing
 from featurize.retrieval.moments import Seconds
+from featurize.store.decisions import Decisions
 from featurize.store.store import open_store
 from featurize.table.clip_table import ClipTable, Per, Row
 
@@ -36,6 +37,10 @@ class Snapshot:
 
     def is_current(self) -> bool:
         return self.mark is not None and self.mark == self.store.change_mark()
+
+    def current_decisions(self) -> Decisions:
+        self.decisions.refresh()
+        return self.decisions
 
     @functools.cached_property
     def picture_features(self) -> list[str]:

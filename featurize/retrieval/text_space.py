@@ -24,10 +24,12 @@ from featurize.retrieval.vectors import in_context, unit_length
 # Chosen on captions of MSR-VTT training clips.
 NEAREST_GENERIC_QUERIES = 16
 FAMILY_WEIGHTS = {"xclip": 1 / 3}  # beside other features, whose weight is 1
-# A sentence is nearer to other sentences than to pictures, even by chance. These bring both to one scale.
-MEANING_CHANCE = 1.2
-MEANING_SCALE = 0.8
-FORMAT = 2  # of the indexed rows
+# Chosen on the tuning questions of benchmarks/search_moments.py, to put a text's meaning on the scale of pictures.
+MEANING_SCALE = 0.7
+# A query that is like the generic ones describes a scene, so a line that merely mentions its subject counts for less.
+NEUTRAL_LIKENESS = 0.26
+COST_OF_LIKENESS = 8.0
+FORMAT = 3  # of the indexed rows
 MIN_DEVIATION = 1e-4  # keeps the rows within float16
 
 
@@ -61,18 +63,26 @@ class TextSpace:
         return self._encoder.embed_and_keep(captions)
 
     def query(self, text: str) -> np.ndarray:
-        """(width + 1,)."""
-        centred = unit_length(self._encoder.embed(as_query(text, self._encoder.weights))) - self._centre
-        return np.append(centred, np.float32(1))
+        """A vector as wide as `indexed_rows`."""
+        vector = unit_length(self._encoder.embed(as_query(text, self._encoder.weights)))
+        query = np.append(vector - self._centre, np.float32(1))
+        if self.kind == "picture":
+            return query
+        likeness = _mean_of_nearest((self._generic + self._centre) @ vector)
+        return MEANING_SCALE * np.append(query, COST_OF_LIKENESS * (NEUTRAL_LIKENESS - likeness))
 
     def indexed_rows(self, rows: Features) -> np.ndarray:
-        """(rows, width + 1) in float16. The last value is the row's handicap."""
+        """In float16. After a row's own values comes its handicap, and for text a 1, which takes that of the query."""
         vectors = in_context(rows) if self.kind == "picture" else unit_length(rows.values)
         similarities = vectors @ self._generic.T  # (rows, generic queries)
-        nearest = np.partition(similarities, -NEAREST_GENERIC_QUERIES, axis=1)[:, -NEAREST_GENERIC_QUERIES:]
         deviations = np.maximum(similarities.std(1, keepdims=True), MIN_DEVIATION)
-        indexed = np.hstack([vectors, -nearest.mean(1, keepdims=True)]) / deviations
+        indexed = np.hstack([vectors, -_mean_of_nearest(similarities)]) / deviations
         if self.kind == "meaning":
-            indexed[:, -1] -= MEANING_CHANCE
-            indexed *= MEANING_SCALE
+            indexed = np.hstack([indexed, np.ones_like(deviations)])
         return indexed.astype(np.float16)
+
+
+def _mean_of_nearest(similarities: np.ndarray) -> np.ndarray:
+    """From (..., generic queries) to (..., 1)."""
+    nearest = np.partition(similarities, -NEAREST_GENERIC_QUERIES)[..., -NEAREST_GENERIC_QUERIES:]
+    return nearest.mean(-1, keepdims=True)

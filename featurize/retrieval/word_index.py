@@ -16,6 +16,7 @@ NEAR_SECONDS = 5
 NEAR_CREDIT = 0.8  # for a word in a row nearby: a sentence may run over several rows
 # The score for all of one, two, and three or more words. A single word is often said where it is not seen.
 FULL_SCORES = (3.0, 4.5, 6.0)
+COST_OF_ABSENT_WORDS = 1.5  # so that one word of many is no better than chance
 PHRASE_SHARE = 0.2  # of a full score, for a row that has the query word for word
 
 
@@ -89,9 +90,8 @@ class WordIndex(RowIndex):
         for weight, found in zip(weights / weights.sum(), rows_of_terms):
             share += weight * self._credit(rows, found)
         has_phrase = np.isin(rows, self._rows_with(words.Term(tuple(words.tokens_of(text)))))
-        # Squared, so that one word of many counts for little beside the picture.
         fit = (1 - PHRASE_SHARE) * share**2 + PHRASE_SHARE * has_phrase
-        scores[rows] = FULL_SCORES[min(len(terms), len(FULL_SCORES)) - 1] * fit
+        scores[rows] = FULL_SCORES[min(len(terms), len(FULL_SCORES)) - 1] * fit - COST_OF_ABSENT_WORDS * (1 - share)
         return scores
 
     def _rows_with(self, term: words.Term) -> np.ndarray:

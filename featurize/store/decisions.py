@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from featurize.clip import Clip, split_name
+from featurize.clip import Clip, seconds_label, split_name
 from featurize.spans import rows_in_span
 from featurize.store.backends.base import Backend
 from featurize.store.names import PRIVATE
@@ -63,6 +63,11 @@ class _Line(NamedTuple):
     value: Any
     clip_seconds: float | None  # beside a shot, which shows when the shots that were decided on are all of the clip
     at: str  # the time in UTC, which orders the lines of two stores that are merged
+
+
+def whole_id_of(clip: Clip) -> str:
+    """For a shot that is stored as a clip of its own, the id of the clip that it was found in. Otherwise its own."""
+    return clip.id.removesuffix(seconds_label(clip.start, clip.end))
 
 
 class Decisions:
@@ -132,11 +137,20 @@ class Decisions:
             verdict = self._verdict_on_shot(clip_id, shot) or verdict
         return Decision(verdict, None if captions is None else tuple(captions))
 
+    def of_clip(self, clip: Clip) -> Decision:
+        """Like `of`. A shot that is stored as a clip of its own also has what was decided of it as a shot."""
+        own = self.of(clip.id)
+        whole_id = whole_id_of(clip)
+        if whole_id == clip.id or clip.end is None:
+            return own
+        as_shot = self.of(whole_id, clip.start or 0, clip.end)
+        return Decision(own.verdict or as_shot.verdict, as_shot.captions if own.captions is None else own.captions)
+
     def apply(self, clips: Iterable[Clip], split: str | None = None) -> list[Clip]:
         """These stored clips, or those of a split, without the dropped ones and with their corrected captions."""
         decided = []
         for clip in clips:
-            decision = self.of(clip.id)
+            decision = self.of_clip(clip)
             if decision.verdict == "drop" or (split and clip.split != split_name(split)):
                 continue
             decided.append(clip if decision.captions is None else dataclasses.replace(clip, captions=decision.captions))

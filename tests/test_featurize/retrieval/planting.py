@@ -46,7 +46,7 @@ def pretend_macos(monkeypatch):
 def put_shots(location, cuts_by_id):
     """Each clip's list has the start of each shot, and the end of the last."""
     store = Store(location)
-    recipe = Recipe("shots", 1, {})
+    recipe = Recipe(IMPORTED, 1, {}, notes={"role": "shots"})
     store.add_feature("shots", recipe)
     for clip_id, cuts in cuts_by_id.items():
         writer = store.writer("shots", clip_id, Origin(recipe.id, "a"), featurize.TextRow())

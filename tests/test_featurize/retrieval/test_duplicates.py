@@ -182,6 +182,12 @@ def test_a_retouched_copy_of_a_higher_bit_rate_is_not_kept(tmp_path, retouching,
     assert [group.keep for group in groups_of_videos(tmp_path / "s", [source, copy])] == ["the source"]
 
 
+def test_a_blurred_copy_is_not_kept(tmp_path):
+    source = ffmpeg("-f lavfi -i mandelbrot=s=192x192:r=8:end_pts=100 -t 2 -crf 28", tmp_path / "the source.mp4")
+    copy = ffmpeg("", tmp_path / "copy.mp4", "-i", source, "-vf", "gblur=sigma=2", "-crf", "1")
+    assert [group.keep for group in groups_of_videos(tmp_path / "s", [source, copy])] == ["the source"]
+
+
 def test_still_pictures_must_have_the_same_words_and_sound(tmp_path):
     for name, words, pitch in (("song", "Hello", 300), ("other song", "Hello", 900), ("other cover", "World", 300)):
         cover = cv2.putText(np.full((120, 160, 3), 230, np.uint8), words, (40, 70), 0, 0.8, (0, 0, 0), 2)

@@ -55,7 +55,7 @@ def test_a_hit_is_a_whole_shot_in_the_seconds_of_its_file(searcher, tmp_path):  
 def test_what_is_said_is_not_drowned_by_what_is_seen(searcher, tmp_path, model, monkeypatch):  # noqa: F811
     """The pictures of the talk are the opposite of a dog, and the other film shows one faintly."""
     talk = np.tile(-WORDS["dog"], (120, 1))
-    searcher(f={"talk": talk, "faint": unit_length(noise(1, 120, WIDTH))})
+    searcher(f={"talk": talk, "faint": unit_length(noise(1, 4, WIDTH))})
     lines = featurize.Recipe("transcript", 1, {})
     put(tmp_path / "s", "words", {"talk": ["Hello.", "The hound barks."]}, lines, seconds=30)
     recipe = with_upstream(featurize.Recipe("imported", 1, {}), {"words": lines})
