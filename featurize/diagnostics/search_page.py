@@ -13,8 +13,6 @@ from featurize.retrieval.hits import Hit
 from featurize.store.store import Store, open_store
 
 STRIP_FRAMES = 5
-MIN_STRIP_SECONDS = 3.0  # a moment may be a single frame
-PLAYABLE_URLS = ("http://", "https://")
 
 
 @dataclass
@@ -24,6 +22,7 @@ class _ShownHit:
     moment: str
     frames: list[str]
     link: str | None
+    why_no_link: str | None
 
 
 def write_search_page(
@@ -31,17 +30,17 @@ def write_search_page(
 ) -> None:
     """Write one self-contained HTML page. `results` holds the hits of each query, by the query or another title.
 
-    Each hit has frames of its moment, and a link that plays its video from there. A hit whose video is absent has
-    neither. Raises InputError where there is no store, and where `out` is not an earlier page, unless `overwrite`.
+    Each hit has frames of its moment, and a link that plays its video from there. Where a browser cannot play that
+    moment, the page says why. Raises InputError where there is no store, and where `out` is not an earlier page, unless
+    `overwrite`.
     """
-    from featurize.diagnostics.pages import page_output, render_page
+    from featurize.diagnostics.pages import page_output, render_page, serve_command
 
     opened = open_store(store)
     output = page_output(opened, out, overwrite)
     shown = {hide_secrets(title): [_shown_hit(opened, hit) for hit in hits] for title, hits in results.items()}
-    output.write(
-        render_page("featurize.diagnostics", "search.html", store=without_secrets(opened.location), results=shown)
-    )
+    values = {"store": without_secrets(opened.location), "results": shown, "serve_command": serve_command(opened)}
+    output.write(render_page("featurize.diagnostics", "search.html", **values))
 
 
 def clock_time(seconds: float) -> str:
@@ -61,25 +60,22 @@ def start_and_end(hit: Hit) -> tuple[str, str]:
 
 def _shown_hit(store: Store, hit: Hit) -> _ShownHit:
     from featurize.diagnostics.filmstrip import filmstrip
+    from featurize.diagnostics.playable import why_unplayable
 
     clip = store.manifest.get(hit.id, Clip(hit.id))
     record = store.record(hit.feature, hit.id)
+    if record is None or not record.timed:  # all of the clip is shown
+        why = "its rows were imported without times, which `featurize import --fps` gives them"
+        return _ShownHit(hit, clip, f"row {hit.start:.0f}", filmstrip(clip, STRIP_FRAMES), None, why)
     offset = clip.start or 0
-    if record is None or not record.timed:  # its times only count its rows, so all of the clip is shown
-        return _ShownHit(hit, clip, f"row {hit.start:.0f}", filmstrip(clip, STRIP_FRAMES), _link(clip, offset))
-    margin = max(0, MIN_STRIP_SECONDS - (hit.end - hit.start)) / 2
-    first = max(0, hit.start - margin)
-    last = min(hit.end + margin, float(record.times[:, 1].max()))
-    around = dataclasses.replace(clip, start=offset + first, end=offset + last) if first < last else clip
-    moment = f"{clock_time(hit.start)} to {clock_time(hit.end)}"
-    return _ShownHit(hit, clip, moment, filmstrip(around, STRIP_FRAMES), _link(clip, offset + hit.start))
+    moment = dataclasses.replace(clip, start=offset + hit.start, end=offset + hit.end)
+    times = f"{clock_time(hit.start)} to {clock_time(hit.end)}"
+    problem = why_unplayable(clip)
+    link = None if problem else _link(moment)
+    return _ShownHit(hit, clip, times, filmstrip(moment, STRIP_FRAMES), link, problem)
 
 
-def _link(clip: Clip, second: float) -> str | None:
-    """None for what a browser cannot play: a member of an archive, a file on S3, or a folder of frames."""
-    video = clip.video or ""
-    if video.startswith(PLAYABLE_URLS):
-        return f"{video.partition('#')[0]}#t={second:.3f}"
-    if is_url(video) or not Path(video).is_file():
-        return None
-    return f"{Path(video).absolute().as_uri()}#t={second:.3f}"
+def _link(moment: Clip) -> str:
+    video = moment.video or ""
+    address = video.partition("#")[0] if is_url(video) else Path(video).absolute().as_uri()
+    return f"{address}#t={moment.start:.3f}"

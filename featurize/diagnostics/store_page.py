@@ -11,9 +11,9 @@ from typing import TypedDict
 import numpy as np
 
 from featurize.clip import SPLITS, Clip
-from featurize.diagnostics.filmstrip import filmstrip, heat_map, heat_map_key
-from featurize.diagnostics.pages import page_output, render_page
-from featurize.features import TextRow
+from featurize.diagnostics.feature_tracks import FeatureTrack, feature_tracks
+from featurize.diagnostics.filmstrip import filmstrip, heat_map_key
+from featurize.diagnostics.pages import page_output, render_page, serve_command
 from featurize.files.documents import PathLike
 from featurize.redaction import without_secrets
 from featurize.store.inspection import NO_SPLIT, describe_rows, inspect, named_clips
@@ -22,8 +22,6 @@ from featurize.store.store import Store, open_store
 
 PICTURED_CLIPS = 6
 STRIP_FRAMES = 8
-MAX_SHOWN_ROWS = 480
-MAX_READ_BYTES = 32 << 20  # for one heat map, since a row may be a whole flow field
 MAX_DURATION_BINS = 12
 SPLIT_LABELS = {split: split for split in SPLITS} | {NO_SPLIT: "no split"}
 
@@ -50,20 +48,10 @@ class _Coverage:
 
 
 @dataclass
-class _PicturedFeature:
-    """A heat map, or lines of text with their start seconds."""
-
-    name: str
-    image: str | None = None
-    share: float = 1  # of the clip's length that the heat map covers
-    axis: tuple[str, str] = ("", "")  # the labels of its left and right ends
-    lines: list[tuple[float, str]] = field(default_factory=list)
-
-
-@dataclass
 class _PicturedClip:
     frames: list[str]
-    features: list[_PicturedFeature]
+    tracks: list[FeatureTrack]
+    seconds: float
 
 
 def write_report(store: PathLike, out: PathLike, clips: Sequence[str] = (), *, overwrite: bool = False) -> None:
@@ -92,6 +80,7 @@ def write_report(store: PathLike, out: PathLike, clips: Sequence[str] = (), *, o
         listed=listed,
         pictured=[_pictured_clip(opened, features, clip) for clip in pictured],
         key=heat_map_key(),
+        serve_command=serve_command(opened),
     )
     output.write(page)
 
@@ -146,19 +135,5 @@ def _histogram(seconds: list[float]) -> list[tuple[tuple[float, float], int]]:
 
 
 def _pictured_clip(store: Store, features: list[str], clip: Clip) -> _PicturedClip:
-    records = _records(store, features, clip.id)
-    seconds = _seconds(records)
-    shown = [_pictured_feature(store, name, record, seconds) for name, record in records.items() if record.rows]
-    return _PicturedClip(filmstrip(clip, STRIP_FRAMES), shown)
-
-
-def _pictured_feature(store: Store, name: str, record: Record, clip_seconds: float) -> _PicturedFeature:
-    rows_that_fit = max(1, MAX_READ_BYTES * record.rows // record.size)
-    rows = store.read(name, record.id, min(MAX_SHOWN_ROWS, rows_that_fit))
-    if isinstance(record.row_type, TextRow):
-        return _PicturedFeature(name, lines=list(zip(rows.times[:, 0].tolist(), rows.values.tolist())))
-    image = heat_map(rows.values)
-    end = _last_second(record)
-    if not end:
-        return _PicturedFeature(name, image, axis=("row 1", f"row {record.rows:,}"))
-    return _PicturedFeature(name, image, share=end / clip_seconds, axis=("0 s", f"{end:.1f} s"))
+    seconds = _seconds(_records(store, features, clip.id))
+    return _PicturedClip(filmstrip(clip, STRIP_FRAMES), feature_tracks(store, features, clip.id), seconds)

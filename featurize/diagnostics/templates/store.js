@@ -14,12 +14,6 @@ clips.forEach((clip, number) => {
   clip.searchText = searchable([clip.id, ...clip.captions].join("\n"));
 });
 
-function element(tag, text) {
-  const made = document.createElement(tag);
-  made.textContent = text;
-  return made;
-}
-
 // The caption that fits the search comes first, so that it shows why the clip was found.
 function fillCaptions(details, clip) {
   const fits = queryTest(search.value);
@@ -28,13 +22,13 @@ function fillCaptions(details, clip) {
   const [first] = others.splice(Math.max(firstFitting, 0), 1);
   details.hidden = first === undefined;
   details.firstChild.textContent = others.length ? `${first} (and ${others.length} more)` : first;
-  details.append(...others.map(caption => element("p", caption)));
+  details.append(...others.map(caption => element("p", {}, caption)));
 }
 
 function fillRows(paragraph, clip) {
   clip.rows.forEach((rows, index) => {
     const state = rows === null ? "not computed" : rows === 0 ? "empty" : counted(rows, "row");
-    const part = element("span", `${features[index]}: ${state}`);
+    const part = element("span", {}, `${features[index]}: ${state}`);
     part.classList.toggle("absent", !rows);
     paragraph.append(index ? ", " : "", part);
   });

@@ -1,6 +1,9 @@
 """The page of `featurize search --html`, in a browser."""
 
 import base64
+import functools
+import http.server
+import threading
 
 import cv2
 import numpy as np
@@ -38,6 +41,16 @@ def test_the_page_shows_and_plays_each_moment(tmp_path, browser, find):
         jpeg = base64.b64decode(frame.get_attribute("src").partition(",")[2])
         assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).mean((0, 1)).argmax() == 0  # blue
 
+    assert ["because" in note.text for note in find(".no-link")] == [True, True]
+
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        browser.get(f"http://127.0.0.1:{server.server_port}/page.html")
+        server.shutdown()
+    assert find("a") == [] and "may not open local files" in find(".no-link")[0].text
+
+    open_page(browser, tmp_path / "page.html")
     (link,) = find("a")
     link.click()
     first_second = """

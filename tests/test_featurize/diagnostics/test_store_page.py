@@ -39,6 +39,7 @@ def test_users_text_stays_text_and_heat_maps_have_a_key(browser, find, width, ho
     run("featurize", "inspect", hostile_store, "--html", tmp_path / "store.html")
     open_page(browser, tmp_path / "store.html")
     assert "5 of 5" in find("#coverage")[0].text
+    assert "6 of 7" in find("#coverage")[0].text and "All clips" in find("#coverage tfoot")[0].text
     assert "<i>empty: the file is empty" in find("#failures")[0].text
     assert HTML in find("article")[0].text
     assert find("#durations .bar")
@@ -58,12 +59,19 @@ def test_any_clip_is_found_and_an_empty_feature_shows_as_empty(browser, find, wi
         ("clip9876", ["clip9876"]),
         ("9876", ["clip9876"]),
         ("HORSE man", ["clip9876"]),
+        ("hors thr", ["clip9876"]),
         ("男人", ["clip9999"]),
     ]:
         type_into(search, query)
         assert listed(find) == wanted
 
+    browser.execute_script("scrollTo(0, document.body.scrollHeight)")
+    type_into(search, "cat")
+    top = browser.execute_script("return arguments[0].getBoundingClientRect().top", search)
     type_into(search, "odd")
+    assert browser.execute_script("return arguments[0].getBoundingClientRect().top", search) == pytest.approx(
+        top, abs=1
+    )
     command = shlex.split(find("article code")[0].text)
     assert command[3:5] == ["--clip", ODD_ID]
 
