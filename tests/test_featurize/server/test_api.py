@@ -1,0 +1,116 @@
+"""The server's API, and who may use it."""
+
+import io
+import json
+import socket
+
+import av
+import cv2
+import numpy as np
+import pytest
+from making import run
+
+import featurize
+from test_featurize.server.conftest import ODD, until
+
+
+def colour(jpeg):
+    return "bgr"[cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).mean((0, 1)).argmax()]
+
+
+def moments(answer):
+    return [(item["id"], item["start"]) for item in answer["items"]]
+
+
+def test_only_its_own_page_with_the_token_is_answered(archive, serve):
+    with serve(archive) as client:
+
+        def status(path, **headers):
+            return client.get(client.base + path, headers=headers, cookies=cookies).status_code
+
+        cookies = client.get(client.address).cookies
+        client.cookies.clear()
+        for path in ("/api/status", "/api/video?id=film", "/api/thumbnail?id=film"):
+            assert status(path) == status(path, Host="localhost:1") == 200
+            assert status(path, Authorization=None) == status(path, Authorization="Bearer é") == 403
+            assert status(path, Host="other.example") == status(path, Origin="http://127.0.0.1:1") == 403
+        assert status("/", Authorization=None) == status("/static/app.js", Authorization=None) == 200
+        cookies = None
+        assert status("/", Authorization=None) == 403
+
+
+def test_only_the_stores_videos_are_served(archive, serve, tmp_path):
+    (tmp_path / "notes.mp4").write_text("no video")
+    featurize.Store(archive).add_clips([featurize.Clip("notes", tmp_path / "notes.mp4")])
+    with serve(archive) as client:
+        for path in ("video", "thumbnail"):
+            for clip_id in ("notes", "lost", str(tmp_path / "notes.mp4")):
+                assert 'no video"' not in json.dumps(client.api(path, 404, id=clip_id))
+        client.api("items", 404, like=str(tmp_path / "notes.mp4"))
+        client.api("items", 400, picture="../notes")
+        assert client.post(f"{client.base}/api/pictures", b"no picture").status_code == 400
+        for wrong in ({"limit": 0}, {"sort": "x"}, {"where": "x > 1"}, {"q": " "}, {"per": "x"}, {"unknown": 1}):
+            assert client.api("items", 400, **wrong)["error"]
+
+
+def test_browsing_and_searching(archive, serve):
+    with serve(archive) as client:
+        page = client.api("items", per="shot", where="split = 'train'", sort="start", descending=True, limit=2)
+        assert (moments(page), page["total"], page["has_more"]) == ([("film", 8), ("film", 4)], 4, True)
+        (hit,) = client.api("items", q="storms")["items"]
+        assert (hit["shot"], hit["why"][0]["text"]) == ([4, 8], "a storm")
+        green = client.api("thumbnail", id=ODD, at=5)
+        assert [colour(green), colour(client.api("thumbnail", id="film", at=15.9))] == ["g", "b"]
+        key = client.post(f"{client.base}/api/pictures", green).json()["key"]
+        for example in ({"picture": key}, {"like": "film", "start": 4, "end": 8}):
+            assert set(moments(client.api("items", **example))) == {("film", 4), (ODD, 4), ("lost", 4)}
+        groups = until(lambda: client.api("duplicates")["groups"])
+        assert [{item["id"] for item in group} for group in groups] == [{"film", ODD}]
+
+
+def test_a_piece_begins_at_its_second(archive, serve):
+    with serve(archive) as client:
+        assert [client.api("clip", id=name)["playback"]["mode"] for name in ("film", ODD)] == ["file", "pieces"]
+        client.api("video", 404, id=ODD)
+        with av.open(io.BytesIO(client.api("video", id=ODD, at=7))) as piece:
+            colours = "".join(
+                "rgb"[frame.to_ndarray(format="rgb24").mean((0, 1)).argmax()] for frame in piece.decode(video=0)
+            )
+        assert colours == 4 * "g" + 32 * "b"
+
+
+def test_other_commands_respect_decisions(archive, serve, tmp_path):
+    with serve(archive) as client:
+        client.api("decisions", json={"id": "film", "shot": [4, 8], "decision": "drop"})
+        client.api("decisions", json={"id": "lost", "shot": [4, 8], "decision": "drop"})
+        client.api("decisions", json={"id": "film", "captions": [" red and blue ", ""]})
+        client.api("decisions", 409, {"id": "film", "captions": ["late"], "captions_before": ["three colours"]})
+        client.api("decisions", 404, {"id": "film", "shot": [4, 9], "decision": "drop"})
+        (tmp_path / "saved.csv").write_bytes(client.api("manifest", per="shot", where="split = 'train'", format="csv"))
+    assert [clip.start for clip in featurize.read_manifest(tmp_path / "saved.csv")] == [0, 8]
+    assert [row["start"] for row in featurize.select(archive, per="shot", where="split = 'train'")] == [0, 8]
+    assert {row["id"]: row["captions"] for row in featurize.select(archive, where="split = 'train'")} == {
+        "film": ["red and blue"]
+    }
+    run("featurize", "export", archive, "--features", "cells", "--out", tmp_path / "rows")
+    assert not (tmp_path / "rows/cells/lost.npy").exists() and len(np.load(tmp_path / "rows/cells/film.npy")) == 48
+    run(
+        "featurize",
+        "cut",
+        archive,
+        "--per",
+        "shot",
+        "--where",
+        "split = 'train'",
+        "--workers",
+        0,
+        "--out",
+        tmp_path / "cut",
+    )
+    lines = map(json.loads, (tmp_path / "cut/manifest.jsonl").read_text().splitlines())
+    assert [(line["source_start"], line["source_end"]) for line in lines] == [(0, 4), (8, 16)]
+
+
+def test_a_port_in_use_is_named(archive):
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(featurize.InputError, match="in use"):
+        featurize.serve(archive, port=taken.getsockname()[1])
