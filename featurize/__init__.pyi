@@ -46,6 +46,7 @@ from .retrieval.hits import Reason as Reason
 from .retrieval.query_vectors import embed as embed
 from .retrieval.searcher import Searcher as Searcher
 from .retrieval.searcher import search as search
+from .server.serving import serve as serve
 from .store.inspection import inspect as inspect
 from .store.joining import JoinedFeatures as JoinedFeatures
 from .store.packing import pack as pack

@@ -2,7 +2,7 @@
 
 import click
 
-from featurize.cli import clips, curation, editing, extraction, pipelines, retrieval, shots, upkeep
+from featurize.cli import clips, curation, editing, extraction, pipelines, retrieval, serving, shots, upkeep
 from featurize.cli.console import CONTEXT, Commands
 
 COMMANDS = [
@@ -23,6 +23,7 @@ COMMANDS = [
     curation.cut,
     retrieval.search,
     retrieval.duplicates,
+    serving.serve,
 ]
 
 
