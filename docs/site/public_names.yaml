@@ -36,6 +36,7 @@ Search:
   featurize.Reason:
   featurize.embed:
   featurize.write_search_page:
+  featurize.serve:
   featurize.find_duplicates:
   featurize.DuplicateGroup:
 Training sets:
