@@ -1,5 +1,6 @@
 """A clip as a player shows and plays it, for code that writes it into a new file."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from featurize.media.container import NeedsPillow
 from featurize.media.decode import decode_items
 from featurize.media.frame_folder import FrameFolder, read_picture
 from featurize.media.image_files import ImageFile
+from featurize.media.item import Item
 from featurize.media.picture import UNSPECIFIED_MATRIX, EncoderView, Picture, Renderer
 from featurize.media.sound_samplers import Side
 from featurize.media.streams import DEFAULT_FPS
@@ -87,11 +89,14 @@ def played_sound(clip: Clip, rate: int = 48_000, channels: int = 2) -> Iterator[
     """
     stereo: list[Sound] = [Side(rate, rate, rate, side=side) for side in (0, 1)]
     needs = stereo if channels == 2 else [Sound(rate, rate, rate)]
-    # A pass for each side, because the decoder may give all of one feature before any of the next.
-    for events in zip(*(decode_items(clip, {"sound": need}) for need in needs), strict=True):
-        items = [item for _, item in events]
-        length = round((items[0].end - items[0].start) * rate)
-        yield np.array([item.data for item in items])[:, :length].copy()
+    needs_by_name = {f"channel {number}": need for number, need in enumerate(needs)}
+    waiting: dict[str, deque[Item]] = {name: deque() for name in needs_by_name}  # one side may be ahead of the other
+    for name, event in decode_items(clip, needs_by_name):
+        waiting[name].append(event)
+        if all(waiting.values()):
+            items = [own.popleft() for own in waiting.values()]
+            length = round((items[0].end - items[0].start) * rate)
+            yield np.array([item.data for item in items])[:, :length].copy()
 
 
 def _facts_of_images(whole: Span, first: str, count: int, seconds: float) -> MediaFacts:
