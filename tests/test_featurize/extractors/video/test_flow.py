@@ -8,7 +8,8 @@ from making import extract
 from torchvision import models
 
 import featurize
-from featurize.extractors.video import flow
+from featurize.engines.footprint import Footprint
+from featurize.extractors.video import flow, raft_network
 from featurize.extractors.video.flow import Dis, Raft
 from test_featurize.engines.networks import assert_close
 from test_featurize.extractors.generating import in_pytorch
@@ -136,6 +137,22 @@ def test_raft_equals_torchvisions(model, tmp_path):
         expected = theirs(*prepare(earlier, later), num_flow_updates=2)[-1].numpy()
     extractor = Raft(model=model, size=(128, 136), iterations=2, weights=str(tmp_path / "raft.pth"))
     assert_close(in_pytorch(extractor, pair[None]), expected, 1e-3)
+
+
+def test_raft_in_bands_equals_raft_in_one(monkeypatch):
+    torch.manual_seed(0)
+    network = raft_network.PairFlow("raft_small", 2).eval().requires_grad_(False)
+    pairs = torch.rand(2, 3, 2, 128, 136)
+    whole = network(pairs)
+    monkeypatch.setattr(raft_network, "MAX_GRIDS", 100)
+    torch.testing.assert_close(network(pairs), whole, atol=1e-4, rtol=1e-4)
+
+
+def test_the_largest_pair_of_raft_keeps_to_the_limits_of_a_card():
+    with torch.device("meta"), torch.no_grad(), Footprint() as footprint:
+        raft_network.PairFlow("raft_small", 1).eval()(torch.zeros(1, 3, 2, 2160, 2160))
+    assert footprint.most_grids <= 65_535
+    assert footprint.most_values < 2**31
 
 
 @pytest.mark.parametrize("model", ["raft_small", "raft_large"])
