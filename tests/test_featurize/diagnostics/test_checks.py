@@ -127,7 +127,7 @@ def test_absent_weights_fail_with_both_ways_on():
     report = run("featurize", "doctor", "--pipeline", "kim", "--weights", "i3d=absent.pt", status=1).stdout
     assert "FAILED i3d weights" in report
     assert "--weights i3d=PATH" in report
-    assert "--features" in report
+    assert "choose another --pipeline" in report  # it has no other feature to go on with
 
 
 @pytest.mark.usefixtures("impatient")
