@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from caption.inference.captions import Caption, from_written_json, written_json
-from caption.runs.progress import with_progress
 from featurize import Clip
 from featurize.errors import counted
 from featurize.files.cache import key_of
 from featurize.files.cache_folders import CacheFolder
 from featurize.files.locks import LockTimeout
+from featurize.files.progress_bar import with_progress
 
 log = logging.getLogger(__name__)
 JOURNAL = "captions.txt"  # on each line a clip's key, a space, and what was written for it

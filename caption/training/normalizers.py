@@ -6,8 +6,8 @@ import torch
 from caption.models.base import CaptionModel
 from caption.models.layers.inputs import Modality
 from caption.runs.batching import CachedReader, prefetched
-from caption.runs.progress import with_progress
 from featurize import Clip
+from featurize.files.progress_bar import with_progress
 
 MIN_SHARE_OF_MEAN_STD = 0.1
 MIN_STD = 1e-5

@@ -12,7 +12,6 @@ from torch.nn.functional import cross_entropy
 
 from caption.inference.search import beam_search
 from caption.runs.log import SELF_CRITICAL, Epoch, Stage
-from caption.runs.progress import with_progress
 from caption.runs.run import STATE, NotFiniteError, Run
 from caption.runs.tensors import Tensors, first_not_finite, load_tensors, save_tensors
 from caption.text.metrics.cider import cider
@@ -24,6 +23,7 @@ from featurize import Error
 from featurize.engines.memory import is_out_of_memory
 from featurize.engines.precision import true_float32
 from featurize.errors import argument, some
+from featurize.files.progress_bar import with_progress
 
 DEFAULT_LEARNING_RATES = {"adam": 1e-3, "rmsprop": 2e-4, "adadelta": 1.0}
 AVERAGING_WARMUP_STEPS = 9

@@ -4,13 +4,15 @@ import io
 import logging
 import sys
 import time
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 log = logging.getLogger(__name__)
 LOG_SECONDS = 30.0
 DELAY_SECONDS = 1.0  # quick work shows no bar
+Item = TypeVar("Item")
 
 
 class ProgressBar(tqdm):
@@ -22,7 +24,9 @@ class ProgressBar(tqdm):
         self._logged_at = time.monotonic()
         options |= {"leave": False, "disable": False, "delay": DELAY_SECONDS}
         if self._is_logged:
-            options |= {"file": io.StringIO(), "bar_format": "{desc}: {n_fmt} of {total_fmt}, {remaining} left"}
+            counts = "{n_fmt} of {total_fmt}{unit}" if "unit" in options else "{n_fmt} of {total_fmt}"
+            line = "{desc}: " + counts + ", {remaining} left"
+            options |= {"file": io.StringIO(), "bar_format": line, "mininterval": 0}  # `display` keeps its own pace
         super().__init__(*arguments, **options)
 
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
@@ -31,3 +35,10 @@ class ProgressBar(tqdm):
         elif msg is None and time.monotonic() - self._logged_at >= LOG_SECONDS:
             self._logged_at = time.monotonic()
             log.info("%s", str(self))
+
+
+def with_progress(items: Iterable[Item], label: str, total: int, units: str, done: int = 0) -> Iterable[Item]:
+    """Shown wherever the log is, as in a command. `done` of the `total` came before these items."""
+    if not log.isEnabledFor(logging.INFO):
+        return items
+    return ProgressBar(items, label, total, initial=done, unit=f" {units}")

@@ -139,7 +139,8 @@ def test_what_a_person_has_decided_counts(filmed, tmp_path):
 
 
 def test_an_epoch_shows_how_far_it_is_in_a_file(small, tmp_path, monkeypatch):
-    monkeypatch.setattr("caption.runs.progress.LOG_SECONDS", 0)
+    monkeypatch.setattr("featurize.files.progress_bar.LOG_SECONDS", 0)
+    monkeypatch.setattr("featurize.files.progress_bar.DELAY_SECONDS", 0)
     arguments = ["--store", small.store, "--out", tmp_path, "--epochs", 1, "--set", "hidden=8", "--set", "batch_size=6"]
     printed = run_command("caption", "train", *arguments).stderr
     assert "Epoch 1: 1 of 2 batches" in printed and "Validation: 1 of 1" in printed
