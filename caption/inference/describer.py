@@ -1,9 +1,8 @@
 """Write captions with one run or an ensemble, from a store or from raw video."""
 
 import dataclasses
-import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -25,7 +24,6 @@ from featurize.engines.devices import resolve_torch_device
 from featurize.engines.memory import is_out_of_memory
 from featurize.files.cache import key_of
 from featurize.files.documents import PathLike, check
-from featurize.files.versions import version_of
 
 MAX_CLIPS_PER_BATCH = 32
 MAX_SENTENCES_PER_BATCH = 512
@@ -83,13 +81,6 @@ def search_settings(first_run: Run, changes: Mapping[str, Any]) -> SearchSetting
     return check(SearchSettings, {**settings, **changes}, "Search settings")
 
 
-def _file_version(location: str) -> object:
-    try:
-        return version_of(location)
-    except OSError:
-        return None  # the decoder meets the same error, and reports it for this clip
-
-
 class Describer:
     """Writes captions. Made by `load`. Threads may share one, and on the CPU a forked process may go on using it."""
 
@@ -122,16 +113,11 @@ class Describer:
         """Return a caption for each video in these files and folders, for each `every` seconds, or for each shot.
 
         A video that fails gets a caption with an `error`, after the others. Raises InputError if a path does not exist,
-        or if the run's features cannot be computed from video.
+        or if the run's features cannot be computed from video. All is kept in memory: for a long job, `describe` has
+        workers and goes on after a stop.
         """
         clips, failures = cues_of(list_videos(flattened(paths)), Timing(every, shots))
-        version = functools.cache(_file_version)
-
-        def source_of(clip: Clip) -> object:
-            spans = (clip.span(), clip.span(sound=True))
-            return [(version(span.location), span.start, span.end, span.fps) for span in spans]
-
-        captions = self._write(clips, lambda lacking: self.from_features(self._video_features.each(lacking)), source_of)
+        captions = list(self.from_features(self._video_features.each(clips)))
         return failures_last(captions + failures)
 
     def decode(
@@ -161,10 +147,15 @@ class Describer:
                     raise NotFiniteError(f"{opened.location}, {caption.error}")
                 yield caption
 
-        def source_of(clip: Clip) -> object:
-            return [rows.clip_digest(name, clip.id) for name in self.recipes]
+        def key_of_inputs(clip: Clip) -> str:
+            return key_of(clip.id, [rows.clip_digest(name, clip.id) for name in self.recipes])
 
-        captions = self._write([Clip(clip.id) for clip in self.clips(opened, split, ids)], write, source_of)
+        clips = [Clip(clip.id) for clip in self.clips(opened, split, ids)]
+        if len(clips) <= clips_per_batch(self.search, len(self.runs)):
+            captions = list(write(clips))
+        else:
+            writer_key = key_of([run.digest for run in self.runs], self.search.model_dump())
+            captions = write_resumably(clips, list(prefetched(key_of_inputs, clips)), write, writer_key)
         return [dataclasses.replace(caption, clip=stored.get(caption.id)) for caption in captions]
 
     def clips(self, store: Store, split: str | None, ids: str | Sequence[str] | None) -> list[Clip]:
@@ -181,21 +172,6 @@ class Describer:
                 " Name another `split=`, or `all`; `featurize inspect` shows what the store holds."
             )
         return clips
-
-    def _write(
-        self,
-        clips: list[Clip],
-        write: Callable[[list[Clip]], Iterator[Caption]],
-        source_of: Callable[[Clip], object],
-    ) -> list[Caption]:
-        """`write` for these clips. The batches that a stopped call has finished are not written again.
-
-        `source_of` gives values that change whenever what a clip's caption is written from does.
-        """
-        if len(clips) <= clips_per_batch(self.search, len(self.runs)):
-            return list(write(clips))
-        keys = list(prefetched(lambda clip: key_of(clip.id, source_of(clip)), clips))
-        return write_resumably(clips, keys, write, key_of([run.digest for run in self.runs], self.search.model_dump()))
 
     def from_features(self, clips: Iterable[tuple[Clip, ClipFeatures | ClipError]]) -> Iterator[Caption]:
         """A caption for each clip, from the features that its video has given."""

@@ -1,10 +1,8 @@
 """A run's captions outlast a stop."""
 
 import os
-import shutil
 
 import pytest
-from making import write_video
 from test_featurize.files.fixtures import own_cache  # noqa: F401
 
 import caption
@@ -41,15 +39,6 @@ def test_decoding_goes_on_with_the_same_search_alone(filmed, batches):
     assert batches[6:] == [batches[2]]
     assert not list(cache_folder().glob("unfinished-*/*"))
     assert resumed == caption.load(filmed.run).decode(filmed.store, "all")
-
-
-def test_a_video_that_has_changed_meanwhile_is_captioned_again(filmed, batches, tmp_path):
-    videos = shutil.copytree(filmed.videos, tmp_path / "videos")
-    with pytest.raises(KeyboardInterrupt):
-        caption.load(filmed.run).videos(videos)
-    write_video(videos / "v001.mp4", seed=77)
-    assert len(caption.load(filmed.run).videos(videos)) == 12
-    assert batches[3:] == [["v001", "v008", "v009", "v010"], ["v011"]]
 
 
 def test_one_job_twice_at_once_and_a_job_that_is_abandoned():
