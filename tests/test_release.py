@@ -1,4 +1,4 @@
-"""Today's code goes on with a store, a packed store and a run that the released code has just written."""
+"""Today's code goes on with a store, a packed store and a run that each release has just written."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from making import contents, downloaded, write_video, write_videos
 import caption
 import featurize
 
-RELEASE = "6c74e0d"
+RELEASES = ("6c74e0d", "124587f")
 CHECKOUT = Path(__file__).parents[1]
 CLIPS = 8
 ANIMALS = ("cat", "dog")
@@ -36,7 +36,7 @@ import featurize
 
 assert featurize.__file__.startswith(sys.argv[1]), featurize.__file__
 
-# The release passes an argument that PyAV 19 no longer takes. It matters only for titles that are not UTF-8.
+# The first release passes an argument that PyAV 19 no longer takes. It matters only for titles that are not UTF-8.
 if int(av.__version__.split(".")[0]) >= 19:
     real_open = av.open
     av.open = lambda *arguments, metadata_errors=None, **options: real_open(*arguments, **options)
@@ -61,16 +61,17 @@ print(json.dumps({{"captions": captions, "clips": clips}}))
 """
 
 
-@pytest.fixture(scope="module")
-def installed_release(tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES)
+def installed_release(request, tmp_path_factory):
     """A folder for PYTHONPATH, with the release's packages and none of their dependencies."""
     if shutil.which("git") is None:
         pytest.skip("git is not installed")
+    commit = request.param
     folder = tmp_path_factory.mktemp("release")
     archive = folder / "release.tar.gz"
-    archived = subprocess.run(["git", "-C", CHECKOUT, "archive", "--output", archive, RELEASE], capture_output=True)
+    archived = subprocess.run(["git", "-C", CHECKOUT, "archive", "--output", archive, commit], capture_output=True)
     if archived.returncode:
-        pytest.skip(f"this checkout does not have commit {RELEASE}")
+        pytest.skip(f"this checkout does not have commit {commit}")
     install = ["install", "--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target", folder / "site"]
     subprocess.run([sys.executable, "-m", "pip", *install, archive], check=True)
     return folder / "site"
