@@ -21,7 +21,7 @@ from featurize.files.documents import PathLike, Settings, built_in_or_file, chec
 from featurize.files.downloads import WeightsUnavailable, cached_under_any_signature
 from featurize.files.locations import absolute, is_url
 from featurize.needs import EachRow, Frames, Sound, input_kind, row_giver
-from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of, with_upstream
+from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, video_filters_of, with_upstream
 from featurize.store.names import check_feature_name
 from featurize.traits import Modality, RowMoment, traits_of
 
@@ -58,8 +58,8 @@ def load_pipeline(
 
     `pipeline` is a built-in pipeline's name, a YAML file, or a dict by feature name. Each value of that dict is an
     `Extractor`, or its settings as a pipeline file has them. It is `hori2017` by default.
-    `weights` gives features other weights, by path or URL. `features` keeps only those that it names, as a list or as
-    "vgg16,mfcc", and those that these read.
+    `weights` gives features other weights, by path or URL. One that the pipeline brings in then becomes part of it.
+    `features` keeps only those that it names, as a list or as "vgg16,mfcc", and those that these read.
 
     `model` takes the place of `pipeline`. It names a model of timm, torchvision or the Hugging Face Hub, a model's
     folder, or an extractor. The arguments after it are that model's settings, and `layer` may name several layers.
@@ -88,11 +88,10 @@ def load_pipeline(
         extractors = _from_file(read_yaml(path), path.parent, where)
     _check_names(extractors, where)
     for name, location in (weights or {}).items():
-        if name not in extractors or not _takes_weights(extractors[name]):
-            raise InputError(
-                f"`weights=` names {name!r}, which is no feature with weights among {', '.join(extractors)}."
-            )
-        extractors[name] = extractors[name].model_copy(update={"weights": absolute(location)})
+        known = extractors if name in extractors else FeatureGraph(extractors, stored=None).pipeline()
+        if name not in known or not _takes_weights(known[name]):
+            raise InputError(f"`weights=` names {name!r}, which is no feature with weights among {', '.join(known)}.")
+        extractors[name] = known[name].model_copy(update={"weights": absolute(location)})
     return extractors if features is None else _select(extractors, features)
 
 
@@ -290,7 +289,7 @@ def _extractor_of(name: str, recipe: Recipe) -> Extractor:
         locators["weights"] = str(
             cached_under_any_signature(locators["weights"], recipe.weights) or locators["weights"]
         )
-    settings = restored_settings(kind, recipe.settings) | locators | treatments_of(recipe)
+    settings = restored_settings(kind, recipe.settings) | locators | video_filters_of(recipe)
     return check(kind, settings, f"The recipe of {name}")
 
 

@@ -24,7 +24,7 @@ from featurize.redaction import without_secrets
 IMPORTED = "imported"
 # What the decoder does to HDR and interlaced pictures. Ordinary video is the same either way, so these are no part of
 # a recipe's identity. They stand in its notes, and a feature keeps them for all of its clips.
-TREATMENTS = ("tone_map", "deinterlace")
+VIDEO_FILTERS = ("tone_map", "deinterlace")
 # The recipes of the features that an extractor reads. Their ids stand among the settings, under a key that no setting
 # can have, and so are part of the identity. The whole recipes stand in the notes, so that they can be made again.
 UPSTREAM_IDS = "upstream recipes"
@@ -113,9 +113,9 @@ def _plain_number(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def treatments_of(recipe: Recipe) -> dict[str, bool]:
+def video_filters_of(recipe: Recipe) -> dict[str, bool]:
     """A recipe without these notes was made before the decoder could do either."""
-    return {key: bool(recipe.notes.get(key, False)) for key in TREATMENTS}
+    return {key: bool(recipe.notes.get(key, False)) for key in VIDEO_FILTERS}
 
 
 def _value_when_absent(setting: FieldInfo) -> Any:

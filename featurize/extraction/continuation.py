@@ -21,7 +21,7 @@ from featurize.pipeline import (
     remade_extractors,
     with_upstream_recipes,
 )
-from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, treatments_of, with_upstream
+from featurize.recipe import IMPORTED, Recipe, continues, restored_settings, video_filters_of, with_upstream
 from featurize.store.names import check_feature_name
 from featurize.store.store import Store
 
@@ -68,9 +68,14 @@ def fit_to_store(pipeline: Pipeline, store: Store, recompute: Collection[str], d
         check_feature_name(name)
         goes_on = name in features and name not in recompute
         if name in graph.stored:
-            _take_stored(name, graph.stored[name], fitted, goes_on)
+            recipe = graph.stored[name]
+            if name in recompute and recipe.notes.get("input") == "frames":
+                recipe = dataclasses.replace(recipe, notes=recipe.notes | graph.video_filters)
+            _take_stored(name, recipe, fitted, goes_on)
         elif goes_on and (arrays := store.array_names(name)):
             _continue_feature(name, fitted, store, min(arrays))
+        elif goes_on and store.outdated_arrays(name):
+            _continue_feature_set_aside(name, fitted, store)
         elif not dry_run:  # a dry run downloads no weights that it has nothing to compare with
             _begin_feature(name, fitted, store, goes_on)
     return fitted
@@ -87,26 +92,51 @@ def _take_stored(name: str, recipe: Recipe, fitted: Continuation, goes_on: bool)
 def _continue_feature(name: str, fitted: Continuation, store: Store, sample: str) -> None:
     """`sample` is the name of any one of the stored arrays."""
     stored = store.written_recipe(name)
+    recipe, continued = _recipes_as_begun(name, fitted, stored)
+    store.check_recipe(name, continued)
+    if _has_other_upstream(recipe, stored):
+        fitted.recipes[name] = recipe
+        fitted.replaced.append(name)
+        return
+    if FILE_NOTE in recipe.notes or CLASS_NOTE in recipe.notes:  # a user's own code can change under one recipe
+        _check_row_shape(name, fitted.pipeline[name], store, sample)
+    fitted.recipes[name] = continued
+    fitted.kept.append(name)
+    if change := _change_of_code(name, store, continued):
+        fitted.changed_code[name] = change
+
+
+def _recipes_as_begun(name: str, fitted: Continuation, stored: Recipe) -> tuple[Recipe, Recipe]:
+    """Give the feature's extractor what the user has left open, as the stored feature has it.
+
+    Returns its recipe, and the one to go on with. That has the stored identity, if it describes the same rows.
+    """
     with advice_on_weights(name, fitted.pipeline):
         extractor = _with_stored_choices(name, fitted.pipeline[name], stored)
         extractor = _with_stored_revision(extractor, stored)
     fitted.pipeline[name] = extractor
     recipe = recipe_of(name, fitted.pipeline, fitted.recipes)
     reads_the_same = not stored.upstream or stored.upstream.keys() == set(fitted.upstream[name])
-    continued = recipe
     if reads_the_same and continues(extractor, recipe, stored):
-        continued = Recipe(stored.extractor, stored.revision, stored.settings, stored.weights, recipe.notes)
-    store.check_recipe(name, continued)
-    if any(recipe.upstream.get(read, earlier) != earlier for read, earlier in stored.upstream.items()):
+        return recipe, dataclasses.replace(stored, notes=recipe.notes)
+    return recipe, recipe
+
+
+def _continue_feature_set_aside(name: str, fitted: Continuation, store: Store) -> None:
+    """A kill, while its upstream was computed again, may have left no row in sight. The rows may come back."""
+    stored = store.written_recipe(name)
+    recipe, continued = _recipes_as_begun(name, fitted, stored)
+    is_same = _is_same(store, name, continued) and not _has_other_upstream(recipe, stored)
+    if is_same and not _change_of_code(name, store, continued):
+        fitted.recipes[name] = continued
+        fitted.kept.append(name)
+    else:
         fitted.recipes[name] = recipe
         fitted.replaced.append(name)
-        return
-    if FILE_NOTE in recipe.notes or CLASS_NOTE in recipe.notes:  # a user's own code can change under one recipe
-        _check_row_shape(name, extractor, store, sample)
-    fitted.recipes[name] = continued
-    fitted.kept.append(name)
-    if change := _change_of_code(name, store, continued):
-        fitted.changed_code[name] = change
+
+
+def _has_other_upstream(recipe: Recipe, stored: Recipe) -> bool:
+    return any(recipe.upstream.get(read, earlier) != earlier for read, earlier in stored.upstream.items())
 
 
 def _begin_feature(name: str, fitted: Continuation, store: Store, is_there_without_rows: bool) -> None:
@@ -114,9 +144,6 @@ def _begin_feature(name: str, fitted: Continuation, store: Store, is_there_witho
     fitted.recipes[name] = recipe
     if is_there_without_rows and not _is_same(store, name, recipe):
         fitted.replaced.append(name)  # left by a run that stored nothing, as with a wrong checkpoint
-    elif is_there_without_rows and store.outdated_arrays(name):
-        # All its rows are set aside. They may come back, unless other code has made them.
-        (fitted.replaced if _change_of_code(name, store, recipe) else fitted.kept).append(name)
     if name not in fitted.replaced:
         store.check_recipe(name, recipe)
 
@@ -143,7 +170,7 @@ def add_extractors(fitted: Continuation, names: Collection[str], store: Store) -
 
 def _is_same(store: Store, name: str, recipe: Recipe) -> bool:
     stored = store.written_recipe(name)
-    return stored == recipe and treatments_of(stored) == treatments_of(recipe)
+    return stored == recipe and video_filters_of(stored) == video_filters_of(recipe)
 
 
 def _with_stored_choices(name: str, extractor: Extractor, stored: Recipe) -> Extractor:
@@ -156,7 +183,7 @@ def _with_stored_choices(name: str, extractor: Extractor, stored: Recipe) -> Ext
     earlier = restored_settings(type(extractor), stored.settings)
     kept = {key: earlier[key] for key in extractor.settings_kept_by_store if key in earlier}
     if isinstance(extractor.needs(), Frames):
-        kept |= treatments_of(stored)
+        kept |= video_filters_of(stored)
     unchosen = {}
     for key, value in kept.items():
         default = getattr(extractor, key)

@@ -132,6 +132,9 @@ def _run(clips: list[Clip], store: Store, pipeline: Pipeline, options: ExtractOp
         from featurize.extraction.same_rows import check_same_rows  # seldom needed, and it loads the decoder
 
         check_same_rows(name, change, job, store, own_clips, plan)
+    # A wrong checkpoint must not cost the user the feature that it was meant to replace, or what is made of that.
+    for name in fitted.replaced:
+        job.pipeline[name].load(Runtime(engine="torch"))
     store.create()
     _set_aside_stale_rows(store, plan)
     store.add_clips([_as_listed(clip, store, plan) for clip in own_clips])
@@ -202,9 +205,6 @@ def _with_stored_sound(clip: Clip, store: Store) -> Clip:
 
 def _replace_features(store: Store, job: ExtractionJob, names: list[str]) -> list[tuple[str, str]]:
     """Delete these features. Returns the arrays that were computed from them, which are set aside first."""
-    # A wrong checkpoint must not cost the user the feature that it was meant to replace.
-    for name in names:
-        job.pipeline[name].load(Runtime(engine="torch"))
     downstream = {feature for name in names for feature in store.downstream_of(name)}.difference(names)
     displaced = [(feature, clip_id) for feature in sorted(downstream) for clip_id in store.ids(feature)]
     store.set_aside(displaced)

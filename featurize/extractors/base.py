@@ -22,7 +22,7 @@ from featurize.files.cache import key_of, remembered
 from featurize.files.documents import Settings
 from featurize.files.downloads import Weights
 from featurize.needs import AllRows, Frames, Need, View, row_giver
-from featurize.recipe import TREATMENTS, Added, Recipe, recorded_settings
+from featurize.recipe import VIDEO_FILTERS, Added, Recipe, recorded_settings
 from featurize.traits import Modality
 
 if TYPE_CHECKING:
@@ -154,8 +154,8 @@ class Extractor(Settings):
             notes["revision"] = weights.commit
         needs = treated_needs(self)
         if isinstance(needs, Frames):
-            notes.update({key: getattr(needs, key) for key in TREATMENTS})
-        settings = recorded_settings(self, leave_out={*LOCATORS, *TREATMENTS})
+            notes.update({key: getattr(needs, key) for key in VIDEO_FILTERS})
+        settings = recorded_settings(self, leave_out={*LOCATORS, *VIDEO_FILTERS})
         return Recipe(self.name, self.version, settings, weights.digest if weights else None, notes)
 
 
@@ -164,7 +164,7 @@ def treated_needs(extractor: Extractor) -> Need:
     needs = extractor.needs()
     if not isinstance(needs, Frames):
         return needs
-    chosen = extractor.model_dump(include=set(TREATMENTS), exclude_none=True)
+    chosen = extractor.model_dump(include=set(VIDEO_FILTERS), exclude_none=True)
     return dataclasses.replace(needs, **chosen)
 
 
@@ -287,7 +287,7 @@ class NetworkExtractor(Extractor):
     def network_key(self) -> str:
         """Identifies the network and its weights."""
         weights = self.checkpoint()
-        settings = recorded_settings(self, leave_out={*LOCATORS, *TREATMENTS, *SAMPLING_SETTINGS, *OUTPUT_SETTINGS})
+        settings = recorded_settings(self, leave_out={*LOCATORS, *VIDEO_FILTERS, *SAMPLING_SETTINGS, *OUTPUT_SETTINGS})
         identity = [self.name, self.version, settings, weights.digest if weights else None]
         kind = type(self)
         if not kind.__module__.startswith("featurize."):
@@ -305,7 +305,7 @@ def forward_pass_key(extractor: Extractor) -> str | None:
     """Equal for extractors that can be given to `load_together`. None for one that must be loaded by itself."""
     if not extractor.supports_layers:
         return None
-    settings = extractor.model_dump_json(exclude={*OUTPUT_SETTINGS, *TREATMENTS})
+    settings = extractor.model_dump_json(exclude={*OUTPUT_SETTINGS, *VIDEO_FILTERS})
     return key_of(id(type(extractor)), settings, repr(treated_needs(extractor)))
 
 

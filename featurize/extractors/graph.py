@@ -6,7 +6,7 @@ from featurize.errors import InputError
 from featurize.extractors import extractor_class, registered
 from featurize.extractors.base import Extractor, upstream_names
 from featurize.files.documents import check
-from featurize.recipe import Recipe
+from featurize.recipe import VIDEO_FILTERS, Recipe
 
 
 class FeatureGraph:
@@ -14,7 +14,8 @@ class FeatureGraph:
 
     A name that an extractor reads is the pipeline's feature, or else what an extractor `brings`, or else one of the
     `stored` recipes, or else the built-in extractor of that name. `stored` is None where the store is not known yet,
-    and any other name is then left to it.
+    and any other name is then left to it. A video filter that the whole pipeline turns on or off holds for what it
+    brings in too.
     """
 
     def __init__(self, pipeline: Mapping[str, Extractor], stored: Mapping[str, Recipe] | None) -> None:
@@ -28,6 +29,11 @@ class FeatureGraph:
             self._add_brought(extractor)
         for name in pipeline:
             self._visit(name, ())
+        self.video_filters = _common_video_filters(pipeline)
+        for name in self.extractors.keys() - self._named:
+            brought = self.extractors[name]
+            unchosen = {key: value for key, value in self.video_filters.items() if getattr(brought, key) is None}
+            self.extractors[name] = brought.model_copy(update=unchosen)
 
     def _add_brought(self, extractor: Extractor) -> None:
         for name, brought in extractor.brings().items():
@@ -62,7 +68,7 @@ class FeatureGraph:
         if name not in registered():
             known = ", ".join(sorted({*self.extractors, *self._known}))
             raise InputError(
-                f"{reader} reads the feature {name!r}, which neither the pipeline nor a store has (there is {known})."
+                f"{reader} reads the feature {name!r}, which neither the pipeline nor a store has (they have {known})."
                 " Add it to the pipeline."
             )
         return check(extractor_class(name), {}, f"{reader} reads {name}, which needs settings in the pipeline")
@@ -70,6 +76,15 @@ class FeatureGraph:
     def pipeline(self) -> dict[str, Extractor]:
         """The extractors that are named or read, upstream first."""
         return {name: self.extractors[name] for name in self.upstream if name in self.extractors}
+
+
+def _common_video_filters(pipeline: Mapping[str, Extractor]) -> dict[str, bool]:
+    common = {}
+    for key in VIDEO_FILTERS:
+        choices = {getattr(extractor, key) for extractor in pipeline.values()}
+        if choices in ({True}, {False}):
+            common[key] = choices.pop()
+    return common
 
 
 def in_stages(pipeline: Mapping[str, Extractor]) -> list[list[str]]:

@@ -6,7 +6,7 @@ import hashlib
 import json
 from typing import Any
 
-from featurize.recipe import Recipe, treatments_of
+from featurize.recipe import Recipe, video_filters_of
 
 FORMAT = 2
 
@@ -68,18 +68,18 @@ def parse_feature(data: bytes) -> Recipe:
 
 def values_key(recipe: Recipe) -> str:
     """Equal for two recipes only if their rows may stand together in one feature."""
-    return _values_key(recipe.id, tuple(treatments_of(recipe).items()))
+    return _values_key(recipe.id, tuple(video_filters_of(recipe).items()))
 
 
 @functools.lru_cache(maxsize=64)
-def _values_key(recipe_id: str, treatments: tuple[tuple[str, bool], ...]) -> str:
-    return hashlib.sha256(json.dumps([recipe_id, dict(treatments)]).encode()).hexdigest()[:16]
+def _values_key(recipe_id: str, video_filters: tuple[tuple[str, bool], ...]) -> str:
+    return hashlib.sha256(json.dumps([recipe_id, dict(video_filters)]).encode()).hexdigest()[:16]
 
 
 def conflict(stored: Recipe, other: Recipe) -> str:
     """Why rows of `other` may not join those of `stored`. Empty where they may."""
     if stored != other:
         return stored.difference(other)
-    ours = treatments_of(stored)
-    theirs = treatments_of(other)
+    ours = video_filters_of(stored)
+    theirs = video_filters_of(other)
     return "; ".join(f"{key}: {ours[key]} against {theirs[key]}" for key in ours if ours[key] != theirs[key])

@@ -37,10 +37,6 @@ def unescape(name: str) -> str:
     return unquote(name, errors="surrogatepass")
 
 
-def array_key(feature: str, clip_id: str) -> str:
-    return f"{feature}/{escape(clip_id)}"
-
-
 def is_feature_name(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", name)) and escape(name) == name
 

@@ -14,7 +14,7 @@ from featurize.files.cache import key_of
 from featurize.files.documents import PathLike
 from featurize.files.locations import is_url
 from featurize.recipe import Recipe
-from featurize.store import decisions, groups, inventory, layout, manifest, runs, setups
+from featurize.store import groups, inventory, layout, manifest, runs, setups
 from featurize.store.backends.base import Destination
 from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
@@ -66,10 +66,6 @@ class Store(StoreReader):
         if found.damaged_pieces:
             raise self._damaged(f"the piece of decisions {found.damaged_pieces[0]}", "it does not match its digest")
         return found
-
-    def decisions_mark(self) -> tuple[str, ...]:
-        """Changes with each decision. It takes one listing."""
-        return tuple(PieceLog(self.backend, decisions.FOLDER).keys())
 
     @property
     def is_read_only(self) -> bool:

@@ -67,7 +67,7 @@ class ArrayWriter:
         return True
 
     def _publish(self, times: np.ndarray, damage: str | None, timed: bool) -> None:
-        def describe(sums: checksums.Checksums) -> bytes:
+        def dump_record(sums: checksums.Checksums) -> bytes:
             row_crc32 = np.array(sums.row_crc32, np.uint32)
             digest = sums.sha256.hexdigest()
             record = Record(
@@ -77,9 +77,9 @@ class ArrayWriter:
 
         def describe_other(blocks: Iterable[bytes]) -> bytes | None:
             sums = checksums.of_chunk(blocks, self.checksums.size, self.checksums.row_bytes)
-            return None if sums is None else describe(sums)
+            return None if sums is None else dump_record(sums)
 
-        self.draft.publish(describe(self.checksums), describe_other)
+        self.draft.publish(dump_record(self.checksums), describe_other)
         self.on_commit()
 
     def discard(self) -> None:

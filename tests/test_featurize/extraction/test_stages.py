@@ -234,6 +234,50 @@ def test_fetch_gets_the_weights_of_what_is_brought_in(monkeypatch, tmp_path):
     assert list(featurize.fetch({"means": Means(), "other": Means(of="of-some-store")})) == ["cells"]
 
 
+def test_weights_may_be_named_for_what_is_brought_in(tmp_path):
+    pipeline = featurize.load_pipeline({"counts": Counts(of=("transcript",))}, {"transcript": tmp_path})
+    assert pipeline["transcript"].weights == str(tmp_path)
+    with pytest.raises(InputError, match="no feature with weights among shots, light"):
+        featurize.load_pipeline({"light": FramesOfEach()}, {"shots": tmp_path})
+
+
+def test_the_pipelines_video_filters_reach_what_it_brings_in(run, film, store):
+    run({"light": FramesOfEach(tone_map=False)}, film)
+    notes = featurize.open_store(store).recipe("shots").notes
+    assert (notes["tone_map"], notes["deinterlace"]) == (False, True)
+    run({"counts": Counts(of=("shots",), tone_map=True)}, film, recompute="shots")
+    opened = featurize.open_store(store)
+    assert opened.recipe("shots").notes["tone_map"]
+    assert pipeline_of({"light": opened.recipe("light")})["shots"].tone_map
+
+
+def test_a_stop_while_the_upstream_is_made_again_costs_no_rows_and_no_choice(run, film, store, monkeypatch):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    run({"light": FramesOfEach(tone_map=False)}, film)
+    (chunk,) = (store / "light").rglob("c.*")
+    written = chunk.stat().st_mtime_ns
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("featurize.extraction.executors.launch.launch", stop)
+        run({"light": FramesOfEach()}, film, recompute="shots")
+    assert featurize.open_store(store).ids("light") == []
+    assert run({"light": FramesOfEach()}, film) == (1, 0, 0, 0)
+    assert featurize.open_store(store).recipe("light").notes["tone_map"] is False
+    assert chunk.stat().st_mtime_ns == written
+
+
+def test_an_upstream_that_cannot_be_loaded_hides_nothing(run, store, monkeypatch):
+    def refuse(*_):
+        raise InputError("A wrong checkpoint.")
+
+    run({"cells": Cells(), "means": Means()})
+    monkeypatch.setattr(Cells, "load", refuse)
+    with pytest.raises(InputError, match="wrong checkpoint"):
+        run({"cells": Cells(), "means": Means()}, recompute="cells")
+    assert_means_are_current(store)
+
+
 def test_text_rows_are_inputs_too(run, film, store):
     class Length(Means):
         def needs(self):
