@@ -23,7 +23,7 @@ SPLIT_NAMES = {
     "testing": "test",
 }
 # What a manifest says of a clip.
-FIELDS = ("id", "video", "split", "captions", "start", "end", "audio", "audio_start", "audio_end", "fps")
+FIELDS = ("id", "video", "split", "captions", "start", "end", "audio", "audio_start", "audio_end", "fps", "given_label")
 MAX_ID_CHARACTERS = 1024
 MAX_CAPTION_CHARACTERS = 10_000
 MAX_FPS = 100_000
@@ -69,7 +69,8 @@ class Clip:
 
     `video` is a path, a URL, or a member of an archive. It may also be a folder of numbered pictures, whose frame rate
     is `fps`. `audio` names a separate file to take the sound from, with a span of its own. `split` is "train", "val"
-    or "test", or another usual spelling of one of them. `made_up` is set by `find_clips`, and is not compared.
+    or "test", or another usual spelling of one of them. `given_label` is the class that the user's table gives it.
+    `made_up` is set by `find_clips`, and is not compared.
 
     Raises InputError for an empty or overlong id, an overlong caption, an unknown split, a span that does not go
     forward, or a frame rate that is not positive.
@@ -85,6 +86,7 @@ class Clip:
     audio_start: float | None = None
     audio_end: float | None = None
     fps: float | None = None
+    given_label: str | None = field(default=None, kw_only=True, repr=False)
     made_up: MadeUp = field(default=NOTHING_MADE_UP, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -152,8 +154,8 @@ class Clip:
         return self.with_made_up_split(self.split) if self.split_rank == SplitRank.STATED else self
 
     def without_files(self) -> "Clip":
-        """The clip's id, split and captions alone."""
-        return Clip(self.id, captions=self.captions).with_split_of(self)
+        """The clip's id, split, captions and label alone."""
+        return Clip(self.id, captions=self.captions, given_label=self.given_label).with_split_of(self)
 
     def without_secrets(self) -> "Clip":
         """The clip as it may be stored or shown: its URLs lose their passwords and tokens."""

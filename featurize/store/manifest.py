@@ -26,11 +26,12 @@ class Manifest:
 
 
 def merge(old: Clip | None, new: Clip) -> Clip:
-    """The later line wins, except that what it leaves out (video, split, captions) stays as it was."""
+    """The later line wins, except that what it leaves out (video, split, captions, label) stays as it was."""
     if old is None:
         return new
     located = new if new.video else old
-    merged = dataclasses.replace(located, captions=new.captions or old.captions)
+    label = new.given_label or old.given_label
+    merged = dataclasses.replace(located, captions=new.captions or old.captions, given_label=label)
     return merged.with_split_of(new if new.split else old)
 
 
