@@ -176,9 +176,11 @@ class Lora(CaptionModel):
 
     def prepare_to_train(self, device: str, mixed_precision: bool) -> None:
         """With mixed precision the frozen layers take integers on a CPU, and bfloat16 on a GPU. Adapters never do."""
+        if mixed_precision:
+            self._narrow_frozen_layers(device)  # before they move, so that a card never holds them as float32
         super().prepare_to_train(device, mixed_precision)
-        if not mixed_precision:
-            return
+
+    def _narrow_frozen_layers(self, device: str) -> None:
         linears = {name: layer for name, layer in self.network.named_modules() if isinstance(layer, nn.Linear)}
         frozen = [layer for name, layer in linears.items() if ADAPTER_MARK not in name]
         if device == "cpu":
