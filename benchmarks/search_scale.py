@@ -172,7 +172,7 @@ def serve(data: Path, location: Path) -> None:
             session.headers["Authorization"] = f"Bearer {token}"
             session.get(f"{base}/api/items").raise_for_status()
             print(f"The first page: {time.perf_counter() - began:.1f} s after the start", flush=True)
-            while not session.get(f"{base}/api/status").json()["is_read"]:
+            while not session.get(f"{base}/api/status").json()["is_loaded"]:
                 time.sleep(1)
             print(f"The model, the index and every score are loaded after {time.perf_counter() - began:.0f} s")
             browse(session, base, psutil.Process(server.pid))

@@ -83,7 +83,7 @@ class ExampleEmbedder:
         return found
 
     def _rows(self, store: Store, feature: str, example: Example) -> Features:
-        if is_file(example):
+        if not isinstance(example, StoredSpan) and is_file(example):
             if feature in self._named_models and store.written_recipe(feature).extractor == IMPORTED:
                 return self.rows_by_named_model(feature, example)
             return self._featurizer(store, feature)(example)[feature]
@@ -113,7 +113,7 @@ class ExampleEmbedder:
             return remade_extractors({feature: recipe}, weights_argument="text_models")
         return pipeline_of({feature: recipe}, {feature: from_hub(model).path})
 
-    def rows_by_named_model(self, feature: str, example: Example) -> Features:
+    def rows_by_named_model(self, feature: str, example: PathLike | Clip) -> Features:
         """What the model that the user has named for this feature gives for a picture or a video."""
         model = self._named_models[feature]
         with self._lock:

@@ -22,7 +22,7 @@ PHRASE_SHARE = 0.2  # of a full score, for a row that has the query word for wor
 
 def _database_of(segment: Segment) -> np.ndarray:
     tokens = [" ".join(words.tokens_of(line)) for line in segment.values.tolist()]
-    stems = []
+    stems: list[str] = []
     for _, _, rows in segment.each_clip():
         stems += map(" ".join, words.stems_of_lines(rows.values.tolist()))
     with contextlib.closing(sqlite3.connect(":memory:")) as database:

@@ -126,7 +126,7 @@ class Api:
     def status(self, _: NoArguments) -> dict[str, Any]:
         shelf = self._library.shelf
         decisions = shelf.snapshot.current_decisions()
-        state = {"decisions": decisions.version, "is_read": shelf.is_read, "problem": self._library.problem}
+        state = {"decisions": decisions.version, "is_loaded": self._library.is_loaded, "problem": self._library.problem}
         return shelf.facts | state
 
     def items(self, selection: Selection) -> dict[str, Any]:

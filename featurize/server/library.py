@@ -36,7 +36,6 @@ class Shelf:
         self.store = snapshot.store
         self.pers: tuple[Per, ...] = ("clip", "shot") if snapshot.shots_feature else ("clip",)
         self.labels: list[str] = []
-        self.is_read = False
         self._ordered = functools.lru_cache(KEPT_ORDERS)(self._order)
 
     def rows(self, per: Per, where: str | None, sort: str | None, descending: bool) -> Sequence[Row]:
@@ -93,6 +92,7 @@ class Library:
         )
         self._labelling = (labels, text_models, device)
         self.shelf = self._shelf_of(self.searcher.snapshot)
+        self.is_loaded = False
         self.problem: str | None = None  # with following the store
         self._duplicates: dict[Per, tuple[Shelf, Future[Groups]]] = {}
         self._lock = threading.Lock()
@@ -120,6 +120,7 @@ class Library:
         """Load what the first requests will need, and then follow the store."""
         pause = REMOTE_WATCH_SECONDS if is_url(self.shelf.store.location) else WATCH_SECONDS
         self._attempt(self._load)
+        self.is_loaded = True
         seconds = 0.0
         while not self._stopping.wait(max(pause, IDLE_TIMES_THE_WORK * seconds)):
             began = time.monotonic()
@@ -135,11 +136,11 @@ class Library:
             self.problem = error_message(error)
 
     def _load(self) -> None:
+        self._read_ahead(self.shelf)
         try:
             self.searcher.search("a person", 1)
         except InputError as error:  # the page says it to whoever searches
             log.debug("Sentences cannot be searched for: %s", error)
-        self._read_ahead(self.shelf)
 
     def _follow(self) -> None:
         if self.shelf.snapshot.is_current():
@@ -160,7 +161,6 @@ class Library:
                     return
                 for column in ("end", *table.declared):
                     table.values(column, table.rows[start : start + ROWS_AT_ONCE])
-        shelf.is_read = True
 
     def duplicates(self, per: Per) -> tuple[Shelf, "Future[Groups]"]:
         """They are looked for in the background, once for each state of the store."""

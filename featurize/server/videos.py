@@ -7,6 +7,7 @@ import io
 import math
 import threading
 from pathlib import Path
+from typing import Any
 
 from PIL import Image, ImageOps
 
@@ -39,7 +40,7 @@ def why_absent(clip: Clip) -> str | None:
     return None
 
 
-def playback(clip: Clip) -> dict[str, object]:
+def playback(clip: Clip) -> dict[str, Any]:
     """How the page plays a clip: as the `file`, in `pieces`, or not at all, for a `problem`."""
     problem = why_absent(clip)
     if problem is None:

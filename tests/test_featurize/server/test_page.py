@@ -3,6 +3,7 @@
 import pytest
 from browsing import HTML, overflowing
 from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.select import Select
 
 import featurize
 from test_featurize.server.conftest import ODD, PIPELINE, until
@@ -102,6 +103,34 @@ def test_odd_and_missing_videos_by_mouse(archive, serve, page, browser):
         page.shows(".item .caption", HTML)
         page.click("#show-duplicates")
         page.shows(".group h2", "2 copies, in the splits")
+
+
+def test_filters_a_picture_and_the_manifest(archive, serve, page, browser, tmp_path):
+    def field(name):
+        return browser.find_element("css selector", f"#filters [name={name}]")
+
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    with serve(archive) as client:
+        browser.get(f"{client.address}&decision=keep")
+        page.shows("#message", "Nothing matches")
+        page.run("document.querySelector('main').classList.add('with-filters')")
+        Select(field("decision")).select_by_value("none")
+        Select(field("sort")).select_by_value("duration")
+        field("min").send_keys("5", Keys.ENTER)
+        page.shows("#count", "2 shots")
+        field("name").send_keys("FIL", Keys.ENTER)
+        page.shows("#count", "1 shot")
+        page.click("#save")
+        until((tmp_path / "selection.jsonl").exists)
+        assert [clip.id for clip in featurize.read_manifest(tmp_path / "selection.jsonl")] == ["film_8_16"]
+        field("where").send_keys("duraton > 1", Keys.ENTER)
+        page.shows("#message", "Did you mean 'duration'")
+
+        browser.get(f"{client.base}/?per=clip&name=three")
+        page.shows("#count", "1 clip")
+        (tmp_path / "green.jpg").write_bytes(client.api("thumbnail", id="film", at=5))
+        browser.find_element("id", "picture").send_keys(str(tmp_path / "green.jpg"))
+        until(lambda: page.texts(".why") and page.texts(".facts")[0].startswith("0:04.0 to 0:08.0"))
 
 
 def test_two_tabs_a_running_extraction_and_a_restart(archive, serve, page, browser, videos):
