@@ -3,6 +3,8 @@
 A feature's value for a row of the clock is the mean of its own rows that overlap that row, each weighted by the seconds
 that they share. So a faster feature is averaged, and a slower one is repeated. Where it has no such row, in a gap or in
 a clip without sound, the value is zero and the mask is false. Nothing is carried over a gap.
+
+A row with the very times of the clock's row is taken alone. Windows that overlap would be blurred otherwise.
 """
 
 import math
@@ -17,7 +19,7 @@ from featurize.features import ArrayRow, Features, spread_rows
 from featurize.store.reader import StoreReader
 
 CHANNEL = "channel"
-MIN_SHARED_SECONDS = 2e-6  # rows that only touch may share this much, since stored times are rounded
+ROUNDING_SECONDS = 2e-6  # by which two stored times of one moment may differ
 INSTANT_SECONDS = 1e-4  # how long a row counts that lasts no time
 MIN_EVERY = 0.001
 MAX_SEGMENTS = 1_000_000
@@ -147,6 +149,9 @@ def pooled(values: np.ndarray, times: np.ndarray, clock: np.ndarray) -> tuple[np
     import scipy.sparse
 
     targets, sources, seconds = _overlaps(_lasting(times), _lasting(clock))
+    is_twin = np.abs(times[sources] - clock[targets]).max(axis=1) <= ROUNDING_SECONDS
+    is_used = is_twin | ~np.isin(targets, targets[is_twin])
+    targets, sources, seconds = targets[is_used], sources[is_used], seconds[is_used]
     totals = np.bincount(targets, seconds, minlength=len(clock))
     shares = (seconds / totals[targets]).astype(values.dtype)
     weights = scipy.sparse.csr_array((shares, (targets, sources)), shape=(len(clock), len(values)))
@@ -165,7 +170,7 @@ def _overlaps(times: np.ndarray, clock: np.ndarray) -> tuple[np.ndarray, np.ndar
     within_target = np.arange(len(targets)) - (np.cumsum(counts) - counts)[targets]
     sources = by_start[first[targets] + within_target]
     seconds = np.minimum(times[sources, 1], clock[targets, 1]) - np.maximum(times[sources, 0], clock[targets, 0])
-    is_shared = seconds > MIN_SHARED_SECONDS
+    is_shared = seconds > ROUNDING_SECONDS
     return targets[is_shared], sources[is_shared], seconds[is_shared]
 
 

@@ -45,6 +45,7 @@ def test_actionformer_gets_a_row_for_each_whole_window(tmp_path):
     out = exported(tmp_path, "actionformer", weights, 1, "--join", "i3d_rgb,i3d_flow")
     features = np.load(out / "i3d_rgb+i3d_flow/v.npy")
     assert (features.shape, features.dtype) == (((30 - 16) // 4 + 1, 2048), np.float32)
+    assert np.array_equal(features[:, 1024:], featurize.open_store(tmp_path / "s").read("i3d_flow", "v").values)
     assert np.allclose(np.load(out / "i3d_rgb+i3d_flow.times/v.npy")[:, 0] * 30, [0, 4, 8, 12], atol=1e-3)
 
 

@@ -60,6 +60,13 @@ def test_faster_rows_are_averaged_slower_ones_repeated_and_gaps_masked(tmp_path)
     assert joined(store, ["silent"], segments=2).values.tolist() == [[0], [0]]
 
 
+def test_two_streams_with_the_same_overlapping_windows_keep_their_values(tmp_path):
+    windows = (np.arange(5)[:, None] * 4 + [0, 16]) / 30
+    values = np.array([[0], [9], [0], [3], [1]], "f4")
+    store = store_with(tmp_path, rgb=(values, windows), flow=(values, windows))
+    assert np.array_equal(joined(store, ["rgb", "flow"]).values, np.hstack([values, values]))
+
+
 def test_crops_keep_their_axis_and_each_feature_is_normalised_by_itself(tmp_path):
     crops = np.random.default_rng(0).normal(size=(3, 10, 4))
     store = store_with(tmp_path, crops=(crops, even(3, 1)), sound=([[30, 40]], [[0, 1]]))
