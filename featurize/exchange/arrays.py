@@ -13,7 +13,9 @@ import numpy as np
 
 from featurize.errors import ClipError, InputError, counted, some
 from featurize.exchange.formats import OPENERS, READ_ERRORS, Arrays, Loader, open_file
+from featurize.exchange.layout import description_beside
 from featurize.files.listing import suffix, walk
+from featurize.inputs.annotations.parquet import PARQUET
 
 log = logging.getLogger(__name__)
 # What extraction scripts save beside a clip's features, and what they call the features themselves.
@@ -46,16 +48,40 @@ def open_arrays(source: Path, key: str | None = None) -> Iterator[Arrays]:
         else:
             raise InputError(f"There is no file or folder {source}.")
         if not arrays:
-            raise InputError(f"{source} holds no arrays. These files are read: {', '.join(OPENERS)}, or one .parquet.")
+            raise InputError(f"{source} holds no arrays. These files are read: {', '.join(OPENERS)}, .parquet.")
         yield arrays
+
+
+def table_shards(source: Path) -> list[Path]:
+    """The files of a Parquet table, if the source is one: a file, or a folder or pattern without files of arrays.
+
+    They are in the order of their numbers. Raises InputError for the folder of an export, which has several tables.
+    """
+    if is_pattern(source):
+        files = _fitting(source)
+    elif source.is_dir():
+        files = list(walk(source))
+    else:
+        files = [str(source)]
+    if any(suffix(file) in OPENERS for file in files):
+        return []
+    shards = [Path(file) for file in files if suffix(file) == PARQUET and Path(file).is_file()]
+    exported = [shard.name for shard in shards if description_beside(shard, is_folder=False).is_file()]
+    if exported and len(shards) > 1:
+        raise InputError(f"{source} is an export, with a table for each feature. Name one of them: {some(exported)}.")
+    return sorted(shards, key=lambda shard: re.sub(r"\d+", lambda number: number[0].zfill(20), str(shard)))
+
+
+def _fitting(pattern: Path) -> list[str]:
+    before, _, after = str(pattern).partition("*")
+    if "*" in after:
+        raise InputError(f"{pattern} has more than one star. Write one, where each clip's name stands.")
+    return sorted(glob.glob(f"{glob.escape(before)}*{glob.escape(after)}"))  # noqa: PTH207 (the pattern is absolute)
 
 
 def _files_of_pattern(pattern: Path) -> dict[str, Path]:
     before, _, after = str(pattern).partition("*")
-    if "*" in after:
-        raise InputError(f"{pattern} has more than one star. Write one, where each clip's name stands.")
-    paths = sorted(glob.glob(f"{glob.escape(before)}*{glob.escape(after)}"))  # noqa: PTH207 (the pattern is absolute)
-    files = {path.removeprefix(before).removesuffix(after): Path(path) for path in paths}
+    files = {path.removeprefix(before).removesuffix(after): Path(path) for path in _fitting(pattern)}
     if not after:  # the star has taken the extension too
         files = {Path(name).stem: path for name, path in files.items() if suffix(name) in OPENERS}
     if not files:

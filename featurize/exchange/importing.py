@@ -18,15 +18,21 @@ import numpy as np
 from featurize.clip import Clip, check_distinct
 from featurize.errors import ClipError, InputError, counted, some
 from featurize.exchange import layout, rows
-from featurize.exchange.arrays import I3D_STREAMS, by_group, has_group_for_each_clip, is_pattern, open_arrays, streams
+from featurize.exchange.arrays import (
+    I3D_STREAMS,
+    by_group,
+    has_group_for_each_clip,
+    is_pattern,
+    open_arrays,
+    streams,
+    table_shards,
+)
 from featurize.exchange.formats import READ_ERRORS, Arrays
 from featurize.exchange.matching import Match, Seconds, match_arrays, own_id
 from featurize.extraction.summary import Summary
 from featurize.features import ArrayRow, Features, RowType, TextRow
 from featurize.files.documents import PathLike
-from featurize.files.listing import suffix
 from featurize.files.locations import absolute, pure_path, size_of
-from featurize.inputs.annotations.parquet import PARQUET
 from featurize.inputs.collect import ClipsLike, as_clips
 from featurize.inputs.identity import StoredVideos, resolve_against
 from featurize.inputs.manifest import read_manifest
@@ -55,9 +61,9 @@ def import_features(
 
     `source` is a folder with a file for each clip, a pattern such as `i3d/*_rgb.npy` whose star is the clip's name, or
     one file that is keyed by clip. `.npy`, `.npz`, HDF5, `.pt`, `.mat` and `.safetensors` are read. So is a
-    Parquet table with the columns `clip` and `vector`, and with `start` and `end` for its times. `key` picks one of
-    several arrays in each clip's file or group, or a table's column of values. What `export` wrote comes back with its
-    times, types and clips.
+    Parquet table with the columns `clip` and `vector`, and with `start` and `end` for its times, as one file or as a
+    folder or pattern of shards. `key` picks one of several arrays in each clip's file or group, or a table's column of
+    values. What `export` wrote comes back with its times, types and clips.
 
     `clips` gives the splits and captions, as Clips or a manifest's path. With `fps`, rows are `1 / fps` seconds apart,
     and a clip that is a span gets its rows of a whole video's array. `recompute` deletes the feature first.
@@ -137,8 +143,8 @@ class _Source:
 
 
 def _open_source(path: Path, key: str | None, fps: float | None, stack: contextlib.ExitStack) -> _Source:
-    if suffix(path.name) == PARQUET and path.is_file():
-        return _open_table(path, key, fps, stack)
+    if shards := table_shards(path):
+        return _open_table(path, shards, key, fps)
     arrays = stack.enter_context(open_arrays(path, key))
     values = path.parent if is_pattern(path) else path
     description = layout.read_description(layout.description_beside(values, values.is_dir()))
@@ -157,10 +163,10 @@ def _open_source(path: Path, key: str | None, fps: float | None, stack: contextl
     return _Source(path, arrays, {} if fps else times, fps, description, exported)
 
 
-def _open_table(path: Path, key: str | None, fps: float | None, stack: contextlib.ExitStack) -> _Source:
+def _open_table(path: Path, shards: list[Path], key: str | None, fps: float | None) -> _Source:
     from featurize.exchange.parquet_rows import ParquetRows
 
-    table = ParquetRows(path, key, stack)
+    table = ParquetRows(shards, key)
     if not table.arrays:
         raise InputError(f"{path} has no rows.")
     exported = _exported_clips(path.with_name(layout.CLIP_TABLE), table.arrays) if table.description else {}

@@ -8,7 +8,8 @@ import contextlib
 import functools
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -105,31 +106,36 @@ def _as_column(values: np.ndarray) -> pa.Array:
 class ParquetRows:
     """A table of rows to import: one of ours, or any with a column that names the clip and a column of lists.
 
-    `arrays` and `times` have a loader for each clip, under its escaped id. `key` names the column of values.
-    Raises InputError for a file that cannot be read, or whose columns are not clear.
+    `shards` are its files, in order. `arrays` and `times` have a loader for each clip, under its escaped id. `key`
+    names the column of values. Raises InputError for a file that cannot be read, or whose columns are not clear.
     """
 
-    def __init__(self, path: Path, key: str | None, stack: contextlib.ExitStack) -> None:
-        try:
-            self._file = stack.enter_context(pq.ParquetFile(path, page_checksum_verification=True))
-            metadata = self._file.metadata.metadata or {}
-            roles = ColumnMap().roles(self._file.schema_arrow.names, "table").column
-            clip_column = _clip_column(self._file.schema_arrow, roles, path)
-            self._value_column = _value_column(self._file.schema_arrow, key, path)
-            self._time_columns = [roles["start"], roles["end"]] if roles.keys() >= {"start", "end"} else []
-            rows_by_clip = _rows_by_clip(self._file.read([clip_column]).column(0), path)
-        except (OSError, ValueError, pa.ArrowException) as error:
-            raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}.") from error
+    def __init__(self, shards: Sequence[Path], key: str | None) -> None:
+        self._shards = shards
+        self._footers = [_footer(shard) for shard in shards]
+        self._schema = self._footers[0].schema.to_arrow_schema()
+        roles = ColumnMap().roles(self._schema.names, "table").column
+        self._clip_column = _clip_column(self._schema, roles, shards[0])
+        self._value_column = _value_column(self._schema, key, shards[0])
+        self._time_columns = [roles["start"], roles["end"]] if roles.keys() >= {"start", "end"} else []
+        self._check_is_one_table()
+        self._groups = [
+            (shard, group) for shard, footer in enumerate(self._footers) for group in range(footer.num_row_groups)
+        ]
+        sizes = [self._footers[shard].row_group(group).num_rows for shard, group in self._groups]
+        self._group_starts = np.cumsum([0, *sizes])
+        rows_by_clip = self._rows_by_clip()
         self.description = None
+        metadata = self._footers[0].metadata or {}
+        # A program that rewrites our table, perhaps in another order, may keep the schema's metadata, but not this key.
+        self._is_as_exported = EMPTY_KEY.encode() in metadata
         if METADATA_KEY.encode() in metadata and self._value_column in ("vector", "text"):
-            self.description = parse_description(_noted(metadata, METADATA_KEY, path), path)
-            empty = _noted(metadata, EMPTY_KEY, path)
+            self.description = parse_description(_noted(metadata, METADATA_KEY, shards[0]), shards[0])
+            empty = _noted(metadata, EMPTY_KEY, shards[0])
             empty_ids = map(str, empty) if isinstance(empty, list) else ()
             rows_by_clip = dict.fromkeys(empty_ids, np.empty(0, int)) | rows_by_clip
-        sizes = [self._file.metadata.row_group(group).num_rows for group in range(self._file.num_row_groups)]
-        self._group_starts = np.cumsum([0, *sizes])
         # Where each clip's rows lie together, one group at a time is enough. A shuffled table is held whole.
-        is_in_order = all(rows[-1] - rows[0] < len(rows) for rows in rows_by_clip.values() if len(rows))
+        is_in_order = all(map(_lie_together, rows_by_clip.values()))
         self._group = functools.lru_cache(maxsize=2 if is_in_order else None)(self._read_group)
         self._rows = functools.lru_cache(maxsize=1)(lambda clip_id: self._read_rows(rows_by_clip[clip_id]))
         self.arrays: Arrays = {escape(name): functools.partial(self._values, name) for name in rows_by_clip}
@@ -137,26 +143,75 @@ class ParquetRows:
         if self._time_columns:
             self.times = {escape(name): functools.partial(self._times, name) for name in rows_by_clip}
 
-    def _read_group(self, group: int) -> pa.Table:
-        return self._file.read_row_group(group, [self._value_column, *self._time_columns])
+    def _check_is_one_table(self) -> None:
+        for shard, footer in zip(self._shards, self._footers):
+            if not footer.schema.equals(self._footers[0].schema):
+                raise InputError(
+                    f"{self._shards[0]} and {shard} differ in their columns, so they are not shards of one table."
+                    " Name one file, or a pattern such as 'data/train-*.parquet'."
+                )
+
+    def _open(self, shard: int) -> pq.ParquetFile:
+        return pq.ParquetFile(self._shards[shard], metadata=self._footers[shard], page_checksum_verification=True)
+
+    def _rows_by_clip(self) -> dict[str, np.ndarray]:
+        """The numbers of each clip's rows, for the clips in the order in which they first appear."""
+        pieces = defaultdict(list)
+        for (shard, group), first_row in zip(self._groups, self._group_starts):
+            with _reading(self._shards[shard]), self._open(shard) as file:
+                names = file.read_row_group(group, [self._clip_column]).column(0)
+                for name, rows in _rows_by_name(names, self._shards[shard]).items():
+                    pieces[name].append(first_row + rows)
+        return {name: np.concatenate(own) for name, own in pieces.items()}
+
+    def _read_group(self, number: int) -> pa.Table:
+        shard, group = self._groups[number]
+        with self._open(shard) as file:
+            return file.read_row_group(group, [self._value_column, *self._time_columns])
 
     def _read_rows(self, rows: np.ndarray) -> pa.Table:
-        groups = np.searchsorted(self._group_starts, rows, side="right") - 1
+        group_of_row = np.searchsorted(self._group_starts, rows, side="right") - 1
+        groups = np.unique(group_of_row).tolist()
         try:
             pieces = [
-                self._group(group).take(rows[groups == group] - self._group_starts[group])
-                for group in np.unique(groups).tolist()
+                self._group(group).take(rows[group_of_row == group] - self._group_starts[group]) for group in groups
             ]
+            table = pa.concat_tables(pieces) if pieces else self._schema.empty_table()
         except pa.ArrowException as error:
             raise ClipError(f"its rows cannot be read: {first_line(error)}") from error
-        table = pa.concat_tables(pieces) if pieces else self._file.schema_arrow.empty_table()
-        return table.sort_by(self._time_columns[0]) if self._time_columns and not self.description else table
+        shards = sorted({self._shards[self._groups[group][0]].name for group in groups})
+        if len(shards) > 1 and not self._is_one_sequence(table, rows):
+            raise ClipError(f"it has rows in each of {some(shards)}, which seem to be different features")
+        return table.sort_by(self._time_columns[0]) if self._time_columns and not self._is_as_exported else table
+
+    def _is_one_sequence(self, table: pa.Table, rows: np.ndarray) -> bool:
+        """`rgb.parquet` and `flow.parquet` may lie in one folder, with the same columns."""
+        if self._time_columns:
+            return len(table.column(self._time_columns[0]).unique()) == len(table)
+        return _lie_together(rows)
 
     def _values(self, clip_id: str) -> np.ndarray:
         return _as_array(self._rows(clip_id).column(self._value_column).combine_chunks())
 
     def _times(self, clip_id: str) -> np.ndarray:
         return np.column_stack([self._rows(clip_id).column(name).to_numpy() for name in self._time_columns])
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, pa.ArrowException) as error:
+        raise InputError(f"Cannot read {path} as Parquet: {first_line(error)}.") from error
+
+
+def _footer(path: Path) -> pq.FileMetaData:
+    with _reading(path):
+        return pq.read_metadata(path)
+
+
+def _lie_together(rows: np.ndarray) -> bool:
+    return not len(rows) or rows[-1] - rows[0] < len(rows)
 
 
 def _noted(metadata: dict[bytes, bytes], key: str, path: Path) -> Any:
@@ -194,8 +249,7 @@ def _value_column(schema: pa.Schema, key: str | None, path: Path) -> str:
     return names[0]
 
 
-def _rows_by_clip(column: pa.ChunkedArray, path: Path) -> dict[str, np.ndarray]:
-    """The numbers of each clip's rows, for the clips in the order in which they first appear."""
+def _rows_by_name(column: pa.ChunkedArray, path: Path) -> dict[str, np.ndarray]:
     names = column.cast(pa.large_string())
     if names.null_count or pc.any(pc.equal(names, "")).as_py():
         raise InputError(f"{path} has a row that names no clip.")

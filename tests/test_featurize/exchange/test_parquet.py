@@ -68,6 +68,40 @@ def test_a_table_that_duckdb_has_shuffled_and_renamed_is_imported(tmp_path):
     assert contents(tmp_path / "copy").items() < contents(store.location).items()
 
 
+def test_our_table_that_pyarrow_has_reversed_is_put_in_order(tmp_path):
+    store = store_of(tmp_path)
+    featurize.export(store.location, tmp_path / "out", format="parquet")
+    pq.write_table(pq.read_table(tmp_path / "out/f.parquet")[::-1], tmp_path / "theirs.parquet")
+    assert featurize.import_features(tmp_path / "theirs.parquet", "f", tmp_path / "copy").done == 3
+    assert contents(tmp_path / "copy").items() < contents(store.location).items()
+
+
+@pytest.mark.parametrize("source", ["data", "data/part*.parquet"])
+@pytest.mark.parametrize("columns", [None, ["clip", "vector"]])
+def test_shards_are_one_table_in_the_order_of_their_numbers(source, columns, tmp_path):
+    store = store_of(tmp_path)
+    featurize.export(store.location, tmp_path / "out", format="parquet")
+    (tmp_path / "data").mkdir()
+    for number, shard in enumerate(polars.read_parquet(tmp_path / "out/f.parquet", columns=columns).iter_slices(26)):
+        shard.write_parquet(tmp_path / f"data/part{number}.parquet")
+    assert featurize.import_features(tmp_path / source, "f", tmp_path / "copy").done == 3
+    assert np.array_equal(open_store(tmp_path / "copy").read("f", "a/cat").values, store.read("f", "a/cat").values)
+
+
+def test_tables_of_several_features_are_not_taken_for_shards(tmp_path):
+    featurize.export(store_of(tmp_path).location, tmp_path / "out", format="parquet")
+    with pytest.raises(InputError, match=r"Name one of them: f\.parquet"):
+        featurize.import_features(tmp_path / "out", "f", tmp_path / "copy")
+    (tmp_path / "data").mkdir()
+    for name in ("rgb", "flow"):
+        polars.read_parquet(tmp_path / "out/f.parquet").write_parquet(tmp_path / f"data/{name}.parquet")
+    summary = featurize.import_features(tmp_path / "data", "f", tmp_path / "copy")
+    assert summary.done == 0 and "different features" in summary.failures["dog"]
+    (tmp_path / "out/clips.parquet").rename(tmp_path / "data/videos.parquet")
+    with pytest.raises(InputError, match="differ in their columns"):
+        featurize.import_features(tmp_path / "data", "f", tmp_path / "copy")
+
+
 def test_a_clip_with_bad_rows_fails_alone(tmp_path):
     clips = ["good", "ragged", "ragged", "null", "hole", "wide"]
     vectors = [[1.0, 2.0], [1.0], [1.0, 2.0], None, [1.0, None], [1.0, 2.0, 3.0]]
