@@ -69,8 +69,8 @@ def manifest(source: ClipSource, out: str, overwrite: bool) -> None:
 def import_(arrays: str, source: ClipSource, feature: str, out: str, as_json: bool, **named: Any) -> None:
     """Store features that were made elsewhere.
 
-    SOURCE is a folder or pattern of .npy, .npz, .pt, .mat, .h5 or .safetensors files, or one file of many clips,
-    which may also be a Parquet table.
+    SOURCE is a folder or pattern of .npy, .npz, .pt, .mat, .h5 or .safetensors files, or one file of many clips.
+    It may also be a Parquet table, or a folder or pattern of its shards.
 
     \b
     Examples:
@@ -93,7 +93,9 @@ def import_(arrays: str, source: ClipSource, feature: str, out: str, as_json: bo
     default="npy",
     help="The kind of file to write.",
 )
-@click.option("--join", metavar="A,B", help="Write these features as one array, side by side, with a mask.")
+@click.option(
+    "--join", multiple=True, metavar="A,B", help="Write these features as one array, side by side, with a mask."
+)
 @click.option("--align", metavar="FEATURE", help="Pool rows onto this feature's times.  [default: the first of --join]")
 @click.option("--every", type=float, metavar="SECONDS", help="Or pool them into one row for so many seconds.")
 @click.option("--segments", type=int, metavar="N", help="Or pool them into N rows for each clip.")
@@ -101,7 +103,7 @@ def import_(arrays: str, source: ClipSource, feature: str, out: str, as_json: bo
 @subset_options
 @per_option
 @overwrite_option
-def export(store: str, out: str, source: ClipSource, **named: Any) -> None:
+def export(store: str, out: str, source: ClipSource, join: tuple[str, ...], **named: Any) -> None:
     """Write features as arrays or tables, or text as subtitles. Safe to kill, and to run again.
 
     \b
@@ -110,5 +112,5 @@ def export(store: str, out: str, source: ClipSource, **named: Any) -> None:
       featurize export videos.zarr --out arrays --join resnet18,mfcc --align resnet18
       featurize export talks.zarr --out subtitles --format srt
     """
-    for name, count in featurize.export(store, out, **source.subset(), **named).items():
+    for name, count in featurize.export(store, out, join=join or None, **source.subset(), **named).items():
         echo(f"{name}: {counted(count, 'clip')}")

@@ -78,13 +78,19 @@ def _describe(removal: "featurize.Removal") -> str:
 @click.command()
 @click.argument("stores", nargs=-1, required=True, type=PATH, metavar="STORE...")
 @click.option("--out", type=PATH, required=True, help="The store to copy into. It may exist.")
-@click.option("--features", metavar="A,B", help="Only these features.")
+@click.option("--features", multiple=True, metavar="A,B", help="Only these features.")
 @subset_options
 @per_option
 @click.option("--rename", multiple=True, metavar="OLD=NEW", help="Give a feature another name in the copy.")
 @json_option
 def copy(
-    stores: tuple[str, ...], out: str, source: ClipSource, rename: tuple[str, ...], as_json: bool, **chosen: Any
+    stores: tuple[str, ...],
+    out: str,
+    features: tuple[str, ...],
+    source: ClipSource,
+    rename: tuple[str, ...],
+    as_json: bool,
+    **chosen: Any,
 ) -> None:
     """Copy a store or a part of it, or merge several. Safe to kill, and to run again.
 
@@ -94,4 +100,6 @@ def copy(
       featurize copy monday.zarr tuesday.zarr --out week.zarr
       featurize copy films.zarr --per shot --where "duration > 2" --out shots.zarr
     """
-    print_summary(featurize.copy(stores, out, rename=pairs(rename, "--rename"), **source.subset(), **chosen), as_json)
+    names = ",".join(features) if features else None
+    summary = featurize.copy(stores, out, features=names, rename=pairs(rename, "--rename"), **source.subset(), **chosen)
+    print_summary(summary, as_json)

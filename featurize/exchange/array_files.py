@@ -1,4 +1,4 @@
-"""Write named arrays: as a folder of `.npy` files, or as one `.npz` or HDF5 file."""
+"""Arrays as the bytes of an `.npy` or `.npz` file, or as the datasets of an HDF5 file."""
 
 import contextlib
 import io
@@ -14,24 +14,17 @@ from featurize.features import TEXT
 Save = Callable[[str, np.ndarray], None]
 
 
-@contextlib.contextmanager
-def npy_saver(folder: Path) -> Iterator[Save]:
-    """Gives a function that writes `NAME.npy` into the folder, and raises OSError where the disk refuses."""
-
-    def save(name: str, array: np.ndarray) -> None:
-        content = io.BytesIO()  # writing to a file itself, NumPy does not say why a write failed
-        np.save(content, _without_pickle(array), allow_pickle=False)
-        (folder / f"{name}.npy").write_bytes(content.getbuffer())
-
-    yield save
+def npy_bytes(array: np.ndarray) -> bytes:
+    content = io.BytesIO()
+    np.save(content, _without_pickle(array), allow_pickle=False)
+    return content.getvalue()
 
 
-def save_npz(path: Path, arrays: dict[str, np.ndarray]) -> None:
-    """Raises OSError where the disk refuses."""
+def npz_bytes(arrays: dict[str, np.ndarray]) -> bytes:
     named: dict[str, Any] = {name: _without_pickle(array) for name, array in arrays.items()}
     content = io.BytesIO()
     np.savez(content, **named)
-    path.write_bytes(content.getbuffer())
+    return content.getvalue()
 
 
 def _without_pickle(array: np.ndarray) -> np.ndarray:

@@ -79,10 +79,13 @@ class ExportedRows:
         return self.joiner.row_type if self.joiner else self._store.row_type(self.name)
 
     def __iter__(self) -> Iterator[tuple[Part, Features]]:
+        return self.read_each(self.parts)
+
+    def read_each(self, parts: list[Part]) -> Iterator[tuple[Part, Features]]:
         """One clip's rows at a time. Raises DamagedError for rows that fail their check."""
-        progress = Progress(Summary(self._store.location), len(self.parts))
+        progress = Progress(Summary(self._store.location), len(parts))
         try:
-            for part in self.parts:
+            for part in parts:
                 rows = self._read(part)
                 yield part, rows
                 progress.add(Outcome(part.clip.id, seconds=float(rows.times.max(initial=0))))

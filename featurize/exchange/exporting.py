@@ -57,7 +57,8 @@ def export(
     stored video gets the rows that were seen or heard in it. What a person has dropped is left out.
 
     A feature appears only when it is whole. The same call finishes an export that stopped, or brings an earlier one up
-    to date. Files that it did not write are replaced only with `overwrite`.
+    to date. With a file for each clip, it goes on at the clip where it stopped. Files that it did not write are
+    replaced only with `overwrite`.
 
     Raises InputError for an unknown format or feature, for rows that cannot be written as asked, and for a file that
     may not be replaced. Raises DamagedError for a clip that does not match its checksum, and StorageError for a full

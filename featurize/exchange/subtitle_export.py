@@ -37,9 +37,8 @@ def export_subtitles(
         with outputs[feature].draft() as draft:
             for part, rows in exports[feature]:
                 if part.clip.id in by_clip:
-                    path = draft / by_clip[part.clip.id]
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_bytes(format_subtitles(_cues(rows, part.clip.start or 0), format).encode())
+                    text = format_subtitles(_cues(rows, part.clip.start or 0), format)
+                    draft.write(by_clip[part.clip.id], text.encode())
     return {feature: len(by_clip) for feature, by_clip in paths.items()}
 
 

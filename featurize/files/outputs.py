@@ -10,6 +10,7 @@ import contextlib
 import errno
 import hashlib
 import os
+import posixpath
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -163,36 +164,78 @@ class OutputFolder:
         _refuse_inputs(others, inputs)
 
     @contextlib.contextmanager
-    def draft(self) -> Iterator[Path]:
-        """A folder to write the files into. They move to the target when the block ends, unless that raises.
+    def draft(self, content_key: str | None = None) -> Iterator["FolderDraft"]:
+        """A place to write the files. They move to the target when the block ends, unless that raises.
 
-        Raises as `Output.draft` does.
+        `content_key` is a digest of all that the files are made from. With it, the draft starts with the files that an
+        interrupted or killed run with the same key has written. Raises as `Output.draft` does.
         """
-        delete_drafts(self.path)
-        draft = new_draft(self.path)
+        folder = new_draft(self.path)
+        journal_name = f"{key_of(self.path.name, self.kind, content_key)}.journal"
         try:
-            draft.mkdir(parents=True)
-            yield draft
+            stopped = next(self.path.parent.glob(f".*.partial/{journal_name}"), None) if content_key else None
+            if stopped:
+                stopped.parent.rename(folder)
+            else:
+                delete_drafts(self.path)
+            with contextlib.closing(FolderDraft(folder, journal_name, self.kind, self.names)) as draft:
+                yield draft
             self._publish(draft)
-        except OSError as error:
-            raise StorageError(f"Cannot write {self.path}: {error.strerror or error}.") from error
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
+        except Exception as error:  # not Ctrl-C, after which the next run goes on
+            shutil.rmtree(folder, ignore_errors=True)
+            if isinstance(error, OSError):
+                raise StorageError(f"Cannot write {self.path}: {error.strerror or error}.") from error
+            raise
+        shutil.rmtree(folder, ignore_errors=True)
 
-    def _publish(self, draft: Path) -> None:
-        marks = {name: _mark_of(draft / name, self.kind) for name in sorted(self.names)}
+    def _publish(self, draft: "FolderDraft") -> None:
         self._own = self._own_files()
         self._check_may_replace()
-        write_record(self._listing, [*self._own.items(), *marks.items()])  # a kill may leave some files of each
+        write_record(self._listing, [*self._own.items(), *draft.marks.items()])  # a kill may leave some files of each
         if self.path.exists():
             for name in self._own.keys() - self.names:
                 (self.path / name).unlink()
             for name in self.names:
                 (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).replace(self.path / name)
+                (draft.files / name).replace(self.path / name)
         else:
-            draft.rename(self.path)
-        write_record(self._listing, list(marks.items()))
+            draft.files.rename(self.path)
+        if self._own:
+            write_record(self._listing, list(draft.marks.items()))
+
+
+class FolderDraft:
+    """The files of an `OutputFolder` while they are written. `marks` has those that are whole, by name.
+
+    A journal notes each file's digest, so one that a kill or a power cut has torn is written again. Raises OSError.
+    """
+
+    def __init__(self, folder: Path, journal_name: str, kind: str, names: set[str]) -> None:
+        self.files = folder / "files"
+        self.marks: dict[str, str] = {}
+        self._kind = kind
+        for subfolder in {"", *map(posixpath.dirname, names)}:
+            (self.files / subfolder).mkdir(parents=True, exist_ok=True)
+        journal = folder / journal_name
+        if journal.is_file():
+            self._take_over(set(journal.read_bytes().split()), names)
+        self._journal = journal.open("ab", buffering=0)
+
+    def _take_over(self, entries: set[bytes], names: set[str]) -> None:
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                mark = _mark_of(self.files / name, self._kind)
+                if key_of(name, mark).encode() in entries:
+                    self.marks[name] = mark
+
+    def write(self, name: str, content: bytes) -> None:
+        path = self.files / name
+        path.write_bytes(content)
+        self.marks[name] = _mark_of(path, self._kind)
+        self._journal.write(f"\n{key_of(name, self.marks[name])}".encode())
+
+    def close(self) -> None:
+        self._journal.close()
 
 
 def _check_writable(folder: Path) -> None:

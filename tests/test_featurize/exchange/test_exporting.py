@@ -154,6 +154,48 @@ def test_an_export_that_stopped_while_it_moved_its_files_is_not_imported(tmp_pat
     assert featurize.import_features(tmp_path / "out/f", "f", tmp_path / "b").done == 2
 
 
+@pytest.mark.parametrize("form", ["npy", "npz"])
+@pytest.mark.parametrize(("meanwhile", "read_again"), [(None, "cd"), ("torn", "acd"), ("changed", "abcd")])
+def test_a_stopped_export_goes_on_at_its_clip(tmp_path, monkeypatch, form, meanwhile, read_again):
+    def import_rows(value):
+        np.savez(tmp_path / "f.npz", **dict.fromkeys("abcd", np.full((3, 2), value, "f4")))
+        featurize.import_features(tmp_path / "f.npz", "f", tmp_path / "s")
+
+    def read_and_stop_once(store, feature, clip_id):
+        read_ids.append(clip_id)
+        if read_ids == ["a", "b", "c"]:
+            raise KeyboardInterrupt
+        return read(store, feature, clip_id)
+
+    import_rows(1)
+    read = Store.read
+    read_ids = []
+    out = tmp_path / "out"
+    monkeypatch.setattr(Store, "read", read_and_stop_once)
+    with pytest.raises(KeyboardInterrupt):
+        featurize.export(tmp_path / "s", out, format=form)
+    assert not (out / "f").exists()
+    if meanwhile == "torn":
+        next(out.glob(f".*/files/a.{form}")).write_bytes(b"")
+    elif meanwhile == "changed":
+        import_rows(2)
+    featurize.export(tmp_path / "s", out, format=form)
+    assert "".join(read_ids[3:]) == read_again and not list(out.glob(".*.partial"))
+    monkeypatch.undo()
+    featurize.import_features(out / "f", "f", tmp_path / "copy")
+    assert contents(tmp_path / "copy") == contents(tmp_path / "s")
+
+
+def test_a_repeated_option_adds_features(tmp_path):
+    np.savez(tmp_path / "f.npz", a=np.ones((3, 2), "f4"))
+    for name in "fgh":
+        featurize.import_features(tmp_path / "f.npz", name, tmp_path / "s", fps=1)
+    result = run("featurize", "export", tmp_path / "s", "--join", "f", "--join", "g", "--out", tmp_path / "out")
+    assert result.stdout == "f+g: 1 clip\n"
+    run("featurize", "copy", tmp_path / "s", "--features", "f", "--features", "g", "--out", tmp_path / "copy")
+    assert open_store(tmp_path / "copy").features == ["f", "g"]
+
+
 def test_a_rerun_touches_only_its_own_files(tmp_path):
     store_of(tmp_path / "a", *ROWS["flags"])
     out = tmp_path / "out"
