@@ -7,7 +7,7 @@ from test_featurize.extractors.generating import tiny_model
 from test_featurize.retrieval.planting import noise, put
 from test_featurize.retrieval.test_text_embedding import save_tokenizer
 
-from featurize import Clip, InputError, open_store
+from featurize import Clip, InputError, find_clips, open_store, read_manifest, select, write_manifest
 from featurize.curation import labels
 from featurize.curation.labels import add_labels, read_labels
 from featurize.table.clip_table import ClipTable
@@ -54,6 +54,21 @@ def test_the_accuracy_is_over_clips_with_one_of_the_labels_as_caption_or_folder(
         add_labels(table, ["dog", "long_jump", "car"], {"f": model})
     assert table.values("own_label", table.rows) == ["long_jump", "dog", "car", None]
     assert "Accuracy: 66.7% (2 of 3" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["own.jsonl", "own.csv", "own.parquet"])
+def test_a_label_column_is_kept_for_the_accuracy_and_a_guess_is_not(name, model, tmp_path, caplog):
+    (tmp_path / "videos").mkdir()
+    for clip_id in "abcd":
+        (tmp_path / f"videos/{clip_id}.mp4").write_text(clip_id)
+    (tmp_path / "videos/metadata.csv").write_text("file_name,label\na.mp4,Dog\nb.mp4,car\nc.mp4,=horse\nd.mp4,3\n")
+    write_manifest(find_clips(tmp_path / "videos"), tmp_path / name)
+    store = put(tmp_path / "s", "f", {clip_id: rows_of("dog") for clip_id in "abcd"})
+    open_store(store).add_clips(read_manifest(tmp_path / name))
+    with caplog.at_level("INFO"):
+        select(store, labels="dog,car", text_models={"f": model}, out=tmp_path / name)
+    assert "Accuracy: 50.0% (1 of 2" in caplog.text and "none of these: =horse" in caplog.text
+    assert [clip.given_label for clip in read_manifest(tmp_path / name)] == ["Dog", "car", "=horse", None]
 
 
 def test_labels_come_from_a_list_a_text_or_a_file(tmp_path):

@@ -104,7 +104,7 @@ column_option = click.option(
     multiple=True,
     metavar="ROLE=NAME",
     callback=_parse_columns,
-    help="Which column or key holds the video, id, caption, split, start or end, such as caption=desc.",
+    help="Which column or key holds the video, id, caption, label, split, start or end, such as caption=desc.",
 )
 where_option = click.option(
     "--where", metavar="SQL", help='Only those of a store\'s clips that meet this condition, such as "duration > 2".'

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from featurize.errors import InputError, argument, counted, unknown
+from featurize.errors import InputError, argument, counted, some, unknown
 from featurize.features import Features
 from featurize.files.documents import PathLike, read_lines
 from featurize.files.downloads import Weights
@@ -69,6 +69,10 @@ def add_labels(
     if any(own):
         table.add_column("own_label", own)
         _log_accuracy(given, own)
+    others = [row.whole.given_label for row, label in zip(table.rows, own) if row.whole.given_label and not label]
+    if others:
+        uncounted = counted(len(others), "clip or shot", "clips or shots")
+        log.info("No accuracy for %s whose own label is none of these: %s", uncounted, some(dict.fromkeys(others)))
 
 
 def read_labels(labels: PathLike | Sequence[str]) -> list[str]:
@@ -161,7 +165,9 @@ def _best_labels(table: ClipTable, feature: str, vectors: np.ndarray) -> list[tu
 
 
 def _own_label(table: ClipTable, row: Row, by_key: Mapping[str, str]) -> str | None:
-    """A caption that is just one of the labels, or else the name of the video's folder, as in `long_jump/a.mp4`."""
+    """The label in the user's table. Else a caption that is just a label, or its folder, as in `long_jump/a.mp4`."""
+    if row.whole.given_label:
+        return by_key.get(_key(row.whole.given_label))
     path = pure_path(row.whole.video or row.whole.id)
     candidates = [*table.decided_clip(row).captions, *row.whole.captions, path.parent.name]
     return next((by_key[_key(text)] for text in candidates if _key(text) in by_key), None)

@@ -229,7 +229,8 @@ def _joined(first: Clip | None, second: Clip) -> Clip:
         return second
     further_captions = [caption for caption in second.captions if caption not in first.captions]
     located = first if first.video else second
-    joined = dataclasses.replace(located, captions=(*first.captions, *further_captions))
+    label = first.given_label or second.given_label
+    joined = dataclasses.replace(located, captions=(*first.captions, *further_captions), given_label=label)
     return joined.with_split_of(second if second.split_rank > first.split_rank else first)
 
 

@@ -148,6 +148,7 @@ def _clip_of(line: Line, file: CaptionFile, video: Video | None, id_is_shared: b
         line.audio and absolute(line.audio, file.folder),
         line.audio_start,
         line.audio_end,
+        given_label=line.label,
         made_up=MadeUp(id=clip_id) if clip_id == own_id else NOTHING_MADE_UP,
     )
     return line.with_mark_of_split(clip)

@@ -160,7 +160,7 @@ def _clip_of_dict(fields: Mapping[str, Any]) -> Clip:
     if isinstance(fields, ClipRow):
         return fields.clip
     own = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in fields.items()}
-    return clip_of_fields({key: own[key] for key in own.keys() & {*FIELDS, "caption", *MANIFEST_KEYS}})
+    return clip_of_fields({key: own[key] for key in own.keys() & {*FIELDS, "caption", "label", *MANIFEST_KEYS}})
 
 
 def lists_clips(path: PathLike) -> bool:

@@ -39,7 +39,10 @@ def read_manifest(path: PathLike, *, columns: ColumnChoices | None = None) -> li
 
 def clip_of_fields(fields: dict[str, Any]) -> Clip:
     """The clip of one line of a manifest, given as a dict. Raises InputError for a wrong one."""
-    record = RawRecord(f"The clip {fields.get('id') or fields.get('video')!r}", fields)
+    name = fields.get("id") or fields.get("video")
+    if name is None:
+        raise InputError('A clip that is given as a dict needs a "video" or an "id".')
+    record = RawRecord(f"The clip {name!r}", fields)
     lines = LineReader(record.where, ColumnMap(), "manifest").read(record)
     if len(lines) != 1:
         raise InputError(f"{record.where} must name one video, and one span at most.")
@@ -63,6 +66,7 @@ def _clip_of(line: Line, folder: Path) -> Clip:
         line.audio_start,
         line.audio_end,
         fps,
+        given_label=line.label,
         made_up=MadeUp(id=clip_id if is_made_up else None),
     )
     return line.with_mark_of_split(clip)

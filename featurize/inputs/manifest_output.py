@@ -13,8 +13,9 @@ from featurize.clip import FIELDS, Clip
 from featurize.errors import InputError, first_line
 from featurize.files import spreadsheet
 from featurize.files.documents import PathLike
-from featurize.files.listing import suffix
+from featurize.files.listing import MEDIA, suffix
 from featurize.files.outputs import Inputs, Output
+from featurize.inputs.annotations.lines import BINARY_TABLES, SPREADSHEETS
 from featurize.inputs.annotations.own_manifests import (
     EXTRA_COLUMNS,
     MANIFEST_FORMAT,
@@ -22,6 +23,7 @@ from featurize.inputs.annotations.own_manifests import (
     NAME_KEYS,
     name_as_cell,
 )
+from featurize.inputs.annotations.subtitles import SUBTITLES
 from featurize.inputs.identity import has_made_up_id
 from featurize.redaction import hide_secrets
 
@@ -30,18 +32,21 @@ Extra = Sequence[Mapping[str, Any]]
 Lines = list[dict[str, Any]]
 KIND = "manifest"
 TABLE_COLUMNS = ("id", "video", "split", "captions", "start", "end")  # a table has these even where they are empty
+OTHER_KINDS = {*MEDIA, *SUBTITLES, *SPREADSHEETS, *BINARY_TABLES, ".tsv", ".html", ".zarr", ".zip", ".gz"}
 BYTE_ORDER_MARK = "\ufeff"  # by which a spreadsheet knows UTF-8
 
 
 class ManifestOutput(Output):
     """A manifest that a command will write. Make it before the work, and call `write_clips` after.
 
-    Raises InputError as `Output` does, and for an ending that is no manifest's. A name without one gets JSONL.
+    Raises InputError as `Output` does, and for the ending of another kind of file. A name such as `clips.txt` gets
+    JSONL.
     """
 
     def __init__(self, path: PathLike, *, inputs: Inputs = (), overwrite: bool = False) -> None:
-        self._ending = suffix(str(path)) or ".jsonl"
-        if self._ending not in ENCODERS:
+        ending = suffix(str(path))
+        self._encode = ENCODERS.get(ending, _json_lines)
+        if ending in OTHER_KINDS:
             raise InputError(f"{path} is not the name of a manifest. Name a .jsonl, .csv or .parquet file.")
         super().__init__(path, KIND, inputs=inputs, overwrite=overwrite)
 
@@ -55,7 +60,7 @@ class ManifestOutput(Output):
         self.protect(listed)
         public = [clip.without_secrets() for clip in listed]
         self.is_private = keep_secrets and public != listed
-        self.write(ENCODERS[self._ending](_lines(listed if keep_secrets else public, extra)))
+        self.write(self._encode(_lines(listed if keep_secrets else public, extra)))
         if self.is_private:
             log.warning("%s holds your URLs' passwords or tokens, so only you can read it. Do not share it.", self.name)
 
@@ -69,11 +74,6 @@ def write_manifest(clips: Iterable[Clip], path: PathLike, *, overwrite: bool = F
     """
     listed = list(clips)
     ManifestOutput(path, inputs=listed, overwrite=overwrite).write_clips(listed, keep_secrets=True)
-
-
-def is_manifest_name(path: PathLike) -> bool:
-    """Whether a manifest can be written under this ending."""
-    return suffix(str(path)) in ENCODERS
 
 
 def manifest_bytes(clips: Iterable[Clip], ending: str = ".jsonl", extra: Extra | None = None) -> bytes:

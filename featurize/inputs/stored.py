@@ -147,8 +147,9 @@ def _is_other_span(line: Clip, stored: Clip) -> bool:
 
 
 def _relabelled(stored: Clip, line: Clip) -> Clip:
-    captioned = dataclasses.replace(stored, captions=line.captions or stored.captions)
-    return captioned.with_split_of(with_better_split(line, stored))
+    label = line.given_label or stored.given_label
+    described = dataclasses.replace(stored, captions=line.captions or stored.captions, given_label=label)
+    return described.with_split_of(with_better_split(line, stored))
 
 
 def _as_span_of(whole: Clip, line: Clip) -> Clip:

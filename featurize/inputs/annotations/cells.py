@@ -55,6 +55,12 @@ def as_name(value: Any) -> str | None:
     return without_float_ending(str(value))
 
 
+def as_label(value: Any) -> str | None:
+    """A class's name. Its number says nothing without the list that it counts in, and gives None."""
+    is_name = isinstance(value, str) and not is_missing(value) and any(character.isalpha() for character in value)
+    return value.strip() if is_name else None
+
+
 def without_float_ending(name: str) -> str:
     """`1001` for `1001.0`, which is how pandas writes the ids of a column that has a gap."""
     return name.removesuffix(".0") if WHOLE_FLOAT.fullmatch(name) else name

@@ -19,6 +19,7 @@ ROLES = (
     "video",
     "id",
     "caption",
+    "label",
     "split",
     "start",
     "end",
@@ -39,9 +40,11 @@ def _time_names(*words: str) -> tuple[str, ...]:
 # For each role, the usual names in order of preference.
 VIDEO_NAMES = ("video", "videopath", "videofile", "videoname", "file", "filename", "filepath", "path", "videofilename")
 ID_NAMES = ("videoid", "clipid", "clip", "imageid", "id", "name", "clipname", "vid", "vidname", "youtubeid", "ytid")
+LABEL_NAMES = ("givenlabel", "label", "labelname", "class", "classname", "category")
 TABLE_NAMES = {
     "video": VIDEO_NAMES,
     "id": ID_NAMES,
+    "label": LABEL_NAMES,
     "split": ("split", "subset", "set"),
     "start": _time_names("start", "begin"),
     "end": _time_names("end", "stop"),
@@ -55,6 +58,7 @@ USUAL_NAMES: dict[FileKind, dict[str, tuple[str, ...]]] = {
     "manifest": {
         "video": VIDEO_NAMES,
         "id": ("id", *ID_NAMES),
+        "label": LABEL_NAMES,
         "split": ("split",),
         "start": _time_names("start"),
         "end": _time_names("end"),

@@ -57,6 +57,7 @@ class Line:
     audio_start: float | None = None
     audio_end: float | None = None
     fps: Any = None  # as written: it has a meaning only for a folder of frames
+    label: str | None = None
     made_up_id: str | None = None
     made_up_split: str | None = None
     split_seed: int | None = None
@@ -131,7 +132,10 @@ def _read_records(location: str, columns: ColumnMap, is_manifest: bool) -> tuple
 
 
 def _is_footer(record: RawRecord, reader: "LineReader") -> bool:
-    lines = [] if is_own_manifest(record) else reader.read(record)
+    if is_own_manifest(record):  # a row of totals has also summed up the column `format`
+        fields = with_names_of_cells(record).fields
+        return fields["id"].lower() in FOOTERS and float(fields["format"]) > MANIFEST_FORMAT
+    lines = reader.read(record)
     return any(not line.captions and not line.split and line.name.lower() in FOOTERS for line in lines)
 
 
@@ -206,6 +210,7 @@ class LineReader:
             audio_start=value("audio_start", cells.as_seconds),
             audio_end=value("audio_end", cells.as_seconds),
             fps=value("fps", lambda written: written),
+            label=value("label", cells.as_label),
             made_up_id=record.fields.get("made_up_id"),
             made_up_split=made_up_split,
             split_seed=_seed_of(record) if made_up_split else None,

@@ -15,7 +15,7 @@ MANIFEST_FORMAT = 1
 # Lists a line's scores and other results, so that a `text` or `source_start` among them is taken for nothing else.
 EXTRA_COLUMNS = "extra_columns"
 MANIFEST_KEYS = ("format", "made_up_id", "made_up_split", "split_seed", EXTRA_COLUMNS)  # beside those of a clip
-NAME_KEYS = ("id", "video", "audio", "made_up_id")
+NAME_KEYS = ("id", "video", "audio", "given_label", "made_up_id")
 KEYS_BY_PLAIN_NAME = {plain(key): key for key in (*FIELDS, *MANIFEST_KEYS)}
 
 

@@ -147,7 +147,9 @@ def test_namesakes_that_come_one_by_one_are_spread_over_the_splits(tmp_path, sto
     assert {clip.split for clip in clips} == {"train", "val", "test"}
 
 
-@pytest.mark.parametrize(("given", "message"), [(7, "paths or"), ([{}], "paths or"), ([Clip("a")] * 2, "given twice")])
+@pytest.mark.parametrize(
+    ("given", "message"), [(7, "paths, dicts or"), ([{}], 'needs a "video"'), ([Clip("a")] * 2, "given twice")]
+)
 def test_what_is_not_a_list_of_clips(given, message):
     with pytest.raises(InputError, match=message):
         as_clips(given)

@@ -13,6 +13,18 @@ from featurize.inputs.manifest_output import ManifestOutput
 from .writing import stand_ins, write, write_lines
 
 
+def test_a_name_of_no_other_kind_of_file_gets_json_lines(tmp_path):
+    write_manifest([Clip("a", captions="a cat")], tmp_path / "clips.txt")
+    assert read_manifest(tmp_path / "clips.txt") == [Clip("a", captions="a cat")]
+    with pytest.raises(InputError, match="not the name of a manifest"):
+        write_manifest([Clip("a")], tmp_path / "clips.xlsx")
+
+
+def test_a_row_of_totals_is_no_clip_of_a_newer_format(tmp_path):
+    (tmp_path / "m.csv").write_text("id,video,captions,format\na,,,1\ntotal,,,1\nTotal,,,2\n")
+    assert read_manifest(tmp_path / "m.csv") == [Clip("a"), Clip("total")]
+
+
 def test_round_trip(tmp_path):
     clips = read_manifest(Path(__file__).parents[3] / "manifests/example.jsonl")
     assert [clip.id for clip in clips] == ["dog", "kitchen", "street", "walk", "000123"]
