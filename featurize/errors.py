@@ -83,6 +83,3 @@ def error_message(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return hide_secrets(f"{error.strerror}: {error.filename}" if error.filename else error.strerror)
     return hide_secrets(f"{type(error).__name__}: {error}")
-
-
-describe = error_message

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from featurize.engines.storage import Compiled, code_key, compiled_once
-from featurize.errors import InputError, describe, import_extra
+from featurize.errors import InputError, error_message, import_extra
 from featurize.extractors.hub import import_transformers
 from featurize.files.cache import file_digest, key_of
 from featurize.files.downloads import Weights
@@ -54,7 +54,7 @@ def _load(weights: Weights, part: str, *auto_classes: str) -> Any:
             return getattr(transformers, name).from_pretrained(weights.path, trust_remote_code=False)
         except Exception as error:  # noqa: BLE001  (the tokenizers library raises a plain Exception)
             errors.append(error)
-    cause = " ".join(describe(errors[0]).split())
+    cause = " ".join(error_message(errors[0]).split())
     raise InputError(
         f"The {part} of {weights.origin} cannot be loaded ({cause}). Mend that, or name another model."
     ) from errors[0]

@@ -17,7 +17,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from featurize.errors import InputError, describe
+from featurize.errors import InputError, error_message
 from featurize.extractors.base import Extractor
 from featurize.files.atomic import write_file
 from featurize.files.cache import cache_folder
@@ -154,7 +154,7 @@ def _module(source: _Source) -> ModuleType:
             exec(compile(source.code, source.path, "exec"), vars(module))
         except Exception as error:  # the user's code can fail in any way
             del sys.modules[name]
-            raise InputError(f"{source.path} cannot be loaded: {describe(error)}.") from error
+            raise InputError(f"{source.path} cannot be loaded: {error_message(error)}.") from error
     return sys.modules[name]
 
 
