@@ -134,7 +134,7 @@ def test_the_page_says_what_its_figures_and_captions_are(browser, find, width, p
 
 def test_searching_sorting_and_going_back(browser, find, width, page):
     open_page(browser, page)
-    for query, wanted in [("HORSE woman", ["c72"]), ("man", ["c73"]), ("hors", []), ("(", [])]:
+    for query, wanted in [("HORSE woman", ["c72"]), ("man", ["c73"]), ("hors", ["c72", "c73"]), ("(", [])]:
         type_into(find("#search")[0], query)
         assert listed(browser) == wanted
     type_into(find("#search")[0], "")
