@@ -41,6 +41,8 @@ COPIES_PER_BATCH = 10
 COPY_NOISE = 0.012  # for each value, which leaves a copy's rows a cosine of 0.95 with the original's
 QUERIES = 100
 TOP = 10
+ROUNDS = 5
+PAGES_OF_A_KIND = int(os.environ.get("PAGES", 10))  # in each round
 
 
 @contextmanager
@@ -197,16 +199,16 @@ def browse(session: requests.Session, base: str, server: psutil.Process) -> None
     session.get(f"{base}/api/items", params=kinds["More like this"](0))  # which builds an index of its own
     seconds: dict[str, list[float]] = {kind: [] for kind in kinds}
     memory = []
-    for first in range(0, 50, 10):
+    for first in range(0, ROUNDS * PAGES_OF_A_KIND, PAGES_OF_A_KIND):
         for kind, values in kinds.items():
-            for number in range(first, first + 10):
+            for number in range(first, first + PAGES_OF_A_KIND):
                 response = session.get(f"{base}/api/items", params=values(number))
                 response.raise_for_status()
                 seconds[kind].append(response.elapsed.total_seconds())
         memory.append(f"{server.memory_info().rss / 1e6:.0f}")
     for kind, own in seconds.items():
         print(f"{kind}: median {np.median(own):.3f} s, at most {max(own):.3f} s")
-    print(f"The server's memory after each {10 * len(kinds)} pages: {', '.join(memory)} MB")
+    print(f"The server's memory after each {PAGES_OF_A_KIND * len(kinds)} pages: {', '.join(memory)} MB")
 
 
 STEPS = {step.__name__: step for step in (make, duplicates, index, queries, serve)}

@@ -17,7 +17,7 @@ from featurize.cli.console import (
     overwrite_option,
     pairs,
 )
-from featurize.cli.sources import where_option
+from featurize.cli.sources import ClipSource, subset_options, where_option
 from featurize.errors import counted
 from featurize.redaction import without_secrets
 
@@ -138,21 +138,24 @@ def _print_hits(hits: "list[featurize.Hit]") -> None:
 @click.command()
 @click.argument("store", type=PATH)
 @click.option("--feature", metavar="NAME", help="Propose pairs by this picture feature.")
+@subset_options
 @click.option(
     "--out", type=PATH, metavar="MANIFEST", help="Write a manifest of all clips, with the best of each group."
 )
 @overwrite_option
 @json_option
-def duplicates(store: str, feature: str | None, out: str | None, overwrite: bool, as_json: bool) -> None:
+def duplicates(
+    store: str, source: ClipSource, feature: str | None, out: str | None, overwrite: bool, as_json: bool
+) -> None:
     """Group the clips that show the same footage.
 
-    A copy may have been re-encoded, resized, trimmed, cropped or given a logo.
+    A copy may have been re-encoded, resized, trimmed, cropped, or given bars or a logo.
 
     \b
     Example:
       featurize duplicates videos.zarr --out unique.jsonl
     """
-    groups = featurize.find_duplicates(store, feature=feature, out=out, overwrite=overwrite)
+    groups = featurize.find_duplicates(store, feature=feature, out=out, overwrite=overwrite, **source.subset())
     if as_json:
         echo_json([group.ids for group in groups])
     elif groups:

@@ -21,7 +21,9 @@ from featurize.engines.threads import cpu_threads
 from featurize.errors import counted, some
 from featurize.features import ArrayRow, Features
 from featurize.files.documents import PathLike
+from featurize.inputs.annotations.columns import ColumnChoices
 from featurize.inputs.manifest_output import ManifestOutput
+from featurize.inputs.stored import Subset
 from featurize.media.bars import Box
 from featurize.retrieval.alignment import align
 from featurize.retrieval.choosing import comparable_row_type, picture_features
@@ -104,7 +106,16 @@ class _Candidate:
 
 
 def find_duplicates(
-    store: PathLike, *, feature: str | None = None, out: PathLike | None = None, overwrite: bool = False
+    store: PathLike,
+    *,
+    feature: str | None = None,
+    out: PathLike | None = None,
+    overwrite: bool = False,
+    manifest: PathLike | None = None,
+    columns: ColumnChoices | None = None,
+    where: str | None = None,
+    split: str | None = None,
+    limit: int | None = None,
 ) -> list[DuplicateGroup]:
     """Group the clips that show the same footage, although re-encoded, resized, trimmed, or given bars or a logo.
 
@@ -112,19 +123,24 @@ def find_duplicates(
     confirm a pair, or its rows where a video is absent. `out` names a manifest to write, of all the store's clips but
     those that a group can spare. Groups that span splits are logged.
 
+    `manifest`, `columns`, `where`, `split` and `limit` choose the clips to compare, as for `copy`. The others are in no
+    group, so `out` lists them all.
+
     Raises InputError where there is no store or no such feature, and where `out` is not an earlier manifest, unless
     `overwrite`. Raises DamagedError for a damaged clip.
     """
     opened = open_store(store)
     output = None
     if out is not None:
-        output = ManifestOutput(out, inputs=[opened.location, *opened.clips()], overwrite=overwrite)
+        output = ManifestOutput(out, inputs=[opened.location, manifest, *opened.clips()], overwrite=overwrite)
     feature = feature or picture_features(opened)[0]
-    clips = {clip_id: opened.manifest.get(clip_id, Clip(clip_id)) for clip_id in opened.current_ids(feature)}
+    parts = Subset(manifest, columns, where, None, split, limit).parts_of(opened)
+    chosen = {part.whole.id: part.whole for part in parts}
+    clips = {clip_id: chosen[clip_id] for clip_id in opened.current_ids(feature) if clip_id in chosen}
     read = read_clips(opened, feature, list(clips), functools.partial(opened.read, feature))
     candidates = _candidates(((clips[clip_id], rows) for clip_id, rows in read), comparable_row_type(opened, feature))
     log.info("Comparing %s by %s", counted(len(candidates), "clip"), feature)
-    if left_out := sorted(opened.manifest.keys() - {candidate.clip.id for candidate in candidates}):
+    if left_out := sorted(chosen.keys() - {candidate.clip.id for candidate in candidates}):
         log.warning("Not compared, for lack of rows of %s: %s", feature, some(left_out))
     groups = _groups(candidates, opened.location)
     if leaks := [group for group in groups if len(group.splits) > 1]:

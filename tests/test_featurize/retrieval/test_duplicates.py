@@ -93,6 +93,13 @@ def test_the_command(store, tmp_path):
     assert "cannot be compared by words" in run("featurize", "duplicates", store, "--feature", "words", status=2).stderr
 
 
+def test_a_part_of_a_store_is_compared_and_the_rest_is_kept(store, tmp_path):
+    result = run("featurize", "duplicates", store, "--split", "train", "--json", "--out", tmp_path / "unique.jsonl")
+    assert json.loads(result.stdout) == [["a part", "hour"]]
+    kept = {clip.id for clip in featurize.read_manifest(tmp_path / "unique.jsonl")}
+    assert featurize.open_store(store).manifest.keys() - kept == {"a part"}
+
+
 def test_rows_of_zeros_are_padding(tmp_path):
     clips = {f"c{number}": footage(number) for number in range(6)} | {"copy": footage(3), "blank": 0 * footage(0)}
     padded = {name: np.pad(rows, [(0, 8), (0, 0)]) for name, rows in clips.items()}
