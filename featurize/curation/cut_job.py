@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from featurize.files.outputs import Output
 from featurize.media.playback import media_facts
 
 REMEMBERED_VIDEOS = 4
+# PyAV's resampler is a reference cycle that holds a megabyte, and Python's full collections may be far apart.
+CLIPS_BETWEEN_COLLECTIONS = 16
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -51,6 +54,7 @@ class CutWorker(Worker):
 
     def __init__(self, job: CutJob) -> None:
         self.job = job
+        self._clips_done = 0
         self._facts_of = functools.lru_cache(REMEMBERED_VIDEOS)(media_facts)
 
     def run(
@@ -68,6 +72,9 @@ class CutWorker(Worker):
             except Exception as error:  # noqa: BLE001  (the boundary around one clip)
                 outcome = Outcome(work.clip.id, error_message(error))
             report(outcome)
+            self._clips_done += 1
+            if self._clips_done % CLIPS_BETWEEN_COLLECTIONS == 0:
+                gc.collect()
         return {"cut": time.perf_counter() - started}
 
     def _cut(self, work: CutWork, heartbeat: Callable[[], None]) -> Outcome:
