@@ -28,21 +28,23 @@ from tabulate import tabulate
 
 SIZE = (1280, 720)
 RATE = 25
+PAN_PIXELS = 176
 SPOILED = ("text", "still", "bars", "blurry", "blank")
 
 
 def film_frames(data: Path) -> Iterator[np.ndarray]:
-    """As yuv420p, without end. A take has 3 frames a second, so those between are blended. Shots last 2 to 7 s."""
+    """As yuv420p, without end. A take has only 3 frames a second, so a camera moves over one. Shots last 2 to 7 s."""
     random = np.random.default_rng(0)
     with Path(__file__).with_name("curate_takes.csv").open() as file:
         takes = list(csv.DictReader(file))
+    width, height = SIZE
     for number, take in enumerate(itertools.cycle(takes)):
         way = SPOILED[number // 4 % len(SPOILED)] if number % 4 == 3 else "clean"
-        frames = frames_of(data / f"msrvtt800/videos/{take['video']}.mp4", int(take["first_frame"]), SIZE)
-        planes = [cv2.cvtColor(frame, cv2.COLOR_RGB2YUV_I420) for frame in WAYS[way](frames, random)]
-        for place in np.linspace(0, len(planes) - 1, random.integers(2 * RATE, 7 * RATE), endpoint=False):
-            share = place % 1
-            yield cv2.addWeighted(planes[int(place)], 1 - share, planes[int(place) + 1], share, 0)
+        video = data / f"msrvtt800/videos/{take['video']}.mp4"
+        frames = frames_of(video, int(take["first_frame"]), (width + PAN_PIXELS, height))
+        (world,) = WAYS[way](frames[:1], random)
+        for left in np.linspace(0, 0 if way == "still" else PAN_PIXELS, random.integers(2 * RATE, 7 * RATE), dtype=int):
+            yield cv2.cvtColor(world[:, left : left + width], cv2.COLOR_RGB2YUV_I420)
 
 
 def made_film(data: Path, folder: Path, minutes: float) -> Path:
