@@ -29,6 +29,7 @@ nav:
       - shots.md
       - flow.md
       - search.md
+      - serve.md
       - export.md
       - curating.md
       - store.md
