@@ -109,6 +109,9 @@ class OnDemandDecoder(PictureDecoder):
     def close(self) -> None:
         self._waiting.clear()
         self._ready.clear()
+        # These two lead back here. A cycle would keep FFmpeg's frames until Python's rare full collection.
+        self.last = None
+        self._is_wanted = lambda second, until: False
 
     # Listing pictures
 

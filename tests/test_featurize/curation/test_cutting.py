@@ -1,5 +1,6 @@
 """`cut`, checked with the ffmpeg command and with the libraries that read its layouts."""
 
+import gc
 import json
 import signal
 import struct
@@ -14,6 +15,7 @@ from scored import scored_store
 import featurize
 from featurize import Clip, InputError
 from featurize.curation import layouts
+from featurize.media.on_demand import OnDemandDecoder
 from featurize.store.decisions import Shot
 
 
@@ -184,6 +186,17 @@ def test_a_killed_run_goes_on_where_it_stopped_on_a_worker(film, tmp_path):
     assert (summary.done + summary.skipped, summary.done > 0, summary.skipped > 0) == (20, True, True)
     assert [line["frames"] for line in lines_of(out / "manifest.jsonl")] == [24] * 20
     assert len(names_in(out)) == 21
+
+
+def test_no_decoder_outlives_its_clip(three_shots, tmp_path):
+    """Each holds megabytes of frames, which the garbage collector does not count."""
+    gc.collect()
+    gc.disable()
+    try:
+        assert cut(Clip("a", three_shots, start=1, end=2), tmp_path, fps=4).done == 1
+        assert [each for each in gc.get_objects() if type(each) is OnDemandDecoder] == []
+    finally:
+        gc.enable()
 
 
 def test_footage_that_a_person_dropped_is_not_written(tmp_path):
