@@ -8,12 +8,16 @@ import numpy as np
 from featurize.errors import InputError, import_extra
 from featurize.extractors.hub import SMOLVLM_FAMILIES, load_config
 from featurize.extractors.hub_preprocessors import load_processor
+from featurize.extractors.text.captions import DEFAULT_PROMPT
 from featurize.files.downloads import Weights
 
 THINKING = "<think>"
 END_OF_THINKING = "</think>"
 TICKS_PER_SECOND = 1000  # a processor takes a frame's time as its number at some rate
 FAMILIES_WITH_WRITTEN_TIMES = ("gemma3", "gemma3n")  # these see a video as pictures, each after its time
+# These video models are published without a chat template.
+VIDEO_LLAVA_TURN = "USER: {video}\n{prompt} ASSISTANT:"
+INSTRUCTBLIP_VIDEO_FRAMES = 4
 
 
 class Prompter:
@@ -36,6 +40,7 @@ class Prompter:
             self.tokenizer.pad_token = self.tokenizer.eos_token
         self.may_think = method == 1
         self._writes_times = method > 1 and self.config.model_type in FAMILIES_WITH_WRITTEN_TIMES
+        self._family = self.config.model_type if method > 1 else None
         self._takes_video = method > 1 and not is_smolvlm and self._has_place_for_a_video()
 
     def _has_place_for_a_video(self) -> bool:
@@ -71,14 +76,10 @@ class Prompter:
         return self.processor(text=[self.processor.image_token], images=[[frame]], **options).input_ids[0].tolist()
 
     def inputs(self, clips: np.ndarray, prompts: Sequence[str], seconds: Sequence[float] | None = None) -> Any:
-        """`seconds` has each clip's length, by default a second for each frame.
-
-        A model without a chat template takes one picture, so it gets the middle frame.
-        """
+        """`seconds` has each clip's length, by default a second for each frame."""
         frames = clips.shape[1]
         if not self.has_chat_template:
-            middles = list(clips[:, frames // 2])
-            return self.processor(images=middles, text=list(prompts) if any(prompts) else None, return_tensors="pt")
+            return self._inputs_without_template(clips, prompts)
         lengths = [frames] * len(clips) if seconds is None else seconds
         shown: dict[str, Any] = {"images": [list(clip) for clip in clips], **self._image_options}
         if self._takes_video and frames > 1:
@@ -92,6 +93,19 @@ class Prompter:
             texts = [self.chat_text(frames, prompt) for prompt in prompts]
         text_options = {} if self.needs_start_token(texts[0]) else {"add_special_tokens": False}
         return self.processor(text=texts, padding=True, return_tensors="pt", **text_options, **shown)
+
+    def _inputs_without_template(self, clips: np.ndarray, prompts: Sequence[str]) -> Any:
+        """A video model gets a video and a question. Any other takes one picture, so it gets the middle frame."""
+        frames = clips.shape[1]
+        questions = [prompt or DEFAULT_PROMPT for prompt in prompts]
+        if self._family == "video_llava":
+            texts = [VIDEO_LLAVA_TURN.format(video=self.processor.video_token, prompt=own) for own in questions]
+            return self.processor(text=texts, videos=list(clips), return_tensors="pt")
+        if self._family == "instructblipvideo":
+            chosen = _frame_times(INSTRUCTBLIP_VIDEO_FRAMES, frames).astype(int)
+            return self.processor(images=list(clips[:, chosen]), text=questions, return_tensors="pt")
+        middles = list(clips[:, frames // 2])
+        return self.processor(images=middles, text=list(prompts) if any(prompts) else None, return_tensors="pt")
 
     def _video_metadata(self, frames: int, seconds: float) -> Any:
         ticks = max(frames, round(seconds * TICKS_PER_SECOND))

@@ -72,6 +72,17 @@ def test_a_batch_of_videos_equals_plain_transformers(qwen):
         assert answer.text == processor.decode(ids[-6:], skip_special_tokens=True)
 
 
+@pytest.mark.parametrize("family", [tiny.video_llava, tiny.instructblip_video])
+def test_a_video_model_without_a_chat_template_sees_more_than_the_middle_frame(tmp_path, family):
+    weights = Weights(tiny.save_tiny(tmp_path, family), "tiny")
+    model = VisionLanguageModel(weights, tiny.SIZE, featurize.Runtime(engine="torch"))
+    clips = CLIPS.repeat(2, axis=1)
+    clips[1, 4] = clips[0, 4]
+    one, other = model.answer(clips, ["", ""], 8)
+    assert one.text != other.text
+    assert model.answer(clips[1:], [""], 8) == [other]
+
+
 @pytest.mark.parametrize(
     ("settings", "advice"),
     [({"quant_method": "awq", "bits": 4}, "pip install"), ({"quant_method": "mine"}, "does not know the method mine")],

@@ -84,6 +84,27 @@ def qwen():
     return config, transformers.Qwen3VLProcessor(images, tokenizer, videos, template)
 
 
+def video_llava():
+    vision = VISION | {"model_type": "clip_vision_model"}
+    config = transformers.VideoLlavaConfig(
+        vision_config=vision, text_config=LLAMA, image_token_index=4, video_token_index=5, vision_feature_layer=-1
+    )
+    sizes = {"size": {"shortest_edge": SIZE}, "crop_size": SQUARE}
+    images = transformers.CLIPImageProcessor(**sizes)
+    videos = transformers.VideoLlavaVideoProcessor(**sizes)
+    return config, transformers.VideoLlavaProcessor(images, videos, make_tokenizer(), 8)
+
+
+def instructblip_video():
+    config = transformers.InstructBlipVideoConfig(
+        vision_config=VISION, qformer_config=TEXT, text_config=LLAMA, num_query_tokens=2, video_token_index=5
+    )
+    tokenizer = make_tokenizer()
+    del tokenizer._special_tokens_map["video_token"]  # the published one has none, and its processor adds it
+    videos = transformers.InstructBlipVideoVideoProcessor(size=SQUARE)
+    return config, transformers.InstructBlipVideoProcessor(videos, tokenizer, make_tokenizer(), 2)
+
+
 def blip():
     text = TEXT | {"encoder_hidden_size": 32, "sep_token_id": 2}
     config = transformers.BlipConfig(vision_config=VISION, text_config=text)
