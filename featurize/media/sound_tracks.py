@@ -24,6 +24,16 @@ REMEMBERED_FILES = 64
 EXCERPT = Sound(rate=4000, window=40_000, hop=40_000)
 MAX_LAG_SAMPLES = 400  # two encodings of one sound may have different delays
 SAME_SOUND_CORRELATION = 0.7
+# A track that stays below the first peak holds only hiss, if another reaches the second.
+HISS_LEVEL = 0.02
+CLEAR_LEVEL = 0.1
+# A dub is loud when its original is. Two sources of one recording are not, over minutes.
+LOUDNESS_WINDOWS = Sound(rate=4000, window=2000, hop=2000)
+LOUDNESS_SECONDS = 300
+MIN_LOUDNESS_WINDOWS = 10
+MIN_LOUDNESS_SPREAD = 0.2  # of its mean; a steady sound tells nothing
+DUB_CORRELATION = 0.7
+MAX_DUB_GAIN = 3  # a microphone that picks up the loudspeakers is fainter
 
 
 def is_main_track_alone(media: Media, location: str) -> bool:
@@ -36,8 +46,8 @@ def is_main_track_alone(media: Media, location: str) -> bool:
 def heard_tracks(location: str) -> tuple[int, ...]:
     """The indices of the streams whose sum is the file's sound. Raises ClipError and OSError as decoding does.
 
-    They are the main track and those that were recorded with it, without those that are silent or repeat another.
-    If all of them are silent, it is the first other track that is not.
+    They are the main track and those that were recorded with it, without those that are silent, or that repeat or dub
+    another. If all of them are silent or only hiss, it is the first other track that is not.
     """
     return _heard_tracks(location, fingerprint(location))
 
@@ -56,9 +66,12 @@ def _heard_tracks(location: str, content: str) -> tuple[int, ...]:
             continue
         if not any(_are_alike(location, index, other, max(second, own)) for other, own in audible_from.items()):
             audible_from[index] = second
-    if audible_from:
-        return tuple(audible_from)
-    return (next((index for index in others if _first_audible_second(location, index) is not None), together[0]),)
+    if others and not any(_reaches(location, index, HISS_LEVEL) for index in audible_from):
+        level = CLEAR_LEVEL if audible_from else SILENT_LEVEL
+        for index in others:
+            if _reaches(location, index, level):
+                return (index,)
+    return tuple(audible_from) or (together[0],)
 
 
 def _frames(location: str, index: int) -> Iterator[Timed]:
@@ -70,29 +83,50 @@ def _frames(location: str, index: int) -> Iterator[Timed]:
                     yield from decoder.decode(packet)
 
 
-def _first_audible_second(location: str, index: int) -> float | None:
+def _reaches(location: str, index: int, level: float) -> bool:
+    return _first_audible_second(location, index, level) is not None
+
+
+def _first_audible_second(location: str, index: int, level: float = SILENT_LEVEL) -> float | None:
     channels = Channels()
     with contextlib.suppress(av.FFmpegError):
         for timed in _frames(location, index):
-            if np.abs(channels(timed.frame)).max(initial=0) > SILENT_LEVEL:
+            if np.abs(channels(timed.frame)).max(initial=0) > level:
                 return timed.second
     return None
 
 
-def _excerpt(location: str, index: int, start: float) -> np.ndarray:
-    end = start + EXCERPT.window / EXCERPT.rate
-    samplers = SoundSamplers({"excerpt": EXCERPT}, start, end)
+def _windows(location: str, index: int, need: Sound, start: float, seconds: float) -> list[np.ndarray]:
+    end = start + seconds
+    samplers = SoundSamplers({"excerpt": need}, start, end)
     items: list[tuple[str, Item]] = []
     with contextlib.suppress(av.FFmpegError):
         for timed in itertools.takewhile(lambda timed: timed.second < end, _frames(location, index)):
             items += samplers.push(timed.frame, timed.second)
         items += samplers.finish()
-    return next((item.data for _, item in items if item.data is not None), np.zeros(EXCERPT.window))
+    return [item.data for _, item in items if item.data is not None] or [np.zeros(need.window)]
 
 
 def _are_alike(location: str, index: int, other_index: int, start: float) -> bool:
+    return _is_repeat(location, index, other_index, start) or _is_dub(location, index, other_index, start)
+
+
+def _is_repeat(location: str, index: int, other_index: int, start: float) -> bool:
     """Whether one track repeats the other: at another rate, or as the loudest part of a mix."""
-    one = _excerpt(location, index, start)
-    other = _excerpt(location, other_index, start)
+    seconds = EXCERPT.window / EXCERPT.rate
+    one, other = (_windows(location, own, EXCERPT, start, seconds)[0] for own in (index, other_index))
     products = np.correlate(np.pad(one, MAX_LAG_SAMPLES), other)
     return bool(np.abs(products).max() > SAME_SOUND_CORRELATION * np.linalg.norm(one) * np.linalg.norm(other))
+
+
+def _is_dub(location: str, index: int, other_index: int, start: float) -> bool:
+    """Whether two tracks grow loud and quiet together, and are about as loud."""
+    tracks = [_windows(location, own, LOUDNESS_WINDOWS, start, LOUDNESS_SECONDS) for own in (index, other_index)]
+    count = min(map(len, tracks)) - 1  # the last window may be padded
+    if count < MIN_LOUDNESS_WINDOWS:
+        return False
+    loudness = np.array([np.std(windows[:count], axis=1) for windows in tracks])
+    means = loudness.mean(1)
+    if np.any(loudness.std(1) <= MIN_LOUDNESS_SPREAD * means) or means.max() > MAX_DUB_GAIN * means.min():
+        return False
+    return bool(np.corrcoef(loudness)[0, 1] > DUB_CORRELATION)

@@ -72,6 +72,20 @@ def test_tracks_of_one_recording_are_added_and_alternatives_are_not(tmp_path, na
     assert touched(path) == ({"sound"} if heard == [1, 1] or first == "0" else set())
 
 
+@pytest.mark.parametrize(("delay", "heard"), [(0.1, [1, 0]), (1, [1, 1])], ids=["a dub", "a reply"])
+def test_an_untagged_track_that_is_loud_when_the_first_is_counts_as_a_dub(tmp_path, delay, heard):
+    first = source(f"{LOW}*lt(mod(t\\,2)\\,1)", seconds=8)
+    second = source(f"{HIGH}*lt(mod(t-{delay}\\,2)\\,1)", seconds=8)
+    sound = samples(ffmpeg(f"{first} {second} -map 0 -map 1 -c:a flac", tmp_path / "a.mka"))
+    assert tones(2 * sound[RATE // 2 :][:RATE]) == heard
+
+
+@pytest.mark.parametrize(("gain", "heard"), [(1, [0, 1]), (0.1, [0, 0])])
+def test_a_main_track_of_hiss_gives_way_to_a_clear_one(tmp_path, gain, heard):
+    tracks = f"{source('random(0)/100')} {source(f'{gain}*{HIGH}')} -map 0 -map 1 -c:a:0 aac -c:a:1 flac"
+    assert tones(samples(ffmpeg(tracks, tmp_path / "a.mka"))) == heard
+
+
 def test_tracks_that_start_and_end_apart_stay_in_step(tmp_path):
     tracks = f"{source(LOW, 2)} -itsoffset 1 {source(HIGH, 4)} -map 0 -map 1 -c:a flac"
     path = ffmpeg(tracks, tmp_path / "a.mka")
