@@ -5,6 +5,7 @@ The data passes through the modules in this order:
     footage                  holds a clip's thumbnails, and what is measured on all of them
     holds                    evens out the ways in which files store a picture that is held
     comparison               says how much two frames differ, apart from motion and light
+    slow_film                tells footage with few frames from a slideshow
     fades, cuts, dissolves   each find one kind of transition
     slides                   finds the cuts between still pictures
     flashes                  tells which of those only interrupt a shot

@@ -6,8 +6,9 @@ from featurize.extractors.video.shots.cuts import find_cuts
 from featurize.extractors.video.shots.dissolves import find_dissolves
 from featurize.extractors.video.shots.fades import find_fades
 from featurize.extractors.video.shots.flashes import is_flash
-from featurize.extractors.video.shots.footage import Footage
+from featurize.extractors.video.shots.footage import Footage, Transition
 from featurize.extractors.video.shots.slides import find_slides
+from featurize.extractors.video.shots.slow_film import is_slow_film
 
 ROUNDING_SECONDS = 2e-3  # many containers round their timestamps to milliseconds
 
@@ -16,11 +17,15 @@ def find_boundaries(footage: Footage, min_seconds: float, with_slides: bool = Tr
     """The second at which each shot but the first starts, in order, with the kind of transition that leads to it.
 
     Of two transitions that overlap or are less than `min_seconds` apart, a fade goes before a cut, a cut before a
-    dissolve, and an earlier cut before a later one.
+    dissolve, and an earlier cut before a later one. `with_slides` adds frames to the footage where it stands still.
     """
+    slides: set[Transition] = set()
+    if with_slides:
+        is_film = is_slow_film(footage)
+        frames = footage.add_stillness(~is_film)
+        slides = set(find_slides(footage, is_film[frames]))
     fades = find_fades(footage)
     is_fading = footage.steps_within(fades)
-    slides = set(find_slides(footage)) if with_slides else set()
     cuts = [cut for cut in sorted(slides.union(find_cuts(footage))) if not is_fading[cut.middle]]
     dissolves = find_dissolves(footage, fades + cuts)
 

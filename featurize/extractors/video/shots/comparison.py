@@ -68,6 +68,14 @@ def compare(footage: Footage, first: int, second: int) -> Difference:
     return Difference(float(structure), tone + colour, float(1 - unchanged))
 
 
+def layout_correlation(footage: Footage, first: int, second: int) -> float:
+    """Of two frames' pixels in place, within any black bars. Frames of one scene keep some, even in fast motion."""
+    luma = footage.luma(np.array([first, second]))
+    rows, columns = within_bars(luma)
+    old, new = (picture - picture.mean() for picture in luma[:, rows, columns])
+    return float(np.vdot(old, new) / (np.linalg.norm(old) * np.linalg.norm(new) + NOISE_POWER))
+
+
 def within_bars(luma: np.ndarray) -> tuple[slice, slice]:
     """The rows and the columns between the black bars that these pictures share."""
     is_lit = luma.max(0) > BAR_LEVEL

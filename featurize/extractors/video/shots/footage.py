@@ -47,7 +47,7 @@ class Footage:
     For each frame, `starts` has its second, `change` its mean difference from the frame before, `brightness` its mean
     luma, and `detail` the mean square of the luma's gradient. `contrast` is the standard deviation in the centre.
 
-    Without `knows_holds`, only quick repeats are left out, and a long frame is one frame.
+    Without `knows_holds`, only quick repeats are left out.
     """
 
     def __init__(self, packed: np.ndarray, times: np.ndarray, knows_holds: bool = True) -> None:
@@ -59,13 +59,24 @@ class Footage:
         self._keep(~is_quick_repeat(self.change, self.starts))
         if knows_holds:
             self._keep(~is_slow_repeat(self.change, self.starts, self.end))
-            frames, self.starts = with_stillness(self.starts, self.end)
-            self._kept = self._kept[frames]
-            self.change = np.where(np.diff(frames, prepend=-1), self.change[frames], 0)
         self.brightness, self.contrast, self.detail = self._measure(self._levels).T
 
     def __len__(self) -> int:
         return len(self._kept)
+
+    def add_stillness(self, may_be_still: np.ndarray) -> np.ndarray:
+        """Makes several frames of each long one among these. Gives each frame's index among the earlier ones."""
+        frames, self.starts = with_stillness(self.starts, self.end, may_be_still)
+        self._kept = self._kept[frames]
+        self.change = np.where(np.diff(frames, prepend=-1), self.change[frames], 0)
+        self.brightness = self.brightness[frames]
+        self.contrast = self.contrast[frames]
+        self.detail = self.detail[frames]
+        return frames
+
+    def seconds(self) -> np.ndarray:
+        """For how long each frame is shown."""
+        return np.diff(self.starts, append=self.end)
 
     def values(self, frames: int | np.ndarray) -> np.ndarray:
         """Luma and chroma in one row, as float32."""

@@ -47,10 +47,10 @@ def is_slow_repeat(change: np.ndarray, starts: np.ndarray, end: float) -> np.nda
     return np.repeat(is_hold & is_in_cadence, np.diff(edges)) & ~is_new[:-1]
 
 
-def with_stillness(starts: np.ndarray, end: float) -> tuple[np.ndarray, np.ndarray]:
-    """Repeats each long frame near both of its ends. Gives each frame's index among the old ones, and its second."""
+def with_stillness(starts: np.ndarray, end: float, may_be_still: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Repeats each long, still frame near both ends. Gives each frame's index among the old ones, and its second."""
     ends = np.append(starts[1:], end)
-    long = np.flatnonzero(ends - starts > STILL_SECONDS)
+    long = np.flatnonzero(may_be_still & (ends - starts > STILL_SECONDS))
     added = np.hstack([starts[long, None] + ADDED_FRAME_SECONDS, ends[long, None] - ADDED_FRAME_SECONDS])
     frames = np.concatenate([np.arange(len(starts)), long.repeat(added.shape[1])])
     seconds = np.concatenate([starts, added.ravel()])

@@ -9,7 +9,7 @@ from featurize.features import Features
 
 PIECE_FRAMES = 8192  # 13 MB of thumbnails
 MARGIN_SECONDS = 15  # footage further from a transition has no say in it
-MARGIN_FRAMES = 8  # where frames are few and long
+MARGIN_FRAMES = 16  # where frames are few and long
 
 
 class ShotsInPieces(LastStage):

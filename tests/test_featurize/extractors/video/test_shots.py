@@ -161,6 +161,19 @@ def test_one_frame_for_each_screen_is_cut_at_each(seconds):
         assert list(boundaries(*screens, rate=1 / seconds)) == [1, 2, 3, 4, 5]
 
 
+@pytest.mark.parametrize("seconds", [1, 2])
+def test_brief_slides_on_a_gradient(seconds):
+    talk = np.concatenate([slide(seed) for seed in range(6)]) * np.linspace(0.5, 1, WIDTH)[:, None]
+    assert list(boundaries(talk.repeat(5 * seconds, 0), rate=5)) == [5 * seconds * number for number in range(1, 6)]
+
+
+@pytest.mark.parametrize("seconds", [1, 2, 10])
+def test_footage_with_few_frames_is_cut_only_between_its_scenes(seconds):
+    pictures = np.concatenate([take(1, 8, speed=2), take(2, 8, speed=2)])
+    pictures += np.random.default_rng(0).normal(0, 18, pictures.shape)
+    assert boundaries(pictures, rate=1 / seconds) == {8: "cut"}
+
+
 @pytest.mark.parametrize("times", [5, 12, 25])
 def test_frames_that_are_held_are_no_cuts(times):
     pictures = np.concatenate([take(1, 8, speed=2.5), take(2, 8, speed=2.5)])
