@@ -83,14 +83,15 @@ def join(out, *parts):
     return out
 
 
-def probe(path, kind):
+def probe(path, kind, **options):
     """What ffprobe says of the stream that FFmpeg's library calls best. None if there is no such stream."""
     with av.open(f"file:{path}", **ANY_TITLE) as container:
         stream = container.streams.best(kind)
         if stream is None:
             return None
         index = stream.index
-    return ffmpeg.probe(f"file:{path}", select_streams=str(index))["streams"][0]
+    listed = ffmpeg.probe(f"file:{path}", select_streams=str(index), **options)
+    return listed["streams"][0] | {"frames": listed.get("frames")}
 
 
 def _their_output(path, facts, **options):
@@ -98,9 +99,9 @@ def _their_output(path, facts, **options):
     return stream.output("-", **options).run(quiet=True)[0]
 
 
-def their_frames(path, height, width, before=""):
-    """`before` is a filter to apply before scaling, with its comma."""
-    facts = probe(path, "video")
+def their_frames(path, height, width, before="", facts=None):
+    """`before` is a filter to apply before scaling, with its comma. `facts` are `probe`'s, if they are at hand."""
+    facts = facts or probe(path, "video")
     scale = f"scale={width}:{height}:flags=bilinear+accurate_rnd+full_chroma_int"
     # Before version 7, the command has to be told where a stream's colour samples lie.
     if "420" in facts["pix_fmt"] and facts.get("chroma_location") == "left":
@@ -111,8 +112,8 @@ def their_frames(path, height, width, before=""):
     return np.frombuffer(raw, np.uint8).reshape(-1, height, width, 3)
 
 
-def their_samples(path):
-    facts = probe(path, "audio")
+def their_samples(path, facts=None):
+    facts = facts or probe(path, "audio")
     raw = _their_output(path, facts, format="f32le", ar=RATE)
     return np.frombuffer(raw, np.float32).reshape(-1, facts["channels"]).mean(1)
 
