@@ -218,6 +218,7 @@ def _add_features(store: Store, job: ExtractionJob, names: set[str]) -> None:
         if name in names and name in job.pipeline:
             notes = recipe.notes | {"dtype": job.options.dtype, READING_NOTE: READING}
             store.add_feature(name, dataclasses.replace(recipe, notes=notes))
+    store.renew_upstream_notes()
 
 
 def _narrowed_to_work(job: ExtractionJob, plan: Plan) -> ExtractionJob:

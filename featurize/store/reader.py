@@ -15,7 +15,7 @@ from featurize.errors import DamagedError, InputError, StorageError, unknown
 from featurize.features import Features, RowType, spread_rows
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute
-from featurize.recipe import Recipe, with_upstream
+from featurize.recipe import Recipe
 from featurize.spans import on_clock_of_span, row_moment, rows_in_span
 from featurize.store import checksums, groups, layout, manifest, setups
 from featurize.store.backends import backend_for
@@ -105,10 +105,7 @@ class StoreReader:
         """
         if feature not in self._noted_recipes:
             recipe = self.written_recipe(feature)
-            noted = setups.noted_in(recipe, setups.read(self.backend, feature, recipe))
-            if noted.upstream:
-                noted = _with_stored_upstream(noted, self.readable_recipes())
-            self._noted_recipes[feature] = noted
+            self._noted_recipes[feature] = setups.noted_in(recipe, setups.read(self.backend, feature, recipe))
         return self._noted_recipes[feature]
 
     def written_recipe(self, feature: str) -> Recipe:
@@ -400,14 +397,6 @@ class StoreReader:
             f"Another command has removed {feature} from {self.location}, or begun it anew with another recipe,"
             " since this one opened the store. Start again."
         )
-
-
-def _with_stored_upstream(recipe: Recipe, stored: dict[str, Recipe]) -> Recipe:
-    """An upstream feature may have been made again under an equal recipe, with other code or other video filters."""
-    upstream = {}
-    for name, noted in recipe.upstream.items():
-        upstream[name] = _with_stored_upstream(stored[name] if stored.get(name) == noted else noted, stored)
-    return with_upstream(recipe, upstream)
 
 
 def _covers(whole: Clip, part: Clip) -> bool:

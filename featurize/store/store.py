@@ -13,7 +13,7 @@ from featurize.features import RowType
 from featurize.files.cache import key_of
 from featurize.files.documents import PathLike
 from featurize.files.locations import is_url
-from featurize.recipe import Recipe
+from featurize.recipe import Recipe, video_filters_of, with_upstream
 from featurize.store import groups, inventory, layout, manifest, runs, setups
 from featurize.store.backends.base import Destination
 from featurize.store.decisions import Decisions
@@ -26,6 +26,7 @@ from featurize.store.record import Origin, Record
 from featurize.store.sources import ReadingLog
 from featurize.store.staleness import replaced_ids
 from featurize.store.writer import ArrayWriter
+from featurize.traits import traits_of
 
 if TYPE_CHECKING:
     from featurize.store.dataset import StoreDataset
@@ -216,6 +217,22 @@ class Store(StoreReader):
             self.backend.create_group(feature, groups.values_key(recipe), groups.dump_feature(recipe))
             self.check_recipe(feature, recipe)  # another run may have been first
 
+    def renew_upstream_notes(self) -> None:
+        """For an upstream feature that was begun anew under an equal recipe, with other code or other video filters.
+
+        What is downstream makes it again from its own notes: in a run, in a copy, and after it has been removed.
+        """
+        stored = self.readable_recipes()
+        for feature, recipe in stored.items():
+            renewed = _with_stored_upstream(recipe, stored)
+            if _ways_of_making(renewed) == _ways_of_making(recipe):
+                continue
+            key = f"{feature}/{METADATA}"
+            if data := self.backend.get(key):
+                self.backend.put(key, groups.with_notes(data, renewed.notes))
+            self._recipes.pop(feature, None)
+            self._noted_recipes.pop(feature, None)
+
     def remove_feature(self, feature: str) -> None:
         """Delete the feature with all its arrays and notes. An absent one is no error."""
         self._check_case(feature)
@@ -365,6 +382,20 @@ class Store(StoreReader):
             writer.discard()
             raise source._damaged(f"{source_feature} of clip {clip_id!r}", "its values are lost or changed")
         return True
+
+
+def _with_stored_upstream(recipe: Recipe, stored: Mapping[str, Recipe]) -> Recipe:
+    upstream = {}
+    for name, noted in recipe.upstream.items():
+        latest = stored[name] if stored.get(name) == noted else noted
+        upstream[name] = _with_stored_upstream(latest, stored)
+    return with_upstream(recipe, upstream)
+
+
+def _ways_of_making(recipe: Recipe) -> list[object]:
+    """What decides its rows, and those of its upstream, without being part of a recipe's identity."""
+    upstream = {name: _ways_of_making(each) for name, each in recipe.upstream.items()}
+    return [video_filters_of(recipe), traits_of(recipe).users_code, upstream]
 
 
 def open_store(location: PathLike) -> Store:

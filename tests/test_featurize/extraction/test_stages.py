@@ -1,6 +1,7 @@
 """Extractors that read other features: what they are given, what they bring in, and when they go stale."""
 
 import shutil
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -249,6 +250,21 @@ def test_the_pipelines_video_filters_reach_what_it_brings_in(run, film, store):
     opened = featurize.open_store(store)
     assert opened.recipe("shots").notes["tone_map"]
     assert pipeline_of({"light": opened.recipe("light")})["shots"].tone_map
+
+
+def test_a_removed_upstream_is_made_again_by_the_code_that_made_it_last(run, videos, store, tmp_path):
+    code = tmp_path / "mine.py"
+    original = Path(readers.__file__).read_text()
+    pipeline = {"cells": Cells(), "means": {"extractor": f"{code}:Means"}, "twice": Means(of="means")}
+    code.write_text(original)
+    run(pipeline, videos / "v000.mp4")
+    code.write_text(original.replace("rows.mean(1, keepdims=True)", "0 * rows[:, :1]"))
+    run(pipeline, videos / "v000.mp4", recompute="means")
+    featurize.remove(store, features=["means"])
+    assert run({"twice": Means(of="means")}) == (2, 1, 0, 0)
+    opened = featurize.open_store(store)
+    assert not any(opened.read("twice", clip_id).values.any() for clip_id in opened.ids("twice"))
+    assert featurize.verify(store) == []
 
 
 def test_a_stop_while_the_upstream_is_made_again_costs_no_rows_and_no_choice(run, film, store, monkeypatch):
