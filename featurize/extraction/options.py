@@ -53,7 +53,7 @@ class ComputeOptions:
     )
     decoders: int | None = _option(
         None,
-        "Decoding threads for each worker.  [default: 1; on a GPU, its share of the cores]",
+        "Decoding threads for each worker.  [default: by its share of the cores]",
         metavar="N",
         least=1,
         whole=True,
