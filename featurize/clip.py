@@ -39,7 +39,7 @@ class Span(NamedTuple):
     fps: float | None = None
 
 
-class MadeUp(NamedTuple):
+class DerivedNames(NamedTuple):
     """The id and split that featurize chose for a clip, because the user gave none. A store may overrule these two.
 
     It holds the values, not flags, so that an id or split that the user puts in their place counts as the user's.
@@ -51,7 +51,7 @@ class MadeUp(NamedTuple):
     split_seed: int | None = None
 
 
-NOTHING_MADE_UP = MadeUp()
+NOTHING_MADE_UP = DerivedNames()
 
 
 class SplitRank(enum.IntEnum):
@@ -87,7 +87,7 @@ class Clip:
     audio_end: float | None = None
     fps: float | None = None
     given_label: str | None = field(default=None, kw_only=True, repr=False)
-    made_up: MadeUp = field(default=NOTHING_MADE_UP, kw_only=True, compare=False, repr=False)
+    made_up: DerivedNames = field(default=NOTHING_MADE_UP, kw_only=True, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         self._normalize()
@@ -110,8 +110,8 @@ class Clip:
             object.__setattr__(self, "video", os.fspath(self.video))
         if self.audio:
             object.__setattr__(self, "audio", os.fspath(self.audio))
-        if not isinstance(self.made_up, MadeUp):  # a list, after a round trip through JSON
-            made_up = MadeUp(*self.made_up)
+        if not isinstance(self.made_up, DerivedNames):  # a list, after a round trip through JSON
+            made_up = DerivedNames(*self.made_up)
             if made_up.split == self.split:  # see `with_made_up_split`
                 made_up = made_up._replace(split=self.split)
             object.__setattr__(self, "made_up", made_up)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from featurize.clip import NOTHING_MADE_UP, Clip, MadeUp, seconds_label
+from featurize.clip import NOTHING_MADE_UP, Clip, DerivedNames, seconds_label
 from featurize.errors import InputError
 from featurize.files.documents import PathLike
 from featurize.files.listing import folder_of, suffix, walk
@@ -149,7 +149,7 @@ def _clip_of(line: Line, file: CaptionFile, video: Video | None, id_is_shared: b
         line.audio_start,
         line.audio_end,
         given_label=line.label,
-        made_up=MadeUp(id=clip_id) if clip_id == own_id else NOTHING_MADE_UP,
+        made_up=DerivedNames(id=clip_id) if clip_id == own_id else NOTHING_MADE_UP,
     )
     return line.with_mark_of_split(clip)
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from featurize.clip import SPLIT_NAMES, Clip, MadeUp
+from featurize.clip import SPLIT_NAMES, Clip, DerivedNames
 from featurize.errors import InputError, some
 from featurize.files.documents import PathLike
 from featurize.files.listing import folder_of, suffix
@@ -56,7 +56,9 @@ def read_folders(
         log.info("Captions from %s", some(without_secrets(file.location) for file in files))
         _check_any_video_is_named(files, clips, found)
     listed = {clip.video for clip in clips}
-    clips += [Clip(name, video, made_up=MadeUp(id=name)) for video, name in found.names.items() if video not in listed]
+    clips += [
+        Clip(name, video, made_up=DerivedNames(id=name)) for video, name in found.names.items() if video not in listed
+    ]
     if not captions:
         clips = _with_sidecar_captions(clips, found, columns)
         _mention_unread_tables(clips, found)

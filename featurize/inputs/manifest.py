@@ -3,7 +3,7 @@
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from featurize.clip import Clip, MadeUp, check_distinct, seconds_label
+from featurize.clip import Clip, DerivedNames, check_distinct, seconds_label
 from featurize.errors import InputError
 from featurize.files.documents import PathLike
 from featurize.files.listing import MEDIA, suffix
@@ -67,7 +67,7 @@ def _clip_of(line: Line, folder: Path) -> Clip:
         line.audio_end,
         fps,
         given_label=line.label,
-        made_up=MadeUp(id=clip_id if is_made_up else None),
+        made_up=DerivedNames(id=clip_id if is_made_up else None),
     )
     return line.with_mark_of_split(clip)
 
