@@ -205,7 +205,8 @@ def browse(session: requests.Session, base: str, server: psutil.Process) -> None
                 response = session.get(f"{base}/api/items", params=values(number))
                 response.raise_for_status()
                 seconds[kind].append(response.elapsed.total_seconds())
-        memory.append(f"{server.memory_info().rss / 1e6:.0f}")
+        used = server.memory_info()  # without mapped files, whose pages count once a search has touched them
+        memory.append(f"{(used.rss - getattr(used, 'shared', 0)) / 1e6:.0f}")
     for kind, own in seconds.items():
         print(f"{kind}: median {np.median(own):.3f} s, at most {max(own):.3f} s")
     print(f"The server's memory after each {PAGES_OF_A_KIND * len(kinds)} pages: {', '.join(memory)} MB")
