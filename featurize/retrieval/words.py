@@ -16,7 +16,7 @@ import regex
 import Stemmer
 import stopwordsiso
 
-VERSION = f"1-{Stemmer.version()}-{opencc.__version__}"  # of all that decides on a line's tokens
+VERSION = f"2-{Stemmer.version()}-{opencc.__version__}"  # of all that decides on a line's tokens
 # Scripts without spaces, and Korean, which joins particles to its nouns. Each of their characters is a token.
 UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 RUN = regex.compile(rf"(?V1)(?P<unspaced>(?:{UNSPACED}\p{{M}}*)+)|[[\p{{L}}\p{{N}}\p{{M}}]--{UNSPACED}]+")
@@ -26,7 +26,8 @@ ACCENT = regex.compile(
 )
 SAME_LETTERS = {code: code - 0x60 for code in range(0x30A1, 0x30F7)}  # katakana as hiragana
 SAME_LETTERS |= {0x6CC: 0x64A, 0x649: 0x64A, 0x6A9: 0x643}  # Persian yeh and kaf, and a final yeh, as in Arabic
-HEBREW_PREFIXES = regex.compile(r"^[ובהלמשכ]{1,3}")  # "and", "in", "the" and others, joined to the word
+# "And", "in", "the" and others, which Hebrew and Arabic join to the word.
+PREFIXES = regex.compile(r"^[ובהלמשכ]{1,3}|^[وف]?(?:[بك]?ال|لل)")
 
 # Snowball's stemmers, by the script that they read. Croatian and Serbian share one.
 STEMMERS = {
@@ -90,7 +91,7 @@ def _stems(word: str, language: str) -> frozenset[str]:
     """With and without its accents, since either may be typed. Each begins with the language."""
     if language == NO_STEMMER:
         folded = _folded(word)
-        prefix = HEBREW_PREFIXES.match(folded)
+        prefix = PREFIXES.match(folded)
         forms = [folded[start:] for start in range(len(prefix[0]) + 1 if prefix else 1)]
     else:
         forms = Stemmer.Stemmer(language, 0).stemWords([word, _folded(word)])  # not shared, for the sake of threads
