@@ -14,13 +14,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
 from featurize.clip import SPLITS, Clip
 from featurize.engines.threads import cpu_threads
 from featurize.errors import counted, some
 from featurize.features import ArrayRow, Features
 from featurize.files.documents import PathLike
+from featurize.files.progress_bar import ProgressBar
 from featurize.inputs.annotations.columns import ColumnChoices
 from featurize.inputs.manifest_output import ManifestOutput
 from featurize.inputs.stored import Subset
@@ -184,7 +184,7 @@ def _groups(candidates: list[_Candidate], store: str) -> list[DuplicateGroup]:
 def _for_each(look: Callable[[_Candidate], None], candidates: Collection[_Candidate]) -> None:
     """A few at a time, so that a program which is told to stop has little left to finish."""
     listed = list(candidates)
-    with ThreadPoolExecutor(cpu_threads()) as pool, tqdm(total=len(listed), disable=None, leave=False) as progress:
+    with ThreadPoolExecutor(cpu_threads()) as pool, ProgressBar(desc="Looking at clips", total=len(listed)) as progress:
         for start in range(0, len(listed), CLIPS_AT_ONCE):
             for _ in pool.map(look, listed[start : start + CLIPS_AT_ONCE]):
                 progress.update()
@@ -243,7 +243,7 @@ class _Grouping:
         free = set(self._near)
         groups = []
         longest_first = sorted(free, key=lambda each: (-each.seconds, -len(each.rows), each.clip.id))
-        for whole in tqdm(longest_first, disable=None, leave=False):
+        for whole in ProgressBar(longest_first, "Looking for parts"):
             if whole in free:
                 free.remove(whole)
                 parts = self._parts_of(whole, free)

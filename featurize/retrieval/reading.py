@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-from tqdm import tqdm
-
 from featurize.errors import DamagedError, InputError
 from featurize.features import Features
 from featurize.files.locations import is_url
+from featurize.files.progress_bar import ProgressBar
 from featurize.store.store import Store
 
 REMOTE_READERS = 16
@@ -27,7 +26,10 @@ def read_clips(
                 raise
             return None
 
-    with ThreadPoolExecutor(REMOTE_READERS) as pool, tqdm(total=len(clip_ids), disable=None, leave=False) as progress:
+    with (
+        ThreadPoolExecutor(REMOTE_READERS) as pool,
+        ProgressBar(desc=f"Reading {feature}", total=len(clip_ids)) as progress,
+    ):
         for start in range(0, len(clip_ids), CLIPS_AT_ONCE):
             batch = clip_ids[start : start + CLIPS_AT_ONCE]
             results = pool.map(read_if_present, batch) if is_url(store.location) else map(read_if_present, batch)
