@@ -134,13 +134,14 @@ def find_duplicates(
     if out is not None:
         output = ManifestOutput(out, inputs=[opened.location, manifest, *opened.clips()], overwrite=overwrite)
     feature = feature or picture_features(opened)[0]
-    parts = Subset(manifest, columns, where, None, split, limit).parts_of(opened)
-    chosen = {part.whole.id: part.whole for part in parts}
-    clips = {clip_id: chosen[clip_id] for clip_id in opened.current_ids(feature) if clip_id in chosen}
+    subset = Subset(manifest, columns, where, None, split, limit)
+    chosen = {part.whole.id for part in subset.parts_of(opened)}
+    clip_ids = [name for name in opened.current_ids(feature) if name in chosen or subset == Subset(columns=columns)]
+    clips = {clip_id: opened.manifest.get(clip_id, Clip(clip_id)) for clip_id in clip_ids}
     read = read_clips(opened, feature, list(clips), functools.partial(opened.read, feature))
     candidates = _candidates(((clips[clip_id], rows) for clip_id, rows in read), comparable_row_type(opened, feature))
     log.info("Comparing %s by %s", counted(len(candidates), "clip"), feature)
-    if left_out := sorted(chosen.keys() - {candidate.clip.id for candidate in candidates}):
+    if left_out := sorted(chosen - {candidate.clip.id for candidate in candidates}):
         log.warning("Not compared, for lack of rows of %s: %s", feature, some(left_out))
     groups = _groups(candidates, opened.location)
     if leaks := [group for group in groups if len(group.splits) > 1]:
