@@ -132,7 +132,10 @@ class Finder:
             hit = dataclasses.replace(hit, video_start=part.start, video_end=part.end)
         else:
             part = clip
-        captions = self._snapshot.decisions.of(clip.id, hit.video_start, hit.video_end).captions
+        if len(self._snapshot.shots(clip.id)):
+            captions = self._snapshot.decisions.of(clip.id, hit.video_start, hit.video_end).captions
+        else:  # so a person has corrected those of the whole clip
+            captions = self._snapshot.decisions.of_clip(clip).captions
         return dataclasses.replace(hit, clip=part if captions is None else dataclasses.replace(part, captions=captions))
 
     def _reasons(self, clip_id: str, moment: Moment) -> tuple[Reason, ...]:

@@ -53,6 +53,10 @@ class Shot(NamedTuple):
     def shared_seconds(self, other: "Shot") -> float:
         return min(self.end, other.end) - max(self.start, other.start)
 
+    def has_footage_of(self, other: "Shot") -> bool:
+        """Whether the two share most of the shorter."""
+        return self.shared_seconds(other) > min(self.seconds, other.seconds) / 2
+
 
 class _Line(NamedTuple):
     """`shot` is None for the whole clip. A `value` of None takes an earlier decision back."""
@@ -140,8 +144,10 @@ class Decisions:
     def of_clip(self, clip: Clip) -> Decision:
         """Like `of`. A shot that is stored as a clip of its own also has what was decided of it as a shot."""
         own = self.of(clip.id)
+        if clip.end is None:
+            return own
         whole_id = whole_id_of(clip)
-        if whole_id == clip.id or clip.end is None:
+        if whole_id == clip.id or whole_id not in self._by_clip:
             return own
         as_shot = self.of(whole_id, clip.start or 0, clip.end)
         return Decision(own.verdict or as_shot.verdict, as_shot.captions if own.captions is None else own.captions)
@@ -176,13 +182,13 @@ class Decisions:
         return [line for line in self._by_clip.get(clip_id, {}).values() if line.shot and line.topic == topic]
 
     def _verdict_on_shot(self, clip_id: str, shot: Shot) -> Verdict | None:
-        """Two shots show the same footage if they share most of the shorter. Among several, a drop wins."""
+        """Its own, or else that on the same footage. Among several, a drop wins."""
         if (shot, "verdict") in self._by_clip[clip_id]:
             return self._value(clip_id, shot, "verdict")
         verdicts = set()
         for line in self._about_shots(clip_id, "verdict"):
             assert line.shot
-            if shot.shared_seconds(line.shot) > min(shot.seconds, line.shot.seconds) / 2:
+            if shot.has_footage_of(line.shot):
                 verdicts.add(line.value)
         if "drop" in verdicts:
             return "drop"
@@ -197,7 +203,14 @@ class Decisions:
         return None
 
     def _are_all_shots_dropped(self, clip_id: str) -> bool:
-        dropped = [line for line in self._about_shots(clip_id, "verdict") if line.value == "drop"]
+        """A later verdict on the same footage takes a drop back, also where the shots have been found anew."""
+        dropped: list[_Line] = []
+        for line in self._about_shots(clip_id, "verdict"):
+            assert line.shot
+            if line.value == "drop":
+                dropped.append(line)
+            else:
+                dropped = [old for old in dropped if old.shot and not line.shot.has_footage_of(old.shot)]
         if not dropped or dropped[-1].clip_seconds is None:
             return False
         seconds = 0.0

@@ -3,7 +3,7 @@
 import { get, mediaAddress, post, request } from "./api.js";
 import { thumbnail } from "./cards.js";
 import { decide, editCaptions, refreshDecisions, showSimilar, store, toast, undo } from "./judging.js";
-import { cardsInRow, chosenEntry, focusChosen, isChosenOpen, showList, step, turnPage } from "./list.js";
+import { cardsInRow, chosenEntry, focusChosen, isChosenOpen, isLoading, showList, step, turnPage } from "./list.js";
 import { CLOSED, NO_SEARCH, addressOf, go, isSearch, place, selection } from "./place.js";
 import { closeViewer, showViewer, stepShot, togglePlaying, viewedEntry } from "./viewer.js";
 
@@ -197,7 +197,8 @@ function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
   if (target.matches("input, select")) return key === "escape" ? target.blur() : undefined;
   if (target.matches("video") && (key === " " || key.startsWith("arrow"))) return;
-  if (event.repeat && "kd".includes(key)) return; // a key that is held down must not drop a whole page
+  if (event.repeat && "kdz".includes(key)) return; // a key that is held down must not drop a whole page
+  if (isLoading() && !["/", "?", "escape"].includes(key)) return; // it would act on a card of the list before
   const isOpen = !byId("viewer").hidden;
   const isOnButton = target.matches(".button, .said, summary");
   const whileOpen = { escape: closeViewer, " ": isOnButton ? undefined : togglePlaying };
@@ -230,7 +231,8 @@ document.addEventListener("click", event => {
   const link = event.target.closest('a[href^="/"]');
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(link.getAttribute("href"));
+  if (link.id === "next" && place().decision) turnPage(1);
+  else go(link.getAttribute("href"));
 });
 document.addEventListener("keydown", onKey);
 document.addEventListener("paste", event => onPicture(event, event.clipboardData.files));

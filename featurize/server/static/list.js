@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { card } from "./cards.js";
-import { forgetHidden } from "./judging.js";
+import { forgetHidden, refreshDecisions } from "./judging.js";
 import { CLOSED, PAGE_SIZE, addressOf, go, isSearch, pageNumber, place, selection } from "./place.js";
 
 const byId = id => document.getElementById(id);
@@ -11,6 +11,12 @@ let items = []; // each entry, with its card
 let chosen = -1;
 let loading = null;
 let hasMore = false;
+let shownPer = null;
+
+// Until the new cards have come, `items` has those of the list before.
+export function isLoading() {
+  return document.querySelector("main").ariaBusy === "true";
+}
 
 export function chosenEntry() {
   return items[chosen]?.entry;
@@ -43,8 +49,26 @@ function open(index) {
   mark(index);
 }
 
-export function turnPage(step, state = {}) {
-  if (step > 0 ? !hasMore : pageNumber() === 1) return;
+// Cards that have been judged leave a list that is filtered by decision, and the next ones move up onto this page.
+// Turning the page would skip those. Returns whether there are any.
+async function refillPage() {
+  const main = document.querySelector("main");
+  const before = loading;
+  main.ariaBusy = true;
+  await refreshDecisions();
+  if (loading !== before) return true; // another list has been asked for meanwhile
+  main.ariaBusy = false;
+  const staying = items.filter(({ entry }) => (entry.decision ?? "none") === place().decision).length;
+  if (staying === items.length) return false;
+  history.replaceState({ chosen: staying, follows: true }, "");
+  showList(shownPer);
+  return true;
+}
+
+export async function turnPage(step, state = {}) {
+  if (isLoading() || (step > 0 ? !hasMore : pageNumber() === 1)) return;
+  const mayHaveShrunk = step > 0 && place().decision && place().view !== "duplicates";
+  if (mayHaveShrunk && (await refillPage())) return;
   go(addressOf({ page: pageNumber() + step === 1 ? null : pageNumber() + step }));
   history.replaceState(state, "");
 }
@@ -124,6 +148,7 @@ function draw(answer, per) {
 
 // Returns whether it was drawn.
 export async function showList(per) {
+  shownPer = per;
   loading?.abort();
   const { signal } = (loading = new AbortController());
   const main = document.querySelector("main");

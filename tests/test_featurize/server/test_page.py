@@ -6,6 +6,7 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
 import featurize
+from test_featurize.retrieval.planting import noise, put
 from test_featurize.server.conftest import ODD, PIPELINE, until
 
 pytestmark = pytest.mark.needs("chromium", "chromedriver")
@@ -162,6 +163,24 @@ def test_two_tabs_a_running_extraction_and_a_restart(archive, serve, page, brows
         page.shows("#offline", "token")
         browser.get(f"{client.address}&per=clip")
         page.has_decisions("keep", "drop", "", "", "")
+
+
+def test_going_through_the_undecided_skips_none(own_cache, serve, page, browser, tmp_path):
+    store = put(tmp_path / "many", "f", {f"c{number:02}": noise(number, 2, 2) for number in range(30)})
+    with serve(store) as client:
+        browser.get(f"{client.address}&decision=none")
+        page.shows("#count", "30 clips")
+        page.run("document.querySelectorAll('.thumbnail')[22].focus()")
+        # The third key comes while the next cards are loading, and must not change the last card again.
+        page.run(
+            "[...'kkd'].forEach(key => document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true})))"
+        )
+        page.shows("#count", "28 clips")
+        assert page.texts(".chosen h3") == ["c24"]
+        page.click("#next")
+        until(lambda: page.texts(".item h3") == ["c26", "c27", "c28", "c29"])
+    decisions = featurize.open_store(store).decisions()
+    assert {name: decisions.of(name).verdict for name in decisions.ids} == {"c22": "keep", "c23": "keep"}
 
 
 def test_a_read_only_store_says_so(archive, serve, page, browser, tmp_path):

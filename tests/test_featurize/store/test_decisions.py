@@ -48,6 +48,20 @@ def test_a_clip_and_its_shots_follow_each_other(store):
     assert [decisions.of("b", *shot).verdict for shot in [(0, 4), (4, 10)]] == ["keep", "drop"]
 
 
+def test_a_shot_that_is_found_anew_and_kept_brings_its_clip_back(store):
+    decisions = store.decisions()
+    for shot in (Shot(0, 4), Shot(4, 10)):
+        decisions.add("a", "verdict", "drop", shot, clip_seconds=10)
+    decisions.add("a", "verdict", "keep", Shot(0, 4.2), clip_seconds=10)
+    assert decisions.of("a").verdict is None
+
+
+def test_a_hit_has_the_corrected_captions_of_a_clip_without_shots(tmp_path):
+    store = put(tmp_path / "s", "transcript", {"a": ["hello", "a storm"]})
+    featurize.open_store(store).decisions().add("a", "captions", ["new"])
+    assert featurize.search(store, "storm")[0].clip.captions == ("new",)
+
+
 def test_they_move_with_copy_and_pack(store, tmp_path):
     store.decisions().add("a", "verdict", "drop", Shot(0, 4))
     store.decisions().add("b", "verdict", "drop")
