@@ -45,7 +45,8 @@ def select(
     """A dict for each clip of a store that is kept, or with `per="shot"` for each shot. The store is not changed.
 
     A dict has the `id`, `video`, `start`, `end`, `duration`, `split`, `captions` and a person's `decision`, and each
-    column that the store's features declare. Times are seconds of the video file.
+    column that the store's features declare. Times are seconds of the video file. Where the store has the feature
+    `transitions`, a shot starts after the fade or dissolve that leads to it, and ends before the next.
 
     `drop` names defects, as a list or as "blank,still". The pipeline `curate` gives "blank", "still", "blurry", "text"
     and "bars". "duplicate" keeps the best of those that show the same footage. `where` is a SQL condition over the
@@ -66,7 +67,7 @@ def select(
     if out is not None:
         labels_file = labels if isinstance(labels, str | os.PathLike) else None
         output = ManifestOutput(out, inputs=[opened.location, labels_file, *opened.clips()], overwrite=overwrite)
-    table = ClipTable(opened, per)
+    table = ClipTable(opened, per, trim=True)
     defects = _defect_names(drop, table)
     if labels is not None:
         from featurize.curation.labels import add_labels

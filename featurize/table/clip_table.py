@@ -17,6 +17,7 @@ from featurize.store.decisions import Decision, Decisions
 from featurize.store.store import Store, open_store
 from featurize.table.conditions import matching, named_in
 from featurize.table.scores import declared_columns, summed_up
+from featurize.table.trimming import transitions_feature, trimmed_times
 from featurize.traits import traits_of
 
 log = logging.getLogger(__name__)
@@ -30,13 +31,16 @@ RESERVED = {*CLIP_COLUMNS, *FIELDS, "dropped", "duplicate_of", "label", "label_s
 class Row:
     """A clip or a shot. `whole` is the stored clip that it is, or is a part of.
 
-    `span` is a shot's start and end, counted from the start of `whole`. It is None for a clip.
+    `span` is a shot's start and end, counted from the start of `whole`. It is None for a clip. `found` is the shot as
+    it was found, and `trimmed` is the same without its fades and dissolves. A shot's `clip` is one of the two.
     """
 
     number: int
     clip: Clip
     whole: Clip
     span: tuple[float, float] | None = None
+    found: Clip | None = None
+    trimmed: Clip | None = None
 
 
 class ClipTable:
@@ -44,11 +48,12 @@ class ClipTable:
 
     `rows` lists them in the order of the store. `columns` names the columns, and `declared` holds those that come
     from features. `decisions` are a person's. They are looked up at each use, so they may be added to or replaced.
+    With `trim`, shots lose their fades and dissolves, where the store has the feature `transitions`.
 
     Raises InputError for a `per` other than "clip" or "shot", and for shots where the store has none.
     """
 
-    def __init__(self, store: Store, per: Per = "clip") -> None:
+    def __init__(self, store: Store, per: Per = "clip", *, trim: bool = False) -> None:
         if per not in ("clip", "shot"):
             raise InputError(f"`per=` is 'clip' or 'shot', not {per!r}.")
         self.store = store
@@ -56,7 +61,7 @@ class ClipTable:
         self._features = list(store.readable_recipes())
         self._shots = next(iter(store.features_with_role("shots")), None)
         clips = [clip for clip in store.clips() if not self._only_holds_captions(clip)]
-        self.rows = _shot_rows(store, clips, self._shots) if per == "shot" else _clip_rows(clips)
+        self.rows = _shot_rows(store, clips, self._shots, trim) if per == "shot" else _clip_rows(clips)
         self._columns_by_feature = declared_columns(store, RESERVED)
         self._feature_of: dict[str, str] = {}
         self.declared: dict[str, Column] = {}
@@ -123,9 +128,9 @@ class ClipTable:
 
     def decision(self, row: Row) -> Decision:
         """What a person has said of the clip or shot."""
-        if row.span is None:
+        if row.found is None:
             return self.decisions.of(row.whole.id)
-        return self.decisions.of(row.whole.id, row.clip.start, row.clip.end)
+        return self.decisions.of(row.whole.id, row.found.start, row.found.end)
 
     def decided_clip(self, row: Row) -> Clip:
         """The row's clip, with the captions that a person has corrected."""
@@ -138,8 +143,13 @@ class ClipTable:
         whole = self.store.manifest.get(clip.id.removesuffix(label))
         if whole is None or whole is clip or whole.video != clip.video:
             return False
-        held = [feature for feature in self._features if self.store.has(feature, clip.id)]
-        return all(traits_of(self.store.written_recipe(feature)).role in ("caption", "speech") for feature in held)
+        held = {feature for feature in self._features if self.store.has(feature, clip.id)}
+        for_captions = set()
+        for feature in held:
+            recipe = self.store.written_recipe(feature)
+            if traits_of(recipe).role in ("caption", "speech"):
+                for_captions |= {feature, *recipe.upstream}  # a run writes its caption from features
+        return held <= for_captions
 
     def _of_clip(self, row: Row, column: str) -> Any:
         start = float(row.clip.start or 0)
@@ -177,6 +187,13 @@ class ClipTable:
                 ends.append(float(record.times.max()))
         return max(ends, default=None)
 
+    def _id_as_stored_clip(self, row: Row, feature: str) -> str | None:
+        """For a shot that has this feature as a clip of its own, as `describe` stores its caption."""
+        for shot in (row.trimmed, row.found):
+            if shot and shot.id in self.store.manifest and self.store.has(feature, shot.id):
+                return shot.id
+        return None
+
     def _read_scores(self, feature: str, rows: Sequence[Row]) -> None:
         """Each stored clip is read once, for all of its shots and all of the feature's columns."""
         columns = self._columns_by_feature[feature]
@@ -184,8 +201,8 @@ class ClipTable:
         for clip_id, parts in itertools.groupby(sorted(rows, key=lambda row: row.number), lambda row: row.whole.id):
             whole = self.store.read(feature, clip_id) if self.store.has(feature, clip_id) else None
             for row in parts:
-                if row.span and row.clip.id in self.store.manifest and self.store.has(feature, row.clip.id):
-                    scores = summed_up(self.store.read(feature, row.clip.id).values, columns)
+                if own_id := self._id_as_stored_clip(row, feature):
+                    scores = summed_up(self.store.read(feature, own_id).values, columns)
                 elif whole is None:
                     scores = [None] * len(columns)
                 elif row.span is None:
@@ -200,7 +217,7 @@ def _clip_rows(clips: list[Clip]) -> list[Row]:
     return [Row(number, clip, clip) for number, clip in enumerate(clips)]
 
 
-def _shot_rows(store: Store, clips: list[Clip], feature: str | None) -> list[Row]:
+def _shot_rows(store: Store, clips: list[Clip], feature: str | None, trim: bool) -> list[Row]:
     if feature is None:
         raise InputError(
             f"{store.location} has no shots, which `per='shot'` needs."
@@ -208,13 +225,28 @@ def _shot_rows(store: Store, clips: list[Clip], feature: str | None) -> list[Row
         )
     rows: list[Row] = []
     lacking = []
+    blended = []
+    transitions = transitions_feature(store)
     for clip in clips:
         record = store.record(feature, clip.id)
         if record is None:
             lacking.append(clip.id)
             continue
-        for start, end in record.times.tolist():
-            rows.append(Row(len(rows), part_of(clip, start, end), clip, (start, end)))
+        clear_times = trimmed_times(store, feature, transitions, clip.id)
+        for number, (start, end) in enumerate(record.times.tolist()):
+            found = part_of(clip, start, end)
+            first, last = (start, end) if clear_times is None else clear_times[number].tolist()
+            trimmed: Clip | None = found
+            if (first, last) != (start, end):
+                trimmed = part_of(clip, first, last) if first < last else None
+            if not trim:
+                rows.append(Row(len(rows), found, clip, (start, end), found, trimmed))
+            elif trimmed:
+                rows.append(Row(len(rows), trimmed, clip, (first, last), found, trimmed))
+            else:
+                blended.append(found.id)
+    if blended:
+        log.warning("Left out %s with no frame clear of a transition: %s", counted(len(blended), "shot"), some(blended))
     if lacking:
         log.warning("Left out %s whose shots have not been found: %s", counted(len(lacking), "clip"), some(lacking))
     return rows
@@ -225,7 +257,7 @@ def clips_where(store: Store | PathLike, where: str | None = None, per: Per = "c
 
     Raises InputError where there is no store, and for a wrong condition.
     """
-    table = ClipTable(store if isinstance(store, Store) else open_store(store), per)
+    table = ClipTable(store if isinstance(store, Store) else open_store(store), per, trim=True)
     rows = table.rows if where is None else table.where(where)
     kept = [table.decided_clip(row) for row in rows if table.decision(row).verdict != "drop"]
     if len(kept) < len(rows):

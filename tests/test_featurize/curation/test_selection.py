@@ -6,7 +6,9 @@ import shutil
 import sys
 
 import pytest
-from making import run
+from making import run, write_video
+from probes import Cells
+from readers import Counts
 from scored import scored_store
 
 import featurize
@@ -82,6 +84,17 @@ def test_shots_that_only_hold_a_caption_are_no_further_rows(tmp_path):
     assert list(reasons(tmp_path / "s")) == ["a"]
 
 
+def test_nor_are_shots_that_hold_the_features_of_their_caption(tmp_path):
+    class Written(Counts):
+        role = "caption"
+
+    video = write_video(tmp_path / "a.mp4")
+    featurize.extract(video, tmp_path / "s", {"cells": Cells()}, workers=0)
+    shot = Clip("a_0_0.5", str(video), start=0, end=0.5)
+    featurize.extract([shot], tmp_path / "s", {"cells": Cells(), "caption": Written(of=("cells",))}, workers=0)
+    assert list(reasons(tmp_path / "s")) == ["a"]
+
+
 def test_scores_of_a_replaced_video_choose_nothing(film, tmp_path):
     video = shutil.copy(film / "film.mp4", tmp_path)
     featurize.extract(video, tmp_path / "s", {"shots": {"extractor": "shots"}}, workers=0)
@@ -110,7 +123,7 @@ def test_no_good_clip_gives_way_to_a_spoiled_copy(tmp_path, monkeypatch):
         ({"where": "motion > 1"}, "Unknown column 'motion'.*noise.*--pipeline curate"),
         ({"per": "scene"}, "'clip' or 'shot'"),
         ({"min_seconds": 3, "max_seconds": 2}, "nothing is left"),
-        ({"out": "kept.txt"}, r"\.jsonl, \.csv or \.parquet"),
+        ({"out": "kept.xlsx"}, r"\.jsonl, \.csv or \.parquet"),
     ],
 )
 def test_a_mistake_is_named_with_the_way_on(tmp_path, arguments, message):
