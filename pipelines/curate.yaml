@@ -1,6 +1,7 @@
 description: Shots, picture quality, text on screen, and a small network to find duplicates, for `select`
 features:
   shots: {extractor: shots}
+  transitions: {extractor: transitions}
   quality: {extractor: quality}
   ocr: {extractor: ocr}
   screen_text: {extractor: screen-text}

@@ -91,7 +91,13 @@ def describe(
     other_inputs = [*source.inputs(), transcript_model, named["model"], named["store"], named["cluster"]]
     other_inputs += named["weights"].values()
     destination = Destination(
-        out, output_format, videos, several=several, other_inputs=other_inputs, overwrite=overwrite
+        out,
+        output_format,
+        videos,
+        several=several,
+        other_inputs=other_inputs,
+        overwrite=overwrite,
+        manifest=source.manifest,
     )
     if output_format in SUBTITLE_FORMATS and every is None:
         named["max_seconds"] = MAX_SUBTITLE_SECONDS

@@ -1,8 +1,9 @@
 """Where `decode` and `describe` write their captions, and in which format."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,6 +16,7 @@ from featurize.cli.sources import ClipSource
 from featurize.exchange.subtitles import SUBTITLE_FORMATS, subtitle_paths
 from featurize.files.documents import PathLike
 from featurize.files.outputs import Output
+from featurize.inputs.extra_columns import read_extra_columns
 from featurize.inputs.manifest_output import ManifestOutput, manifest_bytes
 
 log = logging.getLogger(__name__)
@@ -57,6 +59,7 @@ class Destination:
     """Standard output, one file, or a folder with a file of subtitles for each video. Make it before the work.
 
     Raises InputError for a file that may not be replaced, or cannot be written. No video or other input is replaced.
+    A manifest that is written keeps the scores and other extra columns of `manifest`, which lists the videos.
     """
 
     def __init__(
@@ -68,9 +71,11 @@ class Destination:
         several: bool,
         other_inputs: Sequence[PathLike | Clip | None],
         overwrite: bool,
+        manifest: str | None = None,
     ) -> None:
         self._format = output_format
         self._several = several
+        self._extra_by_id = read_extra_columns(manifest) if manifest and output_format == MANIFEST_FORMAT else {}
         self._inputs = [*videos, *other_inputs]
         self._overwrite = overwrite
         self._folder = _subtitle_folder(out, several) if output_format in SUBTITLE_FORMATS else None
@@ -103,16 +108,21 @@ class Destination:
                 _write(outputs.to_subtitles(cues, self._format), self._file_by_video[video_id])
         elif isinstance(self._file, ManifestOutput):
             if written:
-                self._file.write_clips(outputs.to_clips(written))
+                self._file.write_clips(outputs.to_clips(written), self._extra(written))
                 _announce(self._file)
         elif written or (self._format in ("json", "csv") and not (self._file and self._file.path.is_file())):
             _write(self._as_text(written, n_best), self._file)
+
+    def _extra(self, captions: list[Caption]) -> list[Mapping[str, Any]]:
+        """For each line of the manifest. A column `caption` holds an earlier one, which the new one replaces."""
+        lines = [self._extra_by_id.get(clip.id, {}) for clip in outputs.to_clips(captions)]
+        return [{name: value for name, value in line.items() if name != "caption"} for line in lines]
 
     def _as_text(self, captions: list[Caption], n_best: int) -> str:
         if self._format == "json":
             return outputs.to_json(captions, n_best)
         if self._format == MANIFEST_FORMAT:
-            return manifest_bytes(outputs.to_clips(captions)).decode()
+            return manifest_bytes(outputs.to_clips(captions), extra=self._extra(captions)).decode()
         if self._format == "csv":
             table = outputs.to_csv(captions, n_best)
             return BYTE_ORDER_MARK + table if self._file and not table.isascii() else table

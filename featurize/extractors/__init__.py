@@ -34,6 +34,7 @@ BUILT_IN = {
     "timm": "image.timm_image:Timm",
     "torchvision-video": "video.torchvision_video:TorchvisionVideo",
     "transcript": "audio.transcript:Transcript",
+    "transitions": "scores.transitions:Transitions",
     "vgg16": "image.vgg16:Vgg16",
     "vggish": "audio.vggish:VGGish",
     "vision-tokens": "vision_tokens:VisionTokens",

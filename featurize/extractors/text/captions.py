@@ -10,6 +10,7 @@ import pydantic
 
 from featurize.columns import Column
 from featurize.engines.runtime import Runtime
+from featurize.errors import ClipError
 from featurize.extractors.audio.transcript import Transcript
 from featurize.extractors.base import Extractor, Resize
 from featurize.extractors.text.blank import blank_screen
@@ -123,7 +124,10 @@ class ModelCaptions(Extractor):
         return compute
 
     def _write(self, model: Answerer, batch: np.ndarray, seconds: np.ndarray, speeches: list[str]) -> list[str]:
-        """A text for each clip. The model sees blank frames only with a question that their speech may answer."""
+        """A text for each clip. The model sees blank frames only with a question that their speech may answer.
+
+        Raises ClipError for an empty answer, which is no caption.
+        """
         prompt = self.prompt or (DEFAULT_PROMPT if model.has_chat_template else "")
         texts = {}
         prompts = {}
@@ -138,6 +142,8 @@ class ModelCaptions(Extractor):
         if shown := list(prompts):
             generate = self._answers if self.prompt else self._sentences
             texts.update(zip(shown, generate(Viewing(model, batch[shown], seconds[shown]), list(prompts.values()))))
+        if not all(text.strip() for text in texts.values()):
+            raise ClipError("the model gave an empty answer")
         return [texts[index] for index in range(len(batch))]
 
     def _answers(self, viewing: Viewing, prompts: list[str]) -> list[str]:
@@ -153,8 +159,11 @@ class ModelCaptions(Extractor):
         answers = dict(enumerate(viewing.ask(prompts, limit, is_enough=has_second_sentence)))
         endless = {place: prompts[place] for place, answer in answers.items() if is_endless(answer)}
         answers |= viewing.ask_again(endless, limit, is_enough=has_second_sentence, no_repeat_ngram_size=LOOP_TOKENS)
-        texts = [whole_clauses(own.text) if is_endless(own) else first_sentence(own.text) for own in answers.values()]
-        return [as_sentence(text) for text in texts]
+        texts = []
+        for answer in answers.values():
+            shortened = whole_clauses(answer.text) if is_endless(answer) else first_sentence(answer.text)
+            texts.append(as_sentence(shortened or answer.text))
+        return texts
 
 
 def has_second_sentence(text: str) -> bool:

@@ -96,7 +96,7 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
         video = pure_path(path).stem
         cues = read_cues(read_text(location), path)
         return [Line(cue.where, video, captions=(cue.text,), start=cue.start, end=cue.end) for cue in cues]
-    records, kind = _read_records(location, columns, is_manifest)
+    records, kind = read_records(location, columns, is_manifest)
     is_manifest = kind == "manifest"
     reader = LineReader(path, columns, kind)
     lines = [line for record in records for line in reader.read(record)]
@@ -110,7 +110,7 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     return lines
 
 
-def _read_records(location: str, columns: ColumnMap, is_manifest: bool) -> tuple[Iterable[RawRecord], FileKind]:
+def read_records(location: str, columns: ColumnMap, is_manifest: bool) -> tuple[Iterable[RawRecord], FileKind]:
     """The records of a file, and the kind of file by which their columns are understood."""
     extension = suffix(location)
     path = without_secrets(location)

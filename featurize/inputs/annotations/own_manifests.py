@@ -30,14 +30,20 @@ def _with_own_spelling(fields: dict[str, Any]) -> dict[str, Any]:
     return {KEYS_BY_PLAIN_NAME.get(plain(name), name): value for name, value in fields.items()}
 
 
-def without_extra_columns(record: RawRecord, wanted: frozenset[str]) -> RawRecord:
-    """The record without the columns that it calls extra, but for those that the user has asked for by name."""
+def extra_names(record: RawRecord) -> tuple[str, ...] | None:
+    """The columns that the record calls extra. None if it has no list of them."""
     names = record.fields.get(EXTRA_COLUMNS)
     if isinstance(names, str):
         names = _parsed(names)
-    if not isinstance(names, list):
+    return tuple(map(str, names)) if isinstance(names, list) else None
+
+
+def without_extra_columns(record: RawRecord, wanted: frozenset[str]) -> RawRecord:
+    """The record without the columns that it calls extra, but for those that the user has asked for by name."""
+    names = extra_names(record)
+    if names is None:
         return record
-    unread = _unread_names(tuple(record.fields), tuple(map(str, names)), wanted)
+    unread = _unread_names(tuple(record.fields), names, wanted)
     return record._replace(fields={name: value for name, value in record.fields.items() if name not in unread})
 
 

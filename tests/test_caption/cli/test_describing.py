@@ -20,6 +20,7 @@ from caption.inference.cues import Timing, cues_of
 from featurize.extractors.text import captioner
 from featurize.extractors.text.captions import ANSWER_TOKENS, SENTENCE_TOKENS
 from featurize.files.cache import cache_folder
+from featurize.inputs.manifest_output import ManifestOutput
 from featurize.pipeline import pipeline_of
 from featurize.store.decisions import Shot
 
@@ -226,6 +227,16 @@ def test_a_manifest_of_shots_comes_back_with_captions_and_a_persons_corrections(
     assert featurize.read_manifest(tmp_path / "captioned.jsonl") == expected
     describe(model, store, "--per", "shot", "--limit", 1, "--format", "manifest", "--out", tmp_path / "first.csv")
     assert featurize.read_manifest(tmp_path / "first.csv") == expected[:1]
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "csv", "parquet"])
+def test_a_manifest_keeps_its_scores(model, videos, tmp_path, ending):
+    scores = [{"motion": 0.5, "screen_text": "12", "caption": "Old."}, {"motion": None, "screen_text": "=Exit"}]
+    ManifestOutput(tmp_path / f"kept.{ending}").write_clips(featurize.find_clips(videos)[:2], scores)
+    describe(model, "--manifest", tmp_path / f"kept.{ending}", "--out", tmp_path / "captioned.jsonl")
+    lines = [json.loads(line) for line in (tmp_path / "captioned.jsonl").read_text().splitlines()]
+    assert [(line["motion"], line["screen_text"]) for line in lines] == [(0.5, "12"), (None, "=Exit")]
+    assert "caption" not in lines[0]
 
 
 def test_a_run_with_features_of_two_types_recomputes_one(filmed, tmp_path):

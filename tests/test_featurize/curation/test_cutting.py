@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import pytest
+from examples import ROOT
 from making import FEATURIZE, ffmpeg, run, write_video
 from scored import scored_store
 
@@ -112,6 +113,25 @@ def test_shots_that_were_found_are_cut_at_their_very_frames(three_shots, tmp_pat
     for channel, shot in enumerate(shots):
         colours = frames_of(tmp_path / f"set/{shot.id}.mp4", 48, 64).mean((1, 2))
         assert (colours[:, channel] > 190).all()
+
+
+@pytest.mark.parametrize(("effect", "seconds"), [("fade", 0.4), ("fade", 1.2), ("fadeblack", 1)])
+def test_no_frame_of_a_dissolve_or_a_fade_is_cut(tmp_path, effect, seconds):
+    pictures = "-f lavfi -i smptebars=s=96x64:d=4 -f lavfi -i rgbtestsrc=s=96x64:d=4"
+    blend = f"[0]format=yuv420p[a];[1]format=yuv420p[b];[a][b]xfade={effect}:{seconds}:2.5"
+    film = ffmpeg(f"{pictures} -filter_complex {blend}", tmp_path / "film.mp4")
+    pipeline = featurize.load_pipeline(ROOT / "pipelines/curate.yaml", features="shots,transitions")
+    featurize.extract(film, tmp_path / "s", pipeline, workers=0)
+    rows = featurize.select(tmp_path / "s", per="shot")
+    assert [row["duration"] > 1.5 for row in rows] == [True, True]
+    cut(rows, tmp_path / "set")
+    for row, outermost in zip(rows, (0, -1)):
+        frames = frames_of(tmp_path / f"set/{row['id']}.mp4", 64, 96)
+        assert np.abs(frames - frames[outermost].astype(int)).mean((1, 2, 3)).max() < 1
+
+    first, _ = featurize.find_shots(film, store=tmp_path / "s", workers=0)
+    featurize.open_store(tmp_path / "s").decisions().add("film", "verdict", "drop", Shot(first.start, first.end))
+    assert [clip.id for clip in featurize.find_clips(tmp_path / "s", per="shot")] == [rows[1]["id"]]
 
 
 def test_a_turned_video_with_bars_is_upright_cropped_and_not_stretched(tmp_path):

@@ -66,6 +66,13 @@ def script(monkeypatch, *rounds):
     return calls
 
 
+def test_an_empty_answer_is_a_failure_and_no_caption(folder, tmp_path, monkeypatch):
+    script(monkeypatch, [("", False)], [("", False)])
+    summary = featurize.extract(write_video(tmp_path / "a.mp4"), tmp_path / "s", {"c": captioner(folder)}, workers=0)
+    assert "empty answer" in summary.failures["a"]
+    assert not featurize.open_store(tmp_path / "s").has("c", "a")
+
+
 @pytest.mark.parametrize(("family", "image_options"), [(smolvlm, WHOLE_FRAMES), (llava, {})])
 def test_a_padded_batch_equals_plain_transformers(tmp_path, family, image_options):
     model = load(save_tiny(tmp_path, family))
