@@ -72,7 +72,7 @@ class Part(NamedTuple):
     def decision(self, decisions: Decisions) -> Decision:
         """What a person has said of it."""
         if self.is_whole:
-            return decisions.of(self.whole.id)
+            return decisions.of_clip(self.whole)
         return decisions.of(self.whole.id, self.clip.start or 0, self.clip.end or math.inf)
 
 

@@ -129,7 +129,7 @@ class ClipTable:
     def decision(self, row: Row) -> Decision:
         """What a person has said of the clip or shot."""
         if row.found is None:
-            return self.decisions.of(row.whole.id)
+            return self.decisions.of_clip(row.whole)
         return self.decisions.of(row.whole.id, row.found.start, row.found.end)
 
     def decided_clip(self, row: Row) -> Clip:

@@ -11,7 +11,8 @@ import pytest
 from making import run
 
 import featurize
-from test_featurize.server.conftest import ODD, until
+from featurize.store.decisions import Shot
+from test_featurize.server.conftest import ODD, PIPELINE, until
 
 
 def colour(jpeg):
@@ -109,6 +110,15 @@ def test_other_commands_respect_decisions(archive, serve, tmp_path):
     )
     lines = map(json.loads, (tmp_path / "cut/manifest.jsonl").read_text().splitlines())
     assert [(line["source_start"], line["source_end"]) for line in lines] == [(0, 4), (8, 16)]
+
+
+def test_a_dropped_shot_is_dropped_where_it_is_stored_as_a_clip_too(archive, tmp_path):
+    shots = featurize.select(archive, per="shot", where="split = 'test'")
+    featurize.extract(shots[:2], archive, PIPELINE, workers=0)
+    featurize.open_store(archive).decisions().add(ODD, "verdict", "drop", Shot(4, 8))
+    assert [row["id"] for row in featurize.select(archive, where="split = 'test'")] == [ODD, shots[0]["id"]]
+    run("featurize", "export", archive, "--features", "cells", "--split", "test", "--out", tmp_path / "rows")
+    assert len(list((tmp_path / "rows/cells").glob("*.npy"))) == 2
 
 
 def test_a_port_in_use_is_named(archive):
