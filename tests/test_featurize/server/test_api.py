@@ -3,6 +3,8 @@
 import io
 import json
 import socket
+import subprocess
+import sys
 
 import av
 import cv2
@@ -119,6 +121,41 @@ def test_a_dropped_shot_is_dropped_where_it_is_stored_as_a_clip_too(archive, tmp
     assert [row["id"] for row in featurize.select(archive, where="split = 'test'")] == [ODD, shots[0]["id"]]
     run("featurize", "export", archive, "--features", "cells", "--split", "test", "--out", tmp_path / "rows")
     assert len(list((tmp_path / "rows/cells").glob("*.npy"))) == 2
+
+
+PAUSING_EXTRACTION = f"""
+import sys
+import featurize
+
+def writer(store, feature, clip_id, *others, unpaused=featurize.Store.writer, **options):
+    made = unpaused(store, feature, clip_id, *others, **options)
+    commit = made.commit
+
+    def commit_when_told(*arguments, **options):
+        input()
+        return commit(*arguments, **options)
+
+    if clip_id == "second":
+        made.commit = commit_when_told
+    return made
+
+featurize.Store.writer = writer
+clips = [featurize.Clip("first", sys.argv[2], start=1), featurize.Clip("second", sys.argv[3], start=1)]
+featurize.extract(clips, sys.argv[1], {PIPELINE}, workers=0)
+"""
+
+
+def test_one_searches_and_decides_while_another_process_extracts(archive, serve, videos):
+    command = [sys.executable, "-c", PAUSING_EXTRACTION, archive, *videos]
+    with serve(archive) as client, subprocess.Popen(command, stdin=subprocess.PIPE) as extraction:
+        until(lambda: client.api("status")["features"]["cells"] == 4)
+        assert "first" in [hit["id"] for hit in client.api("items", like="film")["items"]]
+        client.api("decisions", json={"id": "second", "decision": "drop"})
+        assert extraction.poll() is None
+        extraction.communicate(b"\n")
+        assert extraction.returncode == 0
+        until(lambda: client.api("status")["features"]["cells"] == 5)
+        assert moments(client.api("items", where="decision = 'drop'")) == [("second", 1)]
 
 
 def test_a_port_in_use_is_named(archive):
