@@ -45,5 +45,5 @@ def test_dicts_are_clips_and_a_selected_row_stays_a_whole_video():
     row = ClipRow({"id": "a", "video": "/v/a.mp4", "start": 0.0, "end": 4.0}, whole)
     line = {"video": "/v/b.mp4", "start": 1, "end": None, "caption": "a dog", "text": "a sign says stop"}
     assert as_clips([row, line]) == [whole, featurize.Clip("b_1_end", "/v/b.mp4", captions="a dog", start=1)]
-    with pytest.raises(InputError, match='has no "video"'):
+    with pytest.raises(InputError, match='needs a "video"'):
         as_clips({"score": 1})

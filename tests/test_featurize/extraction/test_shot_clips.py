@@ -97,7 +97,7 @@ def test_sound_alone_has_no_shots(tmp_path):
 
 def test_bad_arguments_are_refused(film):
     before = film.read_bytes()
-    for other in (film, film.with_name("captions.txt")):
+    for other in (film, film.with_name("captions.srt")):
         assert "Name a .jsonl" in run("featurize", "shots", film.parent, "--out", other, status=2).stderr
     assert film.read_bytes() == before
     with pytest.raises(featurize.InputError, match="min_seconds"):
