@@ -1,6 +1,6 @@
 """A list of what the store should hold, without which a deleted part could not be told from one never written.
 
-A writer leaves an empty marker file after each array, and each command that writes ends by listing what is new in place
+A writer leaves a cheap marker after each array, and each command that writes ends by listing what is new in place
 of the markers. A command that deletes says so first. A kill at any moment therefore leaves the list short of the store
 by at most the array that was being committed, and never ahead of it.
 """
@@ -22,7 +22,7 @@ KEY = re.compile(rf"({PRIVATE}/manifest|(?!{PRIVATE}/){PLAIN_NAME})/{PLAIN_NAME}
 
 def mark(backend: Backend, key: str) -> None:
     """Note that the array `FEATURE/CLIP` has been published."""
-    backend.touch(f"{MARKERS}/{key}")
+    backend.mark(MARKERS, key)
 
 
 class Inventory:
@@ -31,10 +31,7 @@ class Inventory:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.log = PieceLog(backend, FOLDER)
-        self._marked: set[str] = set()
-        for feature in backend.list(MARKERS):
-            keys = (f"{feature}/{name}" for name in backend.list(f"{MARKERS}/{feature}"))
-            self._marked.update(filter(KEY.fullmatch, keys))
+        self._marked: set[str] = set(filter(KEY.fullmatch, backend.marked(MARKERS)))
         self._listed: set[str] = set()
         lines, self.damaged_pieces = self.log.read()
         for line in map(json.loads, lines):
@@ -58,9 +55,8 @@ class Inventory:
     def remove(self, keys: Iterable[str]) -> None:
         """A feature's name stands for all that is in it."""
         removed = set(keys)
-        for key in _named_by(removed, self._marked):
-            self.backend.remove(f"{MARKERS}/{key}")
-            self._marked.remove(key)
+        if _named_by(removed, self._marked):
+            self.add([])  # markers go only all together
         if listed := _named_by(removed, self._listed):
             self._write("removed", removed)
             self._listed -= listed

@@ -64,8 +64,11 @@ class Backend(Protocol):
     def put(self, key: str, data: bytes) -> None:
         """Write a file in one step. Only for a key to which every writer gives the same bytes."""
 
-    def touch(self, key: str) -> None:
-        """Make an empty file, as cheaply as can be. A power cut, or the removal of its folder, may lose it."""
+    def mark(self, folder: str, array: str) -> None:
+        """Note an array's key in a folder, as cheaply as can be. A power cut, or the folder's removal, may lose it."""
+
+    def marked(self, folder: str) -> set[str]:
+        """The keys that `mark` has noted there."""
 
     def move(self, array: str, target: str) -> None:
         """Move an array's folder. Nothing happens where there is none, and one that is at the target stays."""

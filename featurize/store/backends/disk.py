@@ -5,6 +5,7 @@ import errno
 import functools
 import hashlib
 import os
+import re
 import shutil
 import socket
 import time
@@ -21,6 +22,7 @@ DRAFTS = f"{PRIVATE}/drafts"
 ABANDONED_SECONDS = 24 * 3600  # after which another machine's draft is taken for a dead writer's
 COARSEST_TICK_SECONDS = 2
 APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)  # only Windows has a mode for text
+WHOLE_MARK = re.compile(r"<([^<>]+)>")  # one that a full disk has cut short could name another array
 
 
 class Disk:
@@ -93,14 +95,23 @@ class Disk:
             draft.replace(target)
             _sync_folder(target.parent)
 
-    def touch(self, key: str) -> None:
-        target = f"{self.root}/{key}"
+    def mark(self, folder: str, array: str) -> None:
+        """Each process appends to a file of its own, which is quicker than a new file for each array."""
+        target = f"{self.root}/{folder}/{_this_machine()}@{os.getpid()}"
+        line = f"<{array}>\n".encode()
         with storage_errors(self.root), contextlib.suppress(FileNotFoundError, FileExistsError):
             try:
-                _append(target, b"", sync=False)
+                _append(target, line, sync=False)
             except FileNotFoundError:
                 Path(target).parent.mkdir(parents=True, exist_ok=True)
-                _append(target, b"", sync=False)
+                _append(target, line, sync=False)
+
+    def marked(self, folder: str) -> set[str]:
+        arrays = set()
+        for name in self.list(folder):
+            lines = self.get(f"{folder}/{name}") or b""
+            arrays.update(WHOLE_MARK.findall(lines.decode(errors="replace")))
+        return arrays
 
     def move(self, array: str, target: str) -> None:
         destination = self.root / target

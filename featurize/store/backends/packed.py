@@ -55,6 +55,9 @@ class Packed:
     def list(self, prefix: str) -> list[str]:
         return sorted(self.children.get(prefix, ()))
 
+    def marked(self, folder: str) -> set[str]:
+        return set()  # a pack's inventory lists all that it holds
+
     def arrays(self, feature: str) -> set[str]:
         return set(self.list(feature)) - {METADATA}
 
@@ -72,4 +75,4 @@ class Packed:
             f"{self.path} is a packed store, which is read-only. `featurize copy` makes a folder of it to change."
         )
 
-    put = touch = move = create_group = draft = remove = sweep = _refuse
+    put = mark = move = create_group = draft = remove = sweep = _refuse

@@ -88,8 +88,11 @@ class S3:
         self.client.check_conditional_writes()
         self.client.call("put_object", key, Body=data)
 
-    def touch(self, key: str) -> None:
-        self.put(key, b"")
+    def mark(self, folder: str, array: str) -> None:
+        self.put(f"{folder}/{array.replace('/', '@')}", b"")
+
+    def marked(self, folder: str) -> set[str]:
+        return {name.replace("@", "/") for name in self.list(folder)}
 
     def move(self, array: str, target: str) -> None:
         self.client.check_conditional_writes()

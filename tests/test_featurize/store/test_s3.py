@@ -15,6 +15,7 @@ from making import contents, counts, extract, write_video, write_videos
 
 import featurize
 from featurize.features import spread_rows
+from featurize.store import inventory
 from featurize.store.backends import s3_client as s3
 from test_featurize.store.writing import new_store, start
 
@@ -104,6 +105,14 @@ def test_rows_that_lie_far_apart_are_fetched_without_the_gaps(s3_server, monkeyp
     start(store, "c", values).commit()
     monkeypatch.setattr("featurize.store.backends.s3.MAX_GAP_BYTES", 100)
     np.testing.assert_array_equal(store.read("f", "c", max_rows=2).values, values[[25, 75]])
+
+
+def test_markers_join_the_inventory(s3_server):
+    backend = new_store("s3://data/inventory").backend
+    for key in ("f/a", "f/b"):
+        inventory.mark(backend, key)
+    inventory.Inventory(backend).remove(["f/a"])
+    assert {"f/a", "f/b"} & inventory.Inventory(backend).keys == {"f/b"}
 
 
 @pytest.mark.parametrize("markers", [["marked1/"], ["marked2/", "marked2/_featurize/", "marked2/f/"]])

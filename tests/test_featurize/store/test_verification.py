@@ -131,6 +131,15 @@ def test_a_damaged_note_of_a_setup_is_found(two_runs):
     assert featurize.verify(two_runs) == []
 
 
+def test_a_marker_that_is_cut_short_names_no_array(tmp_path):
+    backend = Store(tmp_path).backend
+    inventory.mark(backend, "cells/v10")
+    (markers,) = (tmp_path / inventory.MARKERS).iterdir()
+    markers.write_bytes(markers.read_bytes() + b"<cells/v1")
+    inventory.mark(backend, "cells/v12")
+    assert inventory.Inventory(backend).keys == {"cells/v10", "cells/v12"}
+
+
 def test_an_array_of_a_killed_run_is_missed(tmp_path, monkeypatch):
     store = tmp_path / "s.zarr"
     with monkeypatch.context() as killed:
