@@ -7,7 +7,7 @@ COPY featurize featurize
 COPY caption caption
 COPY pipelines pipelines
 COPY manifests manifests
-RUN pip install --no-cache-dir ".[hf,s3,hdf5]"
+RUN pip install --no-cache-dir ".[hf,ocr,s3,hdf5]"
 
 # Weights and compiled kernels. Name the volume to keep them between runs: `docker run -v featurize-cache:/cache`.
 # It is writable by any user, so that `docker run --user` works.
