@@ -120,7 +120,8 @@ def test_an_export_of_a_newer_format_is_refused(tmp_path):
 
 
 @FORMATS
-def test_a_full_disk_leaves_no_half_and_the_same_command_finishes(tmp_path, form, ending):
+def test_a_full_disk_leaves_no_half_and_the_same_command_finishes(tmp_path, form, ending, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a module's bytecode, cut off at the limit
     np.savez(
         tmp_path / "f.npz", **{f"c{rows}": np.random.default_rng(0).random((rows, 64), "f4") for rows in (1, 2, 900)}
     )

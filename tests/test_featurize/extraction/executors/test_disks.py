@@ -41,7 +41,9 @@ def test_a_full_disk_and_a_read_only_one(start_extract, small_disk, clean):
     assert contents(store) == clean
 
 
-def test_a_write_that_fails_half_way(start_extract, store, tmp_path):
+def test_a_write_that_fails_half_way(start_extract, store, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep a module's bytecode, cut off at the limit
+
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
