@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 from scored import scored_store
-from test_featurize.extractors.generating import tiny_model
 from test_featurize.retrieval.planting import noise, put
-from test_featurize.retrieval.test_text_embedding import save_tokenizer
+from test_featurize.retrieval.test_text_embedding import save_siglip
 
 from featurize import Clip, InputError, find_clips, open_store, read_manifest, select, write_manifest
 from featurize.curation import labels
@@ -17,10 +16,7 @@ WORDS = dict(zip(["dog", "long jump", "car"], np.eye(32, dtype="f4")))
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("siglip")
-    tiny_model(folder, "Siglip")
-    save_tokenizer(folder)
-    return folder
+    return save_siglip(tmp_path_factory.mktemp("siglip"))
 
 
 @pytest.fixture(autouse=True)

@@ -11,9 +11,9 @@ from making import downloaded, items, run, write_video, write_videos
 import featurize
 from featurize.retrieval import text_space
 from featurize.retrieval.vectors import in_context, unit_length
-from test_featurize.extractors.generating import make, tiny_model
+from test_featurize.extractors.generating import make
 from test_featurize.retrieval.planting import ids, noise, put
-from test_featurize.retrieval.test_text_embedding import COLOURS, extract_screens, save_tokenizer
+from test_featurize.retrieval.test_text_embedding import COLOURS, extract_screens, save_siglip
 
 WIDTH = 32
 WORDS = {word: unit_length(noise(seed, WIDTH)) for seed, word in enumerate(["dog", "cat", "car"], 100)}
@@ -22,10 +22,7 @@ COMMON = unit_length(noise(200, WIDTH))  # a part of every sentence
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("siglip")
-    tiny_model(folder, "Siglip")
-    save_tokenizer(folder)
-    return folder
+    return save_siglip(tmp_path_factory.mktemp("siglip"))
 
 
 @pytest.fixture

@@ -72,6 +72,13 @@ def test_a_model_without_a_text_encoder_is_refused(tmp_path, own_cache):
         embed_texts(str(tmp_path), None, TEXTS, "cpu")
 
 
+def save_siglip(folder):
+    """A tiny SigLIP with its tokenizer."""
+    tiny_model(folder, "Siglip")
+    save_tokenizer(folder)
+    return folder
+
+
 def extract_screens(folder, extractor):
     """A store of four clips, each of one colour. The white one is for validation."""
     clips = []
