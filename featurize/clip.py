@@ -2,10 +2,11 @@
 
 import enum
 import math
+import operator
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, make_dataclass, replace
+from typing import Any, NamedTuple, cast
 
 from featurize.errors import InputError, unknown
 from featurize.redaction import without_secrets
@@ -93,22 +94,25 @@ class Clip:
         self._normalize()
         if not 0 < len(self.id) <= MAX_ID_CHARACTERS:
             raise InputError(f"A clip's id needs 1 to {MAX_ID_CHARACTERS} characters: {self.id[:40]!r}.")
-        if any(len(caption) > MAX_CAPTION_CHARACTERS for caption in self.captions):
+        if self.captions and max(map(len, self.captions)) > MAX_CAPTION_CHARACTERS:
             raise InputError(f"Clip {self.id!r} has a caption of over {MAX_CAPTION_CHARACTERS:,} characters.")
         if self.fps is not None and not 0 < self.fps <= MAX_FPS:
             raise InputError(f"Clip {self.id!r} needs an fps above 0 and up to {MAX_FPS:,}, and has {self.fps}.")
-        self._check_span(self.start, self.end)
-        self._check_span(self.audio_start, self.audio_end)
+        if self.start is not None or self.end is not None:
+            self._check_span(self.start, self.end)
+        if self.audio_start is not None or self.audio_end is not None:
+            self._check_span(self.audio_start, self.audio_end)
 
     def _normalize(self) -> None:
         """Take a split in any usual spelling, one caption or a list of them, and Path objects."""
         if self.split is not None and self.split not in SPLITS:
             object.__setattr__(self, "split", split_name(self.split))
-        captions = (self.captions,) if isinstance(self.captions, str) else tuple(self.captions)
-        object.__setattr__(self, "captions", captions)
-        if self.video:
+        if type(self.captions) is not tuple:
+            captions = (self.captions,) if isinstance(self.captions, str) else tuple(self.captions)
+            object.__setattr__(self, "captions", captions)
+        if self.video and not isinstance(self.video, str):
             object.__setattr__(self, "video", os.fspath(self.video))
-        if self.audio:
+        if self.audio and not isinstance(self.audio, str):
             object.__setattr__(self, "audio", os.fspath(self.audio))
         if not isinstance(self.made_up, DerivedNames):  # a list, after a round trip through JSON
             made_up = DerivedNames(*self.made_up)
@@ -122,6 +126,11 @@ class Clip:
         last = math.inf if end is None else end
         if not 0 <= (start or 0) < last:
             raise InputError(f"Clip {self.id!r} needs 0 <= start < end, and has {start} to {end}.")
+
+    @staticmethod
+    def from_values(*values: Any) -> "Clip":
+        """The clip whose `values_of` these are. They are not checked again, which makes this several times quicker."""
+        return _frozen(_UnfrozenClip(*values))
 
     def span(self, sound: bool = False) -> Span:
         """Where the picture is read or, with `sound`, the sound."""
@@ -141,13 +150,19 @@ class Clip:
     def with_made_up_split(self, split: str | None, seed: int | None = None) -> "Clip":
         """The clip with a split that the user did not state. `seed` is that of a random one."""
         # A string object of its own, so that `replace(clip, split="test")` is stated even if it was "test" before.
-        own = split and "".join(split)
-        return replace(self, split=own, made_up=self.made_up._replace(split=own, split_seed=seed))
+        own = split and "".join(split if split in SPLITS else split_name(split))
+        return self._with_split(own, DerivedNames(self.made_up.id, own, seed))
 
     def with_split_of(self, other: "Clip") -> "Clip":
         """The clip with another's split, which keeps its rank."""
-        made_up = self.made_up._replace(split=other.made_up.split, split_seed=other.made_up.split_seed)
-        return replace(self, split=other.split, made_up=made_up)
+        made_up = DerivedNames(self.made_up.id, other.made_up.split, other.made_up.split_seed)
+        return self._with_split(other.split, made_up)
+
+    def _with_split(self, split: str | None, made_up: DerivedNames) -> "Clip":
+        changed = _UnfrozenClip(*values_of(self))
+        changed.split = split
+        changed.made_up = made_up
+        return _frozen(changed)
 
     def with_inherited_split(self) -> "Clip":
         """For a part of a video: the user stated the video's split, so the part's own is only derived."""
@@ -159,6 +174,8 @@ class Clip:
 
     def without_secrets(self) -> "Clip":
         """The clip as it may be stored or shown: its URLs lose their passwords and tokens."""
+        if "://" not in (self.video or "") and not self.audio:
+            return self
         video = self.video and without_secrets(self.video)
         audio = self.audio and without_secrets(self.audio)
         return self if (video, audio) == (self.video, self.audio) else replace(self, video=video, audio=audio)
@@ -169,6 +186,16 @@ class Clip:
         if self.split_rank != SplitRank.STATED and self.split:
             values |= {"made_up_split": self.split, "split_seed": self.made_up.split_seed}
         return {key: value for key, value in values.items() if value not in (None, ())}
+
+
+values_of = operator.attrgetter(*FIELDS, "made_up")  # gives all that a clip holds, as a tuple
+# Setting the fields of a frozen class is most of the cost of a clip, and a large run makes millions of them.
+_UnfrozenClip = make_dataclass("_UnfrozenClip", [*FIELDS, "made_up"], slots=True)
+
+
+def _frozen(unfrozen: Any) -> Clip:
+    unfrozen.__class__ = Clip
+    return cast(Clip, unfrozen)
 
 
 def split_name(name: str) -> str:

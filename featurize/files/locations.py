@@ -84,6 +84,20 @@ def pure_path(location: str) -> PurePosixPath:
     return PurePosixPath(Path(location).as_posix())
 
 
+def name_of(location: str) -> str:
+    """`pure_path(location).name`, without the cost of a path object where that is possible."""
+    name = location.rpartition("/")[2]
+    is_plain = name not in ("", ".") and "://" not in location and "\\" not in name
+    return name if is_plain else pure_path(location).name
+
+
+def stem_of(location: str) -> str:
+    """Likewise, `pure_path(location).stem`."""
+    name = name_of(location)
+    stem, _, extension = name.rpartition(".")
+    return stem if stem and extension else name
+
+
 def url_path(url: str) -> str:
     """A URL's host and path, without secrets. The query stays only where it names the file, as `get?id=7` does."""
     address = without_secrets(url).partition("://")[2]
