@@ -13,6 +13,7 @@ from featurize.inputs.manifest_output import ManifestOutput
 from featurize.inputs.stored import ClipRow
 from featurize.store.store import open_store
 from featurize.table.clip_table import ClipTable, Per
+from featurize.table.dropped_footage import DroppedFootage
 
 log = logging.getLogger(__name__)
 DUPLICATE = "duplicate"
@@ -20,6 +21,7 @@ UNSCORED = "unscored"
 # The reasons that a reader could not guess.
 EXPLANATIONS = {
     "person": "dropped by a person",
+    "shot": "with a shot that a person has dropped (`per='shot'` gives the shots that are left)",
     "where": "not meeting the condition",
     "replaced": "of a video that has changed since it was scored",
     UNSCORED: "unscored (too short to hold a sampled frame, or not extracted yet)",
@@ -52,7 +54,8 @@ def select(
     and "bars". "duplicate" keeps the best of those that show the same footage. `where` is a SQL condition over the
     columns. `labels` is a list, "cat,dog", or a file with one a line, and adds the `label` that fits best with its
     `label_score`. The labels are embedded on `device`, and `text_models` names the model of an imported feature.
-    What a person has dropped is dropped, and what a person has kept is kept unless `where` excludes it.
+    What a person has dropped is dropped, and what a person has kept is kept unless `where` excludes it. A whole
+    clip that has a dropped shot is dropped too, since its row would stand for that footage.
 
     With `all`, the others are given too, and each dict has its reasons in `dropped`. `out` names a `.jsonl`, `.csv` or
     `.parquet` manifest to write. The number dropped for each reason is logged.
@@ -134,12 +137,15 @@ def _reasons(
 
     meeting_numbers = {row.number for row in meeting}
     replaced = table.replaced_ids()
+    dropped_footage = DroppedFootage(table.store, table.decisions)
     for row in table.rows:
         verdict = table.decision(row).verdict
         if verdict == "keep":
             reasons[row.number].clear()
         elif verdict == "drop":
             reasons[row.number].append("person")
+        if verdict != "drop" and row.span is None and dropped_footage.is_in(row.clip):
+            reasons[row.number].append("shot")
         if row.number not in meeting_numbers:
             reasons[row.number].append("where")
         if row.whole.id in replaced:

@@ -141,6 +141,12 @@ class Decisions:
             verdict = self._verdict_on_shot(clip_id, shot) or verdict
         return Decision(verdict, None if captions is None else tuple(captions))
 
+    def own_verdict(self, clip_id: str, shot: Shot | None) -> Verdict | None:
+        """Without what a shot has from its clip, or a clip from its shots."""
+        if clip_id not in self._by_clip:
+            return None
+        return self._verdict_on_shot(clip_id, shot.rounded()) if shot else self._value(clip_id, None, "verdict")
+
     def of_clip(self, clip: Clip) -> Decision:
         """Like `of`. A shot that is stored as a clip of its own also has what was decided of it as a shot."""
         own = self.of(clip.id)

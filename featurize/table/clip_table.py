@@ -1,5 +1,6 @@
 """The table of a store's clips or shots. A score is read only when a condition or a page needs it."""
 
+import functools
 import itertools
 import logging
 import threading
@@ -7,15 +8,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from featurize.clip import DECIMALS, FIELDS, Clip, part_of, seconds_label
 from featurize.columns import Column, Defect
 from featurize.errors import InputError, counted, some, unknown
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
 from featurize.spans import row_moment, rows_in_span
-from featurize.store.decisions import Decision, Decisions
+from featurize.store.decisions import Decision, Decisions, whole_id_of
 from featurize.store.store import Store, open_store
-from featurize.table.conditions import matching, named_in
+from featurize.table.conditions import as_arrow, matching, named_in, sorted_numbers
 from featurize.table.scores import declared_columns, summed_up
 from featurize.table.trimming import transitions_feature, trimmed_times
 from featurize.traits import traits_of
@@ -23,6 +26,7 @@ from featurize.traits import traits_of
 log = logging.getLogger(__name__)
 Per = Literal["clip", "shot"]
 CLIP_COLUMNS = ("id", "video", "start", "end", "duration", "split", "captions", "decision")
+DECIDED_COLUMNS = ("captions", "decision")  # which a person may change while the table is in use
 # The keys that a row may have in a manifest.
 RESERVED = {*CLIP_COLUMNS, *FIELDS, "dropped", "duplicate_of", "label", "label_score", "own_label"}
 
@@ -71,6 +75,7 @@ class ClipTable:
                 self.declared[column.name] = column
         self._values: dict[str, dict[int, Any]] = {name: {} for name in self.declared}  # by the row's number
         self._lengths: dict[str, float | None] = {}  # by the stored clip's id
+        self._arrays: dict[str, Any] = {}  # whole columns, in Arrow
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
@@ -95,19 +100,76 @@ class ClipTable:
     def add_column(self, name: str, values: Sequence[Any]) -> None:
         """Give the table one more column, with a value for each row."""
         self._values[name] = dict(enumerate(values))
+        self._arrays.pop(name, None)
+
+    @functools.cached_property
+    def numbers_by_clip(self) -> dict[str, range]:
+        """The numbers of each stored clip's rows, by its id, in the order of the rows."""
+        numbers = {}
+        for clip_id, rows in itertools.groupby(self.rows, lambda row: row.whole.id):
+            own = list(rows)
+            numbers[clip_id] = range(own[0].number, own[-1].number + 1)
+        return numbers
 
     def where(self, condition: str) -> list[Row]:
         """The rows for which a SQL condition is true. Raises InputError for a wrong condition."""
-        names = named_in(condition, self.columns)
-        columns = {name: self.values(name, self.rows) for name in names}
-        return [self.rows[number] for number in matching(columns, condition, rows=len(self), known=self.columns)]
+        return list(itertools.compress(self.rows, self.meeting(condition)))
+
+    def meeting(self, condition: str, *, stored_ids: bool = False) -> np.ndarray:
+        """For each row, whether a SQL condition is true. With `stored_ids`, a shot's `id` is that of its clip."""
+        columns = {}
+        for name in named_in(condition, self.columns):
+            columns[name] = self._stored_ids if name == "id" and stored_ids else self.array(name)
+        is_meeting = np.zeros(len(self), bool)
+        is_meeting[matching(columns, condition, rows=len(self), known=self.columns)] = True
+        return is_meeting
 
     def ordered(self, rows: Sequence[Row], column: str, *, descending: bool = False) -> list[Row]:
-        """The rows by their values in a column. Those without a value come last."""
-        pairs = list(zip(self.values(column, rows), rows))
-        with_values = [pair for pair in pairs if pair[0] is not None]
-        with_values.sort(key=lambda pair: pair[0], reverse=descending)
-        return [row for _, row in with_values] + [row for value, row in pairs if value is None]
+        numbers = {row.number for row in rows}
+        return [self.rows[number] for number in self.order(column, descending=descending) if number in numbers]
+
+    def order(self, column: str, *, descending: bool = False) -> np.ndarray:
+        """The numbers of all rows, by their values in a column. Those without a value come last."""
+        return sorted_numbers(self.array(column), descending=descending)
+
+    def array(self, column: str) -> Any:
+        """A whole column in Arrow. It is made once, and then only the rows that have decisions are looked at again."""
+        import pyarrow as pa
+
+        if column not in DECIDED_COLUMNS:
+            if column not in self._arrays:
+                self._arrays[column] = as_arrow(self.values(column, self.rows))
+            return self._arrays[column]
+        kind = pa.list_(pa.string()) if column == "captions" else pa.string()
+        if column not in self._arrays:
+            undecided = [row.clip.captions if column == "captions" else None for row in self.rows]
+            self._arrays[column] = pa.array(undecided, kind)
+        numbers = self._numbers_with_decisions()
+        decided = pa.array(self.values(column, [self.rows[number] for number in numbers]), kind)
+        places = np.arange(len(self))
+        places[numbers] = len(self) + np.arange(len(numbers))
+        return pa.concat_arrays([self._arrays[column], decided]).take(places)
+
+    @functools.cached_property
+    def _stored_ids(self) -> Any:
+        return as_arrow([row.whole.id for row in self.rows])
+
+    @functools.cached_property
+    def _stored_shots(self) -> dict[str, list[str]]:
+        """By a clip's id, the ids of those of its shots that are stored as clips of their own."""
+        shots: dict[str, list[str]] = {}
+        for clip_id, numbers in self.numbers_by_clip.items():
+            whole_id = whole_id_of(self.rows[numbers[0]].whole)
+            if whole_id != clip_id:
+                shots.setdefault(whole_id, []).append(clip_id)
+        return shots
+
+    def _numbers_with_decisions(self) -> list[int]:
+        numbers: list[int] = []
+        for decided_id in self.decisions.ids:
+            for clip_id in (decided_id, *self._stored_shots.get(decided_id, ())):
+                numbers += self.numbers_by_clip.get(clip_id, ())
+        return numbers
 
     def records(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
         """Each of these rows as a dict with every column."""

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from featurize.errors import InputError, unknown
 
 SANDBOX: dict[str, Any] = {
@@ -27,9 +29,9 @@ def named_in(condition: str, columns: Iterable[str]) -> list[str]:
 
 
 def matching(
-    columns: Mapping[str, Sequence[Any]], condition: str, *, rows: int | None = None, known: Iterable[str] = ()
-) -> list[int]:
-    """The numbers of the rows for which the condition is true. A value of None is NULL.
+    columns: Mapping[str, Any], condition: str, *, rows: int | None = None, known: Iterable[str] = ()
+) -> np.ndarray:
+    """The numbers of the rows for which the condition is true. A column is in Arrow, or a list with None for NULL.
 
     `rows` is their count, which is needed only without any column. `known` names further columns, for a message.
 
@@ -40,8 +42,8 @@ def matching(
 
     if rows is None:
         rows = len(next(iter(columns.values())))
-    arrays = {name: _as_arrow(values) for name, values in columns.items()}
-    table = pa.table({ROW_NUMBER: pa.array(range(rows), pa.int64()), **arrays})
+    arrays = {name: as_arrow(values) for name, values in columns.items()}
+    table = pa.table({ROW_NUMBER: np.arange(rows), **arrays})
     with duckdb.connect(config=SANDBOX) as connection:
         connection.execute("set python_enable_replacements = false; set lock_configuration = true")
         try:
@@ -49,16 +51,27 @@ def matching(
             answers = connection.from_arrow(table).select(duckdb.SQLExpression(f'"{ROW_NUMBER}"'), expression)
             if [str(kind) for kind in answers.types[1:]] != ["BOOLEAN"]:
                 raise InputError(f"`where=` must be true or false, and {condition!r} is not. Write it like: {EXAMPLE}")
-            return sorted({number for number, is_true in answers.fetchall() if is_true})
+            numbers, is_true = answers.fetchnumpy().values()
         except (duckdb.Error, UnicodeError) as error:
             raise _explained(error, condition, [*columns, *known]) from error
+    return numbers[np.ma.filled(is_true, False)]
 
 
-def _as_arrow(values: Sequence[Any]) -> Any:
+def sorted_numbers(column: Any, *, descending: bool) -> np.ndarray:
+    """The numbers of an Arrow array's values in their order, with equal ones as they stand and NULL last."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    if pa.types.is_list(column.type):
+        column = pc.binary_join(column, "\n")
+    return pc.array_sort_indices(column, order="descending" if descending else "ascending").to_numpy()
+
+
+def as_arrow(values: Sequence[Any]) -> Any:
     import pyarrow as pa
 
     try:
-        return pa.array(values)
+        return values if isinstance(values, pa.Array) else pa.array(values)
     except UnicodeError:  # a file's name that is not UTF-8
         return pa.array([value and value.encode(errors="replace").decode() for value in values])
 

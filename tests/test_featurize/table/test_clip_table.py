@@ -36,10 +36,7 @@ def test_a_shot_has_the_scores_of_its_own_rows(store):
         ("film_3.5_6", 3.5, 2.5, 7, 8),
         ("talk_10_12", 10, 2, 4, 5),
     ]
-    assert [row.clip.id for row in table.ordered(table.rows, "peak", descending=True)][:2] == [
-        "film_3_3.5",
-        "film_3.5_6",
-    ]
+    assert table.order("peak", descending=True).tolist() == [1, 2, 3, 0]
 
 
 def test_a_whole_clip_ends_where_its_rows_do(store):
@@ -63,6 +60,17 @@ def test_a_name_that_two_features_declare_gets_theirs_in_front(tmp_path):
     table = ClipTable(scored_store(tmp_path / "set.zarr", shots={"a": [0, 1]}, scores=scores))
     (record,) = table.records(table.rows)
     assert (record["left_ear_level"], record["left_ear_start"], record["right_level"]) == (1, 1, None)
+
+
+def test_a_condition_follows_decisions_that_are_made_later(store):
+    shots = ClipTable(store, "shot")
+    assert len(shots.where("decision is null")) == 4
+    shots.decisions.add("film", "verdict", "drop", Shot(3, 3.5), 6)
+    shots.decisions.add("talk", "captions", ["a talk"], Shot(10, 12), 2)
+    found = shots.where("decision = 'drop' or list_contains(captions, 'a talk')")
+    assert [row.clip.id for row in found] == ["film_3_3.5", "talk_10_12"]
+    assert shots.order("decision")[0] == 1 and shots.order("captions", descending=True)[0] == 3
+    assert shots.meeting("id = 'talk'", stored_ids=True).tolist() == [False, False, False, True]
 
 
 def test_what_a_person_decided_counts(store):
@@ -117,5 +125,5 @@ def test_a_condition_reaches_no_file_no_server_and_no_variable(tmp_path):
 
 def test_text_and_missing_values_in_a_condition():
     columns = {"id": ["the end", "caf\udce9", "é"], "end": [1, None, 3]}
-    assert matching(columns, "id = 'the end' or id = 'é' and END > 2") == [0, 2]
-    assert matching(columns, """case when "end" is null then true else false end""") == [1]
+    assert matching(columns, "id = 'the end' or id = 'é' and END > 2").tolist() == [0, 2]
+    assert matching(columns, """case when "end" is null then true else false end""").tolist() == [1]
