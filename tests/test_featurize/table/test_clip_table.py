@@ -94,7 +94,7 @@ def test_what_a_person_decided_counts(store):
         ("", "Write a SQL condition"),
         ("loudness", "true or false"),
         ("loudness > 'much'", "much"),
-        ("true; select 1", "more than one statement"),
+        ("true; select 1", "cannot evaluate.*statement"),
     ],
 )
 def test_a_wrong_condition_is_explained(store, condition, message):
