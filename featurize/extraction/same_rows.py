@@ -39,7 +39,7 @@ def check_same_rows(
     if not staying or not (arriving or change.is_certain):
         return
     given = {clip.id: clip for clip in clips}
-    in_order = (clip for clip in (given | store.manifest | given).values() if clip.id in staying)
+    in_order = (clip for clip in (given | dict(store.manifest.items()) | given).values() if clip.id in staying)
     candidates = list(itertools.islice(_with_videos_at_hand(feature, in_order, job, store), MAX_CANDIDATES))
     if not candidates:
         if arriving and change.is_certain:
