@@ -14,9 +14,10 @@ from featurize.retrieval.channels import SEEN, Channel
 from featurize.retrieval.hits import Hit, Reason
 from featurize.retrieval.moments import Evidence, Moment, Seconds, Track, find_moments
 from featurize.retrieval.ranking import Ranker
-from featurize.retrieval.snapshot import Snapshot
+from featurize.retrieval.snapshot import Narrowing, Snapshot
 from featurize.store.staleness import replaced_ids
 from featurize.table.clip_table import Per
+from featurize.table.dropped_footage import DroppedFootage
 from featurize.traits import traits_of
 
 DEFAULT_TOP = 10
@@ -43,13 +44,16 @@ class Wish:
 class Finder:
     """Answers one query."""
 
-    def __init__(self, snapshot: Snapshot, ranker: Ranker, channels: Sequence[Channel], wish: Wish) -> None:
+    def __init__(
+        self, snapshot: Snapshot, ranker: Ranker, channels: Sequence[Channel], wish: Wish, narrowing: Narrowing | None
+    ) -> None:
         self._snapshot = snapshot
         self._store = snapshot.store
         self._ranker = ranker
         self._channels = [channel for channel in channels if channel.index.ids]
         self._wish = wish
-        self._narrowing = None if wish.where is None else snapshot.narrowing(wish.where, wish.per)
+        self._narrowing = narrowing
+        self._dropped = None if wish.with_dropped else DroppedFootage(snapshot.store, snapshot.decisions)
         self._hits_by_clip: dict[str, list[Hit]] = {}
 
     def hits(self) -> list[Hit]:
@@ -89,19 +93,25 @@ class Finder:
         if clip_id not in self._hits_by_clip:
             clip = self._store.manifest.get(clip_id, Clip(clip_id))
             shots = self._snapshot.shots(clip_id)
+            refused = self._narrowing.refused_shots(clip_id) if self._narrowing else set()
+            is_wanted = functools.partial(self._is_wanted, clip, refused)
             moments = []
-            if len(shots) or self._is_wanted(clip, None):
-                is_wanted = functools.partial(self._is_wanted, clip)
+            if len(shots) or is_wanted(None):
                 moments = find_moments(self._tracks(clip_id), shots, self._wish.per_video, is_wanted)
-            self._hits_by_clip[clip_id] = [self._hit(clip, moment) for moment in moments]
+            hits = [self._hit(clip, moment) for moment in moments]
+            self._hits_by_clip[clip_id] = [hit for hit in hits if not self._has_dropped_footage(hit)]
         return self._hits_by_clip[clip_id]
 
-    def _is_wanted(self, clip: Clip, shot: Seconds | None) -> bool:
+    def _has_dropped_footage(self, hit: Hit) -> bool:
+        """A hit that is no shot, such as one by the caption of a whole clip, may run over a shot that is dropped."""
+        return bool(self._dropped and hit.clip and self._dropped.is_in(hit.clip))
+
+    def _is_wanted(self, clip: Clip, refused: set[Seconds | None], shot: Seconds | None) -> bool:
         """`shot` is None for a row that lies in none."""
         decisions = self._snapshot.decisions
         if shot is None:
             return self._wish.with_dropped or decisions.of_clip(clip).verdict != "drop"
-        if self._narrowing and self._narrowing.shots is not None and (clip.id, shot) not in self._narrowing.shots:
+        if shot in refused:
             return False
         offset = clip.start or 0
         return self._wish.with_dropped or decisions.of(clip.id, offset + shot[0], offset + shot[1]).verdict != "drop"

@@ -131,9 +131,10 @@ class Searcher:
 
     def _search_each(self, queries: Iterable[str], wish: Wish) -> list[list[Hit]]:
         texts = list(map(_checked, queries))
-        snapshot = self._current(wish)
+        snapshot = self._current()
+        narrowing = snapshot.narrowing(wish.where, wish.per)  # first, so that a wrong condition loads no model
         indexes = self._loaded(snapshot, FOR_SENTENCES)
-        return [Finder(snapshot, indexes.ranker, _channels(indexes, text), wish).hits() for text in texts]
+        return [Finder(snapshot, indexes.ranker, _channels(indexes, text), wish, narrowing).hits() for text in texts]
 
     def like(self, example: Example | Hit, top: int = DEFAULT_TOP, **options: Any) -> list[Hit]:
         """The `top` moments that look like a picture, a video, a Clip, a Hit, or the stored clip of this id.
@@ -142,7 +143,8 @@ class Searcher:
         file that cannot be read.
         """
         wish = Wish(top, **options)
-        snapshot = self._current(wish)
+        snapshot = self._current()
+        narrowing = snapshot.narrowing(wish.where, wish.per)
         store = snapshot.store
         if isinstance(example, Hit):
             example = StoredSpan(example.id, example.start, example.end)
@@ -154,10 +156,9 @@ class Searcher:
                     self._check_named_model(store, feature, from_hub(self._named_models[feature]))
         indexes = self._loaded(snapshot, features)
         channels = [Channel("example", feature, indexes.vectors[feature], vector) for feature, vector in vectors]
-        return Finder(snapshot, indexes.ranker, channels, wish).hits()
+        return Finder(snapshot, indexes.ranker, channels, wish, narrowing).hits()
 
-    def _current(self, wish: Wish | None = None) -> Snapshot:
-        """A wrong condition is found here, before any model is loaded."""
+    def _current(self) -> Snapshot:
         if time.monotonic() - self.snapshot.checked >= self._recheck_seconds:
             with self._lock:
                 if self.snapshot.is_current():
@@ -165,10 +166,7 @@ class Searcher:
                     self.snapshot.decisions.refresh()
                 else:
                     self.snapshot = Snapshot(self.snapshot.store.location)
-        snapshot = self.snapshot
-        if wish and wish.where is not None:
-            snapshot.narrowing(wish.where, wish.per)
-        return snapshot
+        return self.snapshot
 
     def move_to(self, snapshot: Snapshot) -> None:
         """Queries go on being answered from the present snapshot, until all that they use is loaded for this one."""

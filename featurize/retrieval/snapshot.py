@@ -1,6 +1,7 @@
 """A store as it was at one time, with its tables of clips and shots, and a person's decisions as they are now."""
 
 import functools
+import itertools
 import threading
 import time
 from dataclasses import dataclass
@@ -11,15 +12,27 @@ from featurize.retrieval import choosing
 from featurize.retrieval.moments import Seconds
 from featurize.store.decisions import Decisions
 from featurize.store.store import open_store
-from featurize.table.clip_table import ClipTable, Per, Row
+from featurize.table.clip_table import ClipTable, Per
 
 
 @dataclass(frozen=True, eq=False)
 class Narrowing:
-    """The ids of the clips that meet a condition, and where it is one about shots, those shots with their clips."""
+    """Whether each row of a table of clips or shots meets a condition."""
 
-    ids: frozenset[str]
-    shots: frozenset[tuple[str, Seconds]] | None
+    table: ClipTable
+    is_meeting: np.ndarray
+
+    @functools.cached_property
+    def ids(self) -> list[str]:
+        """Those of the stored clips that meet it, or have a shot that does."""
+        numbers = self.table.numbers_by_clip
+        starts = np.array([own.start for own in numbers.values()], int)
+        return list(itertools.compress(numbers, np.logical_or.reduceat(self.is_meeting, starts).tolist()))
+
+    def refused_shots(self, clip_id: str) -> set[Seconds | None]:
+        """A condition about whole clips refuses none."""
+        numbers = self.table.numbers_by_clip.get(clip_id, ())
+        return {self.table.rows[number].span for number in numbers if not self.is_meeting[number]}
 
 
 class Snapshot:
@@ -33,7 +46,6 @@ class Snapshot:
         self.shots_feature = next(iter(self.store.features_with_role("shots")), None)
         self.tables: dict[Per, ClipTable] = {}  # those that have been asked for
         self._lock = threading.Lock()
-        self._narrowing = functools.lru_cache(2)(self._narrowed)
 
     def is_current(self) -> bool:
         return self.mark is not None and self.mark == self.store.change_mark()
@@ -60,21 +72,12 @@ class Snapshot:
                     self.tables[per] = table
         return self.tables[per]
 
-    def rows_where(self, per: Per, condition: str) -> list[Row]:
-        """As in a hit, `id` is that of the stored clip. Raises InputError for a wrong condition."""
-        from featurize.table.conditions import matching, named_in  # imports DuckDB
+    def narrowing(self, condition: str | None, per: Per | None) -> Narrowing | None:
+        """Without `per`, the condition is about shots where the store has them. As in a hit, `id` is the clip's.
 
-        table = self.table(per)
-        columns = {name: table.values(name, table.rows) for name in named_in(condition, table.columns)}
-        if "id" in columns:
-            columns["id"] = [row.whole.id for row in table.rows]
-        return [table.rows[number] for number in matching(columns, condition, rows=len(table), known=table.columns)]
-
-    def narrowing(self, condition: str, per: Per | None) -> Narrowing:
-        """Without `per`, the condition is about shots where the store has them."""
-        return self._narrowing(condition, per or ("shot" if self.shots_feature else "clip"), self.decisions.version)
-
-    def _narrowed(self, condition: str, per: Per, decisions_version: int) -> Narrowing:
-        rows = self.rows_where(per, condition)
-        shots = frozenset((row.whole.id, row.span) for row in rows if row.span)
-        return Narrowing(frozenset(row.whole.id for row in rows), shots if per == "shot" else None)
+        Raises InputError for a wrong condition.
+        """
+        if condition is None:
+            return None
+        table = self.table(per or ("shot" if self.shots_feature else "clip"))
+        return Narrowing(table, table.meeting(condition, stored_ids=True))

@@ -27,6 +27,7 @@ from featurize.server.library import Library
 from featurize.server.videos import Videos, is_playable
 from featurize.store.decisions import Shot
 from featurize.table.clip_table import Per
+from featurize.table.dropped_footage import DroppedFootage
 
 STATIC = Path(__file__).with_name("static")
 SHARED_FILES = ("featurize.diagnostics", "templates")  # the offline pages' style and script
@@ -140,9 +141,10 @@ class Api:
             items = [entries.of_hit(snapshot, hit) for hit in hits[selection.offset : end]]
             return {"items": items, "total": None, "has_more": len(hits) > end}
         per = selection.per or "clip"
-        rows = shelf.rows(per, selection.where, selection.sort, selection.descending)
-        items = entries.of_rows(snapshot, snapshot.table(per), rows[selection.offset : end])
-        return {"items": items, "total": len(rows), "has_more": len(rows) > end}
+        table = snapshot.table(per)
+        numbers = shelf.numbers(per, selection.where, selection.sort, selection.descending)
+        items = entries.of_rows(snapshot, table, [table.rows[number] for number in numbers[selection.offset : end]])
+        return {"items": items, "total": len(numbers), "has_more": len(numbers) > end}
 
     def _hits(self, selection: Selection, top: int) -> list[Hit]:
         """With those that were dropped, so that a person can change their mind."""
@@ -161,22 +163,24 @@ class Api:
         return searcher.like(StoredSpan(clip.id, selection.start - offset, selection.end - offset), **options)
 
     def manifest(self, selection: Selection) -> Response:
-        """Of all that meets the condition, or of the hits up to the end of the page. What was dropped is left out."""
+        """Of all that meets the condition, or of the hits up to the end of the page, but for any dropped footage."""
         shelf = self._library.shelf
-        shelf.snapshot.current_decisions()
+        dropped = DroppedFootage(shelf.store, shelf.snapshot.current_decisions())
         if selection.is_search:
             hits = self._hits(selection, selection.offset + selection.limit)
-            kept = [hit for hit in hits if entries.of_hit(shelf.snapshot, hit)["decision"] != "drop"]
+            kept = [hit for hit in hits if hit.clip and not dropped.is_in(hit.clip)]
+            left_out = len(hits) - len(kept)
             clips, extra = manifest_lines({selection.q or "an example": kept})
         else:
             per = selection.per or "clip"
             table = shelf.snapshot.table(per)
-            rows = shelf.rows(per, selection.where, selection.sort, selection.descending)
-            rows = [row for row in rows if table.decision(row).verdict != "drop"]
+            numbers = shelf.numbers(per, selection.where, selection.sort, selection.descending)
+            rows = [table.rows[number] for number in numbers if not dropped.is_in(table.rows[number].clip)]
+            left_out = len(numbers) - len(rows)
             clips = list(map(table.decided_clip, rows))
             extra = table.records(rows)
         headers = {"Content-Disposition": f'attachment; filename="selection.{selection.format}"'}
-        headers["X-Clips"] = str(len(clips))
+        headers |= {"X-Clips": str(len(clips)), "X-Left-Out": str(left_out)}
         return Response(manifest_bytes(clips, f".{selection.format}", extra), headers=headers)
 
     def duplicates(self, page: Page) -> dict[str, Any]:
@@ -203,6 +207,7 @@ class Api:
             raise InputError("This store is read-only. `featurize copy` makes a store that can hold decisions.")
         snapshot.current_decisions()
         subject = entries.subject_named(snapshot, change.id, change.shot)
+        previous = entries.verdict_to_restore(snapshot, subject)
         if "captions" in change.model_fields_set:
             if change.captions_before not in (None, entries.decided(snapshot, subject)["captions"]):
                 raise entries.Conflict("The captions have been changed elsewhere since you began.")
@@ -210,7 +215,7 @@ class Api:
             entries.decide(snapshot, subject, "captions", captions)
         if "decision" in change.model_fields_set:
             entries.decide(snapshot, subject, "verdict", change.decision)
-        return entries.decided(snapshot, subject)
+        return entries.decided(snapshot, subject) | {"previous": previous}
 
     def look_up(self, lookup: Lookup) -> list[entries.Entry | None]:
         """None for a clip that has left the store."""

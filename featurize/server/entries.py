@@ -10,7 +10,7 @@ from featurize.errors import InputError
 from featurize.retrieval.hits import Hit
 from featurize.retrieval.snapshot import Snapshot
 from featurize.server.videos import playback, why_absent
-from featurize.store.decisions import Shot, Topic, whole_id_of
+from featurize.store.decisions import Shot, Topic, Verdict, whole_id_of
 from featurize.table.clip_table import ClipTable, Row
 
 Entry = dict[str, Any]
@@ -84,6 +84,13 @@ def decide(snapshot: Snapshot, subject: Subject, topic: Topic, value: Any) -> No
     seconds = shots[-1].end - shots[0].start if shots else None
     for shot in [None, *shots] if len(shots) == 1 else [subject.shot]:
         snapshot.decisions.add(clip.id, topic, value, shot, seconds)
+
+
+def verdict_to_restore(snapshot: Snapshot, subject: Subject) -> Verdict | None:
+    """What `decide` must be given to undo a change that is made now."""
+    if len(shots_of(snapshot, subject.clip)) == 1:
+        return decided(snapshot, subject)["decision"]
+    return snapshot.decisions.own_verdict(subject.clip.id, subject.shot)
 
 
 def _entry(snapshot: Snapshot, subject: Subject, start: float | None, end: float | None) -> Entry:

@@ -1,19 +1,23 @@
 """The store that is served: kept loaded, and brought up to date in the background while an extraction adds to it."""
 
+import contextlib
 import functools
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
+
+import numpy as np
 
 from featurize.errors import Error, InputError, error_message
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
 from featurize.files.locations import is_url
 from featurize.redaction import without_secrets
+from featurize.retrieval.examples import StoredSpan
 from featurize.retrieval.searcher import Searcher
 from featurize.retrieval.snapshot import Snapshot
 from featurize.table.clip_table import RESERVED, Per, Row
@@ -24,7 +28,8 @@ WATCH_SECONDS = 1.0
 REMOTE_WATCH_SECONDS = 60.0
 IDLE_TIMES_THE_WORK = 3  # so that following a large store leaves most of the time to the extraction
 ROWS_AT_ONCE = 200  # of the scores that are read ahead; a page waits for no more than these
-KEPT_ORDERS = 3
+# What these say of a store's gaps is said at the start, and not again each time that an extraction has added a clip.
+REPEATING_LOGS = ("featurize.table.clip_table", "featurize.curation.labels", "featurize.retrieval.segments")
 Groups = list[list[Row]]  # in each, the copy to keep comes first
 
 
@@ -36,20 +41,16 @@ class Shelf:
         self.store = snapshot.store
         self.pers: tuple[Per, ...] = ("clip", "shot") if snapshot.shots_feature else ("clip",)
         self.labels: list[str] = []
-        self._ordered = functools.lru_cache(KEPT_ORDERS)(self._order)
 
-    def rows(self, per: Per, where: str | None, sort: str | None, descending: bool) -> Sequence[Row]:
-        """Raises InputError for a wrong condition or column."""
-        words = f"{where} {sort}".lower()
-        version = self.snapshot.decisions.version if "decision" in words or "captions" in words else 0
-        return self._ordered(per, where, sort, descending, version)
-
-    def _order(self, per: Per, where: str | None, sort: str | None, descending: bool, version: int) -> Sequence[Row]:
+    def numbers(self, per: Per, where: str | None, sort: str | None, descending: bool) -> np.ndarray:
+        """Those of the rows that meet a condition, in order. Raises InputError for a wrong condition or column."""
         table = self.snapshot.table(per)
-        rows = self.snapshot.rows_where(per, where) if where else table.rows
+        numbers = np.arange(len(table))
         if sort:
-            return table.ordered(rows, sort, descending=descending)
-        return rows[::-1] if descending else rows
+            numbers = table.order(sort, descending=descending)
+        elif descending:
+            numbers = numbers[::-1]
+        return numbers[table.meeting(where, stored_ids=True)[numbers]] if where else numbers
 
     @functools.cached_property
     def facts(self) -> dict[str, Any]:
@@ -141,16 +142,23 @@ class Library:
             self.searcher.search("a person", 1)
         except InputError as error:  # the page says it to whoever searches
             log.debug("Sentences cannot be searched for: %s", error)
+        try:
+            snapshot = self.shelf.snapshot
+            for clip_id in snapshot.store.ids(snapshot.picture_features[0])[:1]:
+                self.searcher.like(StoredSpan(clip_id), 1)
+        except InputError as error:
+            log.debug("Examples cannot be searched for: %s", error)
 
     def _follow(self) -> None:
         if self.shelf.snapshot.is_current():
             return
-        shelf = self._shelf_of(Snapshot(self.shelf.store.location))
-        self._read_ahead(shelf)
-        try:
-            self.searcher.move_to(shelf.snapshot)
-        finally:
-            self.shelf = shelf
+        with _silent_in_this_thread(REPEATING_LOGS):
+            shelf = self._shelf_of(Snapshot(self.shelf.store.location))
+            self._read_ahead(shelf)
+            try:
+                self.searcher.move_to(shelf.snapshot)
+            finally:
+                self.shelf = shelf
 
     def _read_ahead(self, shelf: Shelf) -> None:
         """Every score, so that sorting and filtering read nothing."""
@@ -161,6 +169,8 @@ class Library:
                     return
                 for column in ("end", *table.declared):
                     table.values(column, table.rows[start : start + ROWS_AT_ONCE])
+            for column in table.columns:
+                table.array(column)
 
     def duplicates(self, per: Per) -> tuple[Shelf, "Future[Groups]"]:
         """They are looked for in the background, once for each state of the store."""
@@ -170,6 +180,20 @@ class Library:
                 shelf, groups = self._duplicates[per] = self.shelf, Future()
                 threading.Thread(target=_find_duplicates, args=(shelf, per, groups), daemon=True).start()
             return shelf, groups
+
+
+@contextlib.contextmanager
+def _silent_in_this_thread(log_names: Sequence[str]) -> Iterator[None]:
+    thread = threading.get_ident()
+
+    def is_of_another_thread(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    with contextlib.ExitStack() as filters:
+        for logger in map(logging.getLogger, log_names):
+            logger.addFilter(is_of_another_thread)
+            filters.callback(logger.removeFilter, is_of_another_thread)
+        yield
 
 
 def _find_duplicates(shelf: Shelf, per: Per, result: "Future[Groups]") -> None:
