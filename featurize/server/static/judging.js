@@ -9,6 +9,7 @@ const field = document.getElementById("captions");
 const undoable = [];
 let shown = []; // each entry on the page, with the element that shows it and the function that draws it
 let saving = Promise.resolve(); // changes are sent in the order in which they were made
+let undoing = Promise.resolve();
 let edited = null;
 let toastTimer;
 export const store = { readOnly: false };
@@ -56,15 +57,15 @@ async function lookUp() {
 function save(entry, change) {
   const saved = saving.then(() => post("decisions", { id: entry.id, shot: entry.shot, ...change }));
   saving = saved.catch(() => {});
-  return saved.then(refreshDecisions);
+  return saved.then(answer => refreshDecisions().then(() => answer));
 }
 
 // `decision` is "keep", "drop" or null.
 export async function decide(entry, decision, { isUndo = false } = {}) {
-  const change = { entry, before: entry.decision };
+  const change = { entry, saved: save(entry, { decision }) };
   if (!isUndo) undoable.push(change);
   try {
-    await save(entry, { decision });
+    await change.saved;
   } catch (error) {
     if (undoable.includes(change)) undoable.splice(undoable.indexOf(change), 1);
     return toast(`Not saved. ${error.message}`, true);
@@ -76,10 +77,11 @@ export async function decide(entry, decision, { isUndo = false } = {}) {
   toast(`${{ keep: "Kept", drop: "Dropped", null: "Undecided" }[decision]}: ${nameOf(entry)}`);
 }
 
+// What a shot only had from its clip is not written back as its own. Undoings wait for each other, to keep their order.
 export function undo() {
   const last = undoable.pop();
-  if (last) decide(last.entry, last.before, { isUndo: true });
-  else toast("There is nothing to undo.");
+  if (!last) return toast("There is nothing to undo.");
+  undoing = undoing.then(() => last.saved).then(({ previous }) => decide(last.entry, previous, { isUndo: true }), () => {});
 }
 
 // A caption that a model has written is offered as a start.

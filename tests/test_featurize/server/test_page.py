@@ -89,6 +89,19 @@ def test_search_play_and_judge_by_keyboard(archive, serve, page, browser, width)
     assert featurize.open_store(archive).decisions().of("film", 4, 8).captions == (HTML,)
 
 
+def test_undo_does_not_make_an_inherited_verdict_a_shots_own(archive, serve, page, browser):
+    with serve(archive) as client:
+        client.api("decisions", json={"id": "film", "decision": "drop"})
+        browser.get(f"{client.address}&name=film")
+        page.has_decisions("drop", "drop", "drop")
+        page.press(Keys.RIGHT, "k")
+        page.has_decisions("keep", "drop", "drop")
+        page.press("z")
+        page.has_decisions("drop", "drop", "drop")
+        client.api("decisions", json={"id": "film", "decision": None})
+        page.has_decisions("", "", "")
+
+
 def test_odd_and_missing_videos_by_mouse(archive, serve, page, browser):
     with serve(archive) as client:
         browser.get(client.address)
