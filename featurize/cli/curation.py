@@ -99,10 +99,13 @@ def _cell(name: str, value: Any) -> str:
     default="txt",
     help="ID.txt beside each clip, Hugging Face's VideoFolder, tar shards, or Qwen-VL's conversations.",
 )
+@click.option(
+    "--store", type=PATH, help="For an older manifest: leave out what a person has since dropped in this store."
+)
 @options_of("workers", "scheduler", "cluster", "timeout")
 @overwrite_option
 @json_option
-def cut(source: ClipSource, out: str, as_json: bool, **arguments: Any) -> None:
+def cut(source: ClipSource, out: str, store: str | None, as_json: bool, **arguments: Any) -> None:
     """Write clips as MP4 files with their captions, for a trainer.
 
     \b
@@ -111,7 +114,7 @@ def cut(source: ClipSource, out: str, as_json: bool, **arguments: Any) -> None:
       featurize cut --manifest captioned.jsonl --out set/ --fps 16 --frames 4n+1 --size 832x480 --crop-bars
       featurize cut set.zarr --per shot --where "motion > 1" --out set/ --layout webdataset
     """
-    summary = featurize.cut(source.clips(splits=False), out, store=source.store, **arguments)
+    summary = featurize.cut(source.clips(splits=False), out, store=store or source.store, **arguments)
     if as_json:
         echo_json(dataclasses.asdict(summary))
     else:

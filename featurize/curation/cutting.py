@@ -2,8 +2,6 @@
 
 import contextlib
 import functools
-import logging
-import math
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +12,7 @@ from featurize.curation.clip_files import KIND, ClipFile, file_stems, format_key
 from featurize.curation.clip_format import ClipFormat
 from featurize.curation.cut_job import CutJob, CutWork
 from featurize.curation.layouts import LAYOUTS, Layout, Piece
-from featurize.errors import ClipError, InputError, counted, error_message, some, unknown
+from featurize.errors import ClipError, InputError, error_message, unknown
 from featurize.extraction.executors.launch import launch
 from featurize.extraction.job import Work
 from featurize.extraction.options import ComputeOptions
@@ -26,8 +24,8 @@ from featurize.inputs.collect import ClipsLike, as_clips
 from featurize.inputs.manifest_output import manifest_bytes
 from featurize.inputs.stored import is_store
 from featurize.store.store import open_store
+from featurize.table.dropped_footage import DroppedFootage
 
-log = logging.getLogger(__name__)
 MANIFEST = "manifest.jsonl"
 
 
@@ -67,7 +65,10 @@ def cut(
     picture is scaled to fill it, and what is left over is cut off. `frames` is a number, or a rule such as "4n+1".
     Frames are taken from a clip's start, and a clip with too few is left out. `crop_bars` takes off black bars first.
     `layout` is "txt", "hub", "webdataset" or "conversations". `options` are those of `extract` for workers and
-    clusters. With `store`, or where `clips` is one, a clip that holds a shot which a person dropped is left out.
+    clusters.
+
+    No footage that a person has dropped comes from a store, or from what `select` or `search` gave. For a manifest that
+    is older than the decisions, name their `store`.
 
     The folder holds one set. Clips that are there already are not encoded again, and files that an earlier run wrote
     for other clips are deleted. No other file is replaced, unless `overwrite`.
@@ -83,7 +84,8 @@ def cut(
     store = store or next(filter(is_store, given), None)
     listed = as_clips(clips, splits=False)
     if store:
-        listed = _without_dropped_shots(listed, store)
+        opened = open_store(store)
+        listed = DroppedFootage(opened, opened.decisions()).without(listed)
     if not listed:
         raise InputError("There are no clips to cut.")
     LAYOUTS[layout].check(listed)
@@ -108,18 +110,6 @@ def cut(
     if pieces:  # a run in which nothing works leaves an earlier set as it is
         summary.removed = target.finish(pieces)
     return summary
-
-
-def _without_dropped_shots(clips: list[Clip], store: PathLike) -> list[Clip]:
-    decisions = open_store(store).decisions()
-    left_out = {clip.id for clip in clips if decisions.of(clip.id, 0, math.inf).verdict == "drop"}
-    if left_out:
-        log.warning(
-            "Left out %s with a shot that a person has dropped: %s. `per='shot'` cuts their other shots.",
-            counted(len(left_out), "clip"),
-            some(sorted(left_out)),
-        )
-    return [clip for clip in clips if clip.id not in left_out]
 
 
 class _Target:

@@ -143,7 +143,10 @@ async function saveManifest() {
     const href = URL.createObjectURL(await response.blob());
     element("a", { href, download: `selection.${format}` }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
-    toast(`Saved selection.${format}, with ${counted(Number(response.headers.get("X-Clips")), "line")}.`);
+    const lines = counted(Number(response.headers.get("X-Clips")), "line");
+    const leftOut = Number(response.headers.get("X-Left-Out"));
+    const advice = status.has_shots && per() === "clip" && !isSearch() ? " Save from Shots to have the rest of a clip with a dropped shot." : "";
+    toast(`Saved selection.${format}, with ${lines}.${leftOut ? ` Left out ${leftOut.toLocaleString("en")} with dropped footage.${advice}` : ""}`);
   } catch (error) {
     toast(error.message, true);
   }

@@ -15,6 +15,7 @@ from scored import scored_store
 
 import featurize
 from featurize import Clip, InputError
+from featurize.clip import part_of
 from featurize.curation import layouts
 from featurize.media.on_demand import OnDemandDecoder
 from featurize.store.decisions import Shot
@@ -224,6 +225,13 @@ def test_footage_that_a_person_dropped_is_not_written(tmp_path):
     store.decisions().add("a", "verdict", "drop", Shot(0, 1), 2)
     with pytest.raises(InputError, match="no clips"):
         cut(tmp_path / "s", tmp_path / "set")
+    assert featurize.select(tmp_path / "s") == []
+    older = [part_of(store.manifest["a"], *span) for span in ((0, 1), (1, 2), (0, 2))]
+    featurize.write_manifest(older, tmp_path / "older.jsonl")
+    options = ["--store", tmp_path / "s", "--out", tmp_path / "set", "--workers", 0, "--json"]
+    result = run("featurize", "cut", "--manifest", tmp_path / "older.jsonl", *options, status=1)
+    assert list(json.loads(result.stdout)["failures"]) == ["a_1_2"]  # it alone is tried, and has no video
+    assert "a_0_1, a_0_2" in result.stderr
 
 
 def test_datasets_loads_the_hub_layout(clips, tmp_path):

@@ -111,3 +111,21 @@ def test_the_manifest_has_what_a_person_has_decided(archive, tmp_path):
     assert [(clip.start, clip.end, clip.captions) for clip in clips] == [(0, 5, ("A dog.",)), (13, 20, ())]
     assert {clip.video for clip in clips} == {str(tmp_path / "a.mp4")}
     assert len(featurize.Searcher(archive).search("dog", per_video=9, with_dropped=True)) == 5
+
+
+def test_a_hit_that_runs_over_a_dropped_shot_is_not_found(archive):
+    put(
+        archive,
+        "caption",
+        {"a": ["a zebra"]},
+        featurize.Recipe("made-up", 1, {}, notes={"role": "caption"}),
+        seconds=20,
+    )
+    assert spans(featurize.search(archive, "zebra")) == [(0, 20)]
+    decisions = featurize.open_store(archive).decisions()
+    decisions.add("a", "verdict", "drop", Shot(10, 13))
+    assert featurize.search(archive, "zebra") == []
+    featurize.Store(archive).remove_feature("shots")
+    put_shots(archive, {"a": [0, 9.9, 13, 20]})
+    decisions.add("a", "verdict", "keep", Shot(9.9, 13))
+    assert len(featurize.search(archive, "zebra")) == 1

@@ -70,9 +70,9 @@ def serve(monkeypatch):
     monkeypatch.setattr(library, "WATCH_SECONDS", 0.2)
 
     @contextlib.contextmanager
-    def served(store, port=0):
+    def served(store, port=0, labels=None, text_models=None):
         with (
-            serving.running(library.Library(store, None, None, None, "cpu"), port) as address,
+            serving.running(library.Library(store, None, text_models, labels, "cpu"), port) as address,
             Client(address) as client,
         ):
             yield client

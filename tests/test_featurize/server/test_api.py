@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 import socket
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from making import run
 
 import featurize
 from featurize.store.decisions import Shot
+from test_featurize.retrieval.planting import noise
+from test_featurize.retrieval.test_searcher import WIDTH, WORDS, model, searcher  # noqa: F401
 from test_featurize.server.conftest import ODD, PIPELINE, until
 
 
@@ -90,11 +93,13 @@ def test_other_commands_respect_decisions(archive, serve, tmp_path):
         client.api("decisions", 409, {"id": "film", "captions": ["late"], "captions_before": ["three colours"]})
         client.api("decisions", 404, {"id": "film", "shot": [4, 9], "decision": "drop"})
         (tmp_path / "saved.csv").write_bytes(client.api("manifest", per="shot", where="split = 'train'", format="csv"))
+        (whole,) = client.api("manifest", per="clip").splitlines()
+        assert json.loads(whole)["id"] == ODD
+        assert client.api("items", where="id = 'film'")["items"][0]["captions"] == ["red and blue"]
     assert [clip.start for clip in featurize.read_manifest(tmp_path / "saved.csv")] == [0, 8]
     assert [row["start"] for row in featurize.select(archive, per="shot", where="split = 'train'")] == [0, 8]
-    assert {row["id"]: row["captions"] for row in featurize.select(archive, where="split = 'train'")} == {
-        "film": ["red and blue"]
-    }
+    rows = featurize.select(archive, all=True)
+    assert [row["dropped"] for row in rows] == [["shot"], [], ["person"]] and rows[0]["captions"] == ["red and blue"]
     run("featurize", "export", archive, "--features", "cells", "--out", tmp_path / "rows")
     assert not (tmp_path / "rows/cells/lost.npy").exists() and len(np.load(tmp_path / "rows/cells/film.npy")) == 48
     run(
@@ -118,7 +123,7 @@ def test_a_dropped_shot_is_dropped_where_it_is_stored_as_a_clip_too(archive, tmp
     shots = featurize.select(archive, per="shot", where="split = 'test'")
     featurize.extract(shots[:2], archive, PIPELINE, workers=0)
     featurize.open_store(archive).decisions().add(ODD, "verdict", "drop", Shot(4, 8))
-    assert [row["id"] for row in featurize.select(archive, where="split = 'test'")] == [ODD, shots[0]["id"]]
+    assert [row["id"] for row in featurize.select(archive, where="split = 'test'")] == [shots[0]["id"]]
     run("featurize", "export", archive, "--features", "cells", "--split", "test", "--out", tmp_path / "rows")
     assert len(list((tmp_path / "rows/cells").glob("*.npy"))) == 2
 
@@ -156,6 +161,38 @@ def test_one_searches_and_decides_while_another_process_extracts(archive, serve,
         assert extraction.returncode == 0
         until(lambda: client.api("status")["features"]["cells"] == 5)
         assert moments(client.api("items", where="decision = 'drop'")) == [("second", 1)]
+
+
+def test_a_warning_is_not_repeated_while_the_store_grows(archive, serve, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("featurize"), "handlers", [caplog.handler])
+    monkeypatch.setattr(logging.getLogger("featurize"), "propagate", False)
+    featurize.Store(archive).add_clips([featurize.Clip("waiting")])
+    with serve(archive) as client:
+        until(lambda: client.api("status")["is_loaded"])
+        featurize.Store(archive).add_clips([featurize.Clip("later")])
+        until(lambda: client.api("status")["clips"] == 5)
+    assert caplog.text.count("whose shots have not been found") == 1
+
+
+def test_a_store_on_s3_is_searched_and_takes_decisions(s3_server, archive, serve):
+    featurize.copy(archive, "s3://data/served")
+    with serve("s3://data/served") as client:
+        assert moments(client.api("items", q="storm")) == [("film", 4)]
+        client.api("decisions", json={"id": "film", "shot": [4, 8], "decision": "drop"})
+        assert moments(client.api("items", per="shot", where="decision = 'drop'")) == [("film", 4)]
+    assert featurize.search("s3://data/served", "storm") == []
+
+
+def test_labels_are_filtered_by(searcher, model, serve, monkeypatch):  # noqa: F811
+    monkeypatch.setitem(WORDS, "a person", WORDS["dog"])  # which the server searches for at its start
+    store = searcher(f={f"c{number}": noise(number, 2, WIDTH) for number in range(8)}).snapshot.store.location
+    options = {"labels": "dog,cat", "text_models": {"f": model}}
+    expected = [row["id"] for row in featurize.select(store, where="label = 'dog'", **options)]
+    with serve(store, **options) as client:
+        until(lambda: client.api("status")["is_loaded"])
+        assert client.api("status")["labels"] == ["dog", "cat"]
+        assert [item["id"] for item in client.api("items", where="label = 'dog'")["items"]] == expected
+    assert 0 < len(expected) < 8
 
 
 def test_a_port_in_use_is_named(archive):
