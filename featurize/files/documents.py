@@ -59,9 +59,12 @@ def _unique_keys(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     return found
 
 
+_DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)  # made once: a manifest may have a million lines
+
+
 def parse_json(text: str, where: object) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_unique_keys)
+        return _DECODER.decode(text)
     except ValueError as error:
         raise InputError(f"{where} is not valid JSON: {error}.") from error
     except RecursionError as error:
