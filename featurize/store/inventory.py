@@ -7,7 +7,7 @@ by at most the array that was being committed, and never ahead of it.
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from featurize.store.backends.base import Backend
 from featurize.store.names import PRIVATE
@@ -15,54 +15,100 @@ from featurize.store.pieces import PieceLog
 
 FOLDER = f"{PRIVATE}/inventory"
 MARKERS = f"{PRIVATE}/published"
+KEYS_IN_A_PIECE = 250_000  # a piece is parsed whole
 # A repair deletes by these keys, and a store may be someone else's. So none may lead out of the store.
 PLAIN_NAME = r"(?!\.\.?(/|$))[A-Za-z0-9_.%~-]+"
 KEY = re.compile(rf"({PRIVATE}/manifest|(?!{PRIVATE}/){PLAIN_NAME})/{PLAIN_NAME}")
 
 
 def mark(backend: Backend, key: str) -> None:
-    """Note that the array `FEATURE/CLIP` has been published."""
+    """Note that an array, a recipe or a piece of the manifest has been written."""
     backend.mark(MARKERS, key)
 
 
+def exists(backend: Backend) -> bool:
+    return bool(PieceLog(backend, FOLDER).keys())
+
+
+def list_marked(backend: Backend) -> set[str]:
+    """List the marked keys in place of their markers, and return them. It reads nothing of the inventory."""
+    marked = _marked(backend)
+    _write(backend, "added", marked)
+    if marked:
+        backend.remove(MARKERS)
+    return marked
+
+
+def complete(backend: Backend, keys: Iterable[str], features: Iterable[str]) -> None:
+    """List whatever is not listed of these keys, of the marked ones, and of the arrays that these features have."""
+    marked = _marked(backend)
+    new = marked.union(keys)
+    new -= _listed_among(backend, new)
+    for feature in features:  # one at a time, for the sake of memory
+        arrays = {f"{feature}/{name}" for name in backend.arrays(feature)}
+        new |= arrays - _listed_among(backend, arrays)
+        if len(new) >= KEYS_IN_A_PIECE:
+            _write(backend, "added", new)
+            new = set()
+    _write(backend, "added", new)
+    if marked:
+        backend.remove(MARKERS)
+
+
+def forget(backend: Backend, keys: Iterable[str]) -> None:
+    """Take these off the list. A feature's name stands for all that is in it."""
+    removed = set(keys)
+    if _named_by(removed, _marked(backend)):
+        list_marked(backend)  # markers go only all together
+    listed: set[str] = set()
+    for line in _lines(backend):
+        listed |= _named_by(removed, set(line.get("added", ())))
+        listed -= _named_by(line.get("removed", ()), listed)
+    if listed:
+        _write(backend, "removed", removed)
+
+
+def _marked(backend: Backend) -> set[str]:
+    return set(filter(KEY.fullmatch, backend.marked(MARKERS)))
+
+
+def _lines(backend: Backend) -> Iterator[dict[str, list[str]]]:
+    log = PieceLog(backend, FOLDER)
+    return map(json.loads, log.lines(log.keys()))
+
+
+def _listed_among(backend: Backend, keys: set[str]) -> set[str]:
+    listed: set[str] = set()
+    for line in _lines(backend):
+        listed |= keys.intersection(line.get("added", ()))
+        listed -= _named_by(line.get("removed", ()), listed)
+    return listed
+
+
+def _write(backend: Backend, change: str, keys: set[str]) -> None:
+    ordered = sorted(keys)
+    for start in range(0, len(ordered), KEYS_IN_A_PIECE):
+        PieceLog(backend, FOLDER).append(dump_change(change, ordered[start : start + KEYS_IN_A_PIECE]))
+
+
 class Inventory:
-    """`keys` holds arrays (`FEATURE/CLIP`), recipes (`FEATURE/zarr.json`) and pieces of the manifest."""
+    """All of it. `keys` holds arrays (`FEATURE/CLIP`), recipes (`FEATURE/zarr.json`) and pieces of the manifest."""
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self.log = PieceLog(backend, FOLDER)
-        self._marked: set[str] = set(filter(KEY.fullmatch, backend.marked(MARKERS)))
-        self._listed: set[str] = set()
-        lines, self.damaged_pieces = self.log.read()
+        marked = _marked(backend)
+        self.keys: set[str] = set()
+        lines, self.damaged_pieces = PieceLog(backend, FOLDER).read()
         for line in map(json.loads, lines):
-            self._listed |= set(filter(KEY.fullmatch, line.get("added", ())))
-            self._listed -= _named_by(line.get("removed", ()), self._listed)
-
-    @property
-    def keys(self) -> set[str]:
-        return self._listed | self._marked
-
-    def add(self, keys: Iterable[str]) -> None:
-        """List these keys, and the marked ones in place of their markers."""
-        new = self._marked.union(keys) - self._listed
-        if new:
-            self._write("added", new)
-            self._listed |= new
-        if self._marked:
-            self.backend.remove(MARKERS)
-            self._marked = set()
+            self.keys |= set(filter(KEY.fullmatch, line.get("added", ())))
+            self.keys -= _named_by(line.get("removed", ()), self.keys)
+        self.keys |= marked
 
     def remove(self, keys: Iterable[str]) -> None:
-        """A feature's name stands for all that is in it."""
+        """As `forget` does."""
         removed = set(keys)
-        if _named_by(removed, self._marked):
-            self.add([])  # markers go only all together
-        if listed := _named_by(removed, self._listed):
-            self._write("removed", removed)
-            self._listed -= listed
-
-    def _write(self, change: str, keys: set[str]) -> None:
-        self.log.append(dump_change(change, keys))
+        forget(self.backend, removed)
+        self.keys = self.keys - _named_by(removed, self.keys)
 
 
 def dump_change(change: str, keys: Iterable[str]) -> bytes:

@@ -4,6 +4,8 @@
 the clip as `v`, so that nothing made from the store holds the token.
 """
 
+import io
+import json
 from collections.abc import Iterable, Mapping
 from pathlib import PurePosixPath
 from typing import Any
@@ -30,6 +32,17 @@ def public_ids(lines: Iterable[Mapping[str, Any]]) -> dict[str, str]:
         renamed[stored_id] = name + _label(line)
         taken.add(renamed[stored_id].casefold())
     return renamed
+
+
+def has_secret_ids(piece: bytes) -> bool:
+    """Whether a line of this piece of the manifest needs a public id."""
+    if not _may_have_secrets(piece):
+        return False
+    return any(_may_have_secrets(line) and _is_named_after_secret(json.loads(line)) for line in io.BytesIO(piece))
+
+
+def _may_have_secrets(data: bytes) -> bool:
+    return b"://" in data and (b"?" in data or b"@" in data)
 
 
 def _label(line: Mapping[str, Any]) -> str:

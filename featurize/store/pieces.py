@@ -1,7 +1,9 @@
 """A log that many writers can add to without a lock: a folder of numbered files, none of which is ever changed."""
 
 import hashlib
+import io
 import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from featurize.store.backends.base import Backend
@@ -25,23 +27,36 @@ class PieceLog:
         lines = []
         damaged = []
         for key in self.keys():
-            data = self.backend.get(key) or b""
-            if key.endswith(f"-{_digest(data)}.jsonl"):
-                lines += data.splitlines()
-            else:
+            data = self.get(key)
+            if data is None:
                 damaged.append(key)
+            else:
+                lines += data.splitlines()
         return lines, damaged
+
+    def get(self, key: str) -> bytes | None:
+        """None for a piece that does not match its digest."""
+        data = self.backend.get(key) or b""
+        return data if key.endswith(f"-{_digest(data)}.jsonl") else None
+
+    def lines(self, keys: Iterable[str]) -> Iterator[bytes]:
+        """Those of the whole pieces among these. It holds one piece at a time."""
+        for key in keys:
+            yield from io.BytesIO(self.get(key) or b"")
 
     def has_empty_piece(self) -> bool:
         """Only a repair writes one, in place of a piece that was deleted."""
         return any(key.endswith(f"-{_digest(b'')}.jsonl") for key in self.keys())
 
-    def append(self, data: bytes) -> None:
+    def append(self, data: bytes) -> str:
+        """Returns the new piece's key."""
         # A counter rather than a time, because the clocks of a cluster's machines differ.
-        self.put(1 + max(map(number_of, self.keys()), default=0), data)
+        return self.put(1 + max(map(number_of, self.keys()), default=0), data)
 
-    def put(self, number: int, data: bytes) -> None:
-        self.backend.put(piece_key(self.folder, number, data), data)
+    def put(self, number: int, data: bytes) -> str:
+        key = piece_key(self.folder, number, data)
+        self.backend.put(key, data)
+        return key
 
 
 def piece_key(folder: str, number: int, data: bytes) -> str:

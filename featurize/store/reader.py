@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -19,22 +18,27 @@ from featurize.recipe import Recipe
 from featurize.spans import on_clock_of_span, row_moment, rows_in_span
 from featurize.store import checksums, groups, layout, manifest, setups
 from featurize.store.backends import backend_for
+from featurize.store.catalogue import sizes
+from featurize.store.catalogue.entries import Entries, RecordEntries
+from featurize.store.catalogue.folder import clips_folder
+from featurize.store.manifest_view import Manifest, load_public_ids
 from featurize.store.names import METADATA, PRIVATE, SHORTENED, escape, is_feature_name, unescape
 from featurize.store.record import Origin, Record
 from featurize.traits import traits_of
 
 NOT_USERS_FILES = {PRIVATE, "lost+found", ".DS_Store"}
 BLOCK_BYTES = 16 << 20
+SAMPLED_CLIPS = 8  # at each end of the manifest, among which an array is looked for before a feature is listed
 
 
 class StoreReader:
-    """The half of `Store` that changes nothing. It reads the manifest and each recipe once."""
+    """The half of `Store` that changes nothing but its catalogue. It reads the manifest and each recipe once."""
 
-    def __init__(self, location: PathLike) -> None:
+    def __init__(self, location: PathLike, *, saves_catalogue: bool = True) -> None:
         self.location = absolute(location)
         self.backend = backend_for(self.location)
-        self._manifest: dict[str, Clip] | None = None
-        self._by_video: tuple[dict[str, Clip], dict[str, list[Clip]]] | None = None
+        self.saves_catalogue = saves_catalogue  # false in a dry run
+        self._manifest: Manifest | None = None
         self._recipes: dict[str, Recipe] = {}
         self._noted_recipes: dict[str, Recipe] = {}
         self._row_types: dict[str, RowType] = {}
@@ -163,31 +167,57 @@ class StoreReader:
     def row_type(self, feature: str) -> RowType | None:
         """What the feature's rows are, or None while no clip has it. Raises InputError for an unknown feature."""
         if feature not in self._row_types:
-            records = (self.record(feature, clip_id) for clip_id in self.ids(feature))
+            self.written_recipe(feature)
+            records = (self.record(feature, self._id_of(name)) for name in self._some_arrays(feature))
             if first := next(filter(None, records), None):
                 self._row_types[feature] = first.row_type
         return self._row_types.get(feature)
 
+    def first_array(self, feature: str) -> str | None:
+        """The name of any one of the feature's arrays. None where it has none."""
+        return next(self._some_arrays(feature), None)
+
+    def _some_arrays(self, feature: str) -> Iterator[str]:
+        """The feature is listed only once those of the first and last clips of a large store have been given."""
+        clips = []
+        with contextlib.suppress(DamagedError):
+            if (count := len(self.manifest)) >= sizes.MIN_CLIPS:
+                numbers = range(count)
+                clips = self.manifest.at(sorted({*numbers[:SAMPLED_CLIPS], *numbers[-SAMPLED_CLIPS:]}))
+        for name in (self.array_name(clip.id) for clip in clips):
+            if self.backend.get(f"{feature}/{name}/{METADATA}") is not None:
+                yield name
+        yield from sorted(self.backend.arrays(feature))
+
     @property
-    def manifest(self) -> dict[str, Clip]:
-        """The clips by id. Raises DamagedError for a damaged piece."""
+    def manifest(self) -> Manifest:
+        """The clips by id. Raises DamagedError for a damaged piece that the catalogue does not cover."""
         if self._manifest is None:
-            found = manifest.read(self.backend)
-            if found.damaged_pieces:
-                raise self._damaged(f"the manifest piece {found.damaged_pieces[0]}", "it does not match its digest")
-            self._manifest = found.clips
+            self._manifest = Manifest.load(clips_folder(self.backend, self.saves_catalogue), self._damaged_piece)
         return self._manifest
+
+    def _damaged_piece(self, key: str) -> DamagedError:
+        return self._damaged(f"the manifest piece {key}", "it does not match its digest")
 
     def clips(self, split: str | None = None) -> list[Clip]:
         """The clips of a split, or all, whether or not they have features. Raises InputError for an unknown split."""
         if not split:
-            return list(self.manifest.values())
+            return list(self.manifest.clips)
         name = split_name(split)
-        return [clip for clip in self.manifest.values() if clip.split == name]
+        return [clip for clip in self.manifest.clips if clip.split == name]
+
+    def is_few(self, count: int) -> bool:
+        """Whether this many arrays are better read one by one than through the catalogue."""
+        return sizes.is_few(count, len(self.manifest))
+
+    def entries(self, feature: str, expected: int | None = None) -> Entries:
+        """What the feature's records say. `expected` is about how many clips will be asked about, by default all."""
+        return RecordEntries(self, feature)
 
     def retired_ids(self) -> set[str]:
         """Those of the clips that have been removed."""
-        return manifest.read(self.backend).retired
+        retired = {self.public_ids.get(clip_id, clip_id) for clip_id in manifest.ever_retired(self.backend)}
+        return retired - self.manifest.numbers_of(retired).keys()
 
     def array_names(self, feature: str) -> set[str]:
         """The `array_name` of each clip that has this feature. It takes one listing."""
@@ -206,7 +236,9 @@ class StoreReader:
     @functools.cached_property
     def public_ids(self) -> dict[str, str]:
         """By its stored id, the id of each clip that an earlier release named after a secret. See `old_ids.py`."""
-        return manifest.read_public_ids(self.backend)
+        if self._manifest is not None:
+            return self._manifest.public_ids
+        return load_public_ids(clips_folder(self.backend, may_save=False))
 
     @functools.cached_property
     def _stored_ids(self) -> dict[str, str]:
@@ -228,7 +260,7 @@ class StoreReader:
         if name in self._public_ids_by_name:
             return self._public_ids_by_name[name]
         if SHORTENED in name:
-            return next((clip_id for clip_id in self.manifest if escape(clip_id) == name), name)
+            return self.manifest.id_of_shortened(name) or name
         return unescape(name)
 
     def has(self, feature: str, clip_id: str) -> bool:
@@ -310,24 +342,13 @@ class StoreReader:
         own = self.manifest.get(clip.id)
         if own and (not public.video or own.span() == public.span()) and self.has(feature, own.id):
             return own
-        covering = [stored for stored in self._clips_by_video().get(public.video or "", ()) if _covers(stored, public)]
+        covering = [stored for stored in self.manifest.having("video", [public.video or ""]) if _covers(stored, public)]
         covering.sort(key=lambda stored: (stored.end or math.inf) - (stored.start or 0))
         for stored in covering:
             record = self.record(feature, stored.id)
             if record and record.timed:
                 return stored
         return None
-
-    def _clips_by_video(self) -> dict[str, list[Clip]]:
-        """Made again whenever the manifest has been replaced."""
-        clips = self.manifest
-        if self._by_video is None or self._by_video[0] is not clips:
-            by_video = defaultdict(list)
-            for clip in clips.values():
-                if clip.video:
-                    by_video[clip.video].append(clip)
-            self._by_video = (clips, by_video)
-        return self._by_video[1]
 
     def _required_record(self, feature: str, clip_id: str) -> Record:
         record = self.record(feature, clip_id)

@@ -38,7 +38,7 @@ def read(backend: Backend, feature: str, recipe: Recipe) -> list[Setup]:
     setups = []
     if "versions" in recipe.notes:  # format 1 noted the first run's setup in the recipe itself
         setups.append({key: recipe.notes.get(key) for key in (*SUMMED_UP, "dtype", "versions")})
-    for name in backend.list(folder_of(feature)):
+    for name in filter(FILE_NAME.fullmatch, backend.list(folder_of(feature))):
         data = backend.get(f"{folder_of(feature)}/{name}") or b""
         if name != _name_of(data):
             continue

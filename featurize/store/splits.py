@@ -22,7 +22,7 @@ def with_better_split(new: Clip, old: Clip) -> Clip:
 def followers(arriving: Iterable[Clip], stored: Mapping[str, Clip]) -> dict[str, Clip]:
     """By id, the arriving and stored clips that must take another clip's split to be on their video's side, with it.
 
-    `arriving` has been through `with_better_split`.
+    `arriving` has been through `with_better_split`. `stored` need hold only their relatives, in the store's order.
     """
     new = {clip.id: clip for clip in arriving}
     clips = {**stored, **new}
@@ -41,6 +41,8 @@ def followers(arriving: Iterable[Clip], stored: Mapping[str, Clip]) -> dict[str,
         lowest = min(map(precedence, family))
         leaders = [(precedence(clip), clip) for clip in family if precedence(clip) > lowest]
         for clip in family:
+            if clip.split_rank == SplitRank.STATED:
+                continue
             own = precedence(clip)
             leader = _leader_of(clip, [(order, other) for order, other in leaders if order > own])
             if leader and leader.split != clip.split:

@@ -5,7 +5,7 @@ import functools
 import logging
 import math
 import threading
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
@@ -39,20 +39,21 @@ class Sources:
     """
 
     def __init__(self, clips: Iterable[Clip], store: "Store | None" = None) -> None:
-        self.size_of = functools.cache(size_of)
-        self._fingerprint = functools.cache(fingerprint)
-        self._version = functools.cache(version_of)
         self._store = store
         self._log: SourceLog | None = None
         self._opening = threading.Lock()
         self._bytes_read = 0
-        self._seconds: Counter[str] = Counter()
-        for clip in clips:
-            for span in {clip.span(), clip.span(sound=True)}:
-                self._seconds[span.location] += (span.end or math.inf) - (span.start or 0)  # type: ignore[assignment]
+        self.begin_batch(clips)
+
+    def begin_batch(self, clips: Iterable[Clip]) -> None:
+        """Go on to other clips, and forget the files of the earlier ones. What is to be saved stays."""
+        self.size_of = functools.cache(size_of)
+        self._fingerprint = functools.cache(fingerprint)
+        self._version = functools.cache(version_of)
+        self._seconds = functools.cache(functools.partial(_seconds_by_location, list(clips)))
 
     def is_worth_reading_whole(self, location: str) -> bool:
-        affordable = ALWAYS_READ_BYTES + self._seconds[location] * READ_BYTES_PER_SECOND_OF_CLIP
+        affordable = ALWAYS_READ_BYTES + self._seconds().get(location, 0) * READ_BYTES_PER_SECOND_OF_CLIP
         return not is_remote(location) and (self.size_of(location) or 0) <= affordable
 
     def has_changed(self, origin: Origin, span: Span, sound: Span | None = None) -> bool:
@@ -163,6 +164,14 @@ class Sources:
         return version
 
 
+def _seconds_by_location(clips: list[Clip]) -> dict[str, float]:
+    seconds: dict[str, float] = defaultdict(float)
+    for clip in clips:
+        for span in {clip.span(), clip.span(sound=True)}:
+            seconds[span.location] += (span.end or math.inf) - (span.start or 0)
+    return seconds
+
+
 def is_stale(record: Record, clip: Clip) -> bool:
     """Whether the rows are known to be of another file or span. Not so where the file cannot be read."""
     return Sources([]).is_stale(record.origin, clip)
@@ -262,8 +271,9 @@ def _mention_once(location: str, feature: str, cause: str, clip_ids: tuple[str, 
 
 def set_aside_stale(store: "Store", clips: Iterable[Clip]) -> None:
     """For a command other than `extract`, before it lists stored clips with another video or span."""
-    stored = store.manifest
-    moved = [clip for clip in clips if clip.video and clip.id in stored and _has_other_spans(clip, stored[clip.id])]
+    placed = [clip for clip in clips if clip.video]
+    stored = store.manifest.find(clip.id for clip in placed)
+    moved = [clip for clip in placed if clip.id in stored and _has_other_spans(clip, stored[clip.id])]
     sources = Sources(moved, store)
     stale = []
     for feature in store.features if moved else ():

@@ -1,14 +1,16 @@
 """The store, and all that changes it. It inherits its reading from `reader.py`."""
 
+import contextlib
 import functools
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from featurize.clip import Clip, check_distinct
-from featurize.errors import InputError, argument
+from featurize.errors import DamagedError, InputError, argument
 from featurize.features import RowType
 from featurize.files.cache import key_of
 from featurize.files.documents import PathLike
@@ -16,6 +18,7 @@ from featurize.files.locations import is_url
 from featurize.recipe import Recipe, video_filters_of, with_upstream
 from featurize.store import groups, inventory, layout, manifest, runs, setups
 from featurize.store.backends.base import Destination
+from featurize.store.catalogue import sizes
 from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
 from featurize.store.joining import JoinedFeatures, Joiner, RowLayout, joiners_for
@@ -43,8 +46,9 @@ class Store(StoreReader):
     and `dataset`.
     """
 
-    def __init__(self, location: PathLike) -> None:
-        super().__init__(location)
+    def __init__(self, location: PathLike, *, saves_catalogue: bool = True) -> None:
+        super().__init__(location, saves_catalogue=saves_catalogue)
+        self._arrays_written = 0  # as far as their markers have been listed
         self._is_upgraded = False
         self._replaced_ids: dict[str, set[str]] = {}
 
@@ -166,18 +170,55 @@ class Store(StoreReader):
                 self.backend.put(METADATA, groups.upgraded_root(root))
             self._is_upgraded = True
 
+    def list_written(self) -> None:
+        """Put what has been written so far into the inventory, in place of its markers. It costs by those alone."""
+        keys = inventory.list_marked(self.backend)
+        names_by_feature = defaultdict(set)
+        for key in keys:
+            feature, _, name = key.partition("/")
+            if feature != PRIVATE and name != METADATA:
+                names_by_feature[feature].add(name)
+        for feature, names in names_by_feature.items():
+            self._arrays_written += len(names)
+            self._remove_renewed(feature, names)
+
     def flush(self) -> None:
-        """End a command that wrote: note what the store now holds, so that `verify` would miss it."""
-        expected = Inventory(self.backend)
-        keys = PieceLog(self.backend, manifest.FOLDER).keys()
-        for feature in self.features:
-            keys.append(f"{feature}/{METADATA}")
-            names = self.backend.arrays(feature)
-            keys += [f"{feature}/{name}" for name in names]
+        """End a command that wrote: note what the store now holds, so that `verify` would miss it.
+
+        A marker may be lost. So unless the command wrote only a few arrays of a large store, all of it is listed.
+        """
+        features = self.features
+        for feature in features:
             self._keep_copy_of_recipe(feature)
-            for name in names & self.outdated_arrays(feature):  # they have been renewed
+        is_large = self._save_manifest() >= sizes.MIN_CLIPS
+        if is_large and inventory.exists(self.backend):
+            self.list_written()
+            if self.is_few(self._arrays_written):
+                return
+        self._arrays_written = 0
+        others = [*PieceLog(self.backend, manifest.FOLDER).keys(), *(f"{name}/{METADATA}" for name in features)]
+        inventory.complete(self.backend, others, features)
+        for feature in features:
+            if self.outdated_arrays(feature):
+                self._remove_renewed(feature, self.backend.arrays(feature))
+
+    def _save_manifest(self) -> int:
+        """Bring the catalogue's table of clips up to date, if it is far behind. Returns the number of clips."""
+        with contextlib.suppress(DamagedError):
+            if self.manifest.is_worth_saving:
+                pieces = self.manifest.pieces
+                if PieceLog(self.backend, manifest.FOLDER).keys()[: len(pieces)] == pieces:
+                    self._manifest = self.manifest.saved()
+                else:  # another run's piece lies among ours
+                    self._manifest = None
+            return len(self.manifest)
+        return 0
+
+    def _remove_renewed(self, feature: str, names: set[str]) -> None:
+        """Delete the stale arrays that these have taken the place of."""
+        for name in names & self.outdated_arrays(feature):
+            if self.backend.get(f"{feature}/{name}/{METADATA}") is not None:
                 self.backend.remove(f"{OUTDATED}/{feature}/{name}")
-        expected.add(keys)
 
     def _keep_copy_of_recipe(self, feature: str) -> None:
         data = self.backend.get(f"{feature}/{METADATA}") or b""
@@ -215,6 +256,7 @@ class Store(StoreReader):
             self._upgrade()
             self._forget_feature(feature)
             self.backend.create_group(feature, groups.values_key(recipe), groups.dump_feature(recipe))
+            inventory.mark(self.backend, f"{feature}/{METADATA}")
             self.check_recipe(feature, recipe)  # another run may have been first
 
     def renew_upstream_notes(self) -> None:
@@ -244,7 +286,7 @@ class Store(StoreReader):
         self.backend.remove(f"{RECIPE_COPIES}/{feature}.json")
 
     def _forget_feature(self, feature: str) -> None:
-        Inventory(self.backend).remove([feature])
+        inventory.forget(self.backend, [feature])
         self._recipes.pop(feature, None)
         self._row_types.pop(feature, None)
         self._noted_recipes.pop(feature, None)
@@ -254,12 +296,15 @@ class Store(StoreReader):
         setups.add(self.backend, feature, self.written_recipe(feature), setup)
         self._noted_recipes.pop(feature, None)
 
-    def add_mark(self, feature: str, mark: str) -> None:
+    def add_mark(self, feature: str, mark: str, data: bytes = b"") -> None:
         """Note that the feature has passed a check, which then need not be made again."""
-        self.backend.put(f"{setups.folder_of(feature)}/{mark}", b"")
+        self.backend.put(f"{setups.folder_of(feature)}/{mark}", data)
+
+    def read_mark(self, feature: str, mark: str) -> bytes | None:
+        return self.backend.get(f"{setups.folder_of(feature)}/{mark}")
 
     def has_mark(self, feature: str, mark: str) -> bool:
-        return self.backend.get(f"{setups.folder_of(feature)}/{mark}") is not None
+        return self.read_mark(feature, mark) is not None
 
     def reading_log(self) -> ReadingLog:
         return ReadingLog(self.backend)
@@ -274,7 +319,8 @@ class Store(StoreReader):
 
     def check_ids(self, clips: list[Clip]) -> None:
         """Raises InputError where two ids, among these and the stored ones, differ by letter case alone."""
-        check_distinct((self.manifest | {clip.id: clip for clip in clips}).values(), self.location)
+        namesakes = self.manifest.having("folded_id", (clip.id for clip in clips))
+        check_distinct({clip.id: clip for clip in (*namesakes, *clips)}.values(), self.location)
 
     def add_clips(self, clips: list[Clip]) -> None:
         """List the clips in the manifest, or update their lines. Raises InputError as `check_ids` does.
@@ -282,28 +328,29 @@ class Store(StoreReader):
         Their URLs lose their secrets, and their splits meet the stored ones by the rule in `splits.py`.
         """
         self.check_ids(clips)
-        known = self.manifest
-        news = manifest.news(known, clips)
-        if news:
-            self._upgrade()
-            manifest.add(self.backend, news)
-            self._manifest = known | {clip.id: clip for clip in news}
+        if news := self.manifest.news(clips):
+            self._append_to_manifest(clip.as_line() for clip in news)
+
+    def _append_to_manifest(self, lines: Iterable[manifest.Line]) -> None:
+        self._upgrade()
+        piece = manifest.dump(lines, self.public_ids)
+        key = manifest.append(self.backend, piece)
+        if self._manifest is not None:
+            self._manifest = self._manifest.with_piece(key, piece)
 
     def remove_clips(self, clip_ids: list[str], features: list[str], *, retire: bool) -> None:
         """Delete these features of these clips. With `retire`, the clips then leave the manifest."""
         names = set(map(self.array_name, clip_ids))
         keys = [f"{feature}/{name}" for feature in features for name in sorted(names)]
-        Inventory(self.backend).remove(keys)
+        inventory.forget(self.backend, keys)
         for feature in features:
             for name in sorted(names & self.backend.arrays(feature)):
                 self.backend.remove(f"{feature}/{name}")
             for name in sorted(names & self.outdated_arrays(feature)):
                 self.backend.remove(f"{OUTDATED}/{feature}/{name}")
-        Inventory(self.backend).remove(keys)  # again: a run that ended meanwhile has listed what was still there
+        inventory.forget(self.backend, keys)  # again: a run that ended meanwhile has listed what was still there
         if retire and clip_ids:
-            self._upgrade()
-            manifest.retire(self.backend, clip_ids)
-            self._manifest = None
+            self._append_to_manifest(manifest.retiring(clip_ids))
 
     def set_aside(self, arrays: list[tuple[str, str]]) -> None:
         """Take these arrays, each a feature and a clip's id, out of every reader's sight, because they are stale.
@@ -313,18 +360,20 @@ class Store(StoreReader):
         keys = [f"{feature}/{self.array_name(clip_id)}" for feature, clip_id in arrays]
         if not keys:
             return
-        Inventory(self.backend).remove(keys)
+        inventory.forget(self.backend, keys)
         for key in keys:
             if self.backend.get(f"{key}/{METADATA}") is not None:  # or else another run has been first
                 self.backend.remove(f"{OUTDATED}/{key}")
                 self.backend.move(key, f"{OUTDATED}/{key}")
-        Inventory(self.backend).remove(keys)  # again: a run that ended meanwhile has listed what was still there
+        inventory.forget(self.backend, keys)  # again: a run that ended meanwhile has listed what was still there
 
     def bring_back(self, arrays: list[tuple[str, str]]) -> None:
         """The inverse of `set_aside`."""
         for feature, clip_id in arrays:
             key = f"{feature}/{self.array_name(clip_id)}"
             self.backend.move(f"{OUTDATED}/{key}", key)
+            if self.backend.get(f"{key}/{METADATA}") is not None:
+                inventory.mark(self.backend, key)
 
     def outdated_arrays(self, feature: str) -> set[str]:
         """The names of the feature's arrays that are set aside."""
