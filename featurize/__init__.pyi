@@ -49,6 +49,7 @@ from .retrieval.searcher import search as search
 from .server.serving import serve as serve
 from .store.inspection import inspect as inspect
 from .store.joining import JoinedFeatures as JoinedFeatures
+from .store.packer import PackSummary as PackSummary
 from .store.packing import pack as pack
 from .store.store import Store as Store
 from .store.store import open_store as open_store

@@ -27,6 +27,7 @@ Changing a store:
   featurize.Removal:
   featurize.verify:
   featurize.pack:
+  featurize.PackSummary:
   featurize.import_features:
   featurize.export:
 Search:

@@ -138,18 +138,24 @@ def _verdict(found: int, remaining: int, repair: bool) -> str:
 @click.command()
 @click.argument("store", type=PATH)
 @click.option("--out", type=PATH, help="The file to write.  [default: STORE.zip]")
+@click.option("--in-place", is_flag=True, help="Join the store's many small files into a few large ones, where it is.")
 @overwrite_option
-def pack(store: str, out: str | None, overwrite: bool) -> None:
-    """Copy a store into one read-only zip file.
+def pack(store: str, out: str | None, in_place: bool, overwrite: bool) -> None:
+    """Copy a store into one read-only zip file, or join its files in place.
 
-    Every command that reads a store takes this file as it is.
+    Every command that reads a store takes the zip file as it is. A store that is packed in place keeps its path and
+    takes new clips. That is safe to kill, and safe beside other commands.
 
     \b
-    Example:
+    Examples:
       featurize pack videos.zarr --out videos.zip
+      featurize pack videos.zarr --in-place
     """
-    if out is None:
+    if out is None and not in_place:
         beside = Path(store).name if "://" in store else Path(store).absolute()
         out = f"{beside}.zip"
-    featurize.pack(store, out, overwrite=overwrite)
-    echo(out)
+    summary = featurize.pack(store, out, overwrite=overwrite, in_place=in_place)
+    if summary is None:
+        echo(str(out))
+    else:
+        echo(f"Packed {counted(summary.packed, 'array')}. {summary.store} has {counted(summary.packs, 'pack')}.")

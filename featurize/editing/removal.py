@@ -9,6 +9,7 @@ from featurize.inputs.manifest import read_manifest
 from featurize.inputs.stored import Subset, listed_parts
 from featurize.pipeline import feature_names
 from featurize.store.inspection import named_clips
+from featurize.store.packer import erase_removed
 from featurize.store.store import Store, open_store
 
 
@@ -59,16 +60,16 @@ def remove(
         return _remove_features(opened, features, dry_run)
 
     clip_ids = _chosen_clips(opened, clips, not_in, where)
-    if not clip_ids:
-        return Removal(opened.location, [], [], 0)
     names = set(map(opened.array_name, clip_ids))
     affected = features or stored_features
     arrays = sum(len(names & opened.array_names(name)) for name in affected)
-    if not dry_run:
+    if clip_ids and not dry_run:
         opened.sweep()
         opened.remove_clips(clip_ids, affected, retire=not features)
         opened.flush()
-    return Removal(opened.location, clip_ids, features, arrays)
+    if not dry_run:  # also with no clip left to remove, as after a kill
+        erase_removed(opened, affected)
+    return Removal(opened.location, clip_ids, features if clip_ids else [], arrays)
 
 
 def _remove_features(store: Store, features: list[str], dry_run: bool) -> Removal:

@@ -8,16 +8,17 @@ from typing import Any
 
 from featurize.recipe import Recipe, video_filters_of
 
-FORMAT = 2
+FORMAT = 2  # of a new store
+FORMAT_WITH_PACKS = 3  # the newest that can be read
 
 
-def _dump(attributes: dict[str, Any]) -> bytes:
+def dump_group(attributes: dict[str, Any]) -> bytes:
     group = {"zarr_format": 3, "node_type": "group", "attributes": {"featurize": attributes}}
     return json.dumps(group, indent=1).encode()
 
 
-def dump_root() -> bytes:
-    return _dump({"format": FORMAT})
+def dump_root(version: int = FORMAT) -> bytes:
+    return dump_group({"format": version})
 
 
 def parse_root(data: bytes) -> int:
@@ -28,15 +29,15 @@ def parse_root(data: bytes) -> int:
         raise ValueError("it gives no format") from error
 
 
-def upgraded_root(data: bytes) -> bytes:
-    """The same group in today's format, with any attributes that its user has added."""
+def with_format(data: bytes, version: int) -> bytes:
+    """The same root in another format, with any attributes that its user has added."""
     group = json.loads(data)
-    group["attributes"]["featurize"]["format"] = FORMAT
+    group["attributes"]["featurize"]["format"] = version
     return json.dumps(group, indent=1).encode()
 
 
 def dump_feature(recipe: Recipe) -> bytes:
-    return _dump({"id": recipe.id, "key": values_key(recipe), "recipe": dataclasses.asdict(recipe)})
+    return dump_group({"id": recipe.id, "key": values_key(recipe), "recipe": dataclasses.asdict(recipe)})
 
 
 def with_notes(data: bytes, notes: dict[str, Any]) -> bytes:

@@ -8,6 +8,7 @@ from featurize.errors import InputError
 
 METADATA = "zarr.json"
 PRIVATE = "_featurize"  # the folder for all that is no Zarr node
+PACKS = "~packs"  # the group of a feature's packs. `escape` gives no clip this name
 
 MAX_NAME = 240  # leaves room for an ending, such as .npy, within a file system's 255
 KEPT_OF_LONG_NAME = 200

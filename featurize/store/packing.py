@@ -1,42 +1,55 @@
-"""Copy a store into one read-only zip file."""
+"""Pack a store: into one read-only zip file, or in place, which `packer.py` does."""
 
 import json
 import zipfile
 
-from featurize.errors import DamagedError
+from featurize.errors import DamagedError, InputError
 from featurize.files.documents import PathLike
 from featurize.files.outputs import Output
 from featurize.redaction import hide_secrets, without_secrets
 from featurize.store import decisions, groups, inventory, layout, manifest, runs, setups
 from featurize.store.names import METADATA, escape
+from featurize.store.packer import PackSummary, pack_in_place
 from featurize.store.pieces import PieceLog, number_of, piece_key
 from featurize.store.store import RECIPE_COPIES, Store, open_store
 from featurize.store.verification import SET_ASIDE, verify
 
 
-def pack(store: PathLike, out: PathLike, *, overwrite: bool = False) -> None:
-    """Copy a store into the file `out`, which `open_store` and Zarr's ZipStore open as it is.
+def pack(
+    store: PathLike, out: PathLike | None = None, *, overwrite: bool = False, in_place: bool = False
+) -> PackSummary | None:
+    """Copy a store into the zip file `out`, or with `in_place` join its arrays into a few large files where it is.
 
-    Stale rows are left out, since the pack may go where nothing shows that they are.
-    It replaces an earlier pack, and with `overwrite` any file but the store's videos. Raises InputError for another
-    file or a URL, and DamagedError for a store that `verify` finds fault with.
+    `open_store` and Zarr's ZipStore open the zip file as it is. Stale rows are left out, since the file may go where
+    nothing shows that they are. It replaces an earlier one, and with `overwrite` any file but the store's videos.
+
+    A store that is packed in place keeps its path, takes new clips, and can be packed again. That is safe to kill, and
+    safe beside readers and writers. What was done is returned.
+
+    Raises InputError unless either `out` or `in_place` is given, and for an `out` that is another file or a URL. Raises
+    DamagedError for a store that `verify` finds fault with.
     """
+    if in_place == (out is not None):
+        raise InputError("Give either `out=`, for a zip file, or `in_place=True`.")
     opened = open_store(store)
+    if out is None:
+        return pack_in_place(opened)
     output = Output(out, "pack", inputs=[opened.location, *opened.clips()], overwrite=overwrite)
     if damage := verify(store):
         raise DamagedError(f"{opened.location}: {damage[0].key} is damaged. Run `featurize verify` first.")
     with output.draft() as draft, zipfile.ZipFile(draft, "w") as archive:
-        _Packer(opened, archive).write()
+        _Zipper(opened, archive).write()
+    return None
 
 
-class _Packer:
+class _Zipper:
     """Copies each file as it is, unless an earlier release has left a secret in it."""
 
     def __init__(self, store: Store, archive: zipfile.ZipFile) -> None:
         self.store = store
         self.backend = store.backend
         self.archive = archive
-        self.keys: list[str] = []  # for the pack's own inventory
+        self.keys: list[str] = []  # for the zip file's own inventory
 
     def write(self) -> None:
         # The manifest goes after the arrays, so that the copy is whole even while a run adds to the store.
@@ -58,7 +71,8 @@ class _Packer:
             self.archive.writestr(piece_key(decisions.FOLDER, 1, decided), decided)
         listed = inventory.dump_change("added", self.keys)
         self.archive.writestr(piece_key(inventory.FOLDER, 1, listed), listed)
-        self.archive.writestr(METADATA, self.backend.get(METADATA) or b"")
+        version = min(self.store.format() or groups.FORMAT, groups.FORMAT)  # it holds no packs
+        self.archive.writestr(METADATA, groups.with_format(self.backend.get(METADATA) or b"", version))
 
     def _files(self, folder: str) -> list[tuple[str, bytes]]:
         keys = [f"{folder}/{name}" for name in self.backend.list(folder)]

@@ -23,7 +23,8 @@ from featurize.store.catalogue.entries import Entries, RecordEntries
 from featurize.store.catalogue.folder import clips_folder
 from featurize.store.manifest_view import Manifest, load_public_ids
 from featurize.store.names import METADATA, PRIVATE, SHORTENED, escape, is_feature_name, unescape
-from featurize.store.record import Origin, Record
+from featurize.store.packs.overlay import OpenArray, WithPacks
+from featurize.store.record import ChunkReader, Origin, Record
 from featurize.traits import traits_of
 
 NOT_USERS_FILES = {PRIVATE, "lost+found", ".DS_Store"}
@@ -36,7 +37,7 @@ class StoreReader:
 
     def __init__(self, location: PathLike, *, saves_catalogue: bool = True) -> None:
         self.location = absolute(location)
-        self.backend = backend_for(self.location)
+        self.backend = WithPacks(backend_for(self.location), self.location)
         self.saves_catalogue = saves_catalogue  # false in a dry run
         self._manifest: Manifest | None = None
         self._recipes: dict[str, Recipe] = {}
@@ -55,7 +56,7 @@ class StoreReader:
         except ValueError as error:
             self.check_root()
             raise InputError(f"{self.location} is not a featurize store: its {METADATA} gives no format.") from error
-        if version > groups.FORMAT:
+        if version > groups.FORMAT_WITH_PACKS:
             raise InputError(f"{self.location} has store format {version}, from a newer release. Upgrade to read it.")
         return version
 
@@ -280,10 +281,12 @@ class StoreReader:
     def record_named(self, feature: str, name: str) -> Record | None:
         """Like `record`, by the array's name."""
         data = self.backend.get(f"{feature}/{name}/{METADATA}")
-        if data is None:
-            return None
+        return None if data is None else self.record_in(feature, name, OpenArray(data))
+
+    def record_in(self, feature: str, name: str, array: OpenArray) -> Record:
+        """Raises DamagedError for a damaged one."""
         try:
-            record = Record.parse(data)
+            record = Record.parse(array.metadata, array.read_chunk, array.is_checked)
             if record.origin.recipe != self.written_recipe(feature).id:
                 self._check_unchanged(feature)
                 raise ValueError("its record belongs to another recipe")
@@ -307,7 +310,7 @@ class StoreReader:
 
         Raises InputError where the clip lacks the feature, and DamagedError for values that fail their check.
         """
-        record = self._required_record(feature, clip_id)
+        record = self._required_record(feature, clip_id, whole=max_rows is None and start is None and end is None)
         overlapping = _overlapping_rows(record.times, start, end)
         return self.read_rows(feature, record, overlapping[spread_rows(len(overlapping), max_rows)])
 
@@ -350,8 +353,13 @@ class StoreReader:
                 return stored
         return None
 
-    def _required_record(self, feature: str, clip_id: str) -> Record:
-        record = self.record(feature, clip_id)
+    def _required_record(self, feature: str, clip_id: str, whole: bool = False) -> Record:
+        """For a reader of the clip's rows, or with `whole` of all of them."""
+        name = escape(clip_id)
+        array = self.backend.open_array(feature, name, whole=whole) if clip_id else None
+        record = self.record_in(feature, name, array) if array else None
+        if record is None or record.id != clip_id:
+            record = self.record(feature, clip_id)
         if record is None:
             self.written_recipe(feature)
             raise InputError(f"{self.location} has no {feature} for clip {clip_id!r}.")
@@ -369,15 +377,15 @@ class StoreReader:
 
     def _read_values(self, feature: str, record: Record, rows: np.ndarray) -> np.ndarray | None:
         """None where they fail their check."""
-        key = _chunk_key(feature, record)
+        read_chunk = self._chunk_reader(feature, record)
         row_bytes = layout.row_bytes(record.row_type)
         if row_bytes is not None and len(rows) < record.rows:
-            blocks = list(self.backend.ranges(key, (rows * row_bytes).tolist(), row_bytes))
+            blocks = list(read_chunk((rows * row_bytes).tolist(), row_bytes))
             if list(map(zlib.crc32, blocks)) != record.row_crc32[rows].tolist():
                 return None
             return layout.decode(b"".join(blocks), record.row_type)
         # One byte more than there should be shows a chunk that has grown.
-        (chunk,) = self.backend.ranges(key, [0], record.size + layout.CRC_BYTES + 1)
+        (chunk,) = read_chunk([0], record.size + layout.CRC_BYTES + 1)
         if not checksums.match([chunk], record.size, record.sha256):
             return None
         values = layout.decode(memoryview(chunk)[: record.size], record.row_type)
@@ -386,7 +394,10 @@ class StoreReader:
     def chunk_blocks(self, feature: str, record: Record) -> Iterator[bytes]:
         """An array's chunk as it is stored, unchecked. Raises FileNotFoundError where it is lost."""
         starts = range(0, record.size + layout.CRC_BYTES, BLOCK_BYTES)
-        return self.backend.ranges(_chunk_key(feature, record), starts, BLOCK_BYTES)
+        return self._chunk_reader(feature, record)(starts, BLOCK_BYTES)
+
+    def _chunk_reader(self, feature: str, record: Record) -> ChunkReader:
+        return record.read_chunk or functools.partial(self.backend.ranges, _chunk_key(feature, record))
 
     def is_current(self, feature: str, clip_id: str, origin: Origin) -> bool:
         """Whether the clip has rows of this origin."""

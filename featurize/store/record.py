@@ -5,7 +5,7 @@ import functools
 import hashlib
 import itertools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,7 @@ from featurize.redaction import hide_secrets
 from featurize.store import format1, layout
 from featurize.store.names import escape
 
+ChunkReader = Callable[[Sequence[int], int], Iterator[bytes]]  # like `Backend.ranges`, for one chunk
 _SORTING_ENCODER = json.JSONEncoder(sort_keys=True, check_circular=False)  # made once: a rerun checks every record
 
 
@@ -95,6 +96,7 @@ class Record:
     damage: str | None = None  # what was wrong with the video, for a clip that is stored as partial
     timed: bool = True  # false for rows that were imported without times, whose times only count them
     stored_id: str | None = None  # where the array lies under another id than the clip's: see `old_ids.py`
+    read_chunk: ChunkReader | None = None  # where reading the record has opened a short way to the chunk
 
     @property
     def rows(self) -> int:
@@ -127,8 +129,11 @@ class Record:
         return json.dumps(document, separators=(",", ":")).encode()
 
     @classmethod
-    def parse(cls, data: bytes) -> "Record":
-        """Raises ValueError unless the document is, in all that we wrote, the one that its checksum covers."""
+    def parse(cls, data: bytes, read_chunk: ChunkReader | None = None, is_checked: bool = False) -> "Record":
+        """Raises ValueError unless the document is, in all that we wrote, the one that its checksum covers.
+
+        `is_checked` says that these very bytes have passed before.
+        """
         document = _load_json(data)
         try:
             fields = document["attributes"]["featurize"]
@@ -136,7 +141,7 @@ class Record:
             times = np.fromiter(seconds, np.float64).reshape(-1, 2)
             if "dimension_names" not in document:
                 fields = format1.checked_fields(document, times)
-            elif fields["check"] != _check(document, fields, times):
+            elif not is_checked and fields["check"] != _check(document, fields, times):
                 raise ValueError("its record does not match its checksum")
             return cls(
                 id=fields["id"],
@@ -148,6 +153,7 @@ class Record:
                 row_crc32=np.frombuffer(base64.b64decode(fields["row_crc32"]), "<u4"),
                 damage=fields["damage"] and hide_secrets(fields["damage"]),
                 timed=fields["timed"],
+                read_chunk=read_chunk,
             )
         except (KeyError, TypeError, IndexError, AttributeError, InputError) as error:
             raise ValueError("its record is incomplete") from error

@@ -49,7 +49,7 @@ class Store(StoreReader):
     def __init__(self, location: PathLike, *, saves_catalogue: bool = True) -> None:
         super().__init__(location, saves_catalogue=saves_catalogue)
         self._arrays_written = 0  # as far as their markers have been listed
-        self._is_upgraded = False
+        self._least_format = 0
         self._replaced_ids: dict[str, set[str]] = {}
 
     def __repr__(self) -> str:
@@ -74,7 +74,7 @@ class Store(StoreReader):
 
     @property
     def is_read_only(self) -> bool:
-        """Whether it is packed, or is a folder that this user may not write to."""
+        """Whether it is a zip file, or is a folder that this user may not write to."""
         return not is_url(self.location) and not (Path(self.location).is_dir() and os.access(self.location, os.W_OK))
 
     def expected_keys(self) -> set[str]:
@@ -162,13 +162,13 @@ class Store(StoreReader):
         if (outer / METADATA).is_file() and (outer / PRIVATE).is_dir():
             raise InputError(f"{self.location} lies within the store {outer}. Name a folder outside it.")
 
-    def _upgrade(self) -> None:
+    def raise_format(self, version: int = groups.FORMAT) -> None:
         """Called before writing what an earlier release would misread, so that it refuses the store instead."""
-        if not self._is_upgraded:
+        if self._least_format < version:
             root = self.backend.get(METADATA)
-            if root and groups.parse_root(root) < groups.FORMAT:
-                self.backend.put(METADATA, groups.upgraded_root(root))
-            self._is_upgraded = True
+            if root and groups.parse_root(root) < version:
+                self.backend.put(METADATA, groups.with_format(root, version))
+            self._least_format = version
 
     def list_written(self) -> None:
         """Put what has been written so far into the inventory, in place of its markers. It costs by those alone."""
@@ -215,9 +215,10 @@ class Store(StoreReader):
         return 0
 
     def _remove_renewed(self, feature: str, names: set[str]) -> None:
-        """Delete the stale arrays that these have taken the place of."""
+        """Delete the stale arrays that these have taken the place of. An equal one may be just being set aside."""
         for name in names & self.outdated_arrays(feature):
-            if self.backend.get(f"{feature}/{name}/{METADATA}") is not None:
+            key = f"{feature}/{name}/{METADATA}"
+            if self.backend.get(key) not in (None, self.backend.get(f"{OUTDATED}/{key}")):
                 self.backend.remove(f"{OUTDATED}/{feature}/{name}")
 
     def _keep_copy_of_recipe(self, feature: str) -> None:
@@ -253,7 +254,7 @@ class Store(StoreReader):
         """Begin the feature unless it is there. Raises InputError where the name has another recipe."""
         self.check_recipe(feature, recipe)
         if feature not in self.features:
-            self._upgrade()
+            self.raise_format()
             self._forget_feature(feature)
             self.backend.create_group(feature, groups.values_key(recipe), groups.dump_feature(recipe))
             inventory.mark(self.backend, f"{feature}/{METADATA}")
@@ -332,7 +333,7 @@ class Store(StoreReader):
             self._append_to_manifest(clip.as_line() for clip in news)
 
     def _append_to_manifest(self, lines: Iterable[manifest.Line]) -> None:
-        self._upgrade()
+        self.raise_format()
         piece = manifest.dump(lines, self.public_ids)
         key = manifest.append(self.backend, piece)
         if self._manifest is not None:
@@ -344,8 +345,7 @@ class Store(StoreReader):
         keys = [f"{feature}/{name}" for feature in features for name in sorted(names)]
         inventory.forget(self.backend, keys)
         for feature in features:
-            for name in sorted(names & self.backend.arrays(feature)):
-                self.backend.remove(f"{feature}/{name}")
+            self.backend.remove_arrays(feature, sorted(names & self.backend.arrays(feature)))
             for name in sorted(names & self.outdated_arrays(feature)):
                 self.backend.remove(f"{OUTDATED}/{feature}/{name}")
         inventory.forget(self.backend, keys)  # again: a run that ended meanwhile has listed what was still there
@@ -361,10 +361,14 @@ class Store(StoreReader):
         if not keys:
             return
         inventory.forget(self.backend, keys)
+        present = defaultdict(list)
         for key in keys:
             if self.backend.get(f"{key}/{METADATA}") is not None:  # or else another run has been first
                 self.backend.remove(f"{OUTDATED}/{key}")
-                self.backend.move(key, f"{OUTDATED}/{key}")
+                feature, _, name = key.partition("/")
+                present[feature].append(name)
+        for feature, names in present.items():
+            self.backend.move_arrays(feature, names, f"{OUTDATED}/{feature}")
         inventory.forget(self.backend, keys)  # again: a run that ended meanwhile has listed what was still there
 
     def bring_back(self, arrays: list[tuple[str, str]]) -> None:
@@ -402,7 +406,7 @@ class Store(StoreReader):
         recipe = self.written_recipe(feature)
         if recipe.id != origin.recipe:
             raise self._changed(feature)
-        self._upgrade()
+        self.raise_format()
         destination = Destination(
             feature=feature,
             name=self.array_name(clip_id),
@@ -448,7 +452,7 @@ def _ways_of_making(recipe: Recipe) -> list[object]:
 
 
 def open_store(location: PathLike) -> Store:
-    """Open a store's folder, a packed store, or an `s3://` URL, for reading.
+    """Open a store's folder, its zip file, or an `s3://` URL, for reading.
 
     Raises InputError where there is no store, or one from a newer release, DamagedError for one that has lost its
     `zarr.json`, and StorageError where it is out of reach.

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,16 +11,20 @@ from dataclasses import dataclass
 from featurize.clip import Clip
 from featurize.errors import DamagedError, some
 from featurize.files.documents import PathLike
+from featurize.files.progress_bar import with_progress
 from featurize.store import checksums, groups, manifest, runs, setups
 from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
 from featurize.store.names import METADATA, PRIVATE, escape, is_feature_name, unescape
+from featurize.store.packs import repair as packs
+from featurize.store.packs.log import PackLog
 from featurize.store.pieces import PIECE_NAME, PieceLog, number_of
 from featurize.store.sources import ReadingLog, SourceLog
 from featurize.store.store import RECIPE_COPIES, Store, open_store
 
 SET_ASIDE = f"{PRIVATE}/damaged"
 READING_THREADS = 4
+CHECKED_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -53,10 +59,11 @@ def verify(store: PathLike, *, repair: bool = False) -> list[Damage]:
     if unopened.is_root_lost():
         lost_root = Damage(None, None, "the store's own description is deleted or torn", METADATA)
         if not repair:
-            return [lost_root, *(finding.damage for finding in _Check(unopened).findings())]
-        unopened.backend.put(METADATA, groups.dump_root())
+            return [lost_root, *(finding.damage for finding in _findings(unopened))]
+        has_packs = any(PackLog(unopened.backend.plain, feature).folders() for feature in _feature_folders(unopened))
+        unopened.backend.put(METADATA, groups.dump_root(groups.FORMAT_WITH_PACKS if has_packs else groups.FORMAT))
         return [lost_root, *verify(store, repair=True)]
-    found = _Check(open_store(store)).findings()
+    found = _findings(open_store(store))
     damage = [finding.damage for finding in found]
     if not repair:
         return damage
@@ -66,9 +73,24 @@ def verify(store: PathLike, *, repair: bool = False) -> list[Damage]:
             make_repair()
         if all(finding.damage.clip for finding in found if finding.repair):
             break
-        found = [finding for finding in _Check(open_store(store)).findings() if finding.damage not in damage]
+        found = [finding for finding in _findings(open_store(store)) if finding.damage not in damage]
         damage += [finding.damage for finding in found]
     return damage
+
+
+def _feature_folders(store: Store) -> list[str]:
+    return list(filter(is_feature_name, store.backend.list("")))
+
+
+def _findings(store: Store) -> list[_Finding]:
+    """Damaged packs come alone, because without them it is not known which arrays the store has."""
+    backend = store.backend.plain
+    found = []
+    for feature in _feature_folders(store):
+        for error in packs.damaged_parts(backend, feature):
+            repair = functools.partial(packs.repair, backend, feature, error.key)
+            found.append(_Finding(Damage(None, None, f"a pack of {feature} is damaged: {error}", error.key), repair))
+    return found or _Check(store).findings()
 
 
 class _Check:
@@ -78,8 +100,7 @@ class _Check:
         self.store = store
         self.backend = store.backend
         self.inventory = Inventory(self.backend)
-        folders = filter(is_feature_name, self.backend.list(""))
-        self.arrays = {feature: self.backend.arrays(feature) for feature in folders}
+        self.arrays = {feature: self.backend.arrays(feature) for feature in _feature_folders(store)}
         self.manifest = manifest.read(self.backend)
         self.id_by_name = {
             store.array_name(clip_id): clip_id for clip_id in (*self.manifest.clips, *self.manifest.retired)
@@ -87,6 +108,7 @@ class _Check:
         self.removed: set[str] = set()  # clips whose arrays have no place in the store
         self.unlisted: list[str] = []  # clips that have whole arrays, and no line in the manifest
         self.forgotten: list[str] = []  # keys that the repairs take off the inventory
+        self.doomed: dict[str, list[str]] = defaultdict(list)  # by feature, the arrays that the repairs delete
 
     def findings(self) -> list[_Finding]:
         found = list(self._records())
@@ -112,10 +134,15 @@ class _Check:
 
     def _removal(self, damage: Damage) -> _Finding:
         self.forgotten.append(damage.key)
+        if damage.feature:
+            self.doomed[damage.feature].append(damage.key.partition("/")[2])
 
         def remove() -> None:
             self._forget()
-            self.backend.remove(damage.key)
+            if damage.feature is None:
+                self.backend.remove(damage.key)
+            elif names := self.doomed.pop(damage.feature, None):  # all at once, for one note of removal
+                self.backend.remove_arrays(damage.feature, names)
 
         if damage.clip and self.store.stored_id(damage.clip) != damage.clip:  # the array's own name holds a secret
             return _Finding(dataclasses.replace(damage, key=f"{damage.feature}/{escape(damage.clip)}"), remove)
@@ -176,9 +203,12 @@ class _Check:
             groups.parse_feature(data or b"")
         except ValueError:
             return [self._recipe(feature, "has been deleted" if data is None else "is damaged")]
+        found = []
+        rest = iter(with_progress(sorted(names), f"Checking {feature}", len(names), "clips"))
         with ThreadPoolExecutor(READING_THREADS) as pool:
-            checked = pool.map(functools.partial(self._array, feature), sorted(names))
-            found = [self._removal(damage) for damage in checked if damage]
+            while batch := list(itertools.islice(rest, CHECKED_AT_ONCE)):
+                checked = pool.map(functools.partial(self._array, feature), batch)
+                found += [self._removal(damage) for damage in checked if damage]
         for key in sorted(self.inventory.keys):
             own_feature, _, name = key.partition("/")
             if own_feature == feature and name != METADATA and name not in names:

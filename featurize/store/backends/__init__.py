@@ -1,4 +1,4 @@
-"""The places that hold a store's bytes: a folder, a packed file, or S3. `base.py` says what they have in common."""
+"""The places that hold a store's bytes: a folder, a zip file, or S3. `base.py` says what they have in common."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from featurize.errors import InputError, import_extra
 from featurize.files.locations import is_url
 from featurize.store.backends.base import Backend
 from featurize.store.backends.disk import Disk
-from featurize.store.backends.packed import Packed
+from featurize.store.backends.zipped import Zipped
 
 
 def backend_for(location: str) -> Backend:
@@ -16,6 +16,6 @@ def backend_for(location: str) -> Backend:
 
         return S3(location)
     if is_url(location):
-        raise InputError(f"{location}: a store is a folder, a packed file or an s3:// URL.")
+        raise InputError(f"{location}: a store is a folder, a zip file or an s3:// URL.")
     path = Path(location)
-    return Packed(path) if path.is_file() else Disk(path)
+    return Zipped(path) if path.is_file() else Disk(path)

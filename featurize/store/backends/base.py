@@ -1,9 +1,11 @@
 """What the store needs from the place that holds its bytes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from featurize.errors import StorageError
@@ -43,6 +45,8 @@ class Draft(Protocol):
 class Backend(Protocol):
     """Keys are paths from the store's root, with `/` between their parts."""
 
+    is_remote: bool  # whether each call is a request to a server
+
     def get(self, key: str) -> bytes | None:
         """None where there is no such file."""
 
@@ -51,6 +55,9 @@ class Backend(Protocol):
 
     def list(self, prefix: str) -> list[str]:
         """The names directly under a folder, sorted."""
+
+    def few_names(self, prefix: str) -> set[str] | None:
+        """Like `list`, in one request at most. None where there are too many for that."""
 
     def arrays(self, feature: str) -> set[str]:
         """The names of the feature's published arrays."""
@@ -78,6 +85,18 @@ class Backend(Protocol):
 
     def draft(self, destination: Destination) -> Draft: ...
 
+    def draft_folder(self) -> AbstractContextManager[Path]:
+        """An empty folder on this machine, for `publish_folder`. What is left in it is deleted."""
+
+    def publish_folder(self, draft: Path, key: str) -> None:
+        """Make a Zarr node of a draft's files, whose `zarr.json` shows that it is whole. One that is there stays."""
+
+    def remove_file(self, key: str) -> None:
+        """An absent one is no error."""
+
+    def remove_unchanged(self, feature: str, versions: Mapping[str, str]) -> None:
+        """Remove each of these loose arrays, unless it has another version by now."""
+
     def remove(self, prefix: str) -> None:
         """Remove a file or a folder, such that no part of a folder is ever taken for the whole."""
 
@@ -88,6 +107,15 @@ class Backend(Protocol):
 def file_version(status: os.stat_result) -> str:
     """A text that changes whenever the file does."""
     return f"{status.st_ino}-{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}"
+
+
+def content_version(metadata: bytes) -> str:
+    """The version of an array in a pack or a zip file, from the bytes of its record."""
+    return record_version(zlib.crc32(metadata), len(metadata))
+
+
+def record_version(crc32: int, size: int) -> str:
+    return f"{crc32:08x}-{size}"
 
 
 @contextmanager

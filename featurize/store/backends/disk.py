@@ -2,24 +2,20 @@
 
 import contextlib
 import errno
-import functools
 import hashlib
 import os
 import re
 import shutil
-import socket
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import psutil
-
 from featurize.store.backends.base import DescribeOther, Destination, file_version, storage_errors
+from featurize.store.backends.processes import ABANDONED_SECONDS, is_running, this_machine
 from featurize.store.names import METADATA, PRIVATE
 
 DRAFTS = f"{PRIVATE}/drafts"
-ABANDONED_SECONDS = 24 * 3600  # after which another machine's draft is taken for a dead writer's
 COARSEST_TICK_SECONDS = 2
 APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)  # only Windows has a mode for text
 WHOLE_MARK = re.compile(r"<([^<>]+)>")  # one that a full disk has cut short could name another array
@@ -27,6 +23,8 @@ WHOLE_MARK = re.compile(r"<([^<>]+)>")  # one that a full disk has cut short cou
 
 class Disk:
     """A draft is named `MACHINE@PID@RANDOM`. That of an array goes on with `@FEATURE@KEY`."""
+
+    is_remote = False
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -42,7 +40,7 @@ class Disk:
                 return None
 
     def ranges(self, key: str, starts: Sequence[int], size: int) -> Iterator[bytes]:
-        with (self.root / key).open("rb") as file:
+        with open(f"{self.root}/{key}", "rb") as file:  # noqa: PTH123
             for start in starts:
                 file.seek(start)
                 yield file.read(size)
@@ -50,9 +48,12 @@ class Disk:
     def list(self, prefix: str) -> list[str]:
         with storage_errors(self.root):
             try:
-                return sorted(os.listdir(self.root / prefix))  # noqa: PTH208
+                return sorted(os.listdir(f"{self.root}/{prefix}"))  # noqa: PTH208
             except (FileNotFoundError, NotADirectoryError):
                 return []
+
+    def few_names(self, prefix: str) -> set[str] | None:
+        return set(self.list(prefix))
 
     def arrays(self, feature: str) -> set[str]:
         with storage_errors(self.root):
@@ -66,8 +67,8 @@ class Disk:
         versions = {}
         with storage_errors(self.root):
             for name in self.arrays(feature):
-                with contextlib.suppress(FileNotFoundError):
-                    versions[name] = file_version(os.stat(f"{self.root}/{feature}/{name}/{METADATA}"))  # noqa: PTH116
+                if version := _version_of_array(f"{self.root}/{feature}/{name}"):
+                    versions[name] = version
         return versions
 
     def listing_version(self, prefix: str) -> str | None:
@@ -84,7 +85,7 @@ class Disk:
     def new_draft_path(self, *marks: str) -> Path:
         if not self.drafts.is_dir():
             self.drafts.mkdir(parents=True, exist_ok=True)
-        return self.drafts / "@".join([_this_machine(), str(os.getpid()), uuid.uuid4().hex, *marks])
+        return self.drafts / "@".join([this_machine(), str(os.getpid()), uuid.uuid4().hex, *marks])
 
     def put(self, key: str, data: bytes) -> None:
         target = self.root / key
@@ -97,7 +98,7 @@ class Disk:
 
     def mark(self, folder: str, array: str) -> None:
         """Each process appends to a file of its own, which is quicker than a new file for each array."""
-        target = f"{self.root}/{folder}/{_this_machine()}@{os.getpid()}"
+        target = f"{self.root}/{folder}/{this_machine()}@{os.getpid()}"
         line = f"<{array}>\n".encode()
         with storage_errors(self.root), contextlib.suppress(FileNotFoundError, FileExistsError):
             try:
@@ -118,6 +119,8 @@ class Disk:
         with storage_errors(self.root):
             destination.parent.mkdir(parents=True, exist_ok=True)
             try:
+                with contextlib.suppress(FileNotFoundError, PermissionError):
+                    os.utime(self.root / array / METADATA)  # an array that comes back must have a new version
                 (self.root / array).rename(destination)
             except OSError as error:
                 if error.errno not in (errno.ENOENT, errno.ENOTEMPTY, errno.EEXIST):
@@ -136,9 +139,11 @@ class Disk:
             self.move_in(draft, feature, metadata)
 
     def move_in(self, draft: Path, prefix: str, metadata: bytes) -> None:
-        """A rename onto a folder that holds files fails, on every file system: the first writer wins."""
-        target = self.root / prefix
         _append(f"{draft}/{METADATA}", metadata)
+        self._rename_into_place(draft, self.root / prefix)
+
+    def _rename_into_place(self, draft: Path, target: Path) -> None:
+        """A rename onto a folder that holds files fails, on every file system: the first writer wins."""
         _sync_folder(draft)
         try:
             draft.rename(target)
@@ -150,6 +155,44 @@ class Disk:
 
     def draft(self, destination: Destination) -> "DiskDraft":
         return DiskDraft(self, destination)
+
+    @contextlib.contextmanager
+    def draft_folder(self) -> Iterator[Path]:
+        with storage_errors(self.root):
+            draft = self.new_draft_path()
+            draft.mkdir()
+            try:
+                yield draft
+            finally:
+                _delete(draft)
+
+    def publish_folder(self, draft: Path, key: str) -> None:
+        target = self.root / key
+        with storage_errors(self.root):
+            for path in draft.rglob("*"):
+                if path.is_dir():
+                    _sync_folder(path)
+                else:
+                    _append(path, b"")
+            if key.startswith(f"{PRIVATE}/"):  # never a feature's folder, which may have been removed just now
+                target.parent.mkdir(parents=True, exist_ok=True)
+            self._rename_into_place(draft, target)
+
+    def remove_file(self, key: str) -> None:
+        with storage_errors(self.root):
+            (self.root / key).unlink(missing_ok=True)
+
+    def remove_unchanged(self, feature: str, versions: Mapping[str, str]) -> None:
+        with self.draft_folder() as trash:
+            for name, version in versions.items():
+                array = f"{self.root}/{feature}/{name}"
+                if _version_of_array(array) != version:
+                    continue
+                aside = f"{trash}/{name}"
+                with contextlib.suppress(FileNotFoundError):
+                    os.rename(array, aside)  # noqa: PTH104
+                    if _version_of_array(aside) != version:  # it was replaced between the look and the rename
+                        self._rename_into_place(Path(aside), Path(array))
 
     def remove(self, prefix: str) -> None:
         with storage_errors(self.root):
@@ -206,6 +249,13 @@ class DiskDraft:
         _delete(self.folder)
 
 
+def _version_of_array(folder: str) -> str | None:
+    try:
+        return file_version(os.stat(f"{folder}/{METADATA}"))  # noqa: PTH116
+    except FileNotFoundError:
+        return None
+
+
 def _append(path: Path | str, data: bytes, sync: bool = True) -> None:
     """Without a file object, which costs several calls to the system for each of a run's many small files."""
     descriptor = os.open(path, APPENDING, 0o666)
@@ -241,24 +291,9 @@ def _feature_mark(feature: str) -> str:
     return hashlib.sha256(feature.encode()).hexdigest()[:16]
 
 
-@functools.lru_cache(maxsize=1)
-def _this_machine() -> str:
-    """Names the machine and the container, within which a process id means something."""
-    namespace = Path("/proc/self/ns/pid")
-    container = namespace.stat().st_ino if namespace.exists() else 0
-    return f"{socket.gethostname()}-{container}"
-
-
 def _is_abandoned(draft: Path) -> bool:
     machine, _, rest = draft.name.partition("@")
-    if machine == _this_machine():
-        return not _is_running(int(rest.partition("@")[0]))
+    if machine == this_machine():
+        return not is_running(int(rest.partition("@")[0]))
     last_written = max(path.stat().st_mtime for path in (draft, *draft.glob("*")))
     return time.time() - last_written > ABANDONED_SECONDS
-
-
-def _is_running(pid: int) -> bool:
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return isinstance(error, psutil.AccessDenied)

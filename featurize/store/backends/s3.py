@@ -7,12 +7,15 @@ two steps is mended by the next run, and two writers never mix their bytes.
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any
 
 from featurize.errors import StorageError
-from featurize.store.backends.base import DescribeOther, Destination
+from featurize.store.backends.base import DescribeOther, Destination, storage_errors
 from featurize.store.backends.s3_client import S3Client
 from featurize.store.backends.s3_upload import PART_BYTES, Upload
 from featurize.store.names import METADATA
@@ -20,10 +23,13 @@ from featurize.store.names import METADATA
 MAX_GAP_BYTES = 8 << 20  # up to here, to read through a gap is about as quick as to send another request
 MAX_REQUEST_BYTES = 256 << 20
 PUBLISH_ATTEMPTS = 5
+REMOVALS_AT_ONCE = 32
 ABANDONED_AFTER = timedelta(days=1)
 
 
 class S3:
+    is_remote = True
+
     def __init__(self, url: str) -> None:
         self.client = S3Client(url)
 
@@ -64,6 +70,18 @@ class S3:
         paths = {path.rstrip("/") for path in found}
         # A web console marks a new "folder" with an empty object, which is listed as if it lay within itself.
         return sorted(path.rpartition("/")[2] for path in paths - {folder})
+
+    def _first_page(self, prefix: str) -> dict[str, Any]:
+        """Of the listing of a folder: up to 1,000 of its files and folders."""
+        bucket, _, folder = self.client.path(prefix).partition("/")
+        request = {"Bucket": bucket, "Prefix": f"{folder}/", "Delimiter": "/"}
+        return self.client.retry(lambda: self.client.files.call_s3("list_objects_v2", **request)) or {}
+
+    def few_names(self, prefix: str) -> set[str] | None:
+        page = self._first_page(prefix)
+        paths = [file["Key"] for file in page.get("Contents", [])]
+        paths += [folder["Prefix"].rstrip("/") for folder in page.get("CommonPrefixes", [])]
+        return None if page.get("IsTruncated") else {path.rpartition("/")[2] for path in paths}
 
     def _files_under(self, prefix: str) -> Sequence[str]:
         return self.client.retry(lambda: self.client.files.find(self.client.path(prefix))) or []
@@ -110,6 +128,38 @@ class S3:
     def draft(self, destination: Destination) -> "S3Draft":
         self.client.check_conditional_writes()
         return S3Draft(self, destination)
+
+    @contextlib.contextmanager
+    def draft_folder(self) -> Iterator[Path]:
+        where = f"{self.client.url}, by way of {tempfile.gettempdir()}"
+        with storage_errors(where), tempfile.TemporaryDirectory() as folder:
+            yield Path(folder)
+
+    def publish_folder(self, draft: Path, key: str) -> None:
+        self.client.check_conditional_writes()
+        if self.get(f"{key}/{METADATA}") is not None:
+            return
+        files = [path for path in draft.rglob("*") if path.is_file()]
+        for path in sorted(files, key=lambda path: path == draft / METADATA):
+            target = self.client.path(f"{key}/{path.relative_to(draft).as_posix()}")
+            self.client.retry(functools.partial(self.client.files.put_file, str(path), target))
+
+    def remove_file(self, key: str) -> None:
+        self.client.call("delete_object", key)
+
+    def remove_unchanged(self, feature: str, versions: Mapping[str, str]) -> None:
+        def remove(name: str) -> None:
+            array = f"{feature}/{name}"
+            files = self._first_page(array).get("Contents", [])
+            tags = {file["Key"].rpartition("/")[2]: file["ETag"] for file in files}
+            if tags.get(METADATA) != versions[name]:
+                return
+            for file in sorted(tags, key=lambda file: file != METADATA):  # the record first
+                if self.client.call("delete_object", f"{array}/{file}", IfMatch=tags[file]) is None:
+                    return
+
+        with ThreadPoolExecutor(REMOVALS_AT_ONCE) as pool:
+            list(pool.map(remove, versions))
 
     def remove(self, prefix: str) -> None:
         self.client.check_conditional_writes()  # `recompute` must not delete what it then cannot write

@@ -132,7 +132,7 @@ def test_folders_made_in_a_web_console(s3_server, markers):
 )
 def test_a_conflict_is_tried_again(s3_server, monkeypatch, method):
     store = new_store(f"s3://data/conflict-{method}")
-    files = store.backend.client.files
+    files = store.backend.plain.client.files
     call = files.call_s3
     conflicts = []
 
@@ -213,7 +213,7 @@ def test_rows_of_a_replaced_video_are_set_aside_and_come_back(s3_server, tmp_pat
 def test_a_server_without_conditional_writes_is_read_and_never_written(s3_server, monkeypatch, header, answer):
     old = new_store(f"s3://data/old-{header}{answer}")
     start(old, "c", np.ones((2, 3), "f4")).commit()
-    files = old.backend.client.files
+    files = old.backend.plain.client.files
     call = files.call_s3
 
     def without_the_condition(name, **arguments):

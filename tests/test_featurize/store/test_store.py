@@ -97,7 +97,7 @@ def test_other_folders_and_newer_formats_are_refused(tmp_path):
         Store(tmp_path).create()
     new_store(tmp_path / "s")
     root = tmp_path / "s/zarr.json"
-    root.write_text(root.read_text().replace('"format": 2', '"format": 3'))
+    root.write_text(root.read_text().replace('"format": 2', '"format": 4'))
     with pytest.raises(InputError, match="newer release"):
         open_store(tmp_path / "s")
 
@@ -140,8 +140,8 @@ def test_a_writer_of_the_old_recipe_cannot_publish_into_a_feature_begun_anew(tmp
     if moment == "before its check":
         begin_anew()
     else:
-        move_in = store.backend.move_in
-        monkeypatch.setattr(store.backend, "move_in", lambda *arguments: begin_anew() or move_in(*arguments))
+        move_in = store.backend.plain.move_in
+        monkeypatch.setattr(store.backend.plain, "move_in", lambda *arguments: begin_anew() or move_in(*arguments))
     with pytest.raises(featurize.StorageError, match="begun it anew"):
         late.commit()
     assert other.ids("f") == []

@@ -1,4 +1,4 @@
-"""A store packed into one read-only zip file, whose members are not compressed."""
+"""A store in one read-only zip file, whose members are not compressed."""
 
 import struct
 import zipfile
@@ -8,14 +8,16 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from featurize.errors import InputError
-from featurize.store.backends.base import file_version, storage_errors
+from featurize.store.backends.base import file_version, record_version, storage_errors
 from featurize.store.names import METADATA
 
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 
 
-class Packed:
+class Zipped:
     """Each read opens the file anew, so that threads and forked processes share no position in it."""
+
+    is_remote = False
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -24,7 +26,7 @@ class Packed:
             with zipfile.ZipFile(path) as archive:
                 self.members = {member.filename: member for member in archive.infolist() if not member.is_dir()}
         except zipfile.BadZipFile as error:
-            raise InputError(f"{path} is neither a store's folder nor a whole packed store.") from error
+            raise InputError(f"{path} is neither a store's folder nor a whole zip file of one.") from error
         if any(member.compress_type != zipfile.ZIP_STORED for member in self.members.values()):
             raise InputError(f"{path} is a compressed archive. Unpack it, or make it with `featurize pack`.")
         self.children: dict[str, set[str]] = defaultdict(set)
@@ -55,15 +57,18 @@ class Packed:
     def list(self, prefix: str) -> list[str]:
         return sorted(self.children.get(prefix, ()))
 
+    def few_names(self, prefix: str) -> set[str] | None:
+        return set(self.list(prefix))
+
     def marked(self, folder: str) -> set[str]:
-        return set()  # a pack's inventory lists all that it holds
+        return set()  # its inventory lists all that it holds
 
     def arrays(self, feature: str) -> set[str]:
         return set(self.list(feature)) - {METADATA}
 
     def versions(self, feature: str) -> dict[str, str]:
         records = {name: self.members.get(f"{feature}/{name}/{METADATA}") for name in self.arrays(feature)}
-        return {name: f"{record.CRC:08x}-{record.file_size}" for name, record in records.items() if record}
+        return {name: record_version(record.CRC, record.file_size) for name, record in records.items() if record}
 
     def listing_version(self, prefix: str) -> str | None:
         """None once another file has taken the place of the one that was opened."""
@@ -72,7 +77,9 @@ class Packed:
 
     def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
         raise InputError(
-            f"{self.path} is a packed store, which is read-only. `featurize copy` makes a folder of it to change."
+            f"{self.path} is a store in a zip file, which is read-only."
+            " `featurize copy` makes a folder of it to change."
         )
 
     put = mark = move = create_group = draft = remove = sweep = _refuse
+    draft_folder = publish_folder = remove_file = remove_unchanged = _refuse
