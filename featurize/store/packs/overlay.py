@@ -234,29 +234,31 @@ class WithPacks:
         self._remove_from_packs(feature, names)  # again: a packer may have begun meanwhile
 
     def _remove_from_packs(self, feature: str, names: Collection[str]) -> None:
-        def may_be_packed(view: PackView) -> list[str]:
-            return [name for name in names if view.busy or view.find(name)]
-
-        if packed := self.ask_packs(feature, may_be_packed):
+        if packed := self._may_be_packed(feature, names):
             PackLog(self.plain, feature).add_removal(packed)
+
+    def _may_be_packed(self, feature: str, names: Collection[str]) -> set[str]:
+        """While a packer is at work, any array may."""
+        return self.ask_packs(feature, lambda view: {name for name in names if view.busy or view.find(name)})
 
     def move(self, array: str, target: str) -> None:
         feature, _, name = array.partition("/")
         if _is_feature(feature):
             self.move_arrays(feature, [name], target.rpartition("/")[0])
-        else:
+        elif self.get(f"{target}/{METADATA}") is None:
             self._will_change(target.partition("/")[0])
             self.plain.move(array, target)
 
     def move_arrays(self, feature: str, names: Collection[str], target_folder: str) -> None:
         """Like `move` for each of these arrays. A packed one arrives as a loose one."""
         self._will_change(feature)
-        for name in names:
+        packed = self._may_be_packed(feature, names)
+        for name in set(names) - packed:
             self.plain.move(f"{feature}/{name}", f"{target_folder}/{name}")
-        packed = self.ask_packs(feature, lambda view: [name for name in names if view.find(name)])
+        packed |= self._may_be_packed(feature, names)  # again: a packer may have begun meanwhile
         for name in packed:
             self._copy_out(feature, name, f"{target_folder}/{name}")
-        self._remove_from_packs(feature, names)
+        self.remove_arrays(feature, packed)
 
     def _copy_out(self, feature: str, name: str, target: str) -> None:
         """One that is damaged or gone is not copied, and one that is at the target stays."""
