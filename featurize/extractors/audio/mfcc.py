@@ -1,4 +1,7 @@
-"""Mel-frequency cepstral coefficients, by librosa."""
+"""Mel-frequency cepstral coefficients, with librosa's values.
+
+librosa itself is not used, because at its first import it compiles for 20 seconds, in every worker.
+"""
 
 import numpy as np
 
@@ -10,6 +13,30 @@ SAMPLE_RATE = 16_000
 WINDOW = 800  # samples
 HOP = 400
 POWER_FLOOR = 1e-10
+# Slaney's mel scale is linear up to a knee, and logarithmic above it.
+KNEE_HERTZ = 1000
+KNEE_MEL = 15
+LOG_HERTZ_PER_MEL = np.log(6.4) / 27
+
+
+def _mel_filters(bands: int) -> np.ndarray:
+    """(frequency bins, bands): triangles of equal area, evenly spaced in mels up to half the sample rate."""
+    highest_mel = KNEE_MEL + np.log(SAMPLE_RATE / 2 / KNEE_HERTZ) / LOG_HERTZ_PER_MEL
+    mels = np.linspace(0, highest_mel, bands + 2)
+    edges = KNEE_HERTZ * np.where(mels < KNEE_MEL, mels / KNEE_MEL, np.exp(LOG_HERTZ_PER_MEL * (mels - KNEE_MEL)))
+    low, peak, high = edges[:-2], edges[1:-1], edges[2:]
+    hertz = np.fft.rfftfreq(WINDOW, 1 / SAMPLE_RATE)[:, None]
+    triangles = np.minimum((hertz - low) / (peak - low), (high - hertz) / (high - peak)).clip(0)
+    # Rounded to float32 at the two points where librosa rounds, so that stores which were begun with it go on alike.
+    return (triangles.astype(np.float32) * (2 / (high - low))).astype(np.float32).astype(np.float64)
+
+
+def _dct_matrix(bands: int) -> np.ndarray:
+    """(bands, coefficients) of the orthonormal DCT-II."""
+    numbers = np.arange(bands)
+    matrix = np.sqrt(2 / bands) * np.cos(np.pi / bands * np.outer(numbers + 0.5, numbers))
+    matrix[:, 0] /= np.sqrt(2)
+    return matrix
 
 
 class Mfcc(Extractor):
@@ -28,21 +55,16 @@ class Mfcc(Extractor):
         return min(self.coefficients, self.mel_bands) * self.stack
 
     def load(self, runtime: Runtime) -> Compute:
-        from librosa import power_to_db
-        from librosa.feature import melspectrogram, mfcc
+        periodic_hann = np.hanning(WINDOW + 1)[:-1]
+        filters = _mel_filters(self.mel_bands)
+        cosines = _dct_matrix(self.mel_bands)[:, : self.coefficients]
 
         def compute(batch: np.ndarray) -> np.ndarray:
-            # In float64, so that no float32 value depends on the batch. `top_db` would depend on the batch's peak.
-            power = melspectrogram(
-                y=batch.astype(np.float64),
-                sr=SAMPLE_RATE,
-                n_fft=WINDOW,
-                hop_length=HOP,
-                n_mels=self.mel_bands,
-                center=False,
-            )
-            decibels = power_to_db(power, amin=POWER_FLOOR, top_db=None)
-            cepstra = mfcc(S=decibels, n_mfcc=self.coefficients)  # (batch, coefficients, stack)
-            return cepstra.transpose(0, 2, 1).reshape(len(batch), -1).astype(np.float32)
+            # In float64, so that no float32 value depends on the batch.
+            frames = np.lib.stride_tricks.sliding_window_view(batch, WINDOW, axis=-1)[:, ::HOP]
+            power = np.abs(np.fft.rfft(frames * periodic_hann)) ** 2  # (batch, stack, frequency bins)
+            decibels = 10 * np.log10(np.maximum(power @ filters, POWER_FLOOR))
+            cepstra = decibels @ cosines  # (batch, stack, coefficients)
+            return cepstra.reshape(len(batch), -1).astype(np.float32)
 
         return compute
