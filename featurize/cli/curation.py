@@ -51,7 +51,7 @@ def select(
     as_json: bool,
     **arguments: Any,
 ) -> None:
-    """List a store's clips or shots with their scores, and drop those that are spoiled.
+    """List clips or shots with their scores, and drop the spoiled.
 
     \b
     Examples:
