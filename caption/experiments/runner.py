@@ -56,8 +56,9 @@ def _read_plan(file: PathLike | Mapping[str, Any]) -> tuple[_Plan, str]:
         where = "The experiments"
         plan = check(_Plan, file, where)
     else:
-        where = str(built_in_or_file("experiment file", file, BUILT_IN_PLANS))
-        plan = check(_Plan, read_yaml(where), where)
+        where = str(file)
+        path = built_in_or_file("experiment file", file, BUILT_IN_PLANS)
+        plan = check(_Plan, read_yaml(path), where)
     if plan.baseline is not None and plan.baseline not in plan.experiments:
         raise InputError(f"{where}: {unknown('baseline', plan.baseline, plan.experiments)}")
     return plan, where
