@@ -195,7 +195,8 @@ class Lora(CaptionModel):
         self.adapted.merge_and_unload()
         self.requires_grad_(False).eval()
         if device == "cpu":
-            Runtime(device, "fast" if mixed_precision else "exact").load_in_place(self._as_network())
+            runtime = Runtime(device, "fast" if mixed_precision else "exact", label="the language model")
+            runtime.load_in_place(self._as_network())
         else:
             self.prepare_to_train(device, mixed_precision)
 

@@ -67,6 +67,7 @@ class NetworkSpec:
     keeps_module: bool = False
     is_on_trial: bool = False
     label: str = "the network"  # what messages call it
+    part: str | None = None  # of a model that has several networks, such as "decoder"
 
     @property
     def module_shape(self) -> tuple[int, ...]:

@@ -46,7 +46,8 @@ class Runtime:
         That function raises MemoryError for a batch that is too large.
         """
         build = functools.cache(spec.build)  # a trial and its winner share one module
-        loaded, use = self._load(dataclasses.replace(spec, build=build, label=self.label))
+        label = f"the {spec.part} of {self.label}" if spec.part else self.label
+        loaded, use = self._load(dataclasses.replace(spec, build=build, label=label))
         self.used.append(use)
         return loaded
 

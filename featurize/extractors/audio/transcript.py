@@ -102,9 +102,11 @@ class Transcript(HubModel, Extractor):
         digest = weights.digest
         encoder_module = as_module(model.model.encoder, lambda mels: model.model.encoder(mels).last_hidden_state)
         mel_shape = (spectrogram.feature_size, spectrogram.nb_max_frames)
-        encoder = runtime.load_in_place(NetworkSpec(lambda: encoder_module, key_of("hears", digest), mel_shape))
+        encoder = runtime.load_in_place(
+            NetworkSpec(lambda: encoder_module, key_of("hears", digest), mel_shape, part="encoder")
+        )
         decoder_spec = NetworkSpec(
-            lambda: DecoderNetwork(model), key_of("writes", digest), (1,), vocabulary_size=special.end
+            lambda: DecoderNetwork(model), key_of("writes", digest), (1,), vocabulary_size=special.end, part="decoder"
         )
 
         def encode(samples: np.ndarray) -> np.ndarray:

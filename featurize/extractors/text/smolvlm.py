@@ -150,10 +150,16 @@ class SmolVlmWriter:
         digest = weights.digest
         normalization = Normalization.of_unit_range(facts["mean"], facts["std"])
         self.see = runtime.load_in_place(
-            NetworkSpec(vision_tower, key_of("sees", digest), (size, size, 3), normalization)
+            NetworkSpec(vision_tower, key_of("sees", digest), (size, size, 3), normalization, part="vision tower")
         )
         self.language = runtime.load_in_place(
-            NetworkSpec(llama, key_of("writes", digest), (TRIAL_TOKENS,), vocabulary_size=facts["llama"]["vocab_size"])
+            NetworkSpec(
+                llama,
+                key_of("writes", digest),
+                (TRIAL_TOKENS,),
+                vocabulary_size=facts["llama"]["vocab_size"],
+                part="language model",
+            )
         )
 
     def decode(self, token_ids: list[int]) -> str:
