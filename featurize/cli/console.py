@@ -61,13 +61,19 @@ def pairs(values: Iterable[str], option: str) -> dict[str, str]:
     return found
 
 
+def _skip_last_collection() -> None:
+    """Not with Triton, which PyTorch may import: from 3.9 on it lists each of its uncollected objects as a leak."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 class Commands(click.Group):
     """Prints the errors that a user can mend without a traceback, and treats SIGTERM as it does Ctrl-C."""
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """As a program. Collecting PyTorch's objects would take a second, while importing it and at the end."""
         gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
         return super().__call__(*arguments, **options)
 
     def resolve_command(self, context: click.Context, arguments: list[str]) -> Any:

@@ -203,6 +203,7 @@ class _Download:
                 path = self._file(name)
                 if _is_damaged(path):
                     log.warning("%s is damaged, and is downloaded again.", path)
+                    path.unlink()  # most releases of the client replace a link's blob, and leave a plain file
                     path = self._file(name, force_download=True)
             if _is_damaged(path):
                 raise WeightsUnavailable(f"The SHA-256 of {path} differs from the published one. Try again.")
