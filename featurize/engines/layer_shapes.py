@@ -45,6 +45,8 @@ class _Recorder:
         if not (isinstance(tensor, torch.Tensor) and tensor.is_floating_point() and tensor.ndim > 1):
             return
         shape = tuple(tensor.shape)
+        if isinstance(module, CHANNELS_FIRST) and not all(shape[2:]):  # which torch 2.9 allows where it has no values
+            raise RuntimeError(f"The input of {name} is smaller than its kernel")
         if isinstance(module, CHANNELS_FIRST + CHANNELS_LAST):
             self.channels_first = isinstance(module, CHANNELS_FIRST)
             self.channels = shape[1 if self.channels_first else -1]
