@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from featurize.engines.threads import process_wide
 from featurize.errors import counted
 from featurize.features import Features
 from featurize.files.cache import key_of
@@ -26,6 +28,13 @@ SEGMENT_BYTES = 128 << 20
 
 # From a clip's rows in the store to those that are indexed, one for each.
 Prepare = Callable[[Features], np.ndarray]
+
+
+@process_wide
+def _one_blas_thread() -> Iterator[None]:
+    """A clip's product is small. Where the cores are busy, threads wait for each other 30 times as long as it takes."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 class Segment:
@@ -107,7 +116,8 @@ class Segments:
                 kept.remove(segment)
                 outdated.append(segment)
                 lacking |= {clip_id: version for clip_id, (version, _) in segment.clips.items()}
-            kept += self._write(self._gather(store, lacking, outdated))
+            with _one_blas_thread():
+                kept += self._write(self._gather(store, lacking, outdated))
         self._loaded = kept
         self._tidy()
         return kept
