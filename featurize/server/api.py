@@ -234,7 +234,7 @@ class Api:
         return {"key": self._videos.add_picture(content)}
 
     def picture(self, wanted: OfPicture) -> Response:
-        return FileResponse(self._videos.picture(wanted.key))
+        return Response(self._videos.preview(wanted.key), media_type="image/jpeg")
 
     def thumbnail(self, wanted: OfClip) -> Response:
         clip = entries.clip_named(self._library.shelf.snapshot, wanted.id)

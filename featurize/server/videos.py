@@ -3,13 +3,10 @@
 import contextlib
 import functools
 import hashlib
-import io
 import math
 import threading
 from pathlib import Path
 from typing import Any
-
-from PIL import Image, ImageOps
 
 from featurize.clip import Clip, part_of
 from featurize.curation.clip_format import ClipFormat
@@ -28,7 +25,6 @@ PIECE_SECONDS = 12
 PIECE_FORMAT = ClipFormat(max_height=540, preset="ultrafast")
 KEPT_FILES = 32  # of each kind: pieces, and pictures that were searched by
 KEPT_THUMBNAILS = 1024  # about 12 MB
-MAX_PICTURE_SIDE = 1024
 
 
 def why_absent(clip: Clip) -> str | None:
@@ -91,27 +87,29 @@ class Videos:
         return path
 
     def add_picture(self, content: bytes) -> str:
-        """Keep a picture to search by, and give its key. Raises InputError for any other file."""
-        try:
-            picture = ImageOps.exif_transpose(
-                Image.open(io.BytesIO(content), formats=("JPEG", "PNG", "WEBP", "GIF", "BMP"))
-            )
-            picture.thumbnail((MAX_PICTURE_SIDE, MAX_PICTURE_SIDE))
-            picture = picture.convert("RGBA")
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise InputError("That file is not a whole JPEG, PNG, WebP, GIF or BMP picture.") from error
+        """Keep a picture to search by, and give its key. Raises InputError for a file that `search` cannot read."""
         key = hashlib.sha256(content).hexdigest()
-        with replacing(self._folder / f"{key}.png") as draft:
-            picture.save(draft, "PNG", compress_level=1)
-        self._delete_oldest("*.png")
+        path = self._folder / f"{key}.upload"
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+        try:
+            self.preview(key)
+        except ClipError as error:
+            path.unlink(missing_ok=True)
+            raise InputError(f"That file cannot be read as a picture: {error_message(error)}.") from error
+        self._delete_oldest("*.upload")
         return key
 
     def picture(self, key: str) -> Path:
         """Raises InputError for a key that `add_picture` has not given, or has forgotten."""
-        path = next((path for path in self._folder.glob("*.png") if path.stem == key), None)
+        path = next((path for path in self._folder.glob("*.upload") if path.stem == key), None)
         if path is None:
             raise InputError("The server no longer has that picture. Choose it again.")
         return path
+
+    def preview(self, key: str) -> bytes:
+        """A small JPEG of a picture that was added."""
+        return self.thumbnail(Clip(key, str(self.picture(key))), None)
 
     def _delete_oldest(self, pattern: str) -> None:
         with contextlib.suppress(OSError):  # another request has been first
