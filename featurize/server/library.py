@@ -61,7 +61,7 @@ class Shelf:
             "clips": len(table),
             "features": {feature: len(store.array_names(feature)) for feature in store.features},
             "has_shots": "shot" in self.pers,
-            "splits": sorted({clip.split for clip in store.clips() if clip.split}),
+            "splits": sorted(filter(None, table.array("split").unique().to_pylist())),
             "labels": self.labels,
             "columns": table.columns,
             "scores": self._scores(),

@@ -70,6 +70,7 @@ def running(library: Library, port: int | None) -> Iterator[str]:
         raise InputError(f"${TOKEN_VARIABLE} needs 16 or more letters, digits, hyphens or underscores.")
     with _listening(port) as listener, tempfile.TemporaryDirectory(prefix="featurize-") as folder:
         port = listener.getsockname()[1]
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits for 40 ms
         application = Guard(Api(library, Videos(Path(folder))).application(), token, port)
         config = uvicorn.Config(
             application,

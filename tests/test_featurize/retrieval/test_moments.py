@@ -129,3 +129,8 @@ def test_a_hit_that_runs_over_a_dropped_shot_is_not_found(archive):
     put_shots(archive, {"a": [0, 9.9, 13, 20]})
     decisions.add("a", "verdict", "keep", Shot(9.9, 13))
     assert len(featurize.search(archive, "zebra")) == 1
+
+
+def test_the_archive_pipeline_has_shots_pictures_speech_and_its_meaning():
+    extractors = {name: extractor.name for name, extractor in featurize.load_pipeline("archive").items()}
+    assert sorted(extractors.values()) == ["hf-image", "sentence-embedding", "shots", "transcript"]

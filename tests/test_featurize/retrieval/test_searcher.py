@@ -148,8 +148,9 @@ def test_like_a_stored_clip_takes_the_widest_feature_that_it_has(tmp_path, own_c
 def test_rows_without_times_are_not_shown_as_seconds(tmp_path, own_cache):
     np.savez(tmp_path / "rows.npz", a=np.eye(5, dtype="f4"), b=np.eye(5, dtype="f4")[3:4])
     run("featurize", "import", tmp_path / "rows.npz", "--feature", "f", "--out", tmp_path / "s")
-    table = run("featurize", "search", tmp_path / "s", "--like", "b").stdout
-    assert "row 3" in table and "0:03" not in table
+    table = run("featurize", "search", tmp_path / "s", "--like", "b", "--html", tmp_path / "page.html").stdout
+    for shown in (table, (tmp_path / "page.html").read_text()):
+        assert "row 3" in shown and "0:03" not in shown
 
 
 def test_a_bad_example(thumbnails, tmp_path):

@@ -1,19 +1,26 @@
 """The server's API, and who may use it."""
 
+import gc
 import io
 import json
 import logging
+import re
 import socket
 import subprocess
 import sys
+import weakref
 
 import av
 import cv2
 import numpy as np
+import psutil
 import pytest
+from examples import ROOT
 from making import run
 
 import featurize
+from featurize.server.api import Api
+from featurize.server.library import Library
 from featurize.store.decisions import Shot
 from test_featurize.retrieval.planting import noise
 from test_featurize.retrieval.test_searcher import WIDTH, WORDS, model, searcher  # noqa: F401
@@ -34,6 +41,8 @@ def test_only_its_own_page_with_the_token_is_answered(archive, serve):
         def status(path, **headers):
             return client.get(client.base + path, headers=headers, cookies=cookies).status_code
 
+        listening = [each.laddr for each in psutil.Process().net_connections() if each.status == psutil.CONN_LISTEN]
+        assert [address.ip for address in listening if address.port == client.port] == ["127.0.0.1"]
         cookies = client.get(client.address).cookies
         client.cookies.clear()
         for path in ("/api/status", "/api/video?id=film", "/api/thumbnail?id=film"):
@@ -74,6 +83,36 @@ def test_browsing_and_searching(archive, serve):
         assert [{item["id"] for item in group} for group in groups] == [{"film", ODD}]
 
 
+def test_any_picture_that_search_reads_can_be_sent(archive, serve):
+    grey = np.full((20, 30), 100 * 257, np.uint16)
+    with serve(archive) as client:
+        for ending in (".png", ".tiff"):
+            key = client.post(f"{client.base}/api/pictures", bytes(cv2.imencode(ending, grey)[1])).json()["key"]
+            shown = cv2.imdecode(np.frombuffer(client.api("picture", key=key), np.uint8), cv2.IMREAD_COLOR)
+            assert shown.mean() == pytest.approx(100, abs=2)
+        assert "playlist" in client.post(f"{client.base}/api/pictures", b"#EXTM3U\nfilm.mp4\n").json()["error"]
+
+
+def test_each_address_is_documented():
+    paths = [route.path for route in Api(None, None).application().routes if route.path.startswith("/api/")]
+    documented = re.findall(r"`(?:GET|POST) (/api/[a-z/]+)", (ROOT / "docs/serve.md").read_text())
+    assert set(paths) == set(documented)
+
+
+def test_an_earlier_state_of_the_store_is_freed_at_once(archive):
+    served = Library(archive, None, None, None, "cpu")
+    served._load()
+    served.searcher.search("storm", where="duration > 1")
+    earlier = weakref.ref(served.shelf.snapshot.table("shot"))
+    featurize.Store(archive).add_clips([featurize.Clip("later")])
+    gc.disable()  # which a large heap seldom runs in full
+    try:
+        served._follow()
+        assert earlier() is None
+    finally:
+        gc.enable()
+
+
 def test_a_piece_begins_at_its_second(archive, serve):
     with serve(archive) as client:
         assert [client.api("clip", id=name)["playback"]["mode"] for name in ("film", ODD)] == ["file", "pieces"]
@@ -85,7 +124,7 @@ def test_a_piece_begins_at_its_second(archive, serve):
         assert colours == 4 * "g" + 32 * "b"
 
 
-def test_other_commands_respect_decisions(archive, serve, tmp_path):
+def test_other_commands_respect_decisions(archive, serve, videos, tmp_path):
     with serve(archive) as client:
         client.api("decisions", json={"id": "film", "shot": [4, 8], "decision": "drop"})
         client.api("decisions", json={"id": "lost", "shot": [4, 8], "decision": "drop"})
@@ -97,6 +136,8 @@ def test_other_commands_respect_decisions(archive, serve, tmp_path):
         assert json.loads(whole)["id"] == ODD
         assert client.api("items", where="id = 'film'")["items"][0]["captions"] == ["red and blue"]
     assert [clip.start for clip in featurize.read_manifest(tmp_path / "saved.csv")] == [0, 8]
+    again = featurize.Clip("film", videos[0], "train", captions=("three colours",))
+    assert featurize.extract(again, archive, PIPELINE, workers=0, recompute=["cells"]).done == 1
     assert [row["start"] for row in featurize.select(archive, per="shot", where="split = 'train'")] == [0, 8]
     rows = featurize.select(archive, all=True)
     assert [row["dropped"] for row in rows] == [["shot"], [], ["person"]] and rows[0]["captions"] == ["red and blue"]

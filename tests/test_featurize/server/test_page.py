@@ -192,6 +192,9 @@ def test_going_through_the_undecided_skips_none(own_cache, serve, page, browser,
         assert page.texts(".chosen h3") == ["c24"]
         page.click("#next")
         until(lambda: page.texts(".item h3") == ["c26", "c27", "c28", "c29"])
+        browser.get(f"{client.base}/?like=c00")
+        page.shows(".keep", "Keep clip")
+        assert overflowing(browser) == []
     decisions = featurize.open_store(store).decisions()
     assert {name: decisions.of(name).verdict for name in decisions.ids} == {"c22": "keep", "c23": "keep"}
 
