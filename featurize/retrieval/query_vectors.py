@@ -79,7 +79,7 @@ def _text_vectors(store: Store, feature: str, texts: list[str], named: dict[str,
 @functools.lru_cache(maxsize=MODELS_KEPT_LOADED)
 def _text_encoder(weights: Weights, digest: str, device: str) -> Encode:
     """`digest` tells a folder whose files have changed."""
-    return load_encoder(weights, Runtime(device))
+    return load_encoder(weights, Runtime(device, label="the text encoder"))
 
 
 @functools.lru_cache(maxsize=MODELS_KEPT_LOADED)

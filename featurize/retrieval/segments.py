@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 FORMAT = 2
 INDEXES = "indexes"
 SEGMENT_BYTES = 128 << 20
+MIN_CLIPS_TO_MENTION = 1000  # which take about a second
 
 # From a clip's rows in the store to those that are indexed, one for each.
 Prepare = Callable[[Features], np.ndarray]
@@ -137,7 +138,7 @@ class Segments:
                 if unread.get(clip_id) == version:
                     del unread[clip_id]
                     yield clip_id, version, rows
-        if unread:
+        if len(unread) >= MIN_CLIPS_TO_MENTION:
             log.info("Indexing %s of %s", self.feature, counted(len(unread), "clip"))
         for clip_id, rows in read_clips(store, self.feature, list(unread), partial(store.read, self.feature)):
             yield clip_id, unread[clip_id], Features(self.prepare(rows), rows.times)

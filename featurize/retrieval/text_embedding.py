@@ -54,7 +54,8 @@ class TextEncoder:
         with self._lock:
             if self._encode is None:
                 device = resolve_device(self.device)
-                self._encode = load_encoder(self.weights, Runtime(device, "fast" if device == "cpu" else "exact"))
+                runtime = Runtime(device, "fast" if device == "cpu" else "exact", label="the text encoder")
+                self._encode = load_encoder(self.weights, runtime)
             return self._encode
 
     def embed(self, text: str) -> np.ndarray:

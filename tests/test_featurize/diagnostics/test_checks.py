@@ -168,7 +168,7 @@ class Large(Maps):
             torch.manual_seed(0)
             return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(48, 1024), torch.nn.Linear(1024, 1024))
 
-        return runtime.load(NetworkSpec(build, "large", self.needs().shape, IMAGENET))
+        return runtime.load(NetworkSpec(build, "large", self.needs().shape, IMAGENET, part="encoder"))
 
 
 def test_the_precision_and_device_that_are_asked_for_are_checked():
@@ -187,7 +187,7 @@ def test_a_first_use_says_how_far_it_is_and_a_later_one_says_nothing(own_cache, 
     caplog.set_level(logging.INFO, "featurize")
     for _ in range(2):
         featurize.Featurizer({"large": Large()}, device="cpu", engine="onednn")
-    assert caplog.messages == ["Preparing large for this machine, once: trying oneDNN, 1 of 1"]
+    assert caplog.messages == ["Preparing the encoder of large for this machine, once: trying oneDNN, 1 of 1"]
 
 
 class Lengths(Brightest):
