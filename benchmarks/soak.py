@@ -1,7 +1,7 @@
 """Kill the commands that write, at random moments, again and again, and compare each store with a clean run's.
 
-Of the kills, 40% hit an extraction with cheap extractors, and 20% one in stages, whose upstream is also recomputed. A
-tenth each hit an extraction with a real ResNet-18, `--recompute`, `remove` and `copy`.
+The kills hit extractions with cheap extractors, with a real ResNet-18 and in stages, `--recompute`, `remove`, `copy`, and
+`pack --in-place` beside a running extraction. `main` has each one's share.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -42,6 +43,16 @@ CHANGED_STAGES = STAGES.replace("fps: 4", "fps: 2")
 WORKER_COUNTS = (0, 0, 1, 2)  # for each start of an extraction
 # A run that has had its workers killed may end with one of these messages. The next run does the rest.
 CAUSED_BY_KILLS = ("crashed its worker", "The workers could not be started")
+# The command, with packs so small that a kill may fall into any step of packing.
+PACK = """
+import sys
+from featurize.cli import main
+from featurize.store import packer
+packer.LIMITS = packer.LIMITS._replace(clips=16)
+print(flush=True)
+main(["pack", sys.argv[1], "--in-place"])
+"""
+SLOW_BATCH_SECONDS = 0.6  # of an extraction that must last for many kills of `pack`
 EARLY_SHARE = 0.2  # of the kills fall anywhere, start-up included. The rest fall just after a commit.
 
 
@@ -178,6 +189,41 @@ class Soak:
         self.begin()
         self.grow(["copy", source, "--out", self.store], contents(source), kill_limit)
 
+    def pack(self, kill_limit: int) -> None:
+        """No kill may lose an array, or disturb the extraction or a reader beside it."""
+        expected = contents(self.clean_store(CHEAP))
+        self.begin()
+        command = list(map(str, [*FEATURIZE, *self.extraction(CHEAP, self.store, "--workers", 0)]))
+        slowed = os.environ | {"PROBE_DELAY": str(SLOW_BATCH_SECONDS)}
+        with (self.folder / "log").open("w") as log:
+            extraction = subprocess.Popen(command, stdout=log, stderr=log, env=slowed)
+        before: dict = {}
+        while extraction.poll() is None and self.kills.total() < kill_limit:
+            if not before:
+                time.sleep(0.1)
+            elif self.kill_a_packer() and extraction.poll() is None:
+                self.kills["packer"] += 1
+            now = self.state()
+            assert before.items() <= now.items() <= expected.items(), "a finished array was lost, or is wrong"
+            before = now
+        assert extraction.wait() == 0, (self.folder / "log").read_text()
+        finish(["pack", self.store, "--in-place"])
+        assert self.state() == expected
+        assert not list(self.store.glob("[a-z]*/v*")), "an array is still loose"
+
+    def kill_a_packer(self) -> bool:
+        """At a moment after it has begun a pack. False where it finished first."""
+        known = set(self.store.glob("_featurize/packs/*/*"))
+        command = [sys.executable, "-c", PACK, str(self.store)]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+            process.stdout.readline()
+            while set(self.store.glob("_featurize/packs/*/*")) <= known and process.poll() is None:
+                time.sleep(0.002)
+            time.sleep(self.random.expovariate(1 / 0.08))
+            process.kill()
+            assert process.wait() in (0, -signal.SIGKILL), process.stdout.read()
+        return process.returncode != 0
+
 
 def workers_of(process: psutil.Popen) -> list[psutil.Process]:
     with contextlib.suppress(psutil.NoSuchProcess):
@@ -193,7 +239,7 @@ def finish(arguments: list[object]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("kills", nargs="?", type=int, default=1000)
+    parser.add_argument("kills", nargs="?", type=int, default=1300)
     parser.add_argument("--only", default="", metavar="WORD", help="run only the parts with this in their name")
     parser.add_argument("--clips", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
@@ -210,6 +256,7 @@ def main() -> None:
             "extract, vectors": (0.3, lambda limit: soak.extract(CHEAP, limit)),
             "extract, in stages": (0.13, lambda limit: soak.extract(STAGES, limit)),
             "--recompute, in stages": (0.07, soak.recompute_upstream),
+            "pack --in-place": (0.3, soak.pack),
         }
         parts = {name: part for name, part in parts.items() if arguments.only in name}
         kills = arguments.kills / sum(share for share, _ in parts.values())

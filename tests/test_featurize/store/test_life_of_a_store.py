@@ -22,6 +22,7 @@ from probes import BrightnessWords, Cells
 
 import featurize
 from featurize import Clip, open_store
+from featurize.store.catalogue import sizes
 from featurize.store.names import escape
 
 IDS = ("a", "b", "c/d")
@@ -168,12 +169,51 @@ class LifeOfAStore(RuleBasedStateMachine):
         self.forget(lambda _, clip_id: clip_id not in kept)
         self.set_aside = {}
 
-    @precondition(lambda self: self.arrays.keys() - self.damaged)
+    @precondition(is_whole)
+    @rule()
+    def pack_in_place(self):
+        featurize.pack(self.store, in_place=True)
+        assert not self.loose_arrays()
+
+    def loose_arrays(self):
+        return {(feature, clip) for feature, clip in self.arrays if (self.store / feature / escape(clip)).is_dir()}
+
+    def only_copies(self):
+        """The whole loose arrays of the features without packs. Deleting another might show an earlier, packed one."""
+        loose = self.loose_arrays() - self.damaged
+        return sorted(key for key in loose if not (self.store / key[0] / "~packs").exists())
+
+    @precondition(lambda self: self.is_whole() and list(self.store.glob("*/~packs/0*")))
+    @rule(data=st.data(), part=st.sampled_from(["zarr.json", "index/c.0.0", "names/c.0"]))
+    def damage_a_pack_and_repair(self, data, part):
+        pack = data.draw(st.sampled_from(sorted(self.store.glob("*/~packs/0*"))).map(lambda path: path / part))
+        pack.write_bytes(pack.read_bytes()[:-3])
+        assert len(featurize.verify(self.store, repair=True)) == 1
+
+    @rule(harm=st.sampled_from(["keep a copy", "put the copy back", "delete", "cut short", "flip"]))
+    def spoil_the_catalogue(self, harm):
+        catalogue = self.store / "_featurize/catalogue"
+        copy = self.folder / "catalogue"
+        if harm in ("keep a copy", "put the copy back"):
+            source, target = (catalogue, copy) if harm == "keep a copy" else (copy, catalogue)
+            if source.exists():
+                shutil.rmtree(target, ignore_errors=True)
+                shutil.copytree(source, target)
+            return
+        for file in [path for path in catalogue.rglob("*") if path.is_file()]:
+            content = bytearray(file.read_bytes())
+            if harm == "delete":
+                file.unlink()
+            elif content:
+                content[len(content) // 3] ^= 1
+                file.write_bytes(content if harm == "flip" else content[: len(content) // 3])
+
+    @precondition(only_copies)
     @rule(
         data=st.data(), part=st.sampled_from(["c.*", "zarr.json", ""]), place=st.floats(0, 0.99), delete=st.booleans()
     )
     def damage_an_array(self, data, part, place, delete):
-        feature, clip_id = data.draw(st.sampled_from(sorted(self.arrays.keys() - self.damaged)))
+        feature, clip_id = data.draw(st.sampled_from(self.only_copies()))
         array = self.store / feature / escape(clip_id)
         self.damaged.add((feature, clip_id))
         if not part:
@@ -212,9 +252,22 @@ class LifeOfAStore(RuleBasedStateMachine):
                     with pytest.raises(featurize.Error):
                         store.read(feature, clip_id)
 
+    @precondition(is_whole)
+    @invariant()
+    def the_totals_are_what_the_model_says(self):
+        """They come from the catalogue, where there is one."""
+        facts = featurize.inspect(self.store)
+        assert facts["clips"] == len(self.captions)
+        for feature, own in facts["features"].items():
+            lengths = [len(rows) for (name, _), rows in self.arrays.items() if name == feature]
+            assert (own["clips"], own["rows"]) == (len(lengths), sum(lengths))
 
-def test_any_sequence_of_changes(videos):
+
+@pytest.mark.parametrize("has_catalogue", [False, True])
+def test_any_sequence_of_changes(videos, monkeypatch, has_catalogue):
+    if has_catalogue:
+        monkeypatch.setattr(sizes, "MIN_CLIPS", 1)
     chosen = settings(
-        max_examples=25, stateful_step_count=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=12, stateful_step_count=25, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
-    run_state_machine_as_test(seed(0)(lambda: LifeOfAStore(videos)), settings=chosen)
+    run_state_machine_as_test(seed(int(has_catalogue))(lambda: LifeOfAStore(videos)), settings=chosen)
