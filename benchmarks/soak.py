@@ -1,7 +1,7 @@
 """Kill the commands that write, at random moments, again and again, and compare each store with a clean run's.
 
-The kills hit extractions with cheap extractors, with a real ResNet-18 and in stages, `--recompute`, `remove`, `copy`, and
-`pack --in-place` beside a running extraction. `main` has each one's share.
+The kills hit extractions with cheap extractors, with a real ResNet-18 and in stages, `--recompute`, `remove`, `copy`,
+and `pack --in-place` beside a running extraction. `main` has each one's share.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Today's code goes on with a store, a packed store and a run that each release has just written."""
+"""Today's code goes on with a store, its zip file and a run that each release has just written."""
 
 import json
 import os
@@ -138,6 +138,15 @@ def test_extraction_resumes_without_recomputing(written, store_copy):
     summary = featurize.extract(featurize.find_clips(written / "videos"), store_copy, **EXTRACTION)
     assert (summary.done, summary.skipped, summary.failed) == (0, CLIPS, 0)
     assert modification_times(store_copy) == before
+
+
+def test_a_store_is_packed_in_place_and_goes_on(written, store_copy, expected):
+    before = contents(store_copy)
+    assert featurize.pack(store_copy, in_place=True).packed == 2 * CLIPS
+    summary = featurize.extract(featurize.find_clips(written / "videos"), store_copy, **EXTRACTION)
+    assert (summary.done, summary.skipped, summary.failed) == (0, CLIPS, 0)
+    assert contents(store_copy) == before and featurize.verify(store_copy) == []
+    assert captions_of(written / "run", store_copy) == expected["captions"]
 
 
 def test_a_store_takes_a_new_clip_and_gives_it_the_values_that_the_release_would(written, store_copy, tmp_path):

@@ -55,6 +55,14 @@ def test_store_format_2_opens_whole(name):
     )
 
 
+def test_store_format_3_opens_whole():
+    """It has two packs of a feature, a removal, and a loose array that hides a packed one."""
+    folder = Path(__file__).parents[2] / "formats/3"
+    store = open_store(folder / "store.zarr")
+    assert described(store) == json.loads((folder / "expected-store.json").read_text())
+    assert store.format() == 3 and featurize.verify(store.location) == []
+
+
 def test_a_format_1_store_is_raised_to_format_2_only_when_it_changes(tmp_path):
     location = shutil.copytree(Path(__file__).parents[2] / "formats/1/store.zarr", tmp_path / "s.zarr")
     before = described(open_store(location))

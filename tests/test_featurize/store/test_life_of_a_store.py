@@ -53,6 +53,7 @@ class LifeOfAStore(RuleBasedStateMachine):
         self.arrays = {}  # the rows, by feature and id
         self.set_aside = {}  # like `arrays`, for the content that a clip's file had before
         self.contents = {}  # by id
+        self.files = {}  # like `contents`, also where the extraction was refused
         self.recipes = {}  # by feature
         self.damaged = set()  # keys of `arrays`
         self.copies = 0
@@ -91,6 +92,7 @@ class LifeOfAStore(RuleBasedStateMachine):
     def extract(self, ids, feature, recipe, content, recompute, caption):
         extractor = EXTRACTORS[feature][recipe]
         paths = [shutil.copy(self.videos[content], self.folder / f"{escape(clip_id)}.mp4") for clip_id in ids]
+        self.files |= dict.fromkeys(ids, content)
         clips = [Clip(clip_id, path, captions=[caption] if caption else []) for clip_id, path in zip(ids, paths)]
         call = functools.partial(
             featurize.extract,
@@ -259,7 +261,8 @@ class LifeOfAStore(RuleBasedStateMachine):
         facts = featurize.inspect(self.store)
         assert facts["clips"] == len(self.captions)
         for feature, own in facts["features"].items():
-            lengths = [len(rows) for (name, _), rows in self.arrays.items() if name == feature]
+            current = [clip for clip in IDS if feature == "outside" or self.files[clip] == self.contents[clip]]
+            lengths = [len(self.arrays[feature, clip]) for clip in current if (feature, clip) in self.arrays]
             assert (own["clips"], own["rows"]) == (len(lengths), sum(lengths))
 
 
