@@ -1,6 +1,6 @@
 """What a large store costs: one clip, a rerun, packing, reading and `select`, beside a store of 1,000 clips.
 
-Each clip is a video file of two frames, with one small feature. A million take 14 GB and three million inodes.
+Each clip is a video file of one frame, with one small feature. A million take 14 GB and three million inodes.
 The stores and figures stay in WORK, so the steps can be run one at a time, in their order.
 """
 
@@ -16,8 +16,8 @@ import sys
 import time
 from pathlib import Path
 
+import av
 import numpy as np
-from cheap import write_video
 from measure import FEATURIZE, machine, measure
 
 import featurize
@@ -61,6 +61,16 @@ def brightness_of(number: int) -> int:
     return 10 * (number % CONTENTS)
 
 
+def write_video(path: Path, brightness: int) -> Path:
+    """A quarter of a second. No two are the same file, because Matroska gives each a random id."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(path, "w") as container:
+        stream = container.add_stream("mpeg4", 4, width=16, height=16)
+        frame = av.VideoFrame.from_ndarray(np.full((16, 16, 3), brightness, np.uint8), "rgb24")
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path
+
+
 class Case:
     """A store of one size, with its videos."""
 
@@ -93,16 +103,13 @@ class Case:
         self.report(f"{label}: {result.seconds:.1f} s ({cpu:.1f} s of CPU), {result.peak_bytes / 1e6:.0f} MB")
 
     def video(self, number: int) -> Path:
-        return self.folder / f"videos/{number // FOLDER_SIZE}/{clip_id(number)}.mp4"
+        return self.folder / f"videos/{number // FOLDER_SIZE}/{clip_id(number)}.mkv"
 
     def write_inputs(self) -> None:
         if self.manifest.exists():
             return
         shutil.rmtree(self.folder, ignore_errors=True)
-        contents = [
-            write_video(self.folder / f"contents/{n}.mp4", colour=brightness_of(n) or 1, frames=2, sound=False)
-            for n in range(CONTENTS)
-        ]
+        contents = [write_video(self.folder / f"contents/{n}.mkv", brightness_of(n)) for n in range(CONTENTS)]
         with (draft := self.folder / "draft").open("w") as lines:
             for number in range(self.clips):
                 video = self.video(number)
@@ -164,8 +171,7 @@ class Benchmark:
         added = itertools.count(time.time_ns())
 
         def add(case: Case) -> list[object]:
-            seed = next(added)
-            return [*case.extract, write_video(case.folder / f"new/{seed}.mp4", seed, frames=2, sound=False)]
+            return [*case.extract, write_video(case.folder / f"new/{next(added)}.mkv", brightness=5)]
 
         commands = {
             "add one clip": add,
