@@ -6,6 +6,7 @@ import zipfile
 from featurize.errors import DamagedError, InputError
 from featurize.files.documents import PathLike
 from featurize.files.outputs import Output
+from featurize.files.progress_bar import with_progress
 from featurize.redaction import hide_secrets, without_secrets
 from featurize.store import decisions, groups, inventory, layout, manifest, runs, setups
 from featurize.store.names import METADATA, escape
@@ -55,7 +56,8 @@ class _Zipper:
         # The manifest goes after the arrays, so that the copy is whole even while a run adds to the store.
         for feature in self.store.features:
             self._write_recipe(feature)
-            for clip_id in self.store.current_ids(feature):
+            clip_ids = self.store.current_ids(feature)
+            for clip_id in with_progress(clip_ids, f"Zipping {feature}", len(clip_ids), "clips"):
                 self._write_array(feature, clip_id)
         pieces = PieceLog(self.backend, manifest.FOLDER).keys()
         for key in pieces:
