@@ -8,7 +8,8 @@ from featurize.features import Features
 from featurize.retrieval.choosing import comparable_row_type, picture_features
 from featurize.retrieval.duplicate_groups import DuplicateGroup, group_duplicates
 from featurize.spans import row_moment, span_of
-from featurize.table.clip_table import ClipTable, Row
+from featurize.table.clip_table import ClipTable
+from featurize.table.rows import Row
 
 KEPT_BY_A_PERSON = -1  # in place of a number of defects
 

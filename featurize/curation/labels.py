@@ -27,7 +27,8 @@ from featurize.retrieval.text_embedding import TextEncoder
 from featurize.retrieval.vectors import mean_direction
 from featurize.spans import row_moment, rows_in_span
 from featurize.store.store import Store
-from featurize.table.clip_table import ClipTable, Row
+from featurize.table.clip_table import ClipTable
+from featurize.table.rows import Row
 from featurize.traits import traits_of
 
 log = logging.getLogger(__name__)

@@ -2,9 +2,11 @@
 
 import logging
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from featurize.columns import Defect
 from featurize.errors import InputError, counted, unknown
@@ -14,6 +16,7 @@ from featurize.inputs.stored import ClipRow
 from featurize.store.store import open_store
 from featurize.table.clip_table import ClipTable, Per
 from featurize.table.dropped_footage import DroppedFootage
+from featurize.table.rows import Row
 
 log = logging.getLogger(__name__)
 DUPLICATE = "duplicate"
@@ -26,7 +29,35 @@ EXPLANATIONS = {
     "replaced": "of a video that has changed since it was scored",
     UNSCORED: "unscored (too short to hold a sampled frame, or not extracted yet)",
 }
-Reasons = dict[int, list[str]]  # by the row's number
+
+
+class Reasons:
+    """Why the rows of a table are dropped. Each reason has a mask, so no row needs an object of its own."""
+
+    def __init__(self, rows: int) -> None:
+        self.is_dropped = np.zeros(rows, bool)
+        self._masks: list[tuple[str, np.ndarray]] = []
+
+    def add(self, reason: str, rows: np.ndarray | list[int]) -> None:
+        """`rows` is a mask, or a list of numbers."""
+        mask = rows
+        if isinstance(mask, list):
+            mask = np.zeros_like(self.is_dropped)
+            mask[rows] = True
+        self._masks.append((reason, mask))
+        self.is_dropped |= mask
+
+    def of(self, row: Row) -> list[str]:
+        return list(dict.fromkeys(reason for reason, mask in self._masks if mask[row.number]))
+
+    def kept_among(self, rows: list[Row]) -> list[Row]:
+        return [row for row in rows if not self.is_dropped[row.number]]
+
+    def counts(self) -> Counter[str]:
+        masks: dict[str, np.ndarray] = {}
+        for reason, mask in self._masks:
+            masks[reason] = masks.get(reason, mask) | mask
+        return +Counter({reason: int(np.count_nonzero(mask)) for reason, mask in masks.items()})
 
 
 def select(
@@ -69,7 +100,7 @@ def select(
     output = None
     if out is not None:
         labels_file = labels if isinstance(labels, str | os.PathLike) else None
-        output = ManifestOutput(out, inputs=[opened.location, labels_file, *opened.clips()], overwrite=overwrite)
+        output = ManifestOutput(out, inputs=[opened.location, labels_file, opened.manifest], overwrite=overwrite)
     table = ClipTable(opened, per, trim=True)
     defects = _defect_names(drop, table)
     if labels is not None:
@@ -78,27 +109,30 @@ def select(
         add_labels(table, labels, text_models, device)
 
     reasons = _reasons(table, min_seconds, max_seconds, defects, where)
+    rows = list(table.rows) if all else table.rows.take(np.flatnonzero(~reasons.is_dropped))
+    replaced = table.replaced_ids(rows)
+    reasons.add("replaced", [row.number for row in rows if row.whole.id in replaced])
     if DUPLICATE in defects:
         from featurize.curation.duplicates import spare_copies
 
         # Only among those that are left, so that no good shot gives way to a copy which is then dropped itself.
-        originals = spare_copies(table, [row for row in table.rows if not reasons[row.number]])
-        table.add_column("duplicate_of", [originals.get(row.number) for row in table.rows])
-        for number in originals:
-            reasons[number].append(DUPLICATE)
+        originals = spare_copies(table, reasons.kept_among(rows))
+        table.add_column("duplicate_of", [originals.get(number) for number in range(len(table))])
+        reasons.add(DUPLICATE, list(originals))
 
-    rows = table.rows if all else [row for row in table.rows if not reasons[row.number]]
+    if not all:
+        rows = reasons.kept_among(rows)
     clips = [table.decided_clip(row) for row in rows]
     records: list[dict[str, Any]] = list(map(ClipRow, table.records(rows), clips))
     for row, record in zip(rows, records):
         if all:
-            record["dropped"] = reasons[row.number]
+            record["dropped"] = reasons.of(row)
         else:
             record.pop("duplicate_of", None)
-    _log_counts(table, reasons, per)
+    _log_counts(reasons, per)
     if output:
         output.write_clips(clips, records)
-        if all and any(reasons.values()):
+        if all and reasons.is_dropped.any():
             log.warning("%s lists the dropped ones too, and other commands will take them all.", output.name)
     return records
 
@@ -120,44 +154,45 @@ def _defect_names(drop: str | Sequence[str], table: ClipTable) -> list[str]:
 def _reasons(
     table: ClipTable, min_seconds: float | None, max_seconds: float | None, defects: list[str], where: str | None
 ) -> Reasons:
-    """All but that of being a duplicate."""
-    meeting = table.rows if where is None else table.where(where)
+    """All but those of being replaced or a duplicate, which take a look at each row."""
+    is_meeting = None if where is None else table.meeting(where)
     tests = [(column, defect) for column, defect in table.defects.items() if defect.name in defects]
     if max_seconds is not None:
         tests.insert(0, ("duration", Defect("long", above=max_seconds)))
     if min_seconds is not None:
         tests.insert(0, ("duration", Defect("short", below=min_seconds)))
+    decided = table.rows.take(table.numbers_with_decisions())
+    verdicts = {row.number: table.decision(row).verdict for row in decided}
+    is_tested = np.ones(len(table), bool)
+    is_tested[[number for number, verdict in verdicts.items() if verdict == "keep"]] = False
 
-    reasons: Reasons = defaultdict(list)
+    reasons = Reasons(len(table))
     for column, defect in tests:
-        for row, value in zip(table.rows, table.values(column, table.rows)):
-            reason = UNSCORED if value is None else defect.name
-            if (value is None or defect.applies_to(value)) and reason not in reasons[row.number]:
-                reasons[row.number].append(reason)
-
-    meeting_numbers = {row.number for row in meeting}
-    replaced = table.replaced_ids()
+        values = table.array(column)
+        reasons.add(defect.name, _has_defect(values.cast("float64", safe=False).to_numpy(), defect) & is_tested)
+        reasons.add(UNSCORED, values.is_null().to_numpy() & is_tested)
+    reasons.add("person", [number for number, verdict in verdicts.items() if verdict == "drop"])
     dropped_footage = DroppedFootage(table.store, table.decisions)
-    for row in table.rows:
-        verdict = table.decision(row).verdict
-        if verdict == "keep":
-            reasons[row.number].clear()
-        elif verdict == "drop":
-            reasons[row.number].append("person")
-        if verdict != "drop" and row.span is None and dropped_footage.is_in(row.clip):
-            reasons[row.number].append("shot")
-        if row.number not in meeting_numbers:
-            reasons[row.number].append("where")
-        if row.whole.id in replaced:
-            reasons[row.number].append("replaced")
+    whole_clips = [row for row in decided if row.span is None and verdicts[row.number] != "drop"]
+    reasons.add("shot", [row.number for row in whole_clips if dropped_footage.is_in(row.clip)])
+    if is_meeting is not None:
+        reasons.add("where", ~is_meeting)
     return reasons
 
 
-def _log_counts(table: ClipTable, reasons: Reasons, noun: str) -> None:
-    kept = [row for row in table.rows if not reasons[row.number]]
-    log.info("Kept %s of %s", f"{len(kept):,}", counted(len(table), noun))
-    counts = Counter(reason for own in reasons.values() for reason in own)
+def _has_defect(values: np.ndarray, defect: Defect) -> np.ndarray:
+    """`Defect.applies_to` for each value. NaN has no defect."""
+    below = -np.inf if defect.below is None else defect.below
+    above = np.inf if defect.above is None else defect.above
+    return (values < below) | (values > above)
+
+
+def _log_counts(reasons: Reasons, noun: str) -> None:
+    rows = len(reasons.is_dropped)
+    dropped = int(np.count_nonzero(reasons.is_dropped))
+    log.info("Kept %s of %s", f"{rows - dropped:,}", counted(rows, noun))
+    counts = reasons.counts()
     for reason, count in counts.most_common():
         log.info("  %s %s", f"{count:,}", EXPLANATIONS.get(reason, reason))
-    if counts.total() > len(table) - len(kept):
+    if counts.total() > dropped:
         log.info("  (a %s may have several reasons)", noun)

@@ -47,6 +47,7 @@ def remove(
     manifest that lists none of the store's clips.
     """
     opened = open_store(store)
+    opened.saves_catalogue = not dry_run
     is_for_all_clips = clips is None and not_in is None and where is None
     clips = [clips] if isinstance(clips, str) else list(() if clips is None else clips)
     features = [] if features is None else feature_names(features)
@@ -83,7 +84,7 @@ def _remove_features(store: Store, features: list[str], dry_run: bool) -> Remova
 
 def _chosen_clips(store: Store, clips: list[str], not_in: PathLike | None, where: str | None) -> list[str]:
     """A clip that has been removed before is no error, so that a command can be run again after a kill."""
-    retired = store.retired_ids()
+    retired = store.retired_ids() if set(clips) - store.manifest.find(clips).keys() else set()
     chosen = [clip.id for clip in named_clips(store, [clip_id for clip_id in clips if clip_id not in retired])]
     if not_in is not None:
         listed = {part.whole.id for part in listed_parts(read_manifest(not_in), store)}

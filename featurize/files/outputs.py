@@ -9,11 +9,12 @@ theirs. The mark is an extended attribute of the file, or an entry in the cache 
 import contextlib
 import errno
 import hashlib
+import itertools
 import os
 import posixpath
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from featurize.clip import Clip
@@ -25,7 +26,7 @@ from featurize.files.locations import absolute, archive_parts, is_in_archive, is
 
 ATTRIBUTE = "user.featurize.output"
 
-Inputs = Iterable[PathLike | Clip | None]
+Inputs = Iterable[PathLike | Clip | Mapping[str, Clip] | None]
 
 
 class Output:
@@ -71,7 +72,8 @@ class Output:
         """Raise InputError if the target is one of these inputs, under any name.
 
         A clip stands for its video and its sound. A folder, such as a store, stands for every file in it but an earlier
-        output. None is passed over.
+        output. A store's manifest stands for all its clips, which may be millions. So they are not looked at for a
+        target that is empty or an earlier output. None is passed over.
         """
         if self.path.is_file():
             _refuse_inputs([self.path], inputs, with_folders=not self.is_ours())
@@ -250,14 +252,15 @@ def _refuse_inputs(targets: list[Path], inputs: Inputs, with_folders: bool = Tru
     """Raise InputError if one of these files is an input or, `with_folders`, lies in a folder that is."""
     if not targets:
         return
-    identities = set()
-    for location in _local_paths(inputs):
-        with contextlib.suppress(OSError, ValueError):
-            identities.add(_identity(Path(location)))
-    for target in targets:
+    by_identity = {}
+    for target in reversed(targets):
         places = [target, *target.parents] if with_folders else [target]
-        if not identities.isdisjoint(map(_identity, places)):
-            raise InputError(f"{target} is one of the inputs. Name another file.")
+        by_identity |= dict.fromkeys(map(_identity, places), target)
+    with_manifests = with_folders and any(target.stat().st_size for target in targets)
+    for location, _ in itertools.groupby(_local_paths(inputs, with_manifests)):  # a video's spans come together
+        with contextlib.suppress(OSError, ValueError):
+            if found := by_identity.get(_identity(Path(location))):
+                raise InputError(f"{found} is one of the inputs. Name another file.")
 
 
 def _identity(path: Path) -> tuple[int, int]:
@@ -266,16 +269,17 @@ def _identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def _local_paths(inputs: Inputs) -> set[str]:
+def _local_paths(inputs: Inputs, with_manifests: bool) -> Iterator[str]:
     """The files and folders on this machine that hold these inputs."""
-    paths = set()
     for item in inputs:
+        if isinstance(item, Mapping):
+            yield from _local_paths(item.values() if with_manifests else (), with_manifests)
+            continue
         locations = [item.video, item.audio] if isinstance(item, Clip) else [item]
         for location in map(absolute, filter(None, locations)):
             holder = archive_parts(location)[1] if is_in_archive(location) else location
             if not is_url(holder):
-                paths.add(holder)
-    return paths
+                yield holder
 
 
 def _mark_of(path: Path, kind: str) -> str:

@@ -15,6 +15,7 @@ from featurize.files.locations import absolute, in_archive, is_folder, size_of
 from featurize.inputs.annotations.columns import ColumnChoices
 from featurize.inputs.identity import StoredVideos, resolve_against
 from featurize.inputs.manifest import read_manifest
+from featurize.redaction import without_secrets
 from featurize.store.decisions import Decision, Decisions
 from featurize.store.names import METADATA
 from featurize.store.splits import with_better_split
@@ -118,7 +119,8 @@ class Subset:
 def listed_parts(lines: list[Clip], store: Store) -> list[Part]:
     """What the store has of a manifest's clips, each with the split and captions that its line gives."""
     features = list(store.readable_recipes())
-    by_span = {clip.span(): clip for clip in store.clips() if clip.video}
+    videos = (without_secrets(line.video) for line in lines if line.video and line.made_up.id)
+    by_span = {clip.span(): clip for clip in store.manifest.having("video", videos)}
     parts: dict[str, Part] = {}
     absent = []
     for line in resolve_against(lines, StoredVideos(store, need_videos=False)):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NotRequired, TypedDict
 
 from featurize.clip import SPLITS, Clip
@@ -10,6 +10,9 @@ from featurize.errors import InputError
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
 from featurize.store import runs
+from featurize.store.catalogue.entries import Entries, Entry
+from featurize.store.catalogue.sizes import in_batches
+from featurize.store.staleness import Replacements
 from featurize.store.store import Store, open_store
 
 NO_SPLIT = "none"
@@ -62,35 +65,46 @@ def inspect(store: PathLike, *, clips: str | Sequence[str] = (), all_clips: bool
     opened = open_store(store)
     opened.check_no_recipe_is_lost()
     listed = opened.clips() if all_clips else named_clips(opened, clips)
-    split_counts = Counter(_split_of(clip) for clip in opened.clips())
+    split_counts: Counter[str] = Counter()
+    captions = 0
+    for clip in opened.manifest.values():
+        split_counts[_split_of(clip)] += 1
+        captions += len(clip.captions)
     splits = {split: split_counts[split] for split in (*SPLITS, NO_SPLIT) if split_counts[split]}
     features = opened.features
     facts = StoreFacts(
         store=opened.location,
         format=opened.format() or 0,
         clips=len(opened.manifest),
-        captions=sum(len(clip.captions) for clip in opened.clips()),
+        captions=captions,
         splits=splits,
         features={feature: _feature_facts(opened, feature, list(splits)) for feature in features},
         failures=_open_failures(opened, features),
     )
     if clips or all_clips:
-        current = {feature: set(opened.current_ids(feature)) for feature in features}
-        facts["listed"] = [_clip_facts(opened, current, clip) for clip in listed]
+        facts["listed"] = _clip_facts(opened, listed, mention=False)
     return facts
+
+
+def inspect_clips(store: PathLike, clips: str | Sequence[str]) -> list[ClipFacts]:
+    """What `inspect` gives under "listed", at the cost of these clips alone. Raises as it does."""
+    opened = open_store(store)
+    opened.check_no_recipe_is_lost()
+    return _clip_facts(opened, named_clips(opened, clips), mention=True)
 
 
 def named_clips(store: Store, clip_ids: str | Sequence[str]) -> list[Clip]:
     """Raises InputError for an id that the store does not know."""
     clip_ids = [clip_ids] if isinstance(clip_ids, str) else clip_ids
+    found = store.manifest.find(clip_ids)
     for clip_id in clip_ids:
-        if clip_id not in store.manifest:
+        if clip_id not in found:
             raise InputError(f"{store.location} has no clip {clip_id!r}. `featurize inspect --clips` lists them.")
-    return [store.manifest[clip_id] for clip_id in dict.fromkeys(clip_ids)]
+    return [found[clip_id] for clip_id in dict.fromkeys(clip_ids)]
 
 
-def _split_of(clip: Clip | None) -> str:
-    return (clip and clip.split) or NO_SPLIT
+def _split_of(clip: Clip) -> str:
+    return clip.split or NO_SPLIT
 
 
 def _feature_facts(store: Store, feature: str, splits: list[str]) -> FeatureFacts:
@@ -108,44 +122,78 @@ def _feature_facts(store: Store, feature: str, splits: list[str]) -> FeatureFact
         damage={},
         recipe=dataclasses.asdict(store.recipe(feature)),
     )
-    for clip_id in store.current_ids(feature):
-        record = store.record(feature, clip_id)
-        if record is None:
-            continue
-        facts["clips"] += 1
-        facts["rows"] += record.rows
-        facts["bytes"] += record.size
-        if record.rows:
-            facts["seconds"] += float(record.times[:, 1].max())
-        else:
-            facts["empty"] += 1
-        split = _split_of(store.manifest.get(clip_id))
-        if split in facts["splits"]:
-            facts["splits"][split] += 1
-        if record.damage:
-            facts["partial"].append(clip_id)
-            facts["damage"][clip_id] = record.damage
-        if isinstance(record.row_type, ArrayRow):
-            shape = record.row_type.shape
-            facts["shape"] = list(shape)
-            facts["width"] = shape[0] if len(shape) == 1 else None
-            facts["dtype"] = record.row_type.dtype
-        else:
-            facts["dtype"] = "text"
+    check = Replacements(store, len(store.manifest))
+    entries = check.entries(feature)
+    unlisted = set(store.ids(feature))
+    replaced: set[str] = set()
+    for batch in store.manifest.batches():
+        clips = [clip for clip in batch if clip.id in unlisted]
+        unlisted.difference_update(clip.id for clip in clips)
+        replaced |= check.among(feature, clips)
+        current = {clip.id: _split_of(clip) for clip in clips if clip.id not in replaced}
+        for clip_id, entry in _whole_entries(store, feature, entries, list(current)):
+            _count(facts, clip_id, current[clip_id], entry)
+    for clip_id, entry in _whole_entries(store, feature, entries, sorted(unlisted)):
+        _count(facts, clip_id, NO_SPLIT, entry)
+    check.mention(feature, replaced)
+    facts["damage"] = dict(sorted(facts["damage"].items()))
+    facts["partial"] = list(facts["damage"])
+    row_type = store.row_type(feature) if facts["clips"] else None
+    if isinstance(row_type, ArrayRow):
+        facts["shape"] = list(row_type.shape)
+        facts["width"] = row_type.shape[0] if len(row_type.shape) == 1 else None
+        facts["dtype"] = row_type.dtype
+    elif row_type:
+        facts["dtype"] = "text"
     return facts
 
 
-def _clip_facts(store: Store, current: dict[str, set[str]], clip: Clip) -> ClipFacts:
-    records = {feature: store.record(feature, clip.id) for feature, ids in current.items() if clip.id in ids}
-    return ClipFacts(
-        id=clip.id,
-        video=clip.video,
-        start=clip.start,
-        end=clip.end,
-        split=clip.split,
-        captions=list(clip.captions),
-        rows={feature: record.rows for feature, record in records.items() if record},
-    )
+def _whole_entries(store: Store, feature: str, entries: Entries, clip_ids: list[str]) -> Iterator[tuple[str, Entry]]:
+    """Those of the clips that have the feature. Raises DamagedError for a damaged record."""
+    for clip_id, entry in zip(clip_ids, entries.of(clip_ids)):
+        if entry and entry.is_damaged:
+            store.record(feature, clip_id)  # raises, with the cause
+        elif entry:
+            yield clip_id, entry
+
+
+def _count(facts: FeatureFacts, clip_id: str, split: str, entry: Entry) -> None:
+    facts["clips"] += 1
+    facts["rows"] += entry.rows
+    facts["bytes"] += entry.size
+    if entry.last_second is None:
+        facts["empty"] += 1
+    else:
+        facts["seconds"] += entry.last_second
+    if split in facts["splits"]:
+        facts["splits"][split] += 1
+    if entry.damage:
+        facts["damage"][clip_id] = entry.damage
+
+
+def _clip_facts(store: Store, clips: list[Clip], mention: bool) -> list[ClipFacts]:
+    """With `mention`, rows that are left out as stale get a warning."""
+    rows: dict[str, dict[str, int]] = {clip.id: {} for clip in clips}
+    for feature in store.features:
+        check = Replacements(store, len(clips))
+        replaced = set().union(*(check.among(feature, list(batch)) for batch in in_batches(clips)))
+        if mention:
+            check.mention(feature, replaced)
+        current = [clip.id for clip in clips if clip.id not in replaced]
+        for clip_id, entry in _whole_entries(store, feature, check.entries(feature), current):
+            rows[clip_id][feature] = entry.rows
+    return [
+        ClipFacts(
+            id=clip.id,
+            video=clip.video,
+            start=clip.start,
+            end=clip.end,
+            split=clip.split,
+            captions=list(clip.captions),
+            rows=rows[clip.id],
+        )
+        for clip in clips
+    ]
 
 
 def _open_failures(store: Store, features: list[str]) -> dict[str, str]:

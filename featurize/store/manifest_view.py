@@ -91,7 +91,7 @@ class Manifest(Mapping[str, Clip]):
         """The number of each of these clips that is listed, in the store's order."""
         wanted = set(clip_ids)
         numbers = {}
-        if self._table:
+        if self._table and wanted:
             rows = self._table.candidates("folded_id", map(folded, wanted))
             numbers = {clip_id: row for row, clip_id in zip(rows, self._table.ids(rows)) if clip_id in wanted}
         return numbers | self._added_numbers(wanted)
@@ -106,10 +106,18 @@ class Manifest(Mapping[str, Clip]):
         """The clips with these rising numbers."""
         first_added = bisect.bisect_left(numbers, self._table_length)
         rows = numbers[:first_added]
-        clips = list(map(self._changed.get, rows, self._table.clips(rows))) if self._table else []
+        clips = list(map(self._changed.get, rows, self._table.clips(rows))) if self._table and rows else []
         if "added" not in self._cache:
             self._cache["added"] = list(self._added.values())
         return clips + [self._cache["added"][number - self._table_length] for number in numbers[first_added:]]
+
+    def ids_at(self, numbers: Sequence[int]) -> Iterator[str]:
+        """Like `at`, for their ids alone."""
+        first_added = bisect.bisect_left(numbers, self._table_length)
+        if self._table:
+            for rows in sizes.in_batches(numbers[:first_added]):
+                yield from self._table.ids(rows)
+        yield from (clip.id for clip in self.at(numbers[first_added:]))
 
     def having(self, key: Key, values: Iterable[str | None]) -> list[Clip]:
         """The clips that have one of these values for a key of `catalogue/keys.py`, in the store's order."""
@@ -135,6 +143,8 @@ class Manifest(Mapping[str, Clip]):
     def spans_of(self, clip_ids: Iterable[str]) -> Numbered:
         """The clips whose ids are one of these, with or without a span's label."""
         wanted = set(clip_ids)
+        if not wanted:
+            return {}
         found = self._having("folded_id", wanted) | self._having("folded_name", wanted)
         return {number: clip for number, clip in found.items() if clip.id in wanted or whole_id_of(clip) in wanted}
 
@@ -157,7 +167,7 @@ class Manifest(Mapping[str, Clip]):
         if not self._table:
             return {}
         wanted = set(clip_ids)
-        rows = self._table.candidates("folded_id", map(folded, wanted))
+        rows = self._table.candidates("folded_id", map(folded, wanted)) if wanted else []
         return {row: clip for row, clip in zip(rows, self.at(rows)) if clip.id in wanted}
 
     def _having(self, key: Key, values: Iterable[str | None]) -> Numbered:
@@ -183,10 +193,7 @@ class Manifest(Mapping[str, Clip]):
     # All clips
 
     def __iter__(self) -> Iterator[str]:
-        if self._table:
-            for rows in sizes.in_batches(range(len(self._table))):
-                yield from self._table.ids(rows)
-        yield from self._added
+        return self.ids_at(range(len(self)))
 
     def batches(self) -> Iterator[list[Clip]]:
         """All clips in order. It keeps none of them."""

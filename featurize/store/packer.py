@@ -60,6 +60,7 @@ def pack_in_place(store: Store) -> PackSummary:
         summary.packs += len(packer.view().packs)
         damaged += [f"{feature} of clip {unescape(name)!r}" for name in packer.damaged]
     store.flush()
+    store.update_catalogue()
     if damaged:
         raise DamagedError(
             f"{store.location}: all is packed but {counted(len(damaged), 'damaged array')} ({some(damaged, 3)})."

@@ -4,8 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import math
+import os
 import zlib
 from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,7 +16,7 @@ from featurize.clip import Clip, split_name
 from featurize.errors import DamagedError, InputError, StorageError, unknown
 from featurize.features import Features, RowType, spread_rows
 from featurize.files.documents import PathLike
-from featurize.files.locations import absolute
+from featurize.files.locations import absolute, is_url
 from featurize.recipe import Recipe
 from featurize.spans import on_clock_of_span, row_moment, rows_in_span
 from featurize.store import checksums, groups, layout, manifest, setups
@@ -26,6 +29,9 @@ from featurize.store.names import METADATA, PRIVATE, SHORTENED, escape, is_featu
 from featurize.store.packs.overlay import OpenArray, WithPacks
 from featurize.store.record import ChunkReader, Origin, Record
 from featurize.traits import traits_of
+
+if TYPE_CHECKING:
+    from featurize.store.catalogue.arrays import ArrayTable
 
 NOT_USERS_FILES = {PRIVATE, "lost+found", ".DS_Store"}
 BLOCK_BYTES = 16 << 20
@@ -74,6 +80,15 @@ class StoreReader:
     def check_format(self) -> None:
         """Raises InputError unless this place is empty, or holds a store that this release can read."""
         self.exists()
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether it is a zip file, or is a folder that this user may not write to."""
+        return not is_url(self.location) and not (Path(self.location).is_dir() and os.access(self.location, os.W_OK))
+
+    @property
+    def may_save_catalogue(self) -> bool:
+        return self.saves_catalogue and not self.is_read_only
 
     def change_mark(self) -> str | None:
         """A text that changes whenever a feature, an array or a clip enters or leaves. None where that is not known."""
@@ -169,7 +184,7 @@ class StoreReader:
         """What the feature's rows are, or None while no clip has it. Raises InputError for an unknown feature."""
         if feature not in self._row_types:
             self.written_recipe(feature)
-            records = (self.record(feature, self._id_of(name)) for name in self._some_arrays(feature))
+            records = (self.record(feature, self.id_of(name)) for name in self._some_arrays(feature))
             if first := next(filter(None, records), None):
                 self._row_types[feature] = first.row_type
         return self._row_types.get(feature)
@@ -194,7 +209,7 @@ class StoreReader:
     def manifest(self) -> Manifest:
         """The clips by id. Raises DamagedError for a damaged piece that the catalogue does not cover."""
         if self._manifest is None:
-            self._manifest = Manifest.load(clips_folder(self.backend, self.saves_catalogue), self._damaged_piece)
+            self._manifest = Manifest.load(clips_folder(self.backend, self.may_save_catalogue), self._damaged_piece)
         return self._manifest
 
     def _damaged_piece(self, key: str) -> DamagedError:
@@ -212,8 +227,25 @@ class StoreReader:
         return sizes.is_few(count, len(self.manifest))
 
     def entries(self, feature: str, expected: int | None = None) -> Entries:
-        """What the feature's records say. `expected` is about how many clips will be asked about, by default all."""
-        return RecordEntries(self, feature)
+        """What the feature's records say. `expected` is about how many clips will be asked about, by default all.
+
+        For many clips, this brings the feature's table in the catalogue up to date. For a few, it lists nothing.
+        """
+        if self.is_few(len(self.manifest) if expected is None else expected) or feature not in self.readable_recipes():
+            return RecordEntries(self, feature)
+        from featurize.store.catalogue.arrays import ArrayTable
+
+        return ArrayTable(self, feature, self.manifest)
+
+    def array_table(self, feature: str, manifest: Manifest) -> "ArrayTable":
+        """The feature's table in the catalogue, for whole columns with a value for each clip of this manifest."""
+        from featurize.store.catalogue.arrays import ArrayTable
+
+        return ArrayTable(self, feature, manifest, trust_seal=True)
+
+    def loose_arrays(self, feature: str) -> int:
+        """How many of the feature's arrays are in no pack. It lists them."""
+        return len(self.backend.loose_arrays(feature))
 
     def retired_ids(self) -> set[str]:
         """Those of the clips that have been removed."""
@@ -227,12 +259,12 @@ class StoreReader:
     def ids(self, feature: str) -> list[str]:
         """The ids of the clips that have this feature, sorted. Raises InputError for an unknown feature."""
         self.written_recipe(feature)
-        return sorted(self._id_of(name) for name in self.backend.arrays(feature))
+        return sorted(self.id_of(name) for name in self.backend.arrays(feature))
 
     def versions(self, feature: str) -> dict[str, str]:
         """Like `ids`, each with a text that changes whenever that clip's rows are written anew."""
         self.written_recipe(feature)
-        return {self._id_of(name): version for name, version in sorted(self.backend.versions(feature).items())}
+        return {self.id_of(name): version for name, version in sorted(self.backend.versions(feature).items())}
 
     @functools.cached_property
     def public_ids(self) -> dict[str, str]:
@@ -257,7 +289,8 @@ class StoreReader:
         """The name of the clip's array within each feature."""
         return escape(self.stored_id(clip_id))
 
-    def _id_of(self, name: str) -> str:
+    def id_of(self, name: str) -> str:
+        """The inverse of `array_name`."""
         if name in self._public_ids_by_name:
             return self._public_ids_by_name[name]
         if SHORTENED in name:
@@ -291,7 +324,7 @@ class StoreReader:
                 self._check_unchanged(feature)
                 raise ValueError("its record belongs to another recipe")
         except ValueError as error:
-            raise self._damaged(f"{feature} of clip {self._id_of(name)!r}", error) from error
+            raise self._damaged(f"{feature} of clip {self.id_of(name)!r}", error) from error
         return record
 
     def read(
@@ -313,6 +346,11 @@ class StoreReader:
         record = self._required_record(feature, clip_id, whole=max_rows is None and start is None and end is None)
         overlapping = _overlapping_rows(record.times, start, end)
         return self.read_rows(feature, record, overlapping[spread_rows(len(overlapping), max_rows)])
+
+    def read_if_present(self, feature: str, clip_id: str) -> Features | None:
+        """Like `read`, with None where the clip lacks the feature."""
+        record = self._record_to_read(feature, clip_id, whole=True)
+        return record and self.read_rows(feature, record, np.arange(record.rows))
 
     def read_span(self, feature: str, clip_id: str, start: float | None, end: float | None) -> Features:
         """The rows that were seen or heard between two seconds of a clip, with times that count from `start`.
@@ -353,13 +391,15 @@ class StoreReader:
                 return stored
         return None
 
-    def _required_record(self, feature: str, clip_id: str, whole: bool = False) -> Record:
+    def _record_to_read(self, feature: str, clip_id: str, whole: bool) -> Record | None:
         """For a reader of the clip's rows, or with `whole` of all of them."""
         name = escape(clip_id)
         array = self.backend.open_array(feature, name, whole=whole) if clip_id else None
         record = self.record_in(feature, name, array) if array else None
-        if record is None or record.id != clip_id:
-            record = self.record(feature, clip_id)
+        return record if record and record.id == clip_id else self.record(feature, clip_id)
+
+    def _required_record(self, feature: str, clip_id: str, whole: bool = False) -> Record:
+        record = self._record_to_read(feature, clip_id, whole)
         if record is None:
             self.written_recipe(feature)
             raise InputError(f"{self.location} has no {feature} for clip {clip_id!r}.")

@@ -7,15 +7,15 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard
 
 from featurize.clip import Clip, Span
 from featurize.errors import DamagedError, counted, some
-from featurize.files.locations import fingerprint, is_url, size_of
+from featurize.files.locations import fingerprint, size_of
 from featurize.files.versions import FileVersion, is_remote, place_of, version_of, with_checksum
 from featurize.recipe import IMPORTED
 from featurize.redaction import unknown_parameters, without_secrets
+from featurize.store.catalogue.entries import Entry
 from featurize.store.record import Origin, Record
 from featurize.store.sources import SourceLog
 
@@ -213,47 +213,94 @@ def replaced_ids(store: "Store", feature: str, clip_ids: Iterable[str]) -> list[
 
     It changes nothing, asks no server about a video, and reads a file only if its size or time is new.
     """
-    recipe = store.written_recipe(feature)
-    if recipe.extractor == IMPORTED:
+    if store.written_recipe(feature).extractor == IMPORTED:
         return []
-    is_replaced = functools.partial(_is_replaced, store, Sources([], store), feature)
-    clips = [store.manifest[clip_id] for clip_id in clip_ids if clip_id in store.manifest]
-    with ThreadPoolExecutor(REMOTE_THREADS) as pool:
-        verdicts = pool.map(is_replaced, clips) if is_url(store.location) else map(is_replaced, clips)
-        replaced = [clip.id for clip, verdict in zip(clips, verdicts) if verdict]
-    if replaced:
-        _mention_once(store.location, feature, " or ".join(["video", *recipe.upstream]), tuple(replaced))
-    return replaced
+    wanted = set(clip_ids)
+    check = Replacements(store, len(wanted))
+    if store.is_few(len(wanted)):
+        replaced = check.among(feature, list(store.manifest.find(wanted).values()))
+    else:
+        replaced = set()
+        for clips in store.manifest.batches():
+            replaced |= check.among(feature, [clip for clip in clips if clip.id in wanted])
+    check.mention(feature, replaced)
+    return sorted(replaced)
 
 
-def _is_replaced(store: "Store", sources: Sources, feature: str, clip: Clip, readers: tuple[str, ...] = ()) -> bool:
-    """`readers` are the features that have led to this one. A feature that was renamed may bear its upstream's name."""
-    recipe = store.written_recipe(feature)
-    reads = recipe.notes.get("input")
-    location = clip.span(sound=reads == "sound").location
-    is_local = location and not (is_remote(location) or is_remote(clip.audio or location))
-    is_at_hand = is_local and sources.size_of(location)
-    if not (is_at_hand or recipe.upstream):
-        return False
-    try:
-        record = store.record(feature, clip.id)
-        if record is None:
-            return False
-        origin = record.origin
-        chain = (*readers, feature)
-        records = {name: store.record(name, clip.id) for name in origin.upstream if name not in chain}
-        current = {name: found for name, found in records.items() if found}
-        stale = [name for name in current if _is_replaced(store, sources, name, clip, chain)]
-        if upstream_has_changed(origin, current, stale):
-            return True
-        files = [(origin, location)]
+class Replacements:
+    """Does the work of `replaced_ids`, for about `expected` clips that come in batches."""
+
+    def __init__(self, store: "Store", expected: int) -> None:
+        self.entries = functools.cache(functools.partial(store.entries, expected=expected))
+        self._store = store
+        self._sources = Sources([], store)
+
+    def among(self, feature: str, clips: list[Clip]) -> set[str]:
+        if self._store.written_recipe(feature).extractor == IMPORTED:
+            return set()
+        self._sources.begin_batch([])
+        return self._among(feature, clips, ())
+
+    def mention(self, feature: str, replaced: Collection[str]) -> None:
+        if replaced:
+            cause = " or ".join(["video", *self._store.written_recipe(feature).upstream])
+            _mention_once(self._store.location, feature, cause, tuple(sorted(replaced)))
+
+    def _among(self, feature: str, clips: list[Clip], readers: tuple[str, ...]) -> set[str]:
+        """`readers` are the features that have led to this one. A renamed feature may bear its upstream's name."""
+        recipe = self._store.written_recipe(feature)
+        reads = recipe.notes.get("input")
+        at_hand = {clip.id for clip in clips if self._is_at_hand(clip, reads)}
+        doubtful = clips if recipe.upstream else [clip for clip in clips if clip.id in at_hand]
+        if not doubtful:
+            return set()
+        entries = self.entries(feature).of([clip.id for clip in doubtful])
+        # A damaged record is reported when its rows are read.
+        found = [(clip, entry.origin(recipe.id)) for clip, entry in zip(doubtful, entries) if _is_whole(entry)]
+        replaced = self._with_other_upstream(found, (*readers, feature))
+        for clip, origin in found:
+            if clip.id in at_hand and clip.id not in replaced and self._has_other_files(clip, origin, reads):
+                replaced.add(clip.id)
+        return replaced
+
+    def _with_other_upstream(self, found: list[tuple[Clip, Origin]], chain: tuple[str, ...]) -> set[str]:
+        replaced = set()
+        for name in {name for _, origin in found for name in origin.upstream}.difference(chain):
+            readers = [(clip, origin) for clip, origin in found if name in origin.upstream]
+            entries = self.entries(name).of([clip.id for clip, _ in readers])
+            agreeing = []
+            for (clip, origin), entry in zip(readers, entries):
+                if _is_whole(entry) and entry.digest == origin.upstream[name]:
+                    agreeing.append(clip)
+                elif _is_whole(entry):
+                    replaced.add(clip.id)
+            if agreeing:
+                replaced |= self._among(name, agreeing, chain)
+        return replaced
+
+    def _is_at_hand(self, clip: Clip, reads: str | None) -> bool:
+        location = _location_read(clip, reads)
+        is_local = location and not (is_remote(location) or is_remote(clip.audio or location))
+        return bool(is_local and self._sources.size_of(location))
+
+    def _has_other_files(self, clip: Clip, origin: Origin, reads: str | None) -> bool:
+        files = [(origin, _location_read(clip, reads))]
         if origin.sound and clip.audio:
             files.append((origin.sound, clip.audio))
-        if not is_at_hand or all(sources.looks_untouched(*file) for file in files):
+        try:
+            if all(self._sources.looks_untouched(*file) for file in files):
+                return False
+        except OSError:
             return False
-    except (DamagedError, OSError):
-        return False  # a damaged record is reported when its rows are read
-    return sources.is_stale(origin, clip, reads)
+        return self._sources.is_stale(origin, clip, reads)
+
+
+def _is_whole(entry: Entry | None) -> TypeGuard[Entry]:
+    return entry is not None and not entry.is_damaged
+
+
+def _location_read(clip: Clip, reads: str | None) -> str:
+    return (clip.audio if reads == "sound" else None) or clip.video or ""
 
 
 @functools.lru_cache(maxsize=MENTIONS_REMEMBERED)

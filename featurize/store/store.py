@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -19,6 +19,7 @@ from featurize.recipe import Recipe, video_filters_of, with_upstream
 from featurize.store import groups, inventory, layout, manifest, runs, setups
 from featurize.store.backends.base import Destination
 from featurize.store.catalogue import sizes
+from featurize.store.catalogue.folder import arrays_folder
 from featurize.store.decisions import Decisions
 from featurize.store.inventory import Inventory
 from featurize.store.joining import JoinedFeatures, Joiner, RowLayout, joiners_for
@@ -48,7 +49,7 @@ class Store(StoreReader):
 
     def __init__(self, location: PathLike, *, saves_catalogue: bool = True) -> None:
         super().__init__(location, saves_catalogue=saves_catalogue)
-        self._arrays_written = 0  # as far as their markers have been listed
+        self._arrays_written: Counter[str] = Counter()  # by feature, as far as their markers have been listed
         self._least_format = 0
         self._replaced_ids: dict[str, set[str]] = {}
 
@@ -71,11 +72,6 @@ class Store(StoreReader):
         if found.damaged_pieces:
             raise self._damaged(f"the piece of decisions {found.damaged_pieces[0]}", "it does not match its digest")
         return found
-
-    @property
-    def is_read_only(self) -> bool:
-        """Whether it is a zip file, or is a folder that this user may not write to."""
-        return not is_url(self.location) and not (Path(self.location).is_dir() and os.access(self.location, os.W_OK))
 
     def expected_keys(self) -> set[str]:
         """What the store should hold, by its inventory. An array's key is `FEATURE/ARRAY_NAME`."""
@@ -179,28 +175,40 @@ class Store(StoreReader):
             if feature != PRIVATE and name != METADATA:
                 names_by_feature[feature].add(name)
         for feature, names in names_by_feature.items():
-            self._arrays_written += len(names)
+            self._arrays_written[feature] += len(names)
             self._remove_renewed(feature, names)
 
-    def flush(self) -> None:
+    def flush(self, *, quickly: bool = False) -> None:
         """End a command that wrote: note what the store now holds, so that `verify` would miss it.
 
-        A marker may be lost. So unless the command wrote only a few arrays of a large store, all of it is listed.
+        In a large store it costs by what was written. Where that was much, all arrays are listed, since a marker may be
+        lost, and the catalogue is brought up to date. `quickly`, for a command that was stopped, leaves those two out.
         """
         features = self.features
         for feature in features:
             self._keep_copy_of_recipe(feature)
         is_large = self._save_manifest() >= sizes.MIN_CLIPS
-        if is_large and inventory.exists(self.backend):
+        much_written = []
+        if is_large:
+            has_inventory = inventory.exists(self.backend)
             self.list_written()
-            if self.is_few(self._arrays_written):
+            if not quickly:
+                much_written = [feature for feature in features if not self.is_few(self._arrays_written[feature])]
+            self._arrays_written.clear()
+            if has_inventory and not much_written:
                 return
-        self._arrays_written = 0
         others = [*PieceLog(self.backend, manifest.FOLDER).keys(), *(f"{name}/{METADATA}" for name in features)]
         inventory.complete(self.backend, others, features)
         for feature in features:
             if self.outdated_arrays(feature):
                 self._remove_renewed(feature, self.backend.arrays(feature))
+        self.update_catalogue(much_written)
+
+    def update_catalogue(self, features: Iterable[str] | None = None) -> None:
+        """Bring the tables of these features, by default of all, up to date, so that the next reader need not."""
+        for feature in self.features if features is None else features:
+            with contextlib.suppress(DamagedError):
+                self.entries(feature)
 
     def _save_manifest(self) -> int:
         """Bring the catalogue's table of clips up to date, if it is far behind. Returns the number of clips."""
@@ -284,6 +292,7 @@ class Store(StoreReader):
         self._forget_feature(feature)  # again: a run that ended meanwhile has listed what was still there
         self.backend.remove(f"{OUTDATED}/{feature}")
         self.backend.remove(setups.folder_of(feature))
+        self.backend.remove(arrays_folder(self.backend, feature, may_save=True).path)
         self.backend.remove(f"{RECIPE_COPIES}/{feature}.json")
 
     def _forget_feature(self, feature: str) -> None:
@@ -351,6 +360,12 @@ class Store(StoreReader):
         inventory.forget(self.backend, keys)  # again: a run that ended meanwhile has listed what was still there
         if retire and clip_ids:
             self._append_to_manifest(manifest.retiring(clip_ids))
+        for feature in features:  # whose table may hold what was said or shown in these clips
+            folder = arrays_folder(self.backend, feature, may_save=True)
+            if self.is_few(len(self.manifest)):
+                folder.delete(folder.names())
+            elif folder.names():
+                self.update_catalogue([feature])
 
     def set_aside(self, arrays: list[tuple[str, str]]) -> None:
         """Take these arrays, each a feature and a clip's id, out of every reader's sight, because they are stale.

@@ -1,27 +1,31 @@
-"""The table of a store's clips or shots. A score is read only when a condition or a page needs it."""
+"""The table of a store's clips or shots.
+
+A few rows get their values from their own arrays. A whole column, as a condition needs it, comes from the catalogue.
+"""
 
 import functools
 import itertools
 import logging
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from featurize.clip import DECIMALS, FIELDS, Clip, part_of, seconds_label
+from featurize.clip import DECIMALS, FIELDS, Clip
 from featurize.columns import Column, Defect
-from featurize.errors import InputError, counted, some, unknown
+from featurize.errors import InputError, counted, unknown
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
 from featurize.spans import row_moment, rows_in_span
-from featurize.store.decisions import Decision, Decisions, whole_id_of
+from featurize.store.decisions import Decision, Decisions
+from featurize.store.scores import summed_up
+from featurize.store.staleness import replaced_ids
 from featurize.store.store import Store, open_store
 from featurize.table.conditions import as_arrow, matching, named_in, sorted_numbers
-from featurize.table.scores import declared_columns, summed_up
-from featurize.table.trimming import transitions_feature, trimmed_times
-from featurize.traits import traits_of
+from featurize.table.rows import Row, clip_rows, shot_rows
+from featurize.table.scores import declared_columns
 
 log = logging.getLogger(__name__)
 Per = Literal["clip", "shot"]
@@ -29,22 +33,6 @@ CLIP_COLUMNS = ("id", "video", "start", "end", "duration", "split", "captions", 
 DECIDED_COLUMNS = ("captions", "decision")  # which a person may change while the table is in use
 # The keys that a row may have in a manifest.
 RESERVED = {*CLIP_COLUMNS, *FIELDS, "dropped", "duplicate_of", "label", "label_score", "own_label"}
-
-
-@dataclass(frozen=True, slots=True)
-class Row:
-    """A clip or a shot. `whole` is the stored clip that it is, or is a part of.
-
-    `span` is a shot's start and end, counted from the start of `whole`. It is None for a clip. `found` is the shot as
-    it was found, and `trimmed` is the same without its fades and dissolves. A shot's `clip` is one of the two.
-    """
-
-    number: int
-    clip: Clip
-    whole: Clip
-    span: tuple[float, float] | None = None
-    found: Clip | None = None
-    trimmed: Clip | None = None
 
 
 class ClipTable:
@@ -62,10 +50,13 @@ class ClipTable:
             raise InputError(f"`per=` is 'clip' or 'shot', not {per!r}.")
         self.store = store
         self.decisions: Decisions = store.decisions()
+        self._manifest = store.manifest
         self._features = list(store.readable_recipes())
         self._shots = next(iter(store.features_with_role("shots")), None)
-        clips = [clip for clip in store.clips() if not self._only_holds_captions(clip)]
-        self.rows = _shot_rows(store, clips, self._shots, trim) if per == "shot" else _clip_rows(clips)
+        self._arrays_of = functools.cache(functools.partial(store.array_table, manifest=self._manifest))
+        self.rows = clip_rows(store, self._manifest, self._arrays_of)
+        if per == "shot":
+            self.rows = shot_rows(store, self.rows, self._arrays_of, self._shots, trim)
         self._columns_by_feature = declared_columns(store, RESERVED)
         self._feature_of: dict[str, str] = {}
         self.declared: dict[str, Column] = {}
@@ -73,47 +64,47 @@ class ClipTable:
             for column in columns:
                 self._feature_of[column.name] = feature
                 self.declared[column.name] = column
-        self._values: dict[str, dict[int, Any]] = {name: {} for name in self.declared}  # by the row's number
-        self._lengths: dict[str, float | None] = {}  # by the stored clip's id
+        self._added: dict[str, Sequence[Any]] = {}
+        self._scores: dict[str, dict[int, Any]] = {name: {} for name in self.declared}  # those read, by row number
+        self._lengths: dict[str, float | None] = {}  # likewise, by the stored clip's id
         self._arrays: dict[str, Any] = {}  # whole columns, in Arrow
-        self._lock = threading.Lock()
+        self._seconds: dict[str, np.ndarray] = {}  # whole columns, with NaN for no value
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
     def columns(self) -> list[str]:
-        return [*CLIP_COLUMNS, *self._values]
+        return [*CLIP_COLUMNS, *self.declared, *self._added]
 
     @property
     def defects(self) -> dict[str, Defect]:
         """By the name of the column that tells each."""
         return {name: column.defect for name, column in self.declared.items() if column.defect}
 
-    def replaced_ids(self) -> set[str]:
-        """The stored clips whose video on this machine has changed since their shots or scores were computed."""
+    def replaced_ids(self, rows: Iterable[Row]) -> set[str]:
+        """Those of these rows' stored clips whose video on this machine has changed since they were scored."""
         feature = self._shots or next(iter(self._columns_by_feature), None)
-        if feature is None:
-            return set()
-        return set(self.store.ids(feature)) - set(self.store.current_ids(feature))
+        return set(replaced_ids(self.store, feature, (row.whole.id for row in rows))) if feature else set()
 
     def add_column(self, name: str, values: Sequence[Any]) -> None:
         """Give the table one more column, with a value for each row."""
-        self._values[name] = dict(enumerate(values))
+        self._added[name] = values
         self._arrays.pop(name, None)
 
     @functools.cached_property
     def numbers_by_clip(self) -> dict[str, range]:
         """The numbers of each stored clip's rows, by its id, in the order of the rows."""
-        numbers = {}
-        for clip_id, rows in itertools.groupby(self.rows, lambda row: row.whole.id):
-            own = list(rows)
-            numbers[clip_id] = range(own[0].number, own[-1].number + 1)
-        return numbers
+        clip_numbers, firsts = np.unique(self.rows.clip_numbers, return_index=True)
+        ranges = itertools.starmap(range, itertools.pairwise([*firsts.tolist(), len(self)]))
+        return dict(zip(self._manifest.ids_at(clip_numbers.tolist()), ranges))
+
+    # Whole columns
 
     def where(self, condition: str) -> list[Row]:
         """The rows for which a SQL condition is true. Raises InputError for a wrong condition."""
-        return list(itertools.compress(self.rows, self.meeting(condition)))
+        return self.rows.take(np.flatnonzero(self.meeting(condition)))
 
     def meeting(self, condition: str, *, stored_ids: bool = False) -> np.ndarray:
         """For each row, whether a SQL condition is true. With `stored_ids`, a shot's `id` is that of its clip."""
@@ -124,10 +115,6 @@ class ClipTable:
         is_meeting[matching(columns, condition, rows=len(self), known=self.columns)] = True
         return is_meeting
 
-    def ordered(self, rows: Sequence[Row], column: str, *, descending: bool = False) -> list[Row]:
-        numbers = {row.number for row in rows}
-        return [self.rows[number] for number in self.order(column, descending=descending) if number in numbers]
-
     def order(self, column: str, *, descending: bool = False) -> np.ndarray:
         """The numbers of all rows, by their values in a column. Those without a value come last."""
         return sorted_numbers(self.array(column), descending=descending)
@@ -136,40 +123,117 @@ class ClipTable:
         """A whole column in Arrow. It is made once, and then only the rows that have decisions are looked at again."""
         import pyarrow as pa
 
-        if column not in DECIDED_COLUMNS:
-            if column not in self._arrays:
-                self._arrays[column] = as_arrow(self.values(column, self.rows))
-            return self._arrays[column]
-        kind = pa.list_(pa.string()) if column == "captions" else pa.string()
         if column not in self._arrays:
-            undecided = [row.clip.captions if column == "captions" else None for row in self.rows]
-            self._arrays[column] = pa.array(undecided, kind)
-        numbers = self._numbers_with_decisions()
-        decided = pa.array(self.values(column, [self.rows[number] for number in numbers]), kind)
+            with self._lock:
+                if column not in self._arrays:
+                    self._arrays[column] = self._whole_column(column)
+        undecided = self._arrays[column]
+        if column not in DECIDED_COLUMNS:
+            return undecided
+        numbers = self.numbers_with_decisions()
+        decided = as_arrow(self.values(column, self.rows.take(numbers)), undecided.type)
         places = np.arange(len(self))
         places[numbers] = len(self) + np.arange(len(numbers))
-        return pa.concat_arrays([self._arrays[column], decided]).take(places)
+        return pa.chunked_array([*undecided.chunks, *decided.chunks], undecided.type).take(places)
+
+    def numbers_with_decisions(self) -> np.ndarray:
+        """Those of all rows on which a decision may bear, be it on their clip or on one that theirs is a part of."""
+        spans = self._manifest.spans_of(self.decisions.ids)
+        spans |= self._manifest.spans_of({clip.id for clip in spans.values()}.difference(self.decisions.ids))
+        return self.rows.of_clips(spans)
+
+    def _whole_column(self, column: str) -> Any:
+        import pyarrow as pa
+
+        is_of_clips = self.rows.shots is None
+        match column:
+            case "id":
+                return self._stored_ids if is_of_clips else as_arrow([row.clip.id for row in self.rows], pa.string())
+            case "video" | "split":
+                return as_arrow(self._by_row(self._manifest.column(column)))
+            case "start" | "end" | "duration":
+                return as_arrow(self._whole_seconds(column))
+            case "captions":
+                captions = [row.clip.captions for row in self.rows] if is_of_clips else [()] * len(self)
+                return as_arrow(captions, pa.list_(pa.string()))
+            case "decision":
+                return as_arrow(pa.nulls(len(self), pa.string()))
+        if column in self._added:
+            return as_arrow(self._added[column])
+        if column not in self.declared:
+            raise unknown("column", column, self.columns)
+        if not is_of_clips:
+            return as_arrow([score for rows in self.rows.batches() for score in self._read_column(column, rows)])
+        return self._scores_of_clips(column)
 
     @functools.cached_property
     def _stored_ids(self) -> Any:
-        return as_arrow([row.whole.id for row in self.rows])
+        return as_arrow(self._by_row(self._manifest.column("id")))
+
+    def _by_row(self, by_clip: Any) -> Any:
+        """For a column, in Arrow or NumPy, that has a value for each clip of the manifest."""
+        is_same = self.rows.shots is None and len(self) == len(self._manifest)
+        return by_clip if is_same else by_clip.take(self.rows.clip_numbers)
+
+    def _scores_of_clips(self, column: str) -> Any:
+        feature = self._feature_of[column]
+        arrays = self._arrays_of(feature)
+        scores = self._by_row(arrays.scores(self._columns_by_feature[feature].index(self.declared[column])))
+        doubtful = self.rows.take(self.rows.of_clips(arrays.doubtful()))
+        if not doubtful:
+            return scores
+        values = scores.to_pylist()
+        for row, value in zip(doubtful, self._read_column(column, doubtful)):
+            values[row.number] = value
+        return as_arrow(values)
+
+    def _whole_seconds(self, column: str) -> np.ndarray:
+        """The same values as `_of_clip` gives."""
+        with self._lock:
+            if column not in self._seconds:
+                if column == "duration":
+                    duration = self._whole_seconds("end") - self._whole_seconds("start")
+                    self._seconds[column] = duration.round(DECIMALS, out=duration)
+                else:
+                    self._seconds[column] = self._whole_starts() if column == "start" else self._whole_ends()
+            return self._seconds[column]
 
     @functools.cached_property
-    def _stored_shots(self) -> dict[str, list[str]]:
-        """By a clip's id, the ids of those of its shots that are stored as clips of their own."""
-        shots: dict[str, list[str]] = {}
-        for clip_id, numbers in self.numbers_by_clip.items():
-            whole_id = whole_id_of(self.rows[numbers[0]].whole)
-            if whole_id != clip_id:
-                shots.setdefault(whole_id, []).append(clip_id)
-        return shots
+    def _clip_starts(self) -> np.ndarray:
+        return self._by_row(self._manifest.column("start").fill_null(0).to_numpy())
 
-    def _numbers_with_decisions(self) -> list[int]:
-        numbers: list[int] = []
-        for decided_id in self.decisions.ids:
-            for clip_id in (decided_id, *self._stored_shots.get(decided_id, ())):
-                numbers += self.numbers_by_clip.get(clip_id, ())
-        return numbers
+    def _whole_starts(self) -> np.ndarray:
+        if self.rows.shots is None:
+            return self._clip_starts
+        return _rounded_as_in_a_clip(self._clip_starts + self.rows.shots.spans[:, 0])
+
+    def _whole_ends(self) -> np.ndarray:
+        if self.rows.shots is not None:
+            return _rounded_as_in_a_clip(self._clip_starts + self.rows.shots.spans[:, 1])
+        listed = self._by_row(self._manifest.column("end"))
+        if not listed.null_count:
+            return listed.to_numpy()
+        ends = self._clip_starts + self._whole_lengths()
+        ends.round(DECIMALS, out=ends)
+        return ends if listed.null_count == len(self) else np.where(listed.is_null(), ends, listed.to_numpy())
+
+    def _whole_lengths(self) -> np.ndarray:
+        """As `_length` gives them."""
+        read = [self._shots] if self._shots else []
+        lengths = self._by_row(self._arrays_of(self._shots).last_seconds()) if self._shots else None
+        if lengths is None or np.isnan(lengths).any():
+            read = self._features
+            tables = [table for table in map(self._arrays_of, read) if not table.is_text]
+            ends = [self._by_row(table.last_seconds(timed_only=True)) for table in tables]
+            longest = functools.reduce(np.fmax, ends) if ends else np.full(len(self), np.nan)
+            lengths = longest if lengths is None else np.where(np.isnan(lengths), longest, lengths)
+        doubtful = [number for feature in read for number in self._arrays_of(feature).doubtful().tolist()]
+        if rows := [row for row in self.rows.take(self.rows.of_clips(doubtful)) if row.whole.end is None]:
+            lengths = lengths.copy()
+            lengths[[row.number for row in rows]] = np.array([self._length(row.whole) for row in rows], float)
+        return lengths
+
+    # The values of some rows
 
     def records(self, rows: Sequence[Row]) -> list[dict[str, Any]]:
         """Each of these rows as a dict with every column."""
@@ -178,15 +242,19 @@ class ClipTable:
 
     def values(self, column: str, rows: Sequence[Row]) -> list[Any]:
         """One column of these rows, with None where a row has no value. Raises InputError for a wrong name."""
+        if column in self._added:
+            return [self._added[column][row.number] for row in rows]
+        if column not in self.columns:
+            raise unknown("column", column, self.columns)
+        is_many = self.rows.shots is None and not self.store.is_few(len(rows))
+        if column in ("end", "duration") and (is_many or "end" in self._seconds):
+            seconds = self._whole_seconds(column)[[row.number for row in rows]]
+            return np.where(np.isnan(seconds), None, seconds).tolist()  # type: ignore[call-overload]
         if column in CLIP_COLUMNS:
             return [self._of_clip(row, column) for row in rows]
-        if column not in self._values:
-            raise unknown("column", column, self.columns)
-        values = self._values[column]
-        with self._lock:
-            if unread := [row for row in rows if row.number not in values]:
-                self._read_scores(self._feature_of[column], unread)
-        return [values[row.number] for row in rows]
+        if is_many or column in self._arrays:
+            return self.array(column).take(np.array([row.number for row in rows], np.int64)).to_pylist()
+        return self._read_column(column, rows)
 
     def decision(self, row: Row) -> Decision:
         """What a person has said of the clip or shot."""
@@ -199,20 +267,6 @@ class ClipTable:
         captions = self.decision(row).captions
         return row.clip if captions is None else replace(row.clip, captions=captions)
 
-    def _only_holds_captions(self, clip: Clip) -> bool:
-        """Whether this is a shot of another stored clip, which `describe` has stored to give it a caption."""
-        label = seconds_label(clip.start, clip.end)
-        whole = self.store.manifest.get(clip.id.removesuffix(label))
-        if whole is None or whole is clip or whole.video != clip.video:
-            return False
-        held = {feature for feature in self._features if self.store.has(feature, clip.id)}
-        for_captions = set()
-        for feature in held:
-            recipe = self.store.written_recipe(feature)
-            if traits_of(recipe).role in ("caption", "speech"):
-                for_captions |= {feature, *recipe.upstream}  # a run writes its caption from features
-        return held <= for_captions
-
     def _of_clip(self, row: Row, column: str) -> Any:
         start = float(row.clip.start or 0)
         match column:
@@ -222,7 +276,7 @@ class ClipTable:
                 return self._end(row)
             case "duration":
                 end = self._end(row)
-                return None if end is None else round(end - start, DECIMALS)
+                return None if end is None else _rounded(end - start)
             case "captions":
                 return list(self.decided_clip(row).captions)
             case "decision":
@@ -236,7 +290,7 @@ class ClipTable:
         if row.whole.id not in self._lengths:
             self._lengths[row.whole.id] = self._length(row.whole)
         length = self._lengths[row.whole.id]
-        return None if length is None else round((row.clip.start or 0) + length, DECIMALS)
+        return None if length is None else _rounded((row.clip.start or 0) + length)
 
     def _length(self, clip: Clip) -> float | None:
         """Shots reach the last frame. Other text, such as speech, may stop long before it."""
@@ -249,21 +303,24 @@ class ClipTable:
                 ends.append(float(record.times.max()))
         return max(ends, default=None)
 
-    def _id_as_stored_clip(self, row: Row, feature: str) -> str | None:
-        """For a shot that has this feature as a clip of its own, as `describe` stores its caption."""
-        for shot in (row.trimmed, row.found):
-            if shot and shot.id in self.store.manifest and self.store.has(feature, shot.id):
-                return shot.id
-        return None
+    def _read_column(self, column: str, rows: Sequence[Row]) -> list[Any]:
+        scores = self._scores[column]
+        with self._lock:
+            if unread := [row for row in rows if row.number not in scores]:
+                self._read_scores(self._feature_of[column], unread)
+        return [scores[row.number] for row in rows]
 
     def _read_scores(self, feature: str, rows: Sequence[Row]) -> None:
         """Each stored clip is read once, for all of its shots and all of the feature's columns."""
         columns = self._columns_by_feature[feature]
         moment = row_moment(self.store.written_recipe(feature))
+        # A shot may have this feature as a clip of its own, as `describe` stores its caption.
+        stored = self._manifest.numbers_of(shot.id for row in rows for shot in (row.trimmed, row.found) if shot)
         for clip_id, parts in itertools.groupby(sorted(rows, key=lambda row: row.number), lambda row: row.whole.id):
-            whole = self.store.read(feature, clip_id) if self.store.has(feature, clip_id) else None
+            whole = self.store.read_if_present(feature, clip_id)
             for row in parts:
-                if own_id := self._id_as_stored_clip(row, feature):
+                own_ids = [shot.id for shot in (row.trimmed, row.found) if shot and shot.id in stored]
+                if own_id := next((own_id for own_id in own_ids if self.store.has(feature, own_id)), None):
                     scores = summed_up(self.store.read(feature, own_id).values, columns)
                 elif whole is None:
                     scores = [None] * len(columns)
@@ -272,46 +329,16 @@ class ClipTable:
                 else:
                     scores = summed_up(whole.values[rows_in_span(whole.times, *row.span, moment)], columns)
                 for column, score in zip(columns, scores):
-                    self._values[column.name][row.number] = score
+                    self._scores[column.name][row.number] = score
 
 
-def _clip_rows(clips: list[Clip]) -> list[Row]:
-    return [Row(number, clip, clip) for number, clip in enumerate(clips)]
+def _rounded(seconds: float) -> float:
+    """As NumPy rounds a whole column. Python's `round` differs from that halfway between two values."""
+    return round(seconds * 10**DECIMALS) / 10**DECIMALS
 
 
-def _shot_rows(store: Store, clips: list[Clip], feature: str | None, trim: bool) -> list[Row]:
-    if feature is None:
-        raise InputError(
-            f"{store.location} has no shots, which `per='shot'` needs."
-            " Add them with: featurize extract VIDEOS --model shots --out STORE"
-        )
-    rows: list[Row] = []
-    lacking = []
-    blended = []
-    transitions = transitions_feature(store)
-    for clip in clips:
-        record = store.record(feature, clip.id)
-        if record is None:
-            lacking.append(clip.id)
-            continue
-        clear_times = trimmed_times(store, feature, transitions, clip.id)
-        for number, (start, end) in enumerate(record.times.tolist()):
-            found = part_of(clip, start, end)
-            first, last = (start, end) if clear_times is None else clear_times[number].tolist()
-            trimmed: Clip | None = found
-            if (first, last) != (start, end):
-                trimmed = part_of(clip, first, last) if first < last else None
-            if not trim:
-                rows.append(Row(len(rows), found, clip, (start, end), found, trimmed))
-            elif trimmed:
-                rows.append(Row(len(rows), trimmed, clip, (first, last), found, trimmed))
-            else:
-                blended.append(found.id)
-    if blended:
-        log.warning("Left out %s with no frame clear of a transition: %s", counted(len(blended), "shot"), some(blended))
-    if lacking:
-        log.warning("Left out %s whose shots have not been found: %s", counted(len(lacking), "clip"), some(lacking))
-    return rows
+def _rounded_as_in_a_clip(seconds: np.ndarray) -> np.ndarray:
+    return np.array([round(value, DECIMALS) for value in seconds.tolist()])
 
 
 def clips_where(store: Store | PathLike, where: str | None = None, per: Per = "clip") -> list[Clip]:

@@ -1,12 +1,13 @@
 """Evaluate a SQL condition over columns, in a DuckDB that can reach no file, no network and no Python object."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from featurize.errors import InputError, unknown
+from featurize.store.catalogue.keys import decoded
 
 SANDBOX: dict[str, Any] = {
     "enable_external_access": False,
@@ -48,13 +49,14 @@ def matching(
         connection.execute("set python_enable_replacements = false; set lock_configuration = true")
         try:
             expression = duckdb.SQLExpression(_with_end_quoted(condition))
-            answers = connection.from_arrow(table).select(duckdb.SQLExpression(f'"{ROW_NUMBER}"'), expression)
+            answers = connection.from_arrow(table).select(
+                duckdb.SQLExpression(f'"{ROW_NUMBER}"'), expression.alias("met")
+            )
             if [str(kind) for kind in answers.types[1:]] != ["BOOLEAN"]:
                 raise InputError(f"`where=` must be true or false, and {condition!r} is not. Write it like: {EXAMPLE}")
-            numbers, is_true = answers.fetchnumpy().values()
+            return answers.filter("met").select(f'"{ROW_NUMBER}"').fetchnumpy()[ROW_NUMBER]
         except (duckdb.Error, UnicodeError) as error:
             raise _explained(error, condition, [*columns, *known]) from error
-    return numbers[np.ma.filled(is_true, False)]
 
 
 def sorted_numbers(column: Any, *, descending: bool) -> np.ndarray:
@@ -64,16 +66,33 @@ def sorted_numbers(column: Any, *, descending: bool) -> np.ndarray:
 
     if pa.types.is_list(column.type):
         column = pc.binary_join(column, "\n")
+    elif pa.types.is_dictionary(column.type):
+        column = column.cast(pa.string())
     return pc.array_sort_indices(column, order="descending" if descending else "ascending").to_numpy()
 
 
-def as_arrow(values: Sequence[Any]) -> Any:
+def as_arrow(values: Any, kind: Any = None) -> Any:
+    """A list, a NumPy array with NaN for no value, or an Arrow array, as a chunked array whose bytes are text."""
     import pyarrow as pa
 
-    try:
-        return values if isinstance(values, pa.Array) else pa.array(values)
-    except UnicodeError:  # a file's name that is not UTF-8
-        return pa.array([value and value.encode(errors="replace").decode() for value in values])
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        try:
+            values = pa.array(values, kind, from_pandas=isinstance(values, np.ndarray))
+        except UnicodeError:
+            values = pa.array(list(map(_as_valid_text, values)), kind)
+    if pa.types.is_binary(values.type):
+        try:
+            values = values.cast(pa.string())
+        except pa.ArrowInvalid:
+            return as_arrow([value and decoded(value) for value in values.to_pylist()], pa.string())
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
+def _as_valid_text(value: Any) -> Any:
+    """For a file's name that is not UTF-8."""
+    if isinstance(value, list | tuple):
+        return list(map(_as_valid_text, value))
+    return value and value.encode(errors="replace").decode()
 
 
 def _with_end_quoted(condition: str) -> str:

@@ -17,6 +17,7 @@ from featurize.clip import NOTHING_MADE_UP, SPLITS, Clip, DerivedNames, SplitRan
 from featurize.store.catalogue.folder import File, Folder, UnusableError
 from featurize.store.catalogue.keys import KEYS, HashIndex, Key, decoded, encoded, hashes_of
 from featurize.store.catalogue.tables import MemoryTable, SavedTable, Table, TableWriter, as_arrow, as_numpy
+from featurize.store.decisions import whole_id_of
 
 SCHEMAS = {
     # `rest` is a JSON list of the clip's other fields, which keeps them exactly.
@@ -26,7 +27,7 @@ SCHEMAS = {
             ("split", pa.int8()),  # its place in SPLITS
             ("start", pa.float64()),
             ("end", pa.float64()),
-            ("caption_count", pa.int32()),
+            ("has_label", pa.bool_()),  # whether its id ends with the label of its span
             *(pa.field(f"{key}_hash", pa.uint32(), nullable=False) for key in KEYS),
         ]
     ),
@@ -68,7 +69,7 @@ def _as_table(clips: Sequence[Clip], part: str) -> pa.Table:
         [SPLIT_CODES.get(clip.split or "") for clip in clips],
         [None if clip.start is None else float(clip.start) for clip in clips],
         [None if clip.end is None else float(clip.end) for clip in clips],
-        [len(clip.captions) for clip in clips],
+        [whole_id_of(clip) != clip.id for clip in clips],
         *(hashes_of(map(key_of, clips)) for key_of in KEYS.values()),
     ]
     return pa.table(columns, schema=SCHEMAS[part])
@@ -178,7 +179,7 @@ class ClipRows:
         parts = {}
         saved = []
         for part, schema in SCHEMAS.items():
-            writer = TableWriter(schema, GROUP_ROWS[part], repetitive=["split", "caption_count"])
+            writer = TableWriter(schema, GROUP_ROWS[part], repetitive=["split"])
             writer.write(self._parts[part].columns(schema.names))
             file, data = writer.finish(number, label, part, {})
             parts[part] = SavedTable(folder, file, data)

@@ -78,7 +78,7 @@ class Folder:
         if self.may_save:
             with contextlib.suppress(StorageError, InputError):
                 for name in names:
-                    self.backend.remove(f"{self.path}/{name}")
+                    self.backend.remove_file(f"{self.path}/{name}")
 
 
 def clips_folder(backend: Backend, may_save: bool) -> Folder:

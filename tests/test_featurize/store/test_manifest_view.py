@@ -16,7 +16,7 @@ from featurize.store.catalogue.keys import KEYS
 from featurize.store.names import escape
 from featurize.store.pieces import PieceLog
 from featurize.store.splits import followers
-from tests.test_featurize.store.writing import new_store
+from test_featurize.store.writing import new_store
 
 NAMES = ["a", "b", "B2", "caf\udce9", "\u732b" * 40, "x/y", *(f"v{number}" for number in range(20))]
 
@@ -67,7 +67,7 @@ def assert_is_plain(store):
         assert found.having(key, values) == expected and found.count_having(key, values) >= len(expected)
     prefixes = ("v1", "caf\udce9")
     assert found.starting_with(prefixes) == [clip for clip in clips if clip.id.startswith(prefixes)]
-    assert [store._id_of(escape(clip.id)) for clip in clips] == list(plain.clips)
+    assert [store.id_of(escape(clip.id)) for clip in clips] == list(plain.clips)
     assert found.column("split").to_pylist() == [clip.split for clip in clips]
     assert found.column("end").to_pylist() == [clip.end for clip in clips]
     assert all(found.lists(clips)) and store.retired_ids() == plain.retired

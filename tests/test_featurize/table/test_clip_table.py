@@ -47,7 +47,9 @@ def test_a_whole_clip_ends_where_its_rows_do(store):
 
 def test_only_the_rows_of_a_page_are_read(store, monkeypatch):
     read = []
-    monkeypatch.setattr(store, "read", lambda *key, real=store.read: read.append(key) or real(*key))
+    monkeypatch.setattr(
+        store, "read_if_present", lambda *key, real=store.read_if_present: read.append(key) or real(*key)
+    )
     table = ClipTable(store, "shot")
     assert len(table.where("duration > 1")) == 3
     table.records(table.rows[:2])
