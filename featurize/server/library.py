@@ -29,7 +29,7 @@ REMOTE_WATCH_SECONDS = 60.0
 IDLE_TIMES_THE_WORK = 3  # so that following a large store leaves most of the time to the extraction
 ROWS_AT_ONCE = 200  # of the scores that are read ahead; a page waits for no more than these
 # What these say of a store's gaps is said at the start, and not again each time that an extraction has added a clip.
-REPEATING_LOGS = ("featurize.table.clip_table", "featurize.curation.labels", "featurize.retrieval.segments")
+REPEATING_LOGS = ("featurize.table.rows", "featurize.curation.labels", "featurize.retrieval.segments")
 Groups = list[list[Row]]  # in each, the copy to keep comes first
 
 

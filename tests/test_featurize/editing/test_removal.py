@@ -10,6 +10,7 @@ import featurize
 from featurize import open_store
 from featurize.cli import main
 from featurize.store.backends.disk import Disk
+from featurize.store.inventory import MARKERS
 
 
 @pytest.fixture
@@ -128,7 +129,8 @@ def test_a_run_that_ends_during_a_removal_leaves_no_false_damage(store, monkeypa
     remove = Disk.remove
 
     def end_a_run_and_remove(disk, prefix):
-        open_store(store).flush()
+        if prefix != MARKERS:  # which the run itself removes as it ends
+            open_store(store).flush()
         remove(disk, prefix)
 
     monkeypatch.setattr(Disk, "remove", end_a_run_and_remove)
