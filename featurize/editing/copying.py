@@ -12,6 +12,7 @@ from featurize.editing.span_copies import copy_decisions, copy_span, origin_of_s
 from featurize.errors import ClipError, DamagedError, InputError, unknown
 from featurize.extraction.summary import Summary
 from featurize.files.documents import PathLike
+from featurize.files.progress_bar import with_progress
 from featurize.inputs.annotations.columns import ColumnChoices
 from featurize.inputs.stored import Part, Subset
 from featurize.pipeline import feature_names
@@ -285,7 +286,8 @@ def _copy_arrays(sources: list[_Source], target: Store, clips: list[Clip]) -> Su
             target.add_feature(name, source.store.written_recipe(own_name))
             for setup in source.store.recipe(own_name).notes.get("setups", ()):
                 target.add_setup(name, setup)
-            for clip_id in source.clips_with(own_name):
+            clip_ids = source.clips_with(own_name)
+            for clip_id in with_progress(clip_ids, f"Copying {name}", len(clip_ids), "clips"):
                 missing.discard(clip_id)
                 part = source.parts[clip_id]
                 try:
