@@ -3,8 +3,9 @@
 Usage: search_scale.py DATA WORK [make] [index] [queries] [duplicates] [serve]
 
 The rows are generated, with the mean and covariance of the SigLIP features of msrvtt800. The queries are captions of
-its training clips, and go through the real SigLIP. The store takes 2.5 GB in WORK, and its index 1.6 GB in the cache.
-Each clip also has two shots and a score, by which `serve` sorts and filters. $CLIPS gives another multiple of 1,000.
+its training clips, and go through the real SigLIP. The store takes 5 GB in WORK, and its indexes 3.5 GB in the cache.
+Each clip also has two shots and a score, by which `serve` sorts and filters. $CLIPS gives another multiple of 1,000,
+and $ROUNDS how many pages of each kind `serve` asks for.
 """
 
 import json
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,8 +43,12 @@ COPIES_PER_BATCH = 10
 COPY_NOISE = 0.012  # for each value, which leaves a copy's rows a cosine of 0.95 with the original's
 QUERIES = 100
 TOP = 10
-ROUNDS = 5
-PAGES_OF_A_KIND = int(os.environ.get("PAGES", 10))  # in each round
+ROUNDS = int(os.environ.get("ROUNDS", 50))
+ROUNDS_PER_READING = 5  # of the memory
+PAGE = 24  # cards
+BROWSERS_CONNECTIONS = 6
+WITH_VIDEOS = range(100, 900)  # the numbers of the clips that are given msrvtt800's videos, for thumbnails
+BY_NAME = "contains(lower(concat(id, ' ', captions::varchar)), 'p{}')"  # as the page writes that filter
 
 
 @contextmanager
@@ -108,14 +114,18 @@ def make(data: Path, location: Path) -> None:
         writer.commit()
 
     random = np.random.default_rng(1)
+    files = sorted((data / "msrvtt800/videos").iterdir())
+    videos = {f"clip{number}": file for number, file in zip(WITH_VIDEOS, files)}
     clips = []
     with timed("Write the store"):
         for clip_id, values in generated_clips(data):
             write("siglip", clip_id, values, ROW)
             write("shots", clip_id, np.array(["start", "cut"], object), featurize.TextRow())
             write("motion", clip_id, random.random((ROWS, 1)), featurize.ArrayRow((1,)))
-            clips.append(featurize.Clip(clip_id, split=str(random.choice(["train", "val", "test"]))))
+            split = str(random.choice(["train", "val", "test"]))
+            clips.append(featurize.Clip(clip_id, videos.get(clip_id), split))
         store.add_clips(clips)
+        store.flush()
 
 
 def index(data: Path, location: Path) -> None:
@@ -163,7 +173,6 @@ def duplicates(data: Path, location: Path) -> None:
 
 
 def serve(data: Path, location: Path) -> None:
-    """Each request differs from those before it, except that the last kind turns the pages of one order."""
     options = ["--port", "0", "--no-browser", "--device", "cpu", "--text-model", f"siglip={MODEL['siglip']}"]
     command = [sys.executable, "-m", "featurize", "serve", str(location), *options]
     began = time.perf_counter()
@@ -176,40 +185,73 @@ def serve(data: Path, location: Path) -> None:
             print(f"The first page: {time.perf_counter() - began:.1f} s after the start", flush=True)
             while not session.get(f"{base}/api/status").json()["is_loaded"]:
                 time.sleep(1)
-            print(f"The model, the index and every score are loaded after {time.perf_counter() - began:.0f} s")
-            browse(session, base, psutil.Process(server.pid))
+            process = psutil.Process(server.pid)
+            seconds = f"{time.perf_counter() - began:.0f} s ({cpu_seconds(process):.0f} s of CPU)"
+            print(f"The model, the indexes and every score are loaded after {seconds}", flush=True)
+            browse(session, base, process)
         finally:
             server.terminate()
 
 
 def browse(session: requests.Session, base: str, server: psutil.Process) -> None:
-    kinds = {
-        "Clips, at any page": lambda n: {"offset": n * 997 % CLIPS},
-        "Clips, with a new filter and order": lambda n: {"where": f"motion > {n / 1000}", "sort": "motion"},
-        "Shots, with a new filter and order": lambda n: {
-            "per": "shot",
-            "where": f"motion > {n / 1000}",
-            "sort": "motion",
-        },
-        "A search": lambda n: {"q": f"{n} dogs on a beach", "per_video": 3},
-        "A search, with a new filter": lambda n: {"q": f"{n} cats", "where": f"motion > {0.5 + n / 1000}"},
-        "More like this": lambda n: {"like": f"clip{n}", "start": 0, "end": 5, "per_video": 3},
-        "Shots, at the next page": lambda n: {"per": "shot", "sort": "motion", "offset": 24 * n},
+    """A round asks for one page of each kind, and no page is asked for twice."""
+
+    def get(path: str, **values: Any) -> None:
+        session.get(f"{base}/api/{path}", params=values).raise_for_status()
+
+    def judge_and_list(number: int) -> None:
+        change = {"id": f"clip{number}", "shot": [0, ROWS / 2], "decision": "keep"}
+        session.post(f"{base}/api/decisions", json=change).raise_for_status()
+        get("items", per="shot", where="decision is null and duration > 2", offset=PAGE * number)
+
+    def thumbnails(number: int) -> None:
+        def thumbnail(place: int) -> None:
+            turn, video = divmod(PAGE * number + place, len(WITH_VIDEOS))
+            get("thumbnail", id=f"clip{WITH_VIDEOS[video]}", at=1 + turn / 10)
+
+        with ThreadPoolExecutor(BROWSERS_CONNECTIONS) as pool:
+            list(pool.map(thumbnail, range(PAGE)))
+
+    def above(number: int) -> str:
+        return f"motion > {0.6 * number / ROUNDS}"
+
+    kinds: dict[str, Callable[[int], None]] = {
+        "Clips, at any page": lambda n: get("items", offset=n * 997 % CLIPS),
+        "Shots, with a new filter and order": lambda n: get("items", per="shot", where=above(n), sort="motion"),
+        "Shots, by a part of their name": lambda n: get("items", per="shot", where=BY_NAME.format(n), sort="id"),
+        "A decision, and then the undecided shots": judge_and_list,
+        "A search": lambda n: get("items", q=f"{n} dogs on a beach", per_video=3),
+        "A search, at its fifth page": lambda n: get("items", q=f"{n} cars", per_video=3, offset=4 * PAGE),
+        "A search, with a new filter": lambda n: get("items", q=f"{n} cats", where=above(n), per_video=3),
+        "More like this": lambda n: get("items", like=f"clip{n}", start=0, end=ROWS / 2, per_video=3),
+        f"{PAGE} thumbnails": thumbnails,
     }
-    session.get(f"{base}/api/items", params=kinds["More like this"](0))  # which builds an index of its own
-    seconds: dict[str, list[float]] = {kind: [] for kind in kinds}
-    memory = []
-    for first in range(0, ROUNDS * PAGES_OF_A_KIND, PAGES_OF_A_KIND):
-        for kind, values in kinds.items():
-            for number in range(first, first + PAGES_OF_A_KIND):
-                response = session.get(f"{base}/api/items", params=values(number))
-                response.raise_for_status()
-                seconds[kind].append(response.elapsed.total_seconds())
-        used = server.memory_info()  # without mapped files, whose pages count once a search has touched them
-        memory.append(f"{(used.rss - getattr(used, 'shared', 0)) / 1e6:.0f}")
-    for kind, own in seconds.items():
-        print(f"{kind}: median {np.median(own):.3f} s, at most {max(own):.3f} s")
-    print(f"The server's memory after each {PAGES_OF_A_KIND * len(kinds)} pages: {', '.join(memory)} MB")
+    seconds: dict[str, list[tuple[float, float]]] = {kind: [] for kind in kinds}
+    memory = [own_megabytes(server)]
+    for number in range(ROUNDS):
+        for kind, ask in kinds.items():
+            wall = time.perf_counter()
+            cpu = cpu_seconds(server)
+            ask(number)
+            seconds[kind].append((time.perf_counter() - wall, cpu_seconds(server) - cpu))
+        memory.append(own_megabytes(server))
+    for kind, pairs in seconds.items():
+        wall, cpu = np.median(pairs, axis=0)
+        most_wall, most_cpu = np.max(pairs, axis=0)
+        print(f"{kind}: median {wall:.3f} s ({cpu:.2f} s of CPU), at most {most_wall:.3f} s ({most_cpu:.2f} s of CPU)")
+    shown = ", ".join(map(str, memory[::ROUNDS_PER_READING]))
+    print(f"The server's memory at first, and after each {ROUNDS_PER_READING * len(kinds)} pages: {shown} MB")
+
+
+def cpu_seconds(process: psutil.Process) -> float:
+    times = process.cpu_times()
+    return times.user + times.system
+
+
+def own_megabytes(process: psutil.Process) -> int:
+    """Without mapped files, such as the index, whose pages the system takes back when it needs them."""
+    used = process.memory_info()
+    return round((used.rss - getattr(used, "shared", 0)) / 1e6)
 
 
 STEPS = {step.__name__: step for step in (make, duplicates, index, queries, serve)}
