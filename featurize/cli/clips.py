@@ -77,9 +77,11 @@ def import_(arrays: str, source: ClipSource, feature: str, out: str, as_json: bo
       featurize import i3d/ --feature i3d --out vatex.zarr --dataset vatex --root data/vatex
       featurize import 'i3d/*_rgb.npy' --feature rgb --out videos.zarr
     """
+    from featurize.store.store import Store
+
     if source.where or source.per:  # of the store that is imported into
         source = dataclasses.replace(source, paths=[out])
-    clips = source.clips(store=out, need_videos=False) if source else None
+    clips = source.clip_list(Store(out), need_videos=False) if source else None
     print_summary(featurize.import_features(arrays, feature, out, clips, **named), as_json)
 
 

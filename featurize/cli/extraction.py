@@ -72,13 +72,16 @@ def extract(
       featurize extract videos/ --model facebook/dinov2-small --fps 2
       featurize extract videos.zarr --where "duration > 60" --pipeline transcript
     """
+    from featurize.store.store import Store
+
     model = {name: named.pop(name) for name in MODEL_ARGUMENTS}
     extractors = featurize.load_pipeline(pipeline, pairs(weights, "--weights"), features=features, **model)
     video_filters = {"tone_map": tone_map, "deinterlace": deinterlace}
     chosen = {key: value for key, value in video_filters.items() if value is not None}
     extractors = {name: extractor.model_copy(update=chosen) for name, extractor in extractors.items()}
     out = out or _default_store(source)
-    print_summary(featurize.extract(source.clips(store=out), out, extractors, **named), as_json)
+    clips = source.clip_list(Store(out, saves_catalogue=not named["dry_run"]))
+    print_summary(featurize.extract(clips, out, extractors, **named), as_json)
 
 
 def _default_store(source: ClipSource) -> str:

@@ -13,6 +13,7 @@ from featurize.cli.console import PATH, Command, Decorator, options
 from featurize.clip import MAX_FPS, Clip
 
 if TYPE_CHECKING:
+    from featurize.inputs.clip_list import ClipList
     from featurize.store.store import Store
 
 
@@ -58,6 +59,12 @@ class ClipSource:
         """The clips, as `find_clips` gives them."""
         arguments = {name: value for name, value in vars(self).items() if name != "paths"}
         return featurize.find_clips(*self.paths, **arguments, store=store, need_videos=need_videos, splits=splits)
+
+    def clip_list(self, store: "Store", need_videos: bool = True) -> "ClipList":
+        """The same in little memory, for `extract` or `import_features` to take into this store."""
+        from featurize.inputs.collect import Source, list_clips
+
+        return list_clips(Source(**vars(self)), store, need_videos=need_videos, looks_later=True)
 
     def subset(self) -> dict[str, Any]:
         """The values of `subset_options`, as keywords for a call that takes part of a store."""

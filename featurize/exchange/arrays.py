@@ -4,17 +4,20 @@ import contextlib
 import functools
 import glob
 import logging
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from featurize.errors import ClipError, InputError, counted, some
-from featurize.exchange.formats import OPENERS, READ_ERRORS, Arrays, Loader, open_file
+from featurize.exchange.formats import OPENERS, READ_ERRORS, Arrays, LazyArrays, Loader, open_file
 from featurize.exchange.layout import description_beside
 from featurize.files.listing import suffix, walk
+from featurize.files.locations import stem_of
 from featurize.inputs.annotations.parquet import PARQUET
 
 log = logging.getLogger(__name__)
@@ -25,6 +28,7 @@ SIDE_ARRAY = re.compile(
 )
 FEATURES_ARRAY = re.compile(r"(.*_)?(features?|feats?|embeddings?|c3d|i3d|rgb|flow|data)", re.IGNORECASE)
 I3D_STREAMS = frozenset(["rgb", "flow"])
+MAX_STREAMS = 100  # more endings than this are the numbers of clips
 
 
 def is_pattern(source: Path) -> bool:
@@ -57,15 +61,17 @@ def table_shards(source: Path) -> list[Path]:
 
     They are in the order of their numbers. Raises InputError for the folder of an export, which has several tables.
     """
+    files: Iterable[str] = [str(source)]
     if is_pattern(source):
         files = _fitting(source)
     elif source.is_dir():
-        files = list(walk(source))
-    else:
-        files = [str(source)]
-    if any(suffix(file) in OPENERS for file in files):
-        return []
-    shards = [Path(file) for file in files if suffix(file) == PARQUET and Path(file).is_file()]
+        files = walk(source)
+    shards = []
+    for file in files:
+        if suffix(file) in OPENERS:
+            return []
+        if suffix(file) == PARQUET and Path(file).is_file():
+            shards.append(Path(file))
     exported = [shard.name for shard in shards if description_beside(shard, is_folder=False).is_file()]
     if exported and len(shards) > 1:
         raise InputError(f"{source} is an export, with a table for each feature. Name one of them: {some(exported)}.")
@@ -79,39 +85,57 @@ def _fitting(pattern: Path) -> list[str]:
     return sorted(glob.glob(f"{glob.escape(before)}*{glob.escape(after)}"))  # noqa: PTH207 (the pattern is absolute)
 
 
-def _files_of_pattern(pattern: Path) -> dict[str, Path]:
+def _files_of_pattern(pattern: Path) -> dict[str, str]:
     before, _, after = str(pattern).partition("*")
-    files = {path.removeprefix(before).removesuffix(after): Path(path) for path in _fitting(pattern)}
+    files = {path.removeprefix(before).removesuffix(after): path for path in _fitting(pattern)}
     if not after:  # the star has taken the extension too
-        files = {Path(name).stem: path for name, path in files.items() if suffix(name) in OPENERS}
+        files = {stem_of(name): path for name, path in files.items() if suffix(name) in OPENERS}
     if not files:
         raise InputError(f"No file fits {pattern}.")
     return files
 
 
-def _files_of_folder(folder: Path) -> dict[str, Path]:
+def _files_of_folder(folder: Path) -> dict[str, str]:
     """Its `.npy` files or, if it has none, its other files of arrays."""
-    paths = [Path(file) for file in walk(folder) if suffix(file) in OPENERS]
-    files: dict[str, Path] = {}
-    for path in [path for path in paths if suffix(path.name) == ".npy"] or paths:
-        name = path.relative_to(folder).with_suffix("").as_posix()
-        if files.setdefault(name, path) != path:
+    start = len(str(folder).rstrip(os.sep)) + 1
+
+    def name_of(path: str) -> str:
+        return path[start:].rpartition(".")[0].replace(os.sep, "/")
+
+    npy_files = []
+    other_files = []
+    for path in walk(folder):
+        if path.lower().endswith(".npy"):
+            npy_files.append(path)
+        elif suffix(path) in OPENERS:
+            other_files.append(path)
+    files: dict[str, str] = {}
+    for path in npy_files or other_files:
+        first = files.setdefault(name_of(path), path)
+        if first != path:
             raise InputError(
-                f"{files[name]} and {path} are for one clip. Name one kind, as in '{folder}/*{path.suffix}'."
+                f"{first} and {path} are for one clip. Name one kind, as in '{folder}/*{Path(path).suffix}'."
             )
-    others = [path.name for path in paths if path.relative_to(folder).with_suffix("").as_posix() not in files]
-    if others:
+    if others := [Path(path).name for path in other_files if name_of(path) not in files]:
         left_out = counted(len(others), "other file")
         log.warning("%s: only its .npy files are read, and not %s (%s).", folder, left_out, some(others, 3))
     return files
 
 
-def _one_in_each(files: dict[str, Path], key: str | None) -> Arrays:
-    def load(path: Path) -> np.ndarray:
-        with open_file(path) as arrays:
-            return _the_one(arrays, key)
+@dataclass(slots=True)
+class FileLoader:
+    """The loader of an array that has a file of its own."""
 
-    return {name: functools.partial(load, path) for name, path in files.items()}
+    path: str
+    key: str | None
+
+    def __call__(self) -> np.ndarray:
+        with open_file(Path(self.path)) as arrays:
+            return _the_one(arrays, self.key)
+
+
+def _one_in_each(files: dict[str, str], key: str | None) -> Arrays:
+    return LazyArrays(files, lambda path: FileLoader(path, key))
 
 
 def _all_in(file: Path, key: str | None, stack: contextlib.ExitStack) -> Arrays:
@@ -122,11 +146,11 @@ def _all_in(file: Path, key: str | None, stack: contextlib.ExitStack) -> Arrays:
             f"Cannot read arrays from {file}: {error}. These files are read: {', '.join(OPENERS)}."
         ) from error
     if key is None:
-        return {name or file.stem: load for name, load in arrays.items()}
-    picked = {_without_part(name, key) or file.stem: load for name, load in arrays.items() if f"/{key}/" in f"/{name}/"}
+        return {name or file.stem: load for name, load in arrays.items()} if "" in arrays else arrays
+    picked = {_without_part(name, key) or file.stem: name for name in arrays if f"/{key}/" in f"/{name}/"}
     if not picked:
         raise InputError(f"{file} has no array or group {key!r}. It has: {some(arrays)}.")
-    return picked
+    return LazyArrays(picked, arrays.__getitem__)
 
 
 def _without_part(name: str, part: str) -> str:
@@ -154,13 +178,15 @@ def _the_one(arrays: Arrays, key: str | None) -> np.ndarray:
 
 def by_group(arrays: Arrays) -> Arrays:
     """One array for each group, under the group's name: `v_abc` for `v_abc/c3d_features`."""
-    groups: dict[str, dict[str, Loader]] = defaultdict(dict)
-    for name, load in arrays.items():
-        group, _, member = name.rpartition("/")
-        if group:
-            groups[group][member] = load
-    names = _without_shared_ending(list(groups))
-    return {name: functools.partial(_the_one, members, None) for name, members in zip(names, groups.values())}
+    groups: dict[str, list[str]] = defaultdict(list)
+    for name in arrays:
+        if group := name.rpartition("/")[0]:
+            groups[group].append(name)
+
+    def loader_of(names: list[str]) -> Loader:
+        return functools.partial(_the_one, {name.rpartition("/")[2]: arrays[name] for name in names}, None)
+
+    return LazyArrays(dict(zip(_without_shared_ending(list(groups)), groups.values())), loader_of)
 
 
 def _without_shared_ending(groups: list[str]) -> list[str]:
@@ -189,11 +215,13 @@ def streams(arrays: Arrays) -> dict[str, Arrays]:
 
     Times and frame rates are left out. Endings other than I3D's two count only if each comes with every clip.
     """
-    by_ending: dict[str, Arrays] = defaultdict(dict)
-    for name, load in arrays.items():
+    by_ending: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in arrays:
         if not name.endswith(("_fps", "_timestamps_ms")):
             clip, _, ending = name.rpartition("_")
-            by_ending[ending][clip] = load
-    clip_names = {frozenset(stream) for stream in by_ending.values()}
-    are_streams = len(clip_names) == 1 or by_ending.keys() == I3D_STREAMS
-    return dict(by_ending) if are_streams and not any("" in names for names in clip_names) else {}
+            by_ending[ending][clip] = name
+            if not clip or len(by_ending) > MAX_STREAMS:
+                return {}
+    if len({frozenset(names) for names in by_ending.values()}) != 1 and by_ending.keys() != I3D_STREAMS:
+        return {}
+    return {ending: LazyArrays(names, arrays.__getitem__) for ending, names in by_ending.items()}

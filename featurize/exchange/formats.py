@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import math
+import operator
 import pickle
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,30 @@ HDF5 = (".h5", ".hdf5", ".hdf")
 READ_ERRORS = (ClipError, ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error)
 
 Loader = Callable[[], np.ndarray]
-Arrays = dict[str, Loader]
+Arrays = Mapping[str, Loader]
+Place = TypeVar("Place")
+# What `zipfile` needs to know of a member in order to read it.
+MEMBER_FIELDS = ("header_offset", "compress_type", "compress_size", "file_size", "CRC", "flag_bits")
+
+
+class LazyArrays(Mapping[str, Loader], Generic[Place]):
+    """Makes each loader only when it is asked for, from the array's place, since there may be a million."""
+
+    def __init__(self, places: Mapping[str, Place], loader_at: Callable[[Place], Loader]) -> None:
+        self._places = places
+        self._loader_at = loader_at
+
+    def __getitem__(self, name: str) -> Loader:
+        return self._loader_at(self._places[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
 
 
 def open_file(path: Path) -> contextlib.AbstractContextManager[Arrays]:
@@ -59,19 +83,46 @@ def _open_npy(path: Path) -> Iterator[Arrays]:
 @contextlib.contextmanager
 def _open_npz(path: Path) -> Iterator[Arrays]:
     with zipfile.ZipFile(path) as archive:
-        members = [name for name in archive.namelist() if name.endswith(".npy") and not name.startswith("__MACOSX")]
-        yield {
-            name.removesuffix(".npy"): functools.partial(_load_npy, functools.partial(archive.open, name))
-            for name in members
-        }
+        members = _Members(archive)
+        yield LazyArrays(members.numbers, lambda number: functools.partial(_load_npy, lambda: members.open(number)))
+
+
+class _Members:
+    """The arrays of an `.npz`. It takes the place of the archive's own list, which has 600 bytes for each."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        members = [member for member in archive.infolist() if _is_array(member.filename)]
+        fields = map(operator.attrgetter(*MEMBER_FIELDS), members)
+        try:
+            self._fields = np.fromiter(fields, np.dtype((np.int64, len(MEMBER_FIELDS))), len(members))
+        except OverflowError as error:
+            raise zipfile.BadZipFile("its list of members is damaged") from error
+        names = "\0".join(member.filename for member in members)
+        members.clear()
+        archive.filelist.clear()
+        archive.NameToInfo.clear()
+        self._names = [name.removesuffix(".npy") for name in names.split("\0") if name]
+        self.numbers = dict(zip(self._names, range(len(self._names))))
+
+    def open(self, number: int) -> IO[bytes]:
+        member = zipfile.ZipInfo(f"{self._names[number]}.npy")
+        for field, value in zip(MEMBER_FIELDS, self._fields[number].tolist()):
+            setattr(member, field, value)
+        return self._archive.open(member)
+
+
+def _is_array(member: str) -> bool:
+    return member.endswith(".npy") and not member.startswith("__MACOSX")
 
 
 @contextlib.contextmanager
 def _open_hdf5(path: Path) -> Iterator[Arrays]:
     h5py = import_extra("h5py", "hdf5")
-    arrays: Arrays = {}
+    names: dict[str, str] = {}
 
-    def load(dataset: Any) -> np.ndarray:
+    def load(name: str) -> np.ndarray:
+        dataset = file[name]
         _check_size(dataset.shape or (), dataset.dtype)
         if h5py.check_string_dtype(dataset.dtype):
             return np.array(dataset.asstr("utf-8")[()], str)
@@ -80,11 +131,11 @@ def _open_hdf5(path: Path) -> Iterator[Arrays]:
     def add(name: str, node: Any) -> None:
         # An external or virtual dataset would read other files than the one that the user named.
         if isinstance(node, h5py.Dataset) and not node.external and not node.is_virtual:
-            arrays[name] = functools.partial(load, node)
+            names[name] = name
 
     with h5py.File(path, "r") as file:
         file.visititems(add)
-        yield arrays
+        yield LazyArrays(names, lambda name: functools.partial(load, name))
 
 
 @contextlib.contextmanager
@@ -142,7 +193,7 @@ def _tensors_in(content: Any, name: str, depth: int) -> Arrays:
         return {name: functools.partial(_as_array, content)}
     if isinstance(content, list | tuple) and content and all(isinstance(row, torch.Tensor) for row in content):
         return {name: lambda: np.stack([_as_array(row) for row in content])}
-    arrays: Arrays = {}
+    arrays: dict[str, Loader] = {}
     if isinstance(content, dict) and depth:
         for key, value in content.items():
             arrays |= _tensors_in(value, f"{name}/{key}" if name else str(key), depth - 1)

@@ -1,22 +1,30 @@
 """Decide which array is for which clip: by the clip's id, or by the path of its video."""
 
+import array
 import functools
 import logging
+import math
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+import numpy as np
+
 from featurize.clip import SPLIT_NAMES, Clip, seconds_label
 from featurize.errors import InputError, counted, some
-from featurize.files.locations import is_url, pure_path, size_of
+from featurize.files.locations import is_url, name_of, pure_path, size_of, stem_of
+from featurize.inputs.clip_list import ClipList, in_batches, linked
 from featurize.inputs.datasets.entry import cut_or_uncut
 from featurize.inputs.names import plain_name
-from featurize.store.names import escape, unescape
+from featurize.store.manifest_view import Manifest
+from featurize.store.names import SHORTENED, escape, unescape
 
 log = logging.getLogger(__name__)
 SENTENCE_NUMBER = re.compile(r"(_val2)?_\d+$")  # what ActivityNet Captions adds to a video's name
+MAX_LOOKED_UP = 100  # for more arrays, all of the store's clips are gone through
 # How an array's name can fit a clip, best first.
 EXACT_ID = 0
 ID_IN_FOLDER = 1
@@ -48,12 +56,116 @@ class _Offer(NamedTuple):
     match: Match
 
 
-def match_arrays(names: Iterable[str], clips: Sequence[Clip], folder: Path) -> dict[str, Match]:
-    """The array of each clip that has one, by the clip's id. The arrays' names start from `folder`.
+class Matches:
+    """The array of each clip in a list. `numbers` has its place among `names`, or -1 for a clip without one."""
+
+    def __init__(self, names: list[str], clip_count: int) -> None:
+        self.names = names
+        self.numbers = np.full(clip_count, -1)
+        self.spans = np.full((clip_count, 2), np.nan)  # see `Match`
+
+    def __bool__(self) -> bool:
+        return bool((self.numbers >= 0).any())
+
+    @property
+    def is_cut(self) -> np.ndarray:
+        """For each clip, whether it is a span of its array."""
+        return np.asarray(~np.isnan(self.spans).all(axis=1))
+
+    def at(self, rows: np.ndarray) -> list[Match]:
+        """Those of these clips, which all have one."""
+        matches = [Match(self.names[number]) for number in self.numbers[rows].tolist()]
+        for place in np.flatnonzero(~np.isnan(self.spans[rows]).all(axis=1)).tolist():
+            start, end = (None if math.isnan(second) else second for second in self.spans[rows[place]].tolist())
+            matches[place] = Match(matches[place].name, (start, end))
+        return matches
+
+    def unused(self) -> np.ndarray:
+        """The numbers of the arrays that are for no clip."""
+        return np.setdiff1d(np.arange(len(self.names)), self.numbers)
+
+
+def match_arrays(names: list[str], clips: ClipList, folder: Path) -> Matches:
+    """The array of each clip that has one. The arrays' names start from `folder`.
 
     `id.avi`, `train/id` and an escaped id all mean `id`. Among videos of one name, the array's folders decide.
     Raises InputError if they do not, and if two arrays fit one clip equally well.
     """
+    matches = Matches(names, len(clips))
+    if not (clips and names):
+        return matches
+    groups, own_names = _groups(names, clips)
+    clip_groups, array_groups = np.split(groups, [len(clips)])
+    clip_counts = np.bincount(clip_groups, minlength=len(groups))
+    array_counts = np.bincount(array_groups, minlength=len(groups))
+
+    # Most clips have one array, which bears their name and has no other claim on it. A group's label is its clip's row.
+    alone = np.flatnonzero((clip_counts[array_groups] == 1) & (array_counts[array_groups] == 1))
+    name_hashes = np.fromiter(map(hash, names), np.int64, len(names))
+    plain = alone[(own_names[array_groups[alone]] == name_hashes[alone, None]).any(axis=1)]
+    matches.numbers[array_groups[plain]] = plain
+    is_open = (clip_counts > 0) & (array_counts > 0)
+    is_open[array_groups[plain]] = False
+
+    doubtful = []
+    for rows in in_batches(np.flatnonzero(is_open[groups]), groups):
+        clip_rows = rows[rows < len(clips)]
+        numbers = {names[number]: number for number in (rows[rows >= len(clips)] - len(clips)).tolist()}
+        batch = clips.at(clip_rows)
+        found, in_other_folders = _match_batch(numbers, batch, folder)
+        doubtful += in_other_folders
+        for row, clip in zip(clip_rows.tolist(), batch):
+            if match := found.get(clip.id):
+                matches.numbers[row] = numbers[match.name]
+                matches.spans[row] = match.span or (None, None)
+    _warn_of_other_folders(doubtful)
+    return matches
+
+
+def _groups(names: list[str], clips: ClipList) -> tuple[np.ndarray, np.ndarray]:
+    """A label for each clip and then each array, which it shares with all that may compete with it or be matched to it.
+
+    Also, for each clip, the hashes of three names that mean the whole of it.
+    """
+    keys = array.array("q")
+    rows = array.array("q")
+    own_names = array.array("q")
+    for row, clip in enumerate(clips):
+        escaped = escape(clip.id)
+        claims = _claims_of(clip)
+        own_names.extend(map(hash, (clip.id, escaped, claims[1][0] if clip.video and not claims[1][2] else clip.id)))
+        for name in {escaped, clip.id.rpartition("/")[2], *(claim[0] for claim in claims)}:
+            keys.append(hash(name))
+            rows.append(row)
+    for row, name in enumerate(names, len(clips)):
+        for key in {name, file_name_of(name)}:
+            keys.append(hash(key))
+            rows.append(row)
+    groups = linked(np.array(rows), np.array(keys), len(clips) + len(names))
+    return groups, np.array(own_names).reshape(-1, 3)
+
+
+def file_name_of(name: str) -> str:
+    """The name of the video that an array may be of, without its folders and extension."""
+    return plain_name(own_id(name)).rpartition("/")[2]
+
+
+def stored_candidates(names: list[str], manifest: Manifest) -> Iterable[Clip]:
+    """Among these are all the store's clips that the arrays may be for. For a few arrays, they are few."""
+    if len(names) > MAX_LOOKED_UP:
+        return manifest.values()
+    file_names = set(map(file_name_of, names))
+    ids = {*names, *map(own_id, names), *(plain_name(own_id(name)) for name in names), *file_names}
+    stems = {unicodedata.normalize(form, name) for name in file_names for form in ("NFC", "NFD")}
+    found = [*manifest.find(ids).values(), *manifest.having("stem", {*stems, *map(stem_of, stems)})]
+    found += manifest.starting_with(f"{prefix}{name}_" for name in file_names for prefix in ("", "v_"))
+    found += manifest.having("folded_id", (f"v_{name}".casefold() for name in file_names))
+    shortened = (manifest.id_of_shortened(name) for name in names if SHORTENED in name)
+    return manifest.find([*(clip.id for clip in found), *filter(None, shortened)]).values()
+
+
+def _match_batch(names: Iterable[str], clips: Sequence[Clip], folder: Path) -> tuple[dict[str, Match], list[str]]:
+    """By the clip's id. Also the arrays that were matched by file name, though they lie in a folder of another name."""
     by_id = {clip.id: clip for clip in clips}
     by_escaped_id = {escape(clip.id): clip for clip in clips}
     claims = _claims_by_file_name(clips)
@@ -73,12 +185,14 @@ def match_arrays(names: Iterable[str], clips: Sequence[Clip], folder: Path) -> d
         for claim in owner:
             offers[claim.clip.id].append(_Offer(claim.fit, -shared, Match(name, claim.span)))
     matches = {clip_id: _best(clip_id, offered) for clip_id, offered in offers.items()}
-    _warn_of_other_folders(in_other_folders, matches)
-    return matches
+    used = {match.name for match in matches.values()}
+    return matches, [name for name in in_other_folders if name in used]
 
 
 def own_id(name: str) -> str:
     """The id that an array's name spells, if it is an escaped one."""
+    if "%" not in name:
+        return name
     try:
         return unescape(name) if escape(unescape(name)) == name else name
     except UnicodeError:
@@ -114,25 +228,25 @@ def _claims_by_file_name(clips: Iterable[Clip]) -> dict[str, _Namesakes]:
     """For each file name, the clips that it may mean."""
     by_file_name: dict[str, _Namesakes] = defaultdict(_Namesakes)
     for clip in clips:
-        for file_name, claim in _claims_of(clip):
-            by_file_name[file_name].claims[clip.video or ""].append(claim)
+        for file_name, fit, span in _claims_of(clip):
+            by_file_name[file_name].claims[clip.video or ""].append(_Claim(clip, fit, span))
     return by_file_name
 
 
-def _claims_of(clip: Clip) -> Iterator[tuple[str, _Claim]]:
-    yield clip.id, _Claim(clip, ID_IN_FOLDER, None)
+def _claims_of(clip: Clip) -> list[tuple[str, int, Seconds | None]]:
+    """Each file name that may mean the clip, with its fit and the span to cut. The second is that of its video."""
+    claims: list[tuple[str, int, Seconds | None]] = [(clip.id, ID_IN_FOLDER, None)]
     label = seconds_label(clip.start, clip.end)
     span = (clip.start, clip.end) if label else None
     if clip.video:
-        yield plain_name(pure_path(clip.video).name), _Claim(clip, VIDEO_NAME, span)
+        claims.append((plain_name(name_of(clip.video)), VIDEO_NAME, span))
     if span:
         video_name = clip.id.removesuffix(label) if clip.id.endswith(label) else SENTENCE_NUMBER.sub("", clip.id)
         if not clip.video or video_name.startswith("v_"):
-            for name in {video_name, video_name.removeprefix("v_")}:
-                yield name, _Claim(clip, VIDEO_NAME, span)
-    elif not clip.video:
-        for uncut in cut_or_uncut(clip.id)[1:]:
-            yield uncut.location, _Claim(clip, VIDEO_NAME, (uncut.start, uncut.end))
+            claims += [(name, VIDEO_NAME, span) for name in {video_name, video_name.removeprefix("v_")}]
+    elif not clip.video and clip.id.count("_") > 1:
+        claims += [(uncut.location, VIDEO_NAME, (uncut.start, uncut.end)) for uncut in cut_or_uncut(clip.id)[1:]]
+    return claims
 
 
 def _owner(name: str, array: PurePosixPath, videos: _Namesakes | None, named: Clip | None) -> tuple[list[_Claim], int]:
@@ -172,9 +286,7 @@ def _best(clip_id: str, offers: list[_Offer]) -> Match:
     return best.match
 
 
-def _warn_of_other_folders(names: list[str], matches: dict[str, Match]) -> None:
-    used = {match.name for match in matches.values()}
-    doubtful = [name for name in names if name in used]
+def _warn_of_other_folders(doubtful: list[str]) -> None:
     if doubtful:
         log.warning(
             "Matched by file name alone, though the video is in a folder of another name: %s (%s)",

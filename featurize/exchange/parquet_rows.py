@@ -8,7 +8,6 @@ import contextlib
 import functools
 import json
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from featurize.errors import ClipError, InputError, first_line, some
-from featurize.exchange.formats import Arrays
+from featurize.exchange.formats import Arrays, LazyArrays
 from featurize.exchange.layout import Description, parse_description
 from featurize.features import TEXT, ArrayRow, Features, RowType
 from featurize.files.documents import parse_json
@@ -124,7 +123,8 @@ class ParquetRows:
         ]
         sizes = [self._footers[shard].row_group(group).num_rows for shard, group in self._groups]
         self._group_starts = np.cumsum([0, *sizes])
-        rows_by_clip = self._rows_by_clip()
+        clip_ids, self._rows_in_order, self._clip_starts = self._rows_by_clip()
+        numbers: dict[str, int | None] = {}  # by escaped id. None for a clip without rows
         self.description = None
         metadata = self._footers[0].metadata or {}
         # A program that rewrites our table, perhaps in another order, may keep the schema's metadata, but not this key.
@@ -133,15 +133,16 @@ class ParquetRows:
             self.description = parse_description(_noted(metadata, METADATA_KEY, shards[0]), shards[0])
             empty = _noted(metadata, EMPTY_KEY, shards[0])
             empty_ids = map(str, empty) if isinstance(empty, list) else ()
-            rows_by_clip = dict.fromkeys(empty_ids, np.empty(0, int)) | rows_by_clip
+            numbers = dict.fromkeys(map(escape, empty_ids))
+        numbers.update(zip(map(escape, clip_ids), range(len(clip_ids))))
         # Where each clip's rows lie together, one group at a time is enough. A shuffled table is held whole.
-        is_in_order = all(map(_lie_together, rows_by_clip.values()))
+        is_in_order = bool((np.diff(self._rows_in_order) == 1).all())
         self._group = functools.lru_cache(maxsize=2 if is_in_order else None)(self._read_group)
-        self._rows = functools.lru_cache(maxsize=1)(lambda clip_id: self._read_rows(rows_by_clip[clip_id]))
-        self.arrays: Arrays = {escape(name): functools.partial(self._values, name) for name in rows_by_clip}
+        self._rows = functools.lru_cache(maxsize=1)(self._rows_of_clip)
+        self.arrays: Arrays = LazyArrays(numbers, lambda number: functools.partial(self._values, number))
         self.times: Arrays = {}
         if self._time_columns:
-            self.times = {escape(name): functools.partial(self._times, name) for name in rows_by_clip}
+            self.times = LazyArrays(numbers, lambda number: functools.partial(self._times, number))
 
     def _check_is_one_table(self) -> None:
         for shard, footer in zip(self._shards, self._footers):
@@ -154,15 +155,22 @@ class ParquetRows:
     def _open(self, shard: int) -> pq.ParquetFile:
         return pq.ParquetFile(self._shards[shard], metadata=self._footers[shard], page_checksum_verification=True)
 
-    def _rows_by_clip(self) -> dict[str, np.ndarray]:
-        """The numbers of each clip's rows, for the clips in the order in which they first appear."""
-        pieces = defaultdict(list)
-        for (shard, group), first_row in zip(self._groups, self._group_starts):
+    def _rows_by_clip(self) -> tuple[list[str], np.ndarray, np.ndarray]:
+        """The clips in the order in which they first appear, the numbers of their rows, and where each one's start."""
+        clip_numbers: dict[str, int] = {}
+        clip_of_row = [np.empty(0, np.int32)]
+        for shard, group in self._groups:
             with _reading(self._shards[shard]), self._open(shard) as file:
-                names = file.read_row_group(group, [self._clip_column]).column(0)
-                for name, rows in _rows_by_name(names, self._shards[shard]).items():
-                    pieces[name].append(first_row + rows)
-        return {name: np.concatenate(own) for name, own in pieces.items()}
+                column = file.read_row_group(group, [self._clip_column]).column(0)
+                names, codes = _encoded(column, self._shards[shard])
+            numbers = [clip_numbers.setdefault(name, len(clip_numbers)) for name in names]
+            clip_of_row.append(np.array(numbers, np.int32)[codes])
+        clips = np.concatenate(clip_of_row)
+        return list(clip_numbers), np.argsort(clips, kind="stable"), np.cumsum(np.append(0, np.bincount(clips)))
+
+    def _rows_of_clip(self, number: int | None) -> pa.Table:
+        start, end = (0, 0) if number is None else self._clip_starts[number : number + 2]
+        return self._read_rows(self._rows_in_order[start:end])
 
     def _read_group(self, number: int) -> pa.Table:
         shard, group = self._groups[number]
@@ -190,11 +198,11 @@ class ParquetRows:
             return len(table.column(self._time_columns[0]).unique()) == len(table)
         return _lie_together(rows)
 
-    def _values(self, clip_id: str) -> np.ndarray:
-        return _as_array(self._rows(clip_id).column(self._value_column).combine_chunks())
+    def _values(self, number: int | None) -> np.ndarray:
+        return _as_array(self._rows(number).column(self._value_column).combine_chunks())
 
-    def _times(self, clip_id: str) -> np.ndarray:
-        return np.column_stack([self._rows(clip_id).column(name).to_numpy() for name in self._time_columns])
+    def _times(self, number: int | None) -> np.ndarray:
+        return np.column_stack([self._rows(number).column(name).to_numpy() for name in self._time_columns])
 
 
 @contextlib.contextmanager
@@ -249,14 +257,13 @@ def _value_column(schema: pa.Schema, key: str | None, path: Path) -> str:
     return names[0]
 
 
-def _rows_by_name(column: pa.ChunkedArray, path: Path) -> dict[str, np.ndarray]:
+def _encoded(column: pa.ChunkedArray, path: Path) -> tuple[list[str], np.ndarray]:
+    """The distinct names, and for each row the number of its own among them."""
     names = column.cast(pa.large_string())
     if names.null_count or pc.any(pc.equal(names, "")).as_py():
         raise InputError(f"{path} has a row that names no clip.")
     encoded = names.combine_chunks().dictionary_encode()
-    codes = encoded.indices.to_numpy()
-    groups = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return dict(zip(encoded.dictionary.to_pylist(), groups))
+    return encoded.dictionary.to_numpy(zero_copy_only=False).tolist(), encoded.indices.to_numpy()
 
 
 def _as_array(column: pa.Array) -> np.ndarray:

@@ -1,39 +1,48 @@
 """Compare one clip with the store: which of its features are current, which are stale, and which it lacks."""
 
+import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from featurize.clip import Clip
+from featurize.clip import Clip, Span
 from featurize.errors import DamagedError
 from featurize.extraction.continuation import Continuation
 from featurize.extraction.extraction_job import ExtractionJob
 from featurize.extraction.misread import Misreadings
+from featurize.files.locations import fingerprint
+from featurize.files.versions import UNKNOWN_TIME, FileStatus, local_status, version_of
+from featurize.reading import READING
 from featurize.recipe import IMPORTED, Recipe
+from featurize.store.catalogue.entries import Entry
 from featurize.store.record import Origin, Record
-from featurize.store.staleness import Sources, upstream_has_changed
+from featurize.store.staleness import Sources
 from featurize.store.store import Store
 
 
 @dataclass(slots=True)
 class Findings:
-    """What the store has and lacks of one clip, by feature. `Plan` says what each list means."""
+    """What the store has and lacks of one clip, by feature. `Plan` says what each tuple means."""
 
     file_size: int | None  # None where the video is not there
     lacking: tuple[str, ...] = ()
     needs_file: bool = True  # for what it lacks
-    stale: list[str] = field(default_factory=list)
-    displaced: list[str] = field(default_factory=list)
-    returned: list[str] = field(default_factory=list)
+    stale: tuple[str, ...] = ()
+    displaced: tuple[str, ...] = ()
+    returned: tuple[str, ...] = ()
 
 
 class Comparison:
-    """Lists the store once. `of` may then be called from several threads."""
+    """For about `expected` clips. After `begin_batch`, `of` may be called from several threads.
 
-    def __init__(self, job: ExtractionJob, store: Store, fitted: Continuation, sources: Sources) -> None:
+    Where they are many, a clip whose files have the size and time that the catalogue knows is current: neither its
+    record nor its video is opened. For any other clip, both are.
+    """
+
+    def __init__(self, job: ExtractionJob, store: Store, fitted: Continuation, expected: int) -> None:
         self.job = job
         self.store = store
         self.fitted = fitted
-        self.sources = sources
+        self.sources = Sources([], store)
         self.misreadings = Misreadings(job, store)
         stored = store.readable_recipes()
         self.reads = {name: recipe.notes.get("input") for name, recipe in (stored | fitted.recipes).items()}
@@ -44,50 +53,100 @@ class Comparison:
         self.linked = {name for name, names in upstream.items() if names}.union(*upstream.values())
         others = [name for name in _upstream_first(stored) if name not in fitted.upstream]
         compared = [*fitted.kept, *(name for name in others if name in self.linked or name not in self.imported)]
-        self.arrays = {name: store.array_names(name) for name in compared}
+        self.entries = {name: store.entries(name, expected=expected) for name in compared}
         self.outdated = {name: store.outdated_arrays(name) for name in compared}
+        self.trusts_times = not store.is_few(expected)
 
-    def of(self, clip: Clip, is_asked_for: bool) -> Findings:
-        """A clip that is not asked for is only looked at for stale rows."""
-        found = Findings(None if clip.video is None else self.sources.size_of(clip.video))
-        array_name = self.store.array_name(clip.id)
-        current: dict[str, Record] = {}
-        unread = set()  # a video that has vanished keeps its features
+    def begin_batch(self, asked_for: list[Clip], clips: list[Clip]) -> list[tuple[Entry | None, ...]]:
+        """Returns the `entries` of each of `clips`, among which are `asked_for`. Earlier files are forgotten."""
+        self.sources.begin_batch(asked_for)
+        ids = [clip.id for clip in clips]
+        by_feature = [entries.of(ids) for entries in self.entries.values()]
+        return list(zip(*by_feature)) if by_feature else [()] * len(clips)
+
+    def of(self, clip: Clip, entries: tuple[Entry | None, ...], is_listed: bool, is_asked_for: bool) -> Findings:
+        """A clip that is not asked for is only looked at for stale rows. `is_listed`: the store has it just so."""
+        goes_by_time = is_listed and self.trusts_times
+        status = self._status(clip.video, goes_by_time) if clip.video else None
+        found = Findings(status.size if status else None)
+        current: dict[str, Entry | Record] = {}
+        unread = []  # a video that has vanished keeps its features
         gone = set(self.fitted.replaced)
-        for feature, arrays in self.arrays.items():
-            if array_name not in arrays:
-                if array_name in self.outdated[feature]:
+        for feature, entry in zip(self.entries, entries):
+            if entry is None:
+                if self.outdated[feature] and self.store.array_name(clip.id) in self.outdated[feature]:
                     if record := self._returned_record(feature, clip, current):
-                        found.returned.append(feature)
+                        found.returned += (feature,)
                         current[feature] = record
                     else:
                         gone.add(feature)
                 continue
-            if found.file_size is None and feature not in self.linked:
-                unread.add(feature)
+            if status is None and feature not in self.linked:
+                unread.append(feature)
                 continue
             try:
-                record = self.store.record(feature, clip.id)
-                if record is None:
-                    continue
-                has_changed = found.file_size is not None and self._has_changed(feature, clip, record.origin)
+                rows: Entry | Record | None = entry
+                has_changed = False
+                if not (status and goes_by_time and self._is_untouched(feature, clip, entry, status)):
+                    rows = record = self.store.record(feature, clip.id)
+                    has_changed = bool(record and status and self._has_changed(feature, clip, record.origin))
             except (DamagedError, OSError):
                 continue  # a worker mends the record, or reports the file
+            if rows is None:
+                continue
             if has_changed:
-                found.stale.append(feature)
+                found.stale += (feature,)
                 gone.add(feature)
-            elif upstream_has_changed(record.origin, current, gone):
-                found.displaced.append(feature)
+            elif _upstream_has_changed(rows, current, gone):
+                found.displaced += (feature,)
                 gone.add(feature)
             else:
-                current[feature] = record
+                current[feature] = rows
         if is_asked_for:
-            found.lacking = tuple(name for name in self.fitted.named if name not in current and name not in unread)
+            found.lacking = tuple([name for name in self.fitted.named if name not in current and name not in unread])
             if found.lacking and self.linked:
                 self._follow_links(found, current)
         return found
 
-    def _follow_links(self, found: Findings, current: Mapping[str, Record]) -> None:
+    def _status(self, location: str, needs_time: bool) -> FileStatus | None:
+        """None where nothing is there."""
+        if status := local_status(location):
+            return status
+        size = self.sources.size_of(location)
+        if size is None:
+            return None
+        with contextlib.suppress(OSError):
+            if needs_time:
+                return FileStatus(size, version_of(location).time)
+        return FileStatus(size, UNKNOWN_TIME)
+
+    def _is_untouched(self, feature: str, clip: Clip, entry: Entry, video: FileStatus) -> bool:
+        """Whether the rows are of this span of the clip's files, and those have kept their size and time."""
+        if entry.is_damaged or (clip.audio and feature in self.job.may_read_sound_file):
+            return False
+        if entry.links and entry.origin("").sound:
+            return False
+        span: Clip | Span = clip
+        location = clip.video or ""
+        status: FileStatus | None = video
+        if clip.audio and self.reads[feature] == "sound":
+            span = clip.span(sound=True)
+            location = clip.audio
+            status = self._status(location, needs_time=True)
+        if status is None or status.time != entry.time or status.time == UNKNOWN_TIME:
+            return False
+        if (entry.start or 0, entry.end, entry.fps) != (span.start or 0, span.end, span.fps):
+            return False
+        if not entry.source.startswith(f"{status.size}:"):
+            return False
+        # A program may have edited the file and set its time back. Then its inode is newer than the rows.
+        if entry.written_ns and status.changed_ns > entry.written_ns and fingerprint(location) != entry.source:
+            return False
+        if entry.reading >= READING:
+            return True
+        return not self.misreadings.is_misread(feature, clip, entry.origin(self.store.written_recipe(feature).id))
+
+    def _follow_links(self, found: Findings, current: Mapping[str, Entry | Record]) -> None:
         """Add the upstream that the lacking features need, and displace the rows whose upstream will be written.
 
         Those rows are set aside first, so that no kill leaves them beside other upstream rows than their own.
@@ -97,7 +156,7 @@ class Comparison:
         while True:
             size = len(lacking) + len(displaced)
             changing = lacking | displaced
-            displaced |= {name for name, record in current.items() if not changing.isdisjoint(record.origin.upstream)}
+            displaced |= {name for name, rows in current.items() if not changing.isdisjoint(_upstream_of(rows))}
             lacking |= displaced.intersection(self.fitted.named)
             read = set().union(*(self.fitted.upstream[name] for name in lacking))
             lacking |= {name for name in read if name not in current or name in displaced}
@@ -106,16 +165,16 @@ class Comparison:
         found.lacking = tuple(name for name in self.fitted.upstream if name in lacking)
         found.needs_file = any(self.reads[name] != "features" and name not in self.imported for name in lacking)
         if found.file_size is not None or not found.needs_file:
-            found.displaced += sorted(displaced.difference(found.returned))
-            found.returned = [name for name in found.returned if name not in displaced]
+            found.displaced += tuple(sorted(displaced.difference(found.returned)))
+            found.returned = tuple(name for name in found.returned if name not in displaced)
 
-    def _returned_record(self, feature: str, clip: Clip, current: Mapping[str, Record]) -> Record | None:
+    def _returned_record(self, feature: str, clip: Clip, current: Mapping[str, Entry | Record]) -> Record | None:
         """That of rows which were set aside, if all that they were computed from is here, and as it was then."""
         record = self.store.outdated_record(feature, clip.id)
         if record is None:
             return None
         origin = record.origin
-        if not origin.upstream.keys() <= current.keys() or upstream_has_changed(origin, current, ()):
+        if not origin.upstream.keys() <= current.keys() or _upstream_has_changed(record, current, set()):
             return None
         try:
             is_present = self.reads[feature] == "features" or self.sources.is_present(clip)
@@ -130,6 +189,20 @@ class Comparison:
         else:
             has_changed = self.sources.is_stale(origin, clip, self.reads[feature])
         return has_changed or self.misreadings.is_misread(feature, clip, origin)
+
+
+def _upstream_of(rows: Entry | Record) -> Mapping[str, str]:
+    if isinstance(rows, Record):
+        return rows.origin.upstream
+    return rows.origin("").upstream if rows.links else {}
+
+
+def _upstream_has_changed(rows: Entry | Record, current: Mapping[str, Entry | Record], gone: set[str]) -> bool:
+    """An upstream feature that has been removed has not changed, just as a video that has vanished has not."""
+    for name, digest in _upstream_of(rows).items():
+        if name in gone or (name in current and current[name].digest != digest):
+            return True
+    return False
 
 
 def _upstream_first(recipes: Mapping[str, Recipe]) -> list[str]:

@@ -72,8 +72,8 @@ def fit_to_store(pipeline: Pipeline, store: Store, recompute: Collection[str], d
             if name in recompute and recipe.notes.get("input") == "frames":
                 recipe = dataclasses.replace(recipe, notes=recipe.notes | graph.video_filters)
             _take_stored(name, recipe, fitted, goes_on)
-        elif goes_on and (arrays := store.array_names(name)):
-            _continue_feature(name, fitted, store, min(arrays))
+        elif goes_on and (sample := store.first_array(name)):
+            _continue_feature(name, fitted, store, sample)
         elif goes_on and store.outdated_arrays(name):
             _continue_feature_set_aside(name, fitted, store)
         elif not dry_run:  # a dry run downloads no weights that it has nothing to compare with

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from featurize.extraction.extraction_job import ExtractionJob
 from featurize.extraction.job import Work
-from featurize.extraction.plan import declared_lengths
+from featurize.extraction.lengths import declared_lengths
 from featurize.extraction.summary import Estimate
 from featurize.features import stored_type
 from featurize.files.locations import is_url

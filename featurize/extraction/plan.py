@@ -1,52 +1,84 @@
-"""Work out what a store lacks, and in what order to compute it."""
+"""Work out what a store lacks, a batch of clips at a time."""
 
 import dataclasses
 import hashlib
-import math
+import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from featurize.clip import Clip
-from featurize.extraction.comparison import Comparison
+from featurize.extraction.comparison import Comparison, Findings
 from featurize.extraction.continuation import Continuation
 from featurize.extraction.extraction_job import ExtractionJob
 from featurize.extraction.job import Work
-from featurize.extraction.misread import Misreadings, unchecked_features
+from featurize.extraction.misread import unchecked_features
 from featurize.files.locations import is_numbered, is_url, may_be_any_file
 from featurize.files.versions import is_remote
-from featurize.media.probe import declared_seconds
+from featurize.inputs.clip_list import ClipList, batched, in_batches
 from featurize.redaction import without_secrets
-from featurize.store.staleness import REMOTE_THREADS, Sources, had_same_query, recorded_places
+from featurize.store.staleness import REMOTE_THREADS, had_same_query, recorded_places
 from featurize.store.store import Store
-
-PROBED_CLIPS = 64
-PROBE_SECONDS = 5
-USUAL_BYTES_PER_SECOND = 100_000
-
 
 Array = tuple[str, str]  # a feature, and a clip's id
 
 
+class PlannedWork:
+    """Work that is made into objects only when it is iterated over, since that of a million clips may be waiting."""
+
+    def __init__(self, clips: ClipList) -> None:
+        self.features: set[str] = set()  # those that some clip lacks
+        self._clips = clips
+        self._rows: list[int] = []
+        self._lacking: list[tuple[str, ...]] = []
+        self._sizes: list[int] = []
+        self._read_whole: list[tuple[str, ...]] = []
+        self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
+
+    def add(self, row: int, lacking: tuple[str, ...], size: int = 0, read_whole: tuple[str, ...] = ()) -> None:
+        """`read_whole` names the fields of the clip, "video" and "audio", whose files get a checksum."""
+        self.features.update(lacking)
+        self._rows.append(row)
+        self._lacking.append(self._shared.setdefault(lacking, lacking))
+        self._sizes.append(size)
+        self._read_whole.append(self._shared.setdefault(read_whole, read_whole))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __iter__(self) -> Iterator[Work]:
+        for row, lacking, size, read_whole in zip(self._rows, self._lacking, self._sizes, self._read_whole):
+            clip = self._clips[row]
+            checksummed = tuple(getattr(clip, name) for name in read_whole)
+            yield Work(dataclasses.replace(clip, captions=()) if clip.captions else clip, lacking, size, checksummed)
+
+
 @dataclass
 class Plan:
-    sources: Sources
-    misreadings: Misreadings
-    checked: list[str]  # the features of an earlier decoder, all of whose clips have now been looked at
-    work: list[Work] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+    """What is to be done for one batch of clips."""
+
+    work: PlannedWork
+    unlisted: ClipList  # the clips that the store's manifest does not have just so, as it is to have them
+    clip_count: int = 0
+    skipped: int = 0
     missing: list[str] = field(default_factory=list)
-    vanished: set[str] = field(default_factory=set)  # whatever they are counted as, their video is not there
     stale: list[Array] = field(default_factory=list)  # of another file or span, or misread, and to be set aside
     displaced: list[Array] = field(default_factory=list)  # likewise, as their upstream has changed or is about to
     returned: list[Array] = field(default_factory=list)  # set aside earlier, and current again
 
-    @property
-    def features(self) -> set[str]:
-        """Those that some clip lacks."""
-        return set().union(*(item.features for item in self.work))
+    def note_arrays(self, clip: Clip, found: Findings) -> None:
+        self.stale += [(feature, clip.id) for feature in found.stale]
+        self.displaced += [(feature, clip.id) for feature in found.displaced]
+        self.returned += [(feature, clip.id) for feature in found.returned]
 
 
-def in_shard(clips: list[Clip], shard: tuple[int, int]) -> list[Clip]:
+class PlanningStopped(Exception):
+    """Another thread has called `Planner.stop`."""
+
+
+def in_shard(clips: ClipList, shard: tuple[int, int]) -> ClipList:
     """By a hash of the id, so that the shards need not list the clips in the same order."""
     index, count = shard
 
@@ -54,97 +86,129 @@ def in_shard(clips: list[Clip], shard: tuple[int, int]) -> list[Clip]:
         digest = hashlib.sha256(clip.id.encode(errors="surrogatepass")).digest()
         return int.from_bytes(digest[:8]) % count
 
-    return [clip for clip in clips if shard_of(clip) == index]
+    return clips.take(np.flatnonzero([shard_of(clip) == index for clip in clips]))
 
 
-def make_plan(clips: list[Clip], job: ExtractionJob, store: Store, fitted: Continuation) -> Plan:
-    """Changes nothing.
+class Planner:
+    """Changes nothing. It compares with the store as that was when the planner was made.
 
     Stale rows are looked for in all of the store's features, and in its other clips of the same files too. Before a
     feature of an earlier decoder goes on, they are looked for in all clips, so that it never mixes the two readings.
+    `checked` names the features for which that is done.
     """
-    unchecked = unchecked_features(store, fitted.kept)
-    checked = [] if job.options.shard else unchecked  # the other shards look at their own clips
-    relatives = _stored_relatives(clips, store)
-    if checked:
-        relatives += _other_local_clips([*clips, *relatives], store)
-    comparison = Comparison(job, store, fitted, Sources(clips, store))
-    plan = Plan(comparison.sources, comparison.misreadings, checked)
-    waits_for_servers = is_url(store.location) or any(is_url(clip.video or "") for clip in clips[:1])
-    all_clips = [*clips, *relatives]
-    pool = ThreadPoolExecutor(REMOTE_THREADS)
-    try:
-        each = pool.map if waits_for_servers or unchecked else map
-        findings = list(each(comparison.of, all_clips, [True] * len(clips) + [False] * len(relatives)))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    for clip, found in zip(all_clips, findings):
-        plan.stale += [(feature, clip.id) for feature in found.stale]
-        plan.displaced += [(feature, clip.id) for feature in found.displaced]
-        plan.returned += [(feature, clip.id) for feature in found.returned]
-    for clip, found in zip(clips, findings):
-        if found.file_size is None:
-            plan.vanished.add(clip.id)
-        if not found.lacking:
-            plan.skipped.append(clip.id)
-        elif not found.needs_file:
-            plan.work.append(Work(dataclasses.replace(clip, captions=()), found.lacking))
-        elif found.file_size is None:
-            plan.missing.append(clip.id)
-        else:
-            checksummed = tuple(filter(plan.sources.is_worth_reading_whole, filter(None, [clip.video, clip.audio])))
-            bare = dataclasses.replace(clip, captions=())
-            plan.work.append(Work(bare, found.lacking, found.file_size, checksummed))
-    return plan
+
+    def __init__(self, clips: ClipList, job: ExtractionJob, store: Store, fitted: Continuation) -> None:
+        self._clips = clips
+        self._store = store
+        self._manifest = store.manifest
+        self._unchecked = unchecked_features(store, fitted.kept)
+        self._reads_sound = "sound" in job.input_kinds.values() or bool(job.may_read_sound_file)
+        self._has_other_clips = len(self._manifest) > clips.columns["is_listed"].sum()
+        self._relatives: set[str] = set()  # noted only where all other clips are looked at too
+        self._stopping = threading.Event()
+        self.checked = [] if job.options.shard else self._unchecked  # the other shards look at their own clips
+        expected = max(len(clips), len(self._manifest)) if self.checked else len(clips)
+        self.comparison = Comparison(job, store, fitted, expected)
+
+    def plans(self) -> Iterator[Plan]:
+        """One for each batch. All the clips of a video are in the same one."""
+        for rows in in_batches(np.arange(len(self._clips)), self._clips.families()):
+            yield self._plan_for(rows)
+        for others in batched(self._other_local_clips()) if self.checked else ():
+            plan = Plan(PlannedWork(self._clips), ClipList())
+            for clip, found in zip(others, self._compare([], [], others)):
+                plan.note_arrays(clip, found)
+            yield plan
+
+    def stop(self) -> None:
+        """Have `plans` raise PlanningStopped soon."""
+        self._stopping.set()
+
+    def _plan_for(self, rows: np.ndarray) -> Plan:
+        clips = self._clips.at(rows)
+        is_listed = self._clips.columns["is_listed"][rows].tolist()
+        unlisted = [place for place, listed in enumerate(is_listed) if not listed]
+        lines = self._manifest.find([clips[place].id for place in unlisted])
+        for place in unlisted:
+            line = lines.get(clips[place].id)
+            if line and not self._reads_sound and _lacks_stored_sound(clips[place], line):
+                sound = {"audio": line.audio, "audio_start": line.audio_start, "audio_end": line.audio_end}
+                clips[place] = self._clips[rows[place]] = dataclasses.replace(clips[place], **sound)
+        relatives = self._stored_relatives(clips, listed_count=len(clips) - len(unlisted))
+        findings = self._compare(clips, is_listed, relatives)
+
+        plan = Plan(PlannedWork(self._clips), self._clips.take(rows[unlisted]), len(clips))
+        for clip, found in zip([*clips, *relatives], findings):
+            if found.stale or found.displaced or found.returned:
+                plan.note_arrays(clip, found)
+        for row, clip, found in zip(rows.tolist(), clips, findings):
+            if not found.lacking:
+                plan.skipped += 1
+            elif not found.needs_file:
+                plan.work.add(row, found.lacking)
+            elif found.file_size is None:
+                plan.missing.append(clip.id)
+            else:
+                plan.work.add(row, found.lacking, found.file_size, self._files_to_read_whole(clip))
+        for number, place in enumerate(unlisted):
+            if clips[place].id in lines and findings[place].file_size is None:
+                # A clip whose video is not there keeps the place and span that its features came from.
+                plan.unlisted[number] = clips[place].without_files()
+        return plan
+
+    def _files_to_read_whole(self, clip: Clip) -> tuple[str, ...]:
+        is_worth_it = self.comparison.sources.is_worth_reading_whole
+        video = ("video",) if is_worth_it(clip.video or "") else ()
+        return (*video, "audio") if clip.audio and is_worth_it(clip.audio) else video
+
+    def _compare(self, own: list[Clip], is_listed: list[bool], others: list[Clip]) -> list[Findings]:
+        """The findings for the clips that are asked for, and then for others of the store."""
+        clips = [*own, *others]
+        entries = self.comparison.begin_batch(own, clips)
+        flags = [*is_listed, *[True] * len(others)]
+
+        def compare(place: int) -> Findings:
+            if self._stopping.is_set():
+                raise PlanningStopped
+            return self.comparison.of(clips[place], entries[place], flags[place], is_asked_for=place < len(own))
+
+        if not (is_url(self._store.location) or is_url(clips[0].video or "") or self._unchecked):
+            return list(map(compare, range(len(clips))))
+        pool = ThreadPoolExecutor(REMOTE_THREADS)
+        try:
+            return list(pool.map(compare, range(len(clips))))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _stored_relatives(self, clips: list[Clip], listed_count: int) -> list[Clip]:
+        """The store's other clips of these clips' videos, such as their shots, with the locations to read them by."""
+        if not self._has_other_clips:
+            return []
+        videos = {without_secrets(clip.video): clip.video for clip in clips if clip.video}
+        if self._manifest.count_having("video", videos) <= listed_count and all(clip.video for clip in clips):
+            return []
+        found = self._clips.others_among(self._manifest.having("video", videos))
+        features = self._store.features if found else []
+        relatives = []
+        for clip in found:
+            if not clip.video or may_be_any_file(clip.video) or is_numbered(clip.id):
+                continue
+            location = videos[clip.video]
+            if not is_remote(location) or had_same_query(recorded_places(self._store, features, clip.id), location):
+                relatives.append(dataclasses.replace(clip, video=location))
+        if self.checked:
+            self._relatives.update(clip.id for clip in relatives)
+        return relatives
+
+    def _other_local_clips(self) -> Iterator[Clip]:
+        """The store's remaining clips whose files can be read without a secret."""
+        for batch in self._manifest.batches():
+            for clip in self._clips.others_among(batch):
+                is_local = clip.video and not (is_remote(clip.video) or is_remote(clip.audio or ""))
+                if is_local and clip.id not in self._relatives:
+                    yield clip
 
 
-def _stored_relatives(clips: list[Clip], store: Store) -> list[Clip]:
-    """The store's other clips of these clips' videos, such as their shots, with the locations to read them by."""
-    own_ids = {clip.id for clip in clips}
-    videos = {without_secrets(clip.video): clip.video for clip in clips if clip.video}
-    features = store.features
-    relatives = []
-    for clip in store.clips():
-        if clip.video not in videos or clip.id in own_ids or may_be_any_file(clip.video) or is_numbered(clip.id):
-            continue
-        location = videos[clip.video]
-        if not is_remote(location) or had_same_query(recorded_places(store, features, clip.id), location):
-            relatives.append(dataclasses.replace(clip, video=location))
-    return relatives
-
-
-def _other_local_clips(clips: list[Clip], store: Store) -> list[Clip]:
-    """The store's other clips whose files can be read without a secret."""
-    own_ids = {clip.id for clip in clips}
-    others = [clip for clip in store.clips() if clip.video and clip.id not in own_ids]
-    return [clip for clip in others if not (is_remote(clip.video or "") or is_remote(clip.audio or ""))]
-
-
-def declared_lengths(work: list[Work], timeout: float) -> list[float | None]:
-    """Each clip's seconds, by what its file declares. None where that is not known in time."""
-    videos = list(dict.fromkeys(item.clip.video or "" for item in work))
-    declared = declared_seconds(videos, timeout)
-    lengths = []
-    for item in work:
-        end = min(item.clip.end or math.inf, declared.get(item.clip.video or "", math.inf))
-        lengths.append(max(0, end - (item.clip.start or 0)) if math.isfinite(end) else None)
-    return lengths
-
-
-def longest_first(work: list[Work], workers: int = 1) -> list[Work]:
-    """So that every core is busy to the end. In a long run, file size is a good enough guide, and costs nothing."""
-    is_worth_probing = 1 < workers < len(work) <= PROBED_CLIPS
-    lengths = declared_lengths(work, PROBE_SECONDS) if is_worth_probing else [None] * len(work)
-    costs = []
-    for item, seconds in zip(work, lengths):
-        if seconds is None:
-            seconds = _guessed_length(item)
-        costs.append(seconds * max(1, len(item.features)))
-    order = sorted(range(len(work)), key=lambda index: -costs[index])
-    return [work[index] for index in order]
-
-
-def _guessed_length(item: Work) -> float:
-    if item.clip.end:
-        return item.clip.end - (item.clip.start or 0)
-    return item.size / USUAL_BYTES_PER_SECOND
+def _lacks_stored_sound(clip: Clip, line: Clip) -> bool:
+    """A run that reads no sound has no say in which file that comes from."""
+    return bool(line.audio) and not clip.audio and line.span() == clip.without_secrets().span()

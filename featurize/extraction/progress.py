@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from featurize.errors import counted
 from featurize.extraction.summary import EngineFacts, Outcome, Summary
+from featurize.extraction.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 LOG_SECONDS = 30
@@ -17,14 +18,24 @@ LOG_SECONDS = 30
 class Progress:
     """Fills in a Summary. It shows a progress bar in a terminal, and plain log lines elsewhere."""
 
-    def __init__(self, summary: Summary, total: int, on_outcome: Callable[[Outcome], object] | None = None) -> None:
+    def __init__(
+        self, summary: Summary, total: int | WorkQueue, on_outcome: Callable[[Outcome], object] | None = None
+    ) -> None:
         self.on_outcome = on_outcome
         self.summary = summary
-        self.total = total
+        self._total = total
         self.started = time.monotonic()
         self.last_logged = self.started
         is_shown = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
-        self.bar = tqdm(total=total, unit="clip", disable=not is_shown, smoothing=0, leave=False)
+        self.bar = tqdm(total=self.total, unit="clip", disable=not is_shown, smoothing=0, leave=False)
+
+    @property
+    def total(self) -> int:
+        return self._total if isinstance(self._total, int) else self._total.total
+
+    @property
+    def _is_total_final(self) -> bool:
+        return isinstance(self._total, int) or self._total.is_closed
 
     def add(self, outcome: Outcome) -> None:
         summary = self.summary
@@ -39,8 +50,10 @@ class Progress:
             summary.damage[outcome.id] = outcome.damage
         _count_each(summary.empty, outcome.empty)
         _count_each(summary.untreated, outcome.untreated)
-        self.bar.set_postfix_str(self._status(), refresh=False)
-        self.bar.update()
+        if not self.bar.disable:
+            self.bar.total = self.total
+            self.bar.set_postfix_str(self._status(), refresh=False)
+            self.bar.update()
         if self.on_outcome:
             self.on_outcome(outcome)
 
@@ -56,6 +69,11 @@ class Progress:
                 if use not in known:
                     known.append(use)
 
+    def total_in_words(self) -> str:
+        """It grows while clips are still being checked."""
+        total = counted(self.total, "clip")
+        return total if self._is_total_final else f"at least {total}"
+
     def _status(self) -> str:
         speed = self.summary.video_seconds / max(time.monotonic() - self.started, 1e-9)
         return f"{speed:.1f}x real time, {self.summary.failed} failed"
@@ -68,8 +86,9 @@ class Progress:
             self.last_logged = now
             finished = self.summary.done + self.summary.failed
             rate = finished / (now - self.started)
-            left = tqdm.format_interval((self.total - finished) / rate) if rate else "unknown time"
-            total = counted(self.total, "clip")
+            is_known = rate and self._is_total_final
+            left = tqdm.format_interval((self.total - finished) / rate) if is_known else "unknown time"
+            total = self.total_in_words()
             log.info("%s of %s, %.2f clips/s, %s, %s left", f"{finished:,}", total, rate, self._status(), left)
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from featurize.extraction.continuation import CodeChange
 from featurize.extraction.extraction_job import ExtractionJob
 from featurize.extraction.featurizer import compute_in_memory
 from featurize.extraction.network import load_networks
-from featurize.extraction.plan import Plan
 from featurize.extraction.upstream import UpstreamRows
 from featurize.extractors.base import upstream_names
 from featurize.features import Features
@@ -27,19 +26,18 @@ TOLERANCE = {"exact": 2e-3, "fast": 0.1}
 
 
 def check_same_rows(
-    feature: str, change: CodeChange, job: ExtractionJob, store: Store, clips: list[Clip], plan: Plan
+    feature: str, change: CodeChange, job: ExtractionJob, store: Store, clips: Iterable[Clip], arriving: set[str]
 ) -> None:
     """Compute one stored clip again, in this process, and note the code in the store if it passes.
 
-    Raises InputError if its rows differ, or if rows are to be added and no stored clip can be computed again.
+    `arriving` has the ids that the run will add. Raises InputError if its rows differ, or if rows are to be added
+    and no stored clip can be computed again.
     """
     advice = f"Use another feature name or store, or replace it with {argument('recompute', [feature])}."
-    arriving = {item.clip.id for item in plan.work if feature in item.features}
     staying = set(store.ids(feature)) - arriving
     if not staying or not (arriving or change.is_certain):
         return
-    given = {clip.id: clip for clip in clips}
-    in_order = (clip for clip in (given | dict(store.manifest.items()) | given).values() if clip.id in staying)
+    in_order = _each_once(itertools.chain(clips, store.manifest.values()), staying)
     candidates = list(itertools.islice(_with_videos_at_hand(feature, in_order, job, store), MAX_CANDIDATES))
     if not candidates:
         if arriving and change.is_certain:
@@ -62,6 +60,14 @@ def check_same_rows(
         raise InputError(f"{change.description}, and the rows of {clip.id!r} now differ from the stored ones. {advice}")
     if change.mark:
         store.add_mark(feature, change.mark)
+
+
+def _each_once(clips: Iterable[Clip], ids: set[str]) -> Iterator[Clip]:
+    """The first clip with each of these ids, which it takes out of the set."""
+    for clip in clips:
+        if clip.id in ids:
+            ids.remove(clip.id)
+            yield clip
 
 
 def _upstream_records(feature: str, clip: Clip, job: ExtractionJob, store: Store) -> dict[str, Record] | None:

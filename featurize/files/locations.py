@@ -11,6 +11,7 @@ import hashlib
 import io
 import os
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -39,22 +40,20 @@ def is_url(location: str) -> bool:
     return "://" in location
 
 
-def absolute(location: str | os.PathLike[str], base: Path = Path()) -> str:
+def absolute(location: str | os.PathLike[str], base: str | Path = "") -> str:
     """The location, with a relative path taken from `base`.
 
     Symbolic links are kept: a dataset made of links is known by the links' names.
     """
     text = os.fspath(location)
-    if is_in_archive(text):
+    if is_url(text):
+        if not is_in_archive(text):
+            return text
         scheme, archive, member = archive_parts(text)
         return in_archive(scheme, absolute(archive, base), member)
-    if is_url(text):
-        return text
-    if "\0" not in text:
+    if text.startswith("~") and "\0" not in text:
         text = os.path.expanduser(text)  # noqa: PTH111 (pathlib raises for a file whose name starts with ~)
-    if os.path.isabs(text):  # noqa: PTH117 (pathlib is slow, and this is asked several times for each clip)
-        return os.path.normpath(text)
-    return os.path.normpath((base / text).absolute())
+    return os.path.abspath(os.path.join(base, text))  # noqa: PTH100, PTH118 (pathlib is slow for a million clips)
 
 
 def is_in_archive(location: str) -> bool:
@@ -120,10 +119,11 @@ def may_be_any_file(location: str) -> bool:
 def tails_of(path: PurePosixPath) -> list[str]:
     """`x`, `x.mp4`, `a/x`, `a/x.mp4` and so on up the path."""
     parts = [*path.parts[:-1], path.stem]
+    extension = path.suffix
     tails = []
     for depth in range(1, len(parts) + 1):
         tail = "/".join(parts[-depth:]).lstrip("/")
-        tails += [tail, tail + path.suffix]
+        tails += [tail, tail + extension]
     return tails
 
 
@@ -286,9 +286,9 @@ def size_of(location: str) -> int | None:
             return _member(location).size
         if is_url(location):
             return int(filesystem(location).size(location) or 0)
-        frames = frame_files(location)
-        files = [location] if frames is None else frames
-        return sum(Path(file).stat().st_size for file in files)
+        status = os.stat(location)  # noqa: PTH116
+        frames = frame_files(location) if stat.S_ISDIR(status.st_mode) else None
+        return status.st_size if frames is None else sum(Path(frame).stat().st_size for frame in frames)
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return None
     except OSError as error:

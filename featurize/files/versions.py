@@ -5,6 +5,9 @@ a copy. A checksum of all its bytes tells the two apart, and is needed only once
 """
 
 import functools
+import hashlib
+import os
+import stat
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +22,7 @@ from featurize.redaction import unknown_parameters, without_secrets
 KEY_DIGITS = 16
 QUERY_DIGITS = 5  # enough to tell two queries apart, and too few to test guesses of a secret by
 VERSION_HEADERS = ("ETag", "etag", "Last-Modified", "LastModified", "last_modified", "mtime")  # as fsspec names them
+UNKNOWN_TIME = key_of(None)[:KEY_DIGITS]  # of a file whose server gives none of these
 
 
 class FileVersion(NamedTuple):
@@ -37,6 +41,31 @@ class FileVersion(NamedTuple):
         if self.checksum and other.checksum:
             return self.checksum != other.checksum
         return self.place == other.place and self.time != other.time
+
+
+class FileStatus(NamedTuple):
+    """What is known of a file without reading it. `time` is as in its `FileVersion`.
+
+    `changed_ns` is when its inode last changed, which no program can set back. It is 0 where there is no such thing.
+    """
+
+    size: int
+    time: str
+    changed_ns: int = 0
+
+
+def local_status(location: str) -> FileStatus | None:
+    """From one call to the system. None for anything but a plain file on this machine."""
+    if is_url(location):
+        return None
+    try:
+        status = os.stat(location)  # noqa: PTH116 (pathlib is slow for a million clips)
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    time = hashlib.sha256(b"[[%d]]" % status.st_mtime_ns).hexdigest()[:KEY_DIGITS]  # what `key_of` would give
+    return FileStatus(status.st_size, time, status.st_ctime_ns)
 
 
 def is_remote(location: str) -> bool:

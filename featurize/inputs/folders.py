@@ -2,9 +2,10 @@
 
 import dataclasses
 import functools
+import itertools
 import logging
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from featurize.clip import SPLIT_NAMES, Clip, DerivedNames
@@ -25,6 +26,7 @@ from featurize.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 MAX_SUBTITLE_TAGS = 2  # between a video's name and .srt: a language, and a word such as "forced"
+REMEMBERED_FOLDERS = 1024
 SPLIT_FOLDER = re.compile(r"(?:videos?[-_ ])?([a-z]+)(?:[-_ ](?:videos?|clips|set|data|split))?")
 FOLDER_SPLIT_NAMES = SPLIT_NAMES | {"eval": "test", "evaluation": "test"}  # as Hugging Face reads them
 CAPTION_FILES = ("captions.csv", "captions.tsv", "captions.jsonl", "captions.json", "captions.parquet")
@@ -43,7 +45,7 @@ def annotation_files(paths: Sequence[PathLike]) -> list[str]:
 
 def read_folders(
     paths: Sequence[PathLike], captions: Sequence[PathLike], columns: ColumnMap, frame_rate: float | None = None
-) -> list[Clip]:
+) -> Iterator[Clip]:
     """A clip for each video, or for each span of it that a file of captions lists.
 
     `captions` names such files. Without it, those that lie among the videos are read. With `frame_rate`, each folder
@@ -56,15 +58,21 @@ def read_folders(
         log.info("Captions from %s", some(without_secrets(file.location) for file in files))
         _check_any_video_is_named(files, clips, found)
     listed = {clip.video for clip in clips}
-    clips += [
-        Clip(name, video, made_up=DerivedNames(id=name)) for video, name in found.names.items() if video not in listed
-    ]
-    if not captions:
-        clips = _with_sidecar_captions(clips, found, columns)
+    beside = {} if captions else sidecar_captions(_without_captions(clips, listed, found), found.others, columns)
+    if not (captions or beside):
         _mention_unread_tables(clips, found)
-    clips = [dataclasses.replace(clip, fps=frame_rate) if clip.video in found.frame_folders else clip for clip in clips]
-    clips = [_with_sound_file(clip, found) for clip in clips]
-    return _with_folder_splits(clips, found)
+    others = (
+        Clip(name, video, made_up=DerivedNames(name)) for video, name in found.names.items() if video not in listed
+    )
+    split_of = _folder_splits(found)
+    for clip in itertools.chain(clips, others):
+        if clip.video in beside and _takes_sidecar(clip, found):
+            clip = dataclasses.replace(clip, captions=beside[clip.video])
+        if clip.video in found.frame_folders:
+            clip = dataclasses.replace(clip, fps=frame_rate)
+        if split_of and not clip.split:
+            clip = clip.with_made_up_split(split_of(clip.video or ""))
+        yield _with_sound_file(clip, found)
 
 
 def _with_sound_file(clip: Clip, found: Scan) -> Clip:
@@ -243,42 +251,42 @@ def _check_any_video_is_named(files: list[CaptionFile], clips: list[Clip], found
     )
 
 
-def _with_sidecar_captions(clips: list[Clip], found: Scan, columns: ColumnMap) -> list[Clip]:
-    def lacks_caption(clip: Clip) -> bool:
-        return not clip.captions and clip.start is None and clip.end is None and clip.video in found.names
-
-    captions = sidecar_captions([clip.video or "" for clip in clips if lacks_caption(clip)], found.others, columns)
-    return [
-        dataclasses.replace(clip, captions=captions[clip.video])
-        if lacks_caption(clip) and clip.video in captions
-        else clip
-        for clip in clips
-    ]
+def _takes_sidecar(clip: Clip, found: Scan) -> bool:
+    return not clip.captions and clip.start is None and clip.end is None and clip.video in found.names
 
 
-def _with_folder_splits(clips: list[Clip], found: Scan) -> list[Clip]:
-    """Follow folders such as `train/` and `test/`, and shards such as `train-0000.tar`.
+def _without_captions(clips: list[Clip], listed: set[str | None], found: Scan) -> Iterator[str]:
+    """The videos whose caption may lie beside them. `listed` are those of `clips`."""
+    yield from (clip.video or "" for clip in clips if _takes_sidecar(clip, found))
+    yield from (video for video in found.names if video not in listed)
+
+
+def _folder_splits(found: Scan) -> Callable[[str], str | None] | None:
+    """Gives a video's split, by folders such as `train/` and `test/`, and shards such as `train-0000.tar`.
 
     One such name alone may be chance: it counts only if it lies inside a named folder, and holds all of the videos.
+    None where the names do not count.
     """
-    split_of_folder = functools.cache(_split_of_folder)
-    inside = {video: split_of_folder(folder_of(video), top, with_top=False) for video, top in found.named_by.items()}
-    splits = {
-        video: inside[video] or split_of_folder(folder_of(video), top, with_top=True)
-        for video, top in found.named_by.items()
-    }
-    if len(set(splits.values()) - {None}) < 2 and not all(inside.values()):
-        return clips
+    split_of_folder = functools.lru_cache(REMEMBERED_FOLDERS)(_split_of_folder)
 
-    def split_of(clip: Clip) -> str | None:
-        video = clip.video or ""
-        if video in splits:
-            return splits[video]
-        return next(
-            filter(None, (split_of_folder(folder_of(video), top, with_top=True) for top in found.folders)), None
-        )
+    def split_within(folder: str, top: str) -> str | None:
+        return split_of_folder(folder, top, with_top=False) or split_of_folder(folder, top, with_top=True)
 
-    return [clip if clip.split else clip.with_made_up_split(split_of(clip)) for clip in clips]
+    splits = set()
+    are_all_inside = True
+    for (folder, top), _ in itertools.groupby((folder_of(video), top) for video, top in found.named_by.items()):
+        splits.add(split_within(folder, top))
+        are_all_inside &= bool(split_of_folder(folder, top, with_top=False))
+    if len(splits - {None}) < 2 and not are_all_inside:
+        return None
+
+    def split_of(video: str) -> str | None:
+        folder = folder_of(video)
+        if video in found.named_by:
+            return split_within(folder, found.named_by[video])
+        return next(filter(None, (split_of_folder(folder, top, with_top=True) for top in found.folders)), None)
+
+    return split_of
 
 
 def _split_of_folder(folder: str, top: str, with_top: bool) -> str | None:

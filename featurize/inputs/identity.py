@@ -7,65 +7,53 @@ which is known by its path or, after a move, by its content. A URL's secrets are
 
 import dataclasses
 import functools
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from featurize.clip import Clip, seconds_label
-from featurize.errors import DamagedError, counted, some
+from featurize.clip import Clip, SplitRank, seconds_label
+from featurize.errors import DamagedError
 from featurize.files.documents import PathLike
 from featurize.files.locations import (
-    absolute,
     fingerprint,
     is_numbered,
     may_be_any_file,
     numbered_name,
     pure_path,
     size_of,
+    stem_of,
     tails_of,
 )
 from featurize.files.versions import is_remote, place_of
 from featurize.inputs.splits import with_stored_splits
 from featurize.recipe import IMPORTED
 from featurize.redaction import unknown_parameters, without_secrets
+from featurize.store.manifest_view import Manifest
 from featurize.store.staleness import REMOTE_THREADS, had_same_query, recorded_places
 from featurize.store.store import Store
 
-log = logging.getLogger(__name__)
-
-
-def resolve_ids(clips: Iterable[Clip], store: Store | PathLike | None, *, need_videos: bool = True) -> list[Clip]:
-    """The clips, in order, with absolute paths and with the ids and splits that they get in this store.
-
-    The store need not exist. A made-up id that stands for another video there gets longer. An id that the user gave
-    goes to the video that they name, with a warning if that replaces another. Without `need_videos`, a video that is
-    absent is taken for the stored one of its name.
-    """
-    stored = StoredVideos(store, need_videos)
-    resolved = resolve_against([_with_absolute_paths(clip) for clip in clips], stored)
-    _warn_of_replaced_videos(resolved, stored)
-    return resolved
-
 
 def resolve_against(clips: list[Clip], stored: "StoredVideos") -> list[Clip]:
-    """What `resolve_ids` does, for clips whose paths are absolute, and without its warning."""
-    new_ids = _choose_ids(clips, stored)
-    renamed = [_with_id(clip, new_ids) for clip in clips]
-    return with_stored_splits(renamed, stored.clips)
+    """The clips, whose paths are absolute, with the ids and splits that they get in a store.
 
-
-def tell_apart(clips: list[Clip]) -> list[Clip]:
-    """The clips, with longer ids where made-up ones would be the same for different videos."""
-    return resolve_against(clips, StoredVideos(None))
+    A made-up id that stands for another video there gets longer. An id that the user gave goes to the video that they
+    name. `resolution.py` says which clips must be in one batch.
+    """
+    near = stored.near(clips)
+    new_ids = _choose_ids(clips, near)
+    renamed = [_with_id(clip, new_ids) for clip in clips] if new_ids else clips
+    return with_stored_splits(renamed, near.clips, store_has_clips=bool(stored.clips))
 
 
 def distinct_names(shortest: Mapping[str, str]) -> dict[str, str]:
     """A name of its own for each location, given the shortest that it may have."""
-    videos = [_Video(location, name, {""}) for location, name in shortest.items()]
-    names = _free_names(videos, taken=set(), is_free=lambda video, name: True)
-    return {location: names[location] for location in shortest}
+    wanted = Counter(map(str.casefold, shortest.values()))
+    if len(wanted) == len(shortest):
+        return dict(shortest)
+    rivals = [_Video(location, name, {""}) for location, name in shortest.items() if wanted[name.casefold()] > 1]
+    taken = {name for name, count in wanted.items() if count == 1}
+    return {**shortest, **_free_names(rivals, taken, is_free=lambda video, name: True)}
 
 
 def has_made_up_id(clip: Clip) -> bool:
@@ -80,14 +68,6 @@ def _label(clip: Clip) -> str:
 def _video_name(clip: Clip) -> str:
     """The clip's id without the label of its span."""
     return clip.id.removesuffix(_label(clip))
-
-
-def _with_absolute_paths(clip: Clip) -> Clip:
-    video = clip.video and absolute(clip.video)
-    audio = clip.audio and absolute(clip.audio)
-    if video == clip.video and audio == clip.audio:
-        return clip
-    return dataclasses.replace(clip, video=video, audio=audio)
 
 
 def _with_id(clip: Clip, new_ids: Mapping[tuple[str, str], str]) -> Clip:
@@ -135,7 +115,10 @@ def _tails(location: str) -> list[str]:
 
 
 class StoredVideos:
-    """What a store knows of its clips' videos. It is empty for a store that does not exist."""
+    """What a store knows of its clips' videos. It is empty for a store that does not exist.
+
+    Without `need_videos`, a video that is absent is taken for the stored one of its name.
+    """
 
     def __init__(self, store: Store | PathLike | None, need_videos: bool = True) -> None:
         opened = store if isinstance(store, Store) or store is None else Store(store)
@@ -144,7 +127,20 @@ class StoredVideos:
         self._fingerprint = functools.cache(_fingerprint_or_none)
         self.ambiguous: set[str] = set()  # see `note_arriving`
         self._by_content: dict[str, dict[str, list[str]]] = {}
-        self.clips = {clip.id: clip for clip in self._store.clips()} if self._store else {}
+        self.clips: Mapping[str, Clip] = self._store.manifest if self._store else {}
+
+    def lines_of(self, clips: list[Clip]) -> list[Clip | None]:
+        """The stored clip that has each one's id."""
+        lines = self._store.manifest.find([clip.id for clip in clips]) if self._store else {}
+        return [lines.get(clip.id) for clip in clips]
+
+    def near(self, arriving: list[Clip]) -> "StoredVideos":
+        """What is known of those stored clips that may bear on the ids and splits of these."""
+        found = StoredVideos(self._store, self._need_videos)
+        if self._store and self.clips:
+            found.clips = _related(self._store.manifest, arriving)
+        found.note_arriving(clip.video for clip in arriving if clip.video)
+        return found
 
     @functools.cached_property
     def _features(self) -> list[str]:
@@ -169,7 +165,7 @@ class StoredVideos:
     def _locations_by_stem(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for location in self.named_after:
-            found[pure_path(location).stem].append(location)
+            found[stem_of(location)].append(location)
         return dict(found)
 
     @functools.cached_property
@@ -193,7 +189,7 @@ class StoredVideos:
 
     def copies_of(self, location: str) -> list[str]:
         """The stored locations of videos with this one's file name and content."""
-        stem = pure_path(location).stem
+        stem = stem_of(location)
         if stem not in self._locations_by_stem:
             return []
         if stem not in self._by_content:
@@ -209,6 +205,8 @@ class StoredVideos:
         for location in locations:
             if is_remote(location):
                 by_public[without_secrets(location)].add(location)
+        if not by_public:
+            return
         stored = defaultdict(list)
         for clip in self.clips.values():
             if clip.video in by_public:
@@ -309,6 +307,27 @@ class StoredVideos:
         return holder is not None and (not holder.video or holder.video.endswith(extension))
 
 
+def _related(manifest: Manifest, arriving: list[Clip]) -> dict[str, Clip]:
+    """In the store's order: the clips of these ids and videos, of the ids that these may get, and their namesakes."""
+    names = set()
+    stems = set()
+    for clip in arriving:
+        if is_named_after_video := has_made_up_id(clip):
+            video = _Video(clip.video or "", _video_name(clip))
+            own = {name.casefold() for name in (*_tails(video.location), video.shortest, video.longest_name)}
+            label = _label(clip)
+            names.update(own, (name + label for name in own))
+        if clip.video and (is_named_after_video or clip.split_rank == SplitRank.RANDOM):
+            stems.add(stem_of(clip.video))
+    related = manifest.families(arriving)
+    others = manifest.having("folded_id", names) + manifest.having("folded_name", names)
+    others += manifest.having("stem", stems)
+    if all(clip.id in related for clip in others):
+        return related
+    related |= {clip.id: clip for clip in others}
+    return {clip_id: related[clip_id] for clip_id in manifest.numbers_of(related)}
+
+
 def _fingerprint_or_none(location: str) -> str | None:
     try:
         return fingerprint(location)
@@ -318,7 +337,6 @@ def _fingerprint_or_none(location: str) -> str | None:
 
 def _choose_ids(clips: list[Clip], stored: StoredVideos) -> dict[tuple[str, str], str]:
     """By location and span label, the id of each clip whose made-up id may have to change."""
-    stored.note_arriving(clip.video for clip in clips if clip.video)
     taken = set()
     videos: dict[str, _Video] = {}
     for clip in clips:
@@ -436,25 +454,3 @@ def _free_names(videos: list[_Video], taken: set[str], is_free: Callable[[_Video
             chosen[video.location] = name
             taken.update(ids_of(video, name))
     return chosen
-
-
-def _warn_of_replaced_videos(clips: list[Clip], stored: StoredVideos) -> None:
-    replacing = [
-        clip
-        for clip in clips
-        if clip.video
-        and clip.id in stored.clips
-        and stored.is_another_video(stored.clips[clip.id], clip.video)
-        and size_of(clip.video) is not None
-    ]
-    if replacing:
-        first = replacing[0]
-        log.warning(
-            "The store has another video for %s (%s): %r was %s, and is now %s. The new videos replace the old ones."
-            " To keep both, give them different ids.",
-            counted(len(replacing), "id"),
-            some((clip.id for clip in replacing), 3),
-            first.id,
-            stored.clips[first.id].video or "another",
-            first.without_secrets().video,
-        )

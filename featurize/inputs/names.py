@@ -1,5 +1,6 @@
 """Find the video that a name in someone's file stands for."""
 
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,6 +14,7 @@ from featurize.inputs.annotations.cells import without_float_ending
 from featurize.redaction import without_secrets
 
 Tail = tuple[str, ...]
+TIDY_PATH = re.compile(r"\w[\w .-]*(/\w[\w .-]*)*", re.ASCII)  # which `_as_path` would leave as it is, only slowly
 
 
 def _as_path(name: str) -> PurePosixPath:
@@ -22,6 +24,9 @@ def _as_path(name: str) -> PurePosixPath:
 
 def plain_name(name: str) -> str:
     """A video's name as a file of captions gives it, without its extension."""
+    if TIDY_PATH.fullmatch(name):
+        stem, dot, extension = name.rpartition(".")
+        return stem if dot + extension.lower() in MEDIA else name
     path = _as_path(name)
     return str(path.with_suffix("") if path.suffix.lower() in MEDIA else path)
 

@@ -3,33 +3,43 @@
 import logging
 from collections.abc import Mapping
 
-from featurize.clip import SPLITS, Clip
-from featurize.errors import counted, some
+import numpy as np
+
+from featurize.clip import SPLITS
+from featurize.errors import counted
+from featurize.inputs.clip_list import SPLIT_NUMBERS, ClipList
 
 log = logging.getLogger(__name__)
 SHOWN_IDS = 3
 
 
-def report_splits(listed: list[Clip], chosen: list[Clip], absent: set[str], expected: Mapping[str, int]) -> None:
-    """One line for each split. `absent` has the ids without a video, and `expected` a dataset's published sizes."""
-    has_captions = any(clip.captions for clip in listed)
+def report_splits(listed: ClipList, chosen: ClipList, is_absent: np.ndarray, expected: Mapping[str, int]) -> None:
+    """One line for each split. `is_absent` marks the chosen clips without a video. `expected` has a dataset's sizes."""
+    has_captions = listed.columns["captions"].any()
+    captions = chosen.columns["captions"]
     for split in (*SPLITS, None):
-        count = sum(clip.split == split for clip in listed)
+        count = int(np.sum(listed.columns["split"] == SPLIT_NUMBERS[split]))
         if not count and split not in expected:
             continue
-        clips = [clip for clip in chosen if clip.split == split]
+        is_in_split = chosen.columns["split"] == SPLIT_NUMBERS[split]
+        chosen_count = int(is_in_split.sum())
         facts = [counted(count, "clip")]
         if split is not None and split in expected:
             facts[0] += f" of {expected[split]:,} expected"
-        if len(clips) < count:
-            facts.append(f"{len(clips):,} chosen")
-        if clips and has_captions:
-            facts.append(counted(sum(len(clip.captions) for clip in clips), "caption"))
-        facts += _lacking("a video", [clip.id for clip in clips if clip.id in absent])
+        if chosen_count < count:
+            facts.append(f"{chosen_count:,} chosen")
+        if chosen_count and has_captions:
+            facts.append(counted(int(captions[is_in_split].sum()), "caption"))
+        facts += _lacking("a video", chosen, is_in_split & is_absent)
         if has_captions:
-            facts += _lacking("a caption", [clip.id for clip in clips if not clip.captions])
+            facts += _lacking("a caption", chosen, is_in_split & (captions == 0))
         log.info("%s: %s", split or "no split", ", ".join(facts))
 
 
-def _lacking(what: str, ids: list[str]) -> list[str]:
-    return [f"{len(ids):,} without {what} ({some(ids, SHOWN_IDS)})"] if ids else []
+def _lacking(what: str, clips: ClipList, is_lacking: np.ndarray) -> list[str]:
+    rows = np.flatnonzero(is_lacking)
+    if not len(rows):
+        return []
+    ids = ", ".join(clip.id for clip in clips.at(rows[:SHOWN_IDS]))
+    rest = f" and {len(rows) - SHOWN_IDS:,} more" if len(rows) > SHOWN_IDS else ""
+    return [f"{len(rows):,} without {what} ({ids}{rest})"]

@@ -1,6 +1,7 @@
 """Find the videos among the files, folders and archives that the user names."""
 
 import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -123,18 +124,19 @@ def _scan_folder(top: str, with_frames: bool, found: Scan) -> bool:
     found.sound_files |= sound_files
     paired = set(sound_files.values())
     files = [file for file in files if file not in paired]
-    animations = set() if with_frames else set(filter(is_animation, files))
-    picture_folders = frame_folders(file for file in files if file not in animations)
+    media = {file for file in files if suffix(file) in MEDIA}
+    rest = [file for file in files if file not in media]
+    animations = set() if with_frames else set(filter(is_animation, rest))
+    picture_folders = frame_folders(file for file in files if file not in animations) if rest else []
     frames = set(picture_folders) if with_frames else set()
     if is_folder(top):
         found.folders.append(top)
 
     passed_over: Counter[str] = Counter()
     for file in files:
-        folder = folder_of(file)
-        if folder in frames and suffix(file) not in CAPTION_EXTENSIONS:
-            _add(found, folder, _frames_name(folder, top), top)
-        elif suffix(file) in MEDIA or file in animations:
+        if frames and folder_of(file) in frames and suffix(file) not in CAPTION_EXTENSIONS:
+            _add(found, folder_of(file), _frames_name(folder_of(file), top), top)
+        elif file in media or file in animations:
             _add(found, file, _shortest_name(file, top), top)
         elif suffix(file) in CAPTION_EXTENSIONS:
             found.others.append(file)
@@ -165,6 +167,8 @@ def _members_or_self(file: str) -> list[str]:
 def _shortest_name(video: str, top: str) -> str:
     """The video's path in the named folder, or in its archive, without the extension."""
     inner = archive_parts(video)[2] if is_in_archive(video) else video.removeprefix(top.rstrip("/"))
+    if os.sep == "/" and not is_url(video):  # which needs no tidying, and a path object is slow
+        return inner.lstrip("/").rpartition(".")[0]
     return str(PurePosixPath(inner.lstrip("/")).with_suffix(""))
 
 

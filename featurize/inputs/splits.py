@@ -1,19 +1,21 @@
 """Give splits to clips that come without one."""
 
+import bisect
 import hashlib
 import logging
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from pathlib import PurePosixPath
 
-from featurize.clip import SPLIT_NAMES, Clip, SplitRank
+import numpy as np
+
+from featurize.clip import SPLIT_NAMES, SPLITS, Clip, SplitRank
 from featurize.errors import counted, some
-from featurize.files.locations import pure_path
+from featurize.files.locations import pure_path, stem_of
+from featurize.inputs.clip_list import ClipList, has_other_values
 from featurize.store.splits import followers, with_better_split
 
 log = logging.getLogger(__name__)
-CUMULATIVE_SHARES = {"train": 0.8, "val": 0.9, "test": 1.0}
+CUMULATIVE_SHARES = (0.8, 0.9)  # of train, and of train and val
 HASH_BYTES = 6
 
 
@@ -24,61 +26,60 @@ def split_in_name(name: str) -> str | None:
     return splits.pop() if len(splits) == 1 else None
 
 
-def with_seeded_splits(clips: list[Clip], seed: int) -> list[Clip]:
-    """The clips with 80% train, 10% val and 10% test, by a hash of each video's name.
+def seed_splits(clips: ClipList, seed: int) -> None:
+    """Give the clips 80% train, 10% val and 10% test, by a hash of each video's name.
 
     So the spans of a video stay together, and other videos change nothing.
     """
-    names = _names_to_hash(clip.video for clip in clips if clip.video)
-    splits = [_hashed_split(names[clip.video] if clip.video else clip.id, seed) for clip in clips]
-    return [clip.with_made_up_split(split, seed) for clip, split in zip(clips, splits)]
+    has_namesakes = has_other_values(clips.columns["stem"], clips.columns["video"]) | clips.columns["is_on_the_web"]
+    names = _NamesToHash(clip.video for clip in clips.take(np.flatnonzero(has_namesakes)) if clip.video)
+    clips.draw_splits(lambda clip: _hashed_split(names.of(clip.video) if clip.video else clip.id, seed), seed)
 
 
 def _hashed_split(name: str, seed: int) -> str:
     digest = hashlib.sha256(f"{seed}:{name}".encode(errors="surrogatepass")).digest()
     share = int.from_bytes(digest[:HASH_BYTES]) / 256**HASH_BYTES
-    return next(split for split, bound in CUMULATIVE_SHARES.items() if share < bound)
+    return SPLITS[bisect.bisect(CUMULATIVE_SHARES, share)]
 
 
-def _names_to_hash(videos: Iterable[str]) -> dict[str, str]:
-    """Each video's stem. Videos of one stem also get the folders that set them apart."""
-    by_stem: dict[str, dict[str, PurePosixPath]] = defaultdict(dict)
-    for video in set(videos):
-        path = pure_path(video)
-        by_stem[path.stem][video] = path
-    names = {}
-    for stem, paths in by_stem.items():
-        folders = {video: path.parts[:-1] for video, path in paths.items()}
-        shared = _shared_depth(list(folders.values()))
-        for video, parts in folders.items():
-            names[video] = "/".join([*parts[shared:], stem])
-    return names
+class _NamesToHash:
+    """Each video's stem. Where several of `videos` have one stem, they also get the folders that set them apart."""
+
+    def __init__(self, videos: Iterable[str]) -> None:
+        self._shared: dict[str, tuple[str, ...]] = {}  # by stem, the folders that all its paths start with
+        for video in videos:
+            path = pure_path(video)
+            folders = path.parts[:-1]
+            self._shared[path.stem] = _shared_start(self._shared.get(path.stem, folders), folders)
+
+    def of(self, video: str) -> str:
+        stem = stem_of(video)
+        if stem not in self._shared:
+            return stem
+        return "/".join([*pure_path(video).parts[len(self._shared[stem]) : -1], stem])
 
 
-def _shared_depth(folders: list[tuple[str, ...]]) -> int:
-    """How many parts all of these folders have in common at their start."""
-    for depth, names in enumerate(zip(*folders)):
-        if len(set(names)) > 1:
-            return depth
-    return min(map(len, folders))
+def _shared_start(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    while first != second[: len(first)]:
+        first = first[:-1]
+    return first
 
 
-def with_stored_splits(clips: list[Clip], stored: Mapping[str, Clip]) -> list[Clip]:
+def with_stored_splits(clips: list[Clip], stored: Mapping[str, Clip], store_has_clips: bool) -> list[Clip]:
     """The clips with the splits that they get in a store, by the rule in `store/splits.py`.
 
-    A new video is hashed apart from stored ones of the same name.
+    `stored` has those of its clips that may bear on these. A new video is hashed apart from others of the same name.
     """
-    has_new_clips = stored and any(clip.id not in stored for clip in clips)
-    videos = (clip.video for clip in [*stored.values(), *clips] if clip.video)
-    names = _names_to_hash(videos) if has_new_clips else {}
+    has_new_clips = any(clip.split_rank == SplitRank.RANDOM and clip.id not in stored for clip in clips)
+    videos = {clip.video for clip in [*stored.values(), *clips] if clip.video}
+    names = _NamesToHash(videos if has_new_clips and store_has_clips else ())
 
     def with_own_split(clip: Clip) -> Clip:
         if clip.id in stored:
             return with_better_split(clip, stored[clip.id])
         seed = clip.made_up.split_seed or 0
-        name = names.get(clip.video or "", "")
-        has_namesakes = clip.split_rank == SplitRank.RANDOM and "/" in name
-        return clip.with_made_up_split(_hashed_split(name, seed), seed) if has_namesakes else clip
+        name = names.of(clip.video) if clip.video and clip.split_rank == SplitRank.RANDOM else ""
+        return clip.with_made_up_split(_hashed_split(name, seed), seed) if "/" in name else clip
 
     own = list(map(with_own_split, clips))
     moved = followers(own, stored)

@@ -45,13 +45,21 @@ def take_group(waiting: deque[Work], max_clips: int, max_bytes: float, max_spans
 class Backlog:
     """Hands out `work` in groups, in the order of `by_file`. True while it holds a clip."""
 
-    def __init__(self, work: Iterable[Work]) -> None:
+    def __init__(self, work: Iterable[Work] = ()) -> None:
         self._waiting = by_file(work)
         self._suspects: deque[Work] = deque()  # they were on a worker when it died
         self._crashes: Counter[str] = Counter()
 
     def __bool__(self) -> bool:
         return bool(self._waiting or self._suspects)
+
+    def add(self, work: Iterable[Work]) -> None:
+        """More clips, to be handed out after those that wait."""
+        self._waiting += by_file(work)
+
+    def is_running_low(self, workers: int) -> bool:
+        """Whether the groups of so many workers might shrink, as they should only towards the end of the run."""
+        return len(self._waiting) < 2 * workers * max(MAX_GPU_GROUP_CLIPS, MAX_GROUP_SPANS)
 
     def next_group(self, device: str, workers: int) -> list[Work]:
         """Take the next task's clips, for one of `workers` on that device. A suspect comes first, and alone."""

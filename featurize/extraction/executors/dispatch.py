@@ -22,8 +22,10 @@ from featurize.extraction.executors.backlog import Backlog
 from featurize.extraction.executors.tasks import Phase, Task, pack_call, pack_job
 from featurize.extraction.interrupts import NOTICE, writes_captions
 from featurize.extraction.job import DISTRIBUTION, Job, Readiness, Work, code_version
+from featurize.extraction.lengths import longest_first
 from featurize.extraction.progress import Progress
 from featurize.extraction.summary import Outcome
+from featurize.extraction.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.25
@@ -36,14 +38,22 @@ MAX_DEATHS_WHILE_LOADING = 6  # in a row, beyond one for each worker
 
 
 class Dispatcher:
-    """Does `work` on the workers of `client`, in the order given, and adds each clip's outcome to `progress`.
+    """Does `work` on the workers of `client`, and adds each clip's outcome to `progress`.
 
+    The longest clips of each batch go first. `workers` says how many there will be, where that is known.
     With `check_workers`, a worker must first show that it has this process's code, weights, store and videos.
     Raises InputError if the job cannot be pickled.
     """
 
     def __init__(
-        self, client: Client, job: Job, work: list[Work], progress: Progress, *, check_workers: bool = True
+        self,
+        client: Client,
+        job: Job,
+        work: WorkQueue,
+        progress: Progress,
+        *,
+        check_workers: bool = True,
+        workers: int = 1,
     ) -> None:
         self._client = client
         self._job = job
@@ -51,9 +61,11 @@ class Dispatcher:
         self._timeout = job.options.timeout
         self._progress = progress
         self._check_workers = check_workers
-        self._backlog = Backlog(work)
-        sample_step = max(1, len(work) // SAMPLE_VIDEOS)
-        self._sample_videos = [item.clip.video or "" for item in work[::sample_step] if item.size]
+        self._work = work
+        first = work.take()
+        self._backlog = Backlog(longest_first(first, workers))
+        sample_step = max(1, len(first) // SAMPLE_VIDEOS)
+        self._sample_videos = [item.clip.video or "" for item in first[::sample_step] if item.size]
 
         # These three go by the worker's address.
         self._tasks: dict[str, Task] = {}
@@ -76,7 +88,8 @@ class Dispatcher:
         """
         self._client.subscribe_topic(self._job.id, self._receive_event)
         try:
-            while self._backlog or self._has_task(Phase.WORK):
+            while self._work or self._backlog or self._has_task(Phase.WORK):
+                self._take_new_work()
                 if time.monotonic() >= self._next_poll:
                     self._poll_workers()
                 if self._tasks or self._devices:
@@ -107,6 +120,10 @@ class Dispatcher:
                 self._read_reports(wait_seconds=POLL_SECONDS)
                 alive = self._client.nthreads()
                 busy = {address for address in busy if address in alive and not self._tasks[address].future.done()}
+
+    def _take_new_work(self) -> None:
+        while self._backlog.is_running_low(max(1, len(self._devices))) and (batch := self._work.take()):
+            self._backlog.add(longest_first(batch))
 
     def _has_task(self, *phases: Phase) -> bool:
         return any(task.phase in phases for task in self._tasks.values())

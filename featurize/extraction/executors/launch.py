@@ -9,20 +9,24 @@ from featurize.extraction.job import Job, Work
 from featurize.extraction.options import ComputeOptions
 from featurize.extraction.progress import Progress
 from featurize.extraction.summary import Outcome, Summary
+from featurize.extraction.work_queue import WorkQueue
 
 
-def launch(job: Job, work: list[Work], summary: Summary, on_outcome: Callable[[Outcome], object] | None = None) -> None:
+def launch(
+    job: Job, work: list[Work] | WorkQueue, summary: Summary, on_outcome: Callable[[Outcome], object] | None = None
+) -> None:
     """Do `work`, and count each clip's outcome in `summary`. Raises `featurize.Error` if the run cannot go on.
 
     `on_outcome` is called in this process, once for each clip. A job without networks runs on the CPU.
     """
-    if not work:
+    queue = work if isinstance(work, WorkQueue) else WorkQueue.of(work)
+    if not queue:
         return
     if not job.pipeline:
         job = dataclasses.replace(job, options=dataclasses.replace(job.options, device="cpu"))
     executor = choose_executor(job.options)
-    with contextlib.closing(Progress(summary, len(work), on_outcome)) as progress:
-        executor.run(job, work, progress)
+    with contextlib.closing(Progress(summary, queue, on_outcome)) as progress:
+        executor.run(job, queue, progress)
 
 
 def choose_executor(options: ComputeOptions) -> Executor:

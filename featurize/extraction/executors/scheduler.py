@@ -6,9 +6,9 @@ from featurize.errors import InputError
 from featurize.extraction.executors import dask_settings
 from featurize.extraction.executors.base import Executor
 from featurize.extraction.executors.dispatch import Dispatcher
-from featurize.extraction.job import Job, Work
-from featurize.extraction.plan import longest_first
+from featurize.extraction.job import Job
 from featurize.extraction.progress import Progress
+from featurize.extraction.work_queue import WorkQueue
 
 CONNECT_SECONDS = 10
 
@@ -19,10 +19,10 @@ class SchedulerExecutor(Executor):
     def __init__(self, address: str) -> None:
         self.address = address
 
-    def run(self, job: Job, work: list[Work], progress: Progress) -> None:
+    def run(self, job: Job, work: WorkQueue, progress: Progress) -> None:
         """Do the clips, the longest first, and wait for workers whenever there are none. See `Executor.run`."""
         with dask_settings.quiet(), self._connect() as client:
-            Dispatcher(client, job, longest_first(work), progress).run()
+            Dispatcher(client, job, work, progress).run()
 
     def _connect(self) -> Client:
         try:

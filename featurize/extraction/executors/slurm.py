@@ -20,9 +20,9 @@ from featurize.extraction.executors.slurm_settings import SlurmSettings, read_sl
 from featurize.extraction.executors.squeue import FINAL_STATES, SqueueError, job_states
 from featurize.extraction.executors.tls import temporary_keys
 from featurize.extraction.feeding import default_decoders
-from featurize.extraction.job import Job, Work
-from featurize.extraction.plan import longest_first
+from featurize.extraction.job import Job
 from featurize.extraction.progress import Progress
+from featurize.extraction.work_queue import WorkQueue
 from featurize.files.documents import PathLike
 
 log = logging.getLogger(__name__)
@@ -43,13 +43,13 @@ class SlurmExecutor(Executor):
         self.path = path
         self.settings = read_slurm_settings(path)
 
-    def run(self, job: Job, work: list[Work], progress: Progress) -> None:
+    def run(self, job: Job, work: WorkQueue, progress: Progress) -> None:
         """Do the clips, the longest first. If all jobs end too soon, submit them again. See `Executor.run`."""
         if self.settings.gpus and job.options.device != "cpu" and not job.options.decoders:
             decoders = default_decoders("cuda", self.settings.workers_per_job, self.settings.cores)
             job = dataclasses.replace(job, options=dataclasses.replace(job.options, decoders=decoders))
         with slurm_cluster(self.settings, self.path) as client:
-            dispatcher = Dispatcher(client, job, longest_first(work), progress)
+            dispatcher = Dispatcher(client, job, work, progress)
             jobs = SlurmJobs(client.cluster, self.settings, self.path)
             jobs.submit()
             dispatcher.run(while_no_workers=jobs.resubmit_if_all_ended)

@@ -68,6 +68,8 @@ def without_float_ending(name: str) -> str:
 
 def as_seconds(value: Any) -> Seconds:
     """A time from seconds (`83.5`, `83,5`) or from a clock (`1:23.5`, `0:01:23.5`)."""
+    if type(value) is float and math.isfinite(value):
+        return value
     if is_missing(value):
         return None
     text = str(value).strip()

@@ -1,6 +1,6 @@
 """Find the records of a JSON or JSONL file, however its writer has arranged them."""
 
-import io
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -38,19 +38,32 @@ CAPTION_LISTS = ("annotations", "sentences", "captions")
 LINKS = ("image_id", "video_id")
 
 
-def read_json_records(text: str, path: object, roles_of: RolesOf, lines_expected: bool) -> Iterator[RawRecord]:
+def read_json_records(
+    lines: Iterable[str], path: object, roles_of: RolesOf, lines_expected: bool
+) -> Iterator[RawRecord]:
     """The records of a JSON document, or of JSON lines. Raises InputError, naming `path`, for anything else.
 
     Either is taken under either extension. `lines_expected` settles which error a broken file gets.
     """
-    lines = [(number, line) for number, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()]
-    if not _is_json_lines([line.strip() for _, line in lines[:2]], lines_expected):
-        yield from records_of(parse_json(text, path), str(path), roles_of)
+    rest = iter(lines)
+    opening = []
+    filled = []  # the first two lines that are not blank
+    for line in rest:
+        opening.append(line)
+        if line.strip():
+            filled.append(line.strip())
+        if len(filled) == 2:
+            break
+    all_lines = itertools.chain(opening, rest)
+    if not _is_json_lines(filled, lines_expected):
+        yield from records_of(parse_json("".join(all_lines), path), str(path), roles_of)
         return
-    for number, line in lines:
+    for number, line in enumerate(all_lines, 1):
+        if line.isspace():
+            continue
         where = f"{path}, line {number}"
         value = parse_json(line, where)
-        if len(lines) == 1 and not (isinstance(value, dict) and _is_one_record(value, roles_of)):
+        if len(filled) == 1 and not (isinstance(value, dict) and _is_one_record(value, roles_of)):
             yield from records_of(value, where, roles_of)
         else:
             yield _record(where, value)

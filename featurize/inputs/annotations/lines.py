@@ -2,9 +2,13 @@
 
 import dataclasses
 import functools
+import io
+import itertools
 import logging
 import os
 import re
+import zipfile
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -13,7 +17,7 @@ from featurize.clip import SPLITS, Clip, split_name
 from featurize.errors import InputError, some
 from featurize.files.documents import PathLike, read_text
 from featurize.files.listing import suffix
-from featurize.files.locations import pure_path
+from featurize.files.locations import open_location, pure_path
 from featurize.inputs.annotations import cells, table
 from featurize.inputs.annotations.columns import ColumnMap, FileKind, Roles, plain
 from featurize.inputs.annotations.json_layouts import read_json_records
@@ -35,6 +39,7 @@ Value = TypeVar("Value")
 SPREADSHEETS = (".xlsx", ".xls", ".ods", ".numbers")
 BINARY_TABLES = (".arrow", ".feather", ".pkl", ".pickle")
 JSON_LINES = (".jsonl", ".ndjson")
+JSON_OPENING = re.compile(r"\s*(\{|\[[{\n])")
 # Of Hugging Face's VideoFolder. They may hold only labels.
 METADATA_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet")
 FOOTERS = ("total", "totals", "sum", "```")  # under a spreadsheet, and under a table copied from Markdown
@@ -42,7 +47,7 @@ FILE_NAME = re.compile(r"\S+\.[A-Za-z0-9]{2,5}")
 WANTED_HEADER = "a `video` (or `id`) column and a `caption` column, or those that `columns=` names"
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Line:
     """What one record says about one clip. It has a `video`, an `id` or both. `where` is its place, for messages."""
 
@@ -84,6 +89,11 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
 
     Raises InputError, with the place and the cause, for what cannot be read or could be meant in two ways.
     """
+    return list(each_line(path, columns, is_manifest=is_manifest, quiet=quiet))
+
+
+def each_line(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False, quiet: bool = False) -> Iterator[Line]:
+    """What `read_lines` gives, one at a time. Some errors are of the whole file, and come after its last line."""
     extension = suffix(os.fspath(path))
     is_metadata = pure_path(os.fspath(path)).name.lower() in METADATA_FILES
     if extension in SPREADSHEETS:
@@ -95,19 +105,24 @@ def read_lines(path: PathLike, columns: ColumnMap, *, is_manifest: bool = False,
     if extension in SUBTITLES:
         video = pure_path(path).stem
         cues = read_cues(read_text(location), path)
-        return [Line(cue.where, video, captions=(cue.text,), start=cue.start, end=cue.end) for cue in cues]
+        yield from (Line(cue.where, video, captions=(cue.text,), start=cue.start, end=cue.end) for cue in cues)
+        return
     records, kind = read_records(location, columns, is_manifest)
     is_manifest = kind == "manifest"
     reader = LineReader(path, columns, kind)
-    lines = [line for record in records for line in reader.read(record)]
+    has_lines = has_captions = False
+    for record in records:
+        for line in reader.read(record):
+            has_lines = True
+            has_captions |= bool(line.captions)
+            yield line
     reader.unread.check_chosen_columns()
     if not is_manifest:  # a manifest may have keys of the user's own, so text under them gets only a warning
         reader.unread.check_lost_captions(must_tell_something=not is_metadata)
-    if columns.chosen.get("caption") and lines and not any(line.captions for line in lines):
+    if columns.chosen.get("caption") and has_lines and not has_captions:
         log.warning("%s has no text under %s.", path, some(columns.chosen["caption"]))
     if not quiet:
         reader.unread.report(captions_expected=not is_manifest)
-    return lines
 
 
 def read_records(location: str, columns: ColumnMap, is_manifest: bool) -> tuple[Iterable[RawRecord], FileKind]:
@@ -115,20 +130,52 @@ def read_records(location: str, columns: ColumnMap, is_manifest: bool) -> tuple[
     extension = suffix(location)
     path = without_secrets(location)
     if extension == PARQUET:
-        records = read_parquet_records(location)
-        return records, "manifest" if is_manifest or any(map(is_own_manifest, records[:1])) else "table"
-    text = read_text(location)
-    is_json = extension == ".json" or extension in JSON_LINES or text.lstrip().startswith(("{", "[{", "[\n"))
+        records, is_own = _with_verdict_on_first(read_parquet_records(location))
+        return records, "manifest" if is_manifest or is_own else "table"
+    text = "" if extension in JSON_LINES else read_text(location)
+    is_json = extension == ".json" or extension in JSON_LINES or JSON_OPENING.match(text)
     kind: FileKind = "manifest" if is_manifest else "json" if is_json else "table"
     roles_of = functools.partial(columns.roles, kind=kind)
     if is_json or not text.strip():
-        return read_json_records(text, path, roles_of, lines_expected=extension != ".json"), kind
-    records = list(table.read_table(text, path, lambda names: _rate_header(roles_of(names)), WANTED_HEADER))
-    if len(records) > 1 and _is_footer(records[-1], LineReader(path, columns, kind)):
-        log.info("%s is taken for the table's footer, and not for a video.", records.pop().where)
-    if records and is_own_manifest(records[0]):
-        return map(with_names_of_cells, records), "manifest"
-    return records, kind
+        lines = _text_lines(location) if extension in JSON_LINES else io.StringIO(text, newline=None)
+        return read_json_records(lines, path, roles_of, lines_expected=extension != ".json"), kind
+    rows = table.read_table(text, path, lambda names: _rate_header(roles_of(names)), WANTED_HEADER)
+    records, is_own = _with_verdict_on_first(_without_footer(rows, LineReader(path, columns, kind)))
+    return (map(with_names_of_cells, records), "manifest") if is_own else (records, kind)
+
+
+def _text_lines(location: str) -> Iterator[str]:
+    """The lines of a file that may be too large to hold. Raises InputError as `read_text` does."""
+    try:
+        with open_location(location) as file, io.TextIOWrapper(file, "utf-8-sig") as text:
+            for line in text:
+                if "\0" in line:
+                    raise UnicodeError("it holds zero bytes")
+                yield line
+    except (OSError, UnicodeError, zipfile.BadZipFile, zlib.error) as error:
+        read_text(location)  # which says what is wrong, and where
+        raise InputError(f"Cannot read {without_secrets(location)}: {error}.") from error
+
+
+def _with_verdict_on_first(records: Iterator[RawRecord]) -> tuple[Iterator[RawRecord], bool]:
+    """The same records, and whether they are those of a manifest of ours."""
+    first = list(itertools.islice(records, 1))
+    return itertools.chain(first, records), any(map(is_own_manifest, first))
+
+
+def _without_footer(records: Iterator[RawRecord], reader: "LineReader") -> Iterator[RawRecord]:
+    """A table's only row is no footer."""
+    yield from itertools.islice(records, 1)
+    last = next(records, None)
+    if last is None:
+        return
+    for record in records:
+        yield last
+        last = record
+    if _is_footer(last, reader):
+        log.info("%s is taken for the table's footer, and not for a video.", last.where)
+    else:
+        yield last
 
 
 def _is_footer(record: RawRecord, reader: "LineReader") -> bool:
@@ -152,6 +199,7 @@ class LineReader:
         self._columns = columns
         self._kind = kind
         self._chosen_names = frozenset().union(*columns.chosen.values())
+        self._read_otherwise: tuple[str, ...] = MANIFEST_KEYS if kind == "manifest" else ("made_up_split",)
         self.unread = UnreadColumns(path, columns)
 
     def read(self, record: RawRecord) -> list[Line]:
@@ -162,8 +210,9 @@ class LineReader:
         roles = self._roles(record)
         line = self._named(self._own_line(record, roles), record, roles)
         parts = self._parts(record, roles)
-        skipped = MANIFEST_KEYS if self._kind == "manifest" else ("made_up_split",)
-        self.unread.add(record.fields, roles, (*skipped, *parts))
+        self.unread.add(record.fields, roles, self._read_otherwise + parts)
+        if not parts:
+            return self._cut_at_spans(line, record, roles)
         inner_lines = [inner for name in parts for inner in self._inner_lines(record, name)]
         wholes = _with_inner_lines(line, inner_lines)
         return [cut for whole in wholes for cut in self._cut_at_spans(whole, record, roles)]
@@ -178,7 +227,7 @@ class LineReader:
     def _roles(self, record: RawRecord) -> Roles:
         """In a manifest, a key such as `text` or `raw` is the user's own unless it holds words."""
         roles = self._columns.roles(record.fields, self._kind)
-        if self._kind != "manifest" or "caption" in self._columns.chosen:
+        if not roles.captions or self._kind != "manifest" or "caption" in self._columns.chosen:
             return roles
         own_keys: list[str] = []
         while found := [name for name in roles.captions if not _may_be_captions(name, record.fields[name])]:
@@ -187,35 +236,27 @@ class LineReader:
         return dataclasses.replace(roles, unread=(*roles.unread, *own_keys)) if own_keys else roles
 
     def _own_line(self, record: RawRecord, roles: Roles) -> Line:
-        def value(role: str, convert: Callable[[Any], Value]) -> Value | None:
-            return _converted(record, roles.column[role], convert) if role in roles.column else None
-
-        start = value("start", cells.as_seconds)
-        end = value("end", cells.as_seconds)
-        duration = value("duration", cells.as_seconds)
-        if end is None and duration is not None:
-            end = (start or 0) + duration
-        if self._kind == "manifest":
+        line = Line(record.where)
+        duration = None
+        for role, column in roles.column.items():
+            if role == "duration":
+                duration = _converted(record, column, cells.as_seconds)
+            elif role in CONVERTERS:
+                setattr(line, role, _converted(record, column, CONVERTERS[role]))
+        if line.end is None and duration is not None:
+            line.end = (line.start or 0) + duration
+        if self._kind == "manifest" and "format" in record.fields:
             _check_format(record)
-        made_up_split = _mark(record, "made_up_split") if "split" in roles.column else None
-        return Line(
-            record.where,
-            video=value("video", cells.as_name),
-            id=value("id", cells.as_name),
-            split=value("split", _as_split) or _split_of_place(record),
-            captions=_captions(record, roles),
-            start=start,
-            end=end,
-            audio=value("audio", cells.as_name),
-            audio_start=value("audio_start", cells.as_seconds),
-            audio_end=value("audio_end", cells.as_seconds),
-            fps=value("fps", lambda written: written),
-            label=value("label", cells.as_label),
-            made_up_id=record.fields.get("made_up_id"),
-            made_up_split=made_up_split,
-            split_seed=_seed_of(record) if made_up_split else None,
-            split_in_file_name=roles.layout.split_in_file_name,
-        )
+        if record.split and not line.split:
+            line.split = _split_of_place(record)
+        if roles.captions:
+            line.captions = _captions(record, roles)
+        line.made_up_id = record.fields.get("made_up_id")
+        if "split" in roles.column:
+            line.made_up_split = _mark(record, "made_up_split")
+            line.split_seed = _seed_of(record) if line.made_up_split else None
+        line.split_in_file_name = roles.layout.split_in_file_name
+        return line
 
     def _named(self, line: Line, record: RawRecord, roles: Roles) -> Line:
         """The line with its video's name in the right place: a table's id, or a record's key, names a video."""
@@ -233,10 +274,10 @@ class LineReader:
             " Say which one names the video with `columns={'video': 'NAME'}`."
         )
 
-    def _parts(self, record: RawRecord, roles: Roles) -> list[str]:
+    def _parts(self, record: RawRecord, roles: Roles) -> tuple[str, ...]:
         """The keys that hold a list of records of their own, as YouCook2's `annotations` does."""
         may_nest = roles.captions or (roles.unread if self._kind == "json" else ())
-        return [name for name in may_nest if _is_list_of_objects(record.fields[name])]
+        return tuple(name for name in may_nest if _is_list_of_objects(record.fields[name])) if may_nest else ()
 
     def _inner_lines(self, record: RawRecord, name: str) -> Iterator[Line]:
         for number, fields in enumerate(record.fields[name], 1):
@@ -276,7 +317,7 @@ def _may_be_captions(name: str, value: Any) -> bool:
 
 def _flattened(record: RawRecord) -> RawRecord:
     """`{"meta": {"text": ...}}` as `{"meta.text": ...}`, so that the user can name that column."""
-    if not any(isinstance(value, dict) for value in record.fields.values()):
+    if dict not in map(type, record.fields.values()):
         return record
     fields: dict[str, Any] = {}
     for name, value in record.fields.items():
@@ -302,13 +343,27 @@ def _as_split(value: Any) -> str | None:
     return None if cells.is_missing(value) else split_name(str(value))
 
 
+# For each role that is a field of a Line, what makes that of a cell.
+CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(["video", "id", "audio"], cells.as_name),
+    **dict.fromkeys(["start", "end", "audio_start", "audio_end"], cells.as_seconds),
+    "split": _as_split,
+    "label": cells.as_label,
+    "fps": lambda written: written,
+}
+
+
 def _mark(record: RawRecord, key: str) -> str | None:
     """The text under one of our own keys, in any spelling: a manifest may have been through a spreadsheet."""
-    if key in record.fields:
-        value = record.fields[key]
-    else:
-        value = next((record.fields[name] for name in record.fields if plain(name) == plain(key)), None)
-    return None if cells.is_missing(value) else str(value).strip().lower()
+    name = _spelling_among(tuple(record.fields), key)
+    if name is None or cells.is_missing(record.fields[name]):
+        return None
+    return str(record.fields[name]).strip().lower()
+
+
+@functools.lru_cache(maxsize=64)  # the lines of a file have the same few
+def _spelling_among(names: tuple[str, ...], key: str) -> str | None:
+    return key if key in names else next((name for name in names if plain(name) == plain(key)), None)
 
 
 def _seed_of(record: RawRecord) -> int | None:

@@ -1,7 +1,6 @@
 """Read a CSV or TSV file by the names of its columns."""
 
 import csv
-import io
 import itertools
 import re
 from collections import Counter
@@ -21,6 +20,7 @@ MAYBE_A_HEADER = 1
 SURELY_A_HEADER = 2
 
 Row = tuple[int, list[str]]  # the number of its first line, and its cells
+LINE = re.compile(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n")  # `splitlines` also breaks at form feeds and the like
 
 
 class _Header(NamedTuple):
@@ -36,7 +36,7 @@ def read_table(text: str, path: object, rate_header: Callable[[list[str]], int],
     words what it looks for. Raises InputError, naming `path`, if there is no header or a row does not fit it.
     """
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a cell may hold a film's transcript
-    lines = list(io.StringIO(text, newline=""))
+    lines = LINE.findall(text)
     header = _find_header(lines, rate_header)
     if header is None:
         first = text.lstrip().partition("\n")[0][:80].strip()
@@ -50,9 +50,13 @@ def read_table(text: str, path: object, rate_header: Callable[[list[str]], int],
             raise InputError(
                 f"{where} has more cells than the header. Put quotes around a cell that holds {header.delimiter!r}."
             )
-        repeats_header = [plain(cell) for cell in cells[: len(names)]] == plain_header
+        repeats_header = len(cells) >= len(names) and all(map(_is_spelling_of, cells, plain_header))
         if any(cells) and not repeats_header:
             yield RawRecord(where, dict(itertools.zip_longest(names, cells[: len(names)], fillvalue="")))
+
+
+def _is_spelling_of(cell: str, plain_name: str) -> bool:
+    return plain(cell) == plain_name
 
 
 def _find_header(lines: list[str], rate_header: Callable[[list[str]], int]) -> _Header | None:
@@ -78,15 +82,17 @@ def _column_names(cells: list[str], path: object) -> list[str]:
     return [cell if cell or place == 1 else f"column {place}" for place, cell in enumerate(cells[:width], 1)]
 
 
-def _rows(lines: list[str], header: _Header, path: object) -> list[Row]:
+def _rows(lines: list[str], header: _Header, path: object) -> Iterator[Row]:
     """Spreadsheets quote the cells of a TSV file, and scripts do not. One that is badly quoted is taken as typed."""
     try:
-        return list(_quoted_rows(lines, header, path))
+        for _ in _quoted_rows(lines, header, path):  # read twice, which costs less than to hold a million rows
+            pass
     except InputError:
         if header.delimiter != "\t":
             raise
-    body = lines[header.line_number :]
-    return [(number, line.split("\t")) for number, line in enumerate(body, header.line_number + 1)]
+        body = lines[header.line_number :]
+        return ((number, line.split("\t")) for number, line in enumerate(body, header.line_number + 1))
+    return _quoted_rows(lines, header, path)
 
 
 def _quoted_rows(lines: list[str], header: _Header, path: object) -> Iterator[Row]:

@@ -35,19 +35,25 @@ class UnreadColumns:
         self._samples: dict[str, list[Any]] = defaultdict(list)
         self._beside_a_caption: set[str] = set()
         self._has_layout = False
+        self._last_roles: Roles | None = None
         self._unread_spans: dict[str, Any] = {}
 
     def add(self, fields: dict[str, Any], roles: Roles, skipped: tuple[str, ...] = ()) -> None:
         """Note one record. `skipped` names columns without a role that are read in another way."""
+        if roles is not self._last_roles:  # which stand for the same columns
+            self._note_columns(fields, roles)
+        for name in roles.unread:
+            if name not in skipped and len(self._samples[name]) < SAMPLED_VALUES and fields[name] not in (None, ""):
+                self._samples[name].append(fields[name])
+
+    def _note_columns(self, fields: dict[str, Any], roles: Roles) -> None:
+        self._last_roles = roles
         self._names.update(dict.fromkeys(fields))
         self._roles.update(roles.column)
         self._has_layout |= bool(roles.layout.choices)
         if roles.captions:
             self._roles.add("caption")
             self._beside_a_caption.update(roles.unread)
-        for name in roles.unread:
-            if name not in skipped and len(self._samples[name]) < SAMPLED_VALUES and fields[name] not in (None, ""):
-                self._samples[name].append(fields[name])
 
     def add_unread_span(self, name: str, value: Any) -> None:
         """Note a value in the column of spans that is no span."""

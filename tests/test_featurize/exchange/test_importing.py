@@ -11,6 +11,7 @@ from making import counts, run, write_video
 
 import featurize
 from featurize import Clip, InputError, find_clips, open_store
+from featurize.exchange.import_source import ImportSource
 
 from ..inputs.writing import stand_ins, write
 
@@ -289,3 +290,60 @@ def test_an_import_that_gives_a_clip_another_span_hides_its_old_rows(tmp_path, s
     source = save_npy(tmp_path / "features", {"part": ROWS})
     featurize.import_features(source, "f", store, [Clip("part", video, start=0.5)])
     assert open_store(store).ids("f") == ["part"] and open_store(store).ids("cells") == []
+
+
+@pytest.mark.parametrize("kind", ["folder", "npz"])
+def test_a_large_rerun_reads_only_what_may_have_changed(tmp_path, store, monkeypatch, kind):
+    monkeypatch.setattr("featurize.exchange.importing.MIN_CLIPS_FOR_RECEIPTS", 1)
+    monkeypatch.setattr("featurize.inputs.clip_list.BATCH_CLIPS", 2)
+    source = tmp_path / ("arrays" if kind == "folder" else "arrays.npz")
+    arrays = {name: ROWS[number : number + 2] for number, name in enumerate("abcde")}
+    read = []
+    original = ImportSource.read
+    monkeypatch.setattr(ImportSource, "read", lambda self, name, load: read.append(name) or original(self, name, load))
+
+    def save(*names):
+        if kind == "npz":
+            np.savez(source, **arrays)
+        for name in names if kind == "folder" else ():
+            source.mkdir(exist_ok=True)
+            np.save(source / name, arrays[name])
+
+    def done_and_read(**options):
+        read.clear()
+        summary = featurize.import_features(source, "f", store, **options)
+        assert summary.done + summary.skipped == 5
+        return summary.done, "".join(read)
+
+    save(*arrays)
+    assert done_and_read() == (5, "abcde")
+    assert done_and_read() == (0, "a")
+    arrays["c"] = ROWS[10:12]
+    save("c")
+    assert done_and_read() == (1, "ac" if kind == "folder" else "abcde")
+    featurize.import_features(saved_alone(tmp_path, "d", ROWS[:9]), "f", store)
+    (store / "f/e/zarr.json").write_text("{")
+    assert done_and_read() == (2, "ade")
+    assert open_store(store).read("f", "d").values.tolist() == arrays["d"].tolist()
+    assert done_and_read(fps=2) == (5, "abcde")
+
+
+def saved_alone(folder, name, array):
+    np.save(folder / name, array)
+    return folder / f"{name}.npy"
+
+
+def test_arrays_find_their_clips_across_batches(tmp_path, store, monkeypatch):
+    monkeypatch.setattr("featurize.inputs.clip_list.BATCH_CLIPS", 1)
+    clips = [
+        Clip("first", "/v/mon/x.mp4"),
+        Clip("y_0_2", "/v/y.mp4", start=0, end=2),
+        Clip("own", "/v/z.mp4"),
+        Clip("second", "/v/tue/x.mp4"),
+        Clip("y_2_4", "/v/y.mp4", start=2, end=4),
+    ]
+    np.savez(tmp_path / "a.npz", **{"tue/x": ROWS[:1], "y": ROWS[1:5], "z": ROWS[5:6], "mon/x": ROWS[6:7]})
+    expected = {"second": ROWS[:1], "y_0_2": ROWS[1:3], "y_2_4": ROWS[3:5], "own": ROWS[5:6], "first": ROWS[6:7]}
+    assert imported(tmp_path / "a.npz", store, clips, fps=1) == {name: rows.tolist() for name, rows in expected.items()}
+    assert featurize.import_features(tmp_path / "a.npz", "g", store, fps=1).done == 5
+    assert open_store(store).ids("g") == sorted(expected)

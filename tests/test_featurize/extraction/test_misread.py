@@ -24,7 +24,7 @@ def videos(tmp_path):
 def store(videos, tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr("featurize.extraction.extraction_job.READING", 0)
-        earlier.setattr("featurize.extraction.extract.READING", 0)
+        earlier.setattr("featurize.extraction.extraction_run.READING", 0)
         featurize.extract(videos, tmp_path / "s.zarr", PIPELINE, workers=0)
     return tmp_path / "s.zarr"
 
