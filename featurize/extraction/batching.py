@@ -12,6 +12,7 @@ from featurize.errors import ClipError, Error, error_message, first_line
 from featurize.extraction.in_flight import ClipInFlight
 from featurize.extraction.inputs import input_events
 from featurize.extraction.interrupts import BatchGuard, writes_captions
+from featurize.extraction.job import Position
 from featurize.extraction.network import ForwardPass, InputContext, InputRows, Network
 from featurize.extraction.summary import Outcome
 from featurize.media.decode import Finished
@@ -51,6 +52,7 @@ class Batcher:
         self.guarded_passes = {own.forward_pass for own in networks.values() if writes_captions(own.extractor)}
         self.queues = {network.forward_pass: _Queue() for network in networks.values()}
         self.unfinished: list[ClipInFlight] = []
+        self.position: Position | None = None  # of the latest input
         steps = ["decode", *(f"compute {forward_pass.name}" for forward_pass in self.queues), "write"]
         self.seconds = dict.fromkeys(steps, 0.0)
         self.step_started = time.perf_counter()
@@ -94,6 +96,7 @@ class Batcher:
         """Says whether the queue is full."""
         if clip.failure:
             return False
+        self.position = Position(clip.clip.id, float(item.start))
         queue = self.queues[forward_pass]
         queue.by_clip[clip].append(item)
         clip.queued_items += len(_lacking(clip, forward_pass))

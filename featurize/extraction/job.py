@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from featurize.clip import Clip
 from featurize.extraction.interrupts import BatchGuard
@@ -41,10 +41,18 @@ class Readiness:
     engines: dict[str, list[EngineFacts]] = field(default_factory=dict)
 
 
+class Position(NamedTuple):
+    """How far a worker is within a clip, so that a long video shows progress before it is done."""
+
+    id: str
+    seconds: float
+
+
 class Worker(ABC):
     """What one process keeps of a job, from one group of clips to the next."""
 
     readiness = Readiness()
+    position: Position | None = None  # read at each heartbeat
 
     @functools.cached_property
     def guard(self) -> BatchGuard:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable, Mapping
 from tqdm import tqdm
 
 from featurize.errors import counted
+from featurize.extraction.job import Position
 from featurize.extraction.summary import EngineFacts, Outcome, Summary
 from featurize.extraction.work_queue import WorkQueue
 
 log = logging.getLogger(__name__)
 LOG_SECONDS = 30
+LONG_CLIP_SECONDS = 30  # the position within a shorter clip is not worth showing
 
 
 class Progress:
@@ -24,6 +26,7 @@ class Progress:
         self.on_outcome = on_outcome
         self.summary = summary
         self._total = total
+        self.position: Position | None = None  # the latest that a worker has told
         self.started = time.monotonic()
         self.last_logged = self.started
         is_shown = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
@@ -39,6 +42,7 @@ class Progress:
 
     def add(self, outcome: Outcome) -> None:
         summary = self.summary
+        self.position = None
         if outcome.cause:
             summary.failed += 1
             summary.failures[outcome.id] = outcome.cause
@@ -52,7 +56,7 @@ class Progress:
         _count_each(summary.untreated, outcome.untreated)
         if not self.bar.disable:
             self.bar.total = self.total
-            self.bar.set_postfix_str(self._status(), refresh=False)
+            self.bar.set_postfix_str(", ".join(self._status()), refresh=False)
             self.bar.update()
         if self.on_outcome:
             self.on_outcome(outcome)
@@ -74,22 +78,34 @@ class Progress:
         total = counted(self.total, "clip")
         return total if self._is_total_final else f"at least {total}"
 
-    def _status(self) -> str:
-        speed = self.summary.video_seconds / max(time.monotonic() - self.started, 1e-9)
-        return f"{speed:.1f}x real time, {self.summary.failed} failed"
+    def _status(self) -> list[str]:
+        parts = []
+        if self.summary.video_seconds:
+            speed = self.summary.video_seconds / max(time.monotonic() - self.started, 1e-9)
+            parts.append(f"{speed:.1f}x real time")
+        if self.summary.failed:
+            parts.append(f"{self.summary.failed:,} failed")
+        if self.position and self.position.seconds >= LONG_CLIP_SECONDS:
+            parts.append(f"at {tqdm.format_interval(self.position.seconds)} of {self.position.id!r}")
+        return parts
+
+    def _log_line(self, elapsed: float) -> str:
+        finished = self.summary.done + self.summary.failed
+        parts = [f"{finished:,} of {self.total_in_words()}"]
+        if finished:
+            parts.append(f"{finished / elapsed:.2f} clips/s")
+        parts += self._status()
+        if finished and self._is_total_final:
+            parts.append(f"{tqdm.format_interval((self.total - finished) * elapsed / finished)} left")
+        return ", ".join(parts)
 
     def refresh(self) -> None:
         now = time.monotonic()
         if not self.bar.disable:
-            self.bar.refresh()
+            self.bar.set_postfix_str(", ".join(self._status()))
         elif now - self.last_logged > LOG_SECONDS:
             self.last_logged = now
-            finished = self.summary.done + self.summary.failed
-            rate = finished / (now - self.started)
-            is_known = rate and self._is_total_final
-            left = tqdm.format_interval((self.total - finished) / rate) if is_known else "unknown time"
-            total = self.total_in_words()
-            log.info("%s of %s, %.2f clips/s, %s, %s left", f"{finished:,}", total, rate, self._status(), left)
+            log.info("%s", self._log_line(now - self.started))
 
     def close(self) -> None:
         self.bar.close()

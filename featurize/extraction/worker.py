@@ -27,7 +27,7 @@ from featurize.store.store import Store
 if TYPE_CHECKING:
     from featurize.extraction.extraction_job import ExtractionJob, Identify
 
-NOTED_LIBRARIES = (DISTRIBUTION, "torch", "av", "librosa", "timm")
+NOTED_LIBRARIES = (DISTRIBUTION, "torch", "av", "timm")
 
 
 class ExtractionWorker(Worker):
@@ -64,7 +64,12 @@ class ExtractionWorker(Worker):
             heartbeat()
             return self._begin(group[index], names, identify)
 
-        batcher = Batcher(self.networks, self.job.options.allow_partial, heartbeat, self.guard)
+        def beat_with_position() -> None:
+            self.position = batcher.position
+            heartbeat()
+
+        self.position = None
+        batcher = Batcher(self.networks, self.job.options.allow_partial, beat_with_position, self.guard)
         for _, outcome in run_stages(batcher, self.stages, group, begin, self.decoders):
             report(outcome)
         return batcher.seconds

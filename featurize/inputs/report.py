@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from featurize.clip import SPLITS
+from featurize.clip import SPLITS, SplitRank
 from featurize.errors import counted
 from featurize.inputs.clip_list import SPLIT_NUMBERS, ClipList
 
@@ -16,6 +16,11 @@ SHOWN_IDS = 3
 def report_splits(listed: ClipList, chosen: ClipList, is_absent: np.ndarray, expected: Mapping[str, int]) -> None:
     """One line for each split. `is_absent` marks the chosen clips without a video. `expected` has a dataset's sizes."""
     has_captions = listed.columns["captions"].any()
+    are_drawn = listed and listed.columns["has_made_up_split"].all() and listed[0].split_rank == SplitRank.RANDOM
+    if are_drawn and not (has_captions or expected):  # nobody has asked for splits
+        for fact in _lacking("a video", chosen, is_absent):
+            log.info("%s, %s", counted(len(chosen), "clip"), fact)
+        return
     captions = chosen.columns["captions"]
     for split in (*SPLITS, None):
         count = int(np.sum(listed.columns["split"] == SPLIT_NUMBERS[split]))

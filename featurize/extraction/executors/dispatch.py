@@ -21,7 +21,7 @@ from featurize.extraction.executors import on_worker
 from featurize.extraction.executors.backlog import Backlog
 from featurize.extraction.executors.tasks import Phase, Task, pack_call, pack_job
 from featurize.extraction.interrupts import NOTICE, writes_captions
-from featurize.extraction.job import DISTRIBUTION, Job, Readiness, Work, code_version
+from featurize.extraction.job import DISTRIBUTION, Job, Position, Readiness, Work, code_version
 from featurize.extraction.lengths import longest_first
 from featurize.extraction.progress import Progress
 from featurize.extraction.summary import Outcome
@@ -185,6 +185,8 @@ class Dispatcher:
                 task.last_heard = time.monotonic()
                 if report["outcome"]:
                     self._finish_clip(task, Outcome(**report["outcome"]))
+                if report["position"] and report["position"][0] in task.unfinished:
+                    self._progress.position = Position(*report["position"])
                 return
 
     def _finish_clip(self, task: Task, outcome: Outcome) -> None:

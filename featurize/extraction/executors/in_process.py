@@ -21,12 +21,17 @@ class InProcessExecutor(Executor):
         worker = job.start(turn=0)
         progress.add_seconds({"load": worker.readiness.seconds})
         progress.add_engines(worker.readiness.engines)
+
+        def heartbeat() -> None:
+            progress.position = worker.position
+            progress.refresh()
+
         while work:
             waiting = by_file(work.take(WAIT_SECONDS))
             while waiting:
                 group = take_group(waiting, CLIPS_PER_GROUP, math.inf, MAX_GROUP_SPANS)
                 with guarded_signals(worker.guard):
-                    seconds_by_step = worker.run(group, progress.add, heartbeat=progress.refresh)
+                    seconds_by_step = worker.run(group, progress.add, heartbeat)
                 progress.add_seconds(seconds_by_step)
                 progress.refresh()
             progress.refresh()

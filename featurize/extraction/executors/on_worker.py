@@ -56,7 +56,9 @@ def run_group(job: Job, group: list[Work], task: str) -> tuple[list[Outcome], di
     outcomes = []
 
     def send(outcome: Outcome | None) -> None:
-        dask_worker.log_event(job.id, {"task": task, "outcome": outcome and dataclasses.asdict(outcome)})
+        position = worker.position and tuple(worker.position)
+        event = {"task": task, "outcome": outcome and dataclasses.asdict(outcome), "position": position}
+        dask_worker.log_event(job.id, event)
 
     def report(outcome: Outcome) -> None:
         outcomes.append(outcome)
