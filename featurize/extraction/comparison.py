@@ -55,7 +55,7 @@ class Comparison:
         compared = [*fitted.kept, *(name for name in others if name in self.linked or name not in self.imported)]
         self.entries = {name: store.entries(name, expected=expected) for name in compared}
         self.outdated = {name: store.outdated_arrays(name) for name in compared}
-        self.trusts_times = not store.is_few(expected)
+        self.trusts_times = not store.is_few(min(expected, len(store.manifest)))
 
     def begin_batch(self, asked_for: list[Clip], clips: list[Clip]) -> list[tuple[Entry | None, ...]]:
         """Returns the `entries` of each of `clips`, among which are `asked_for`. Earlier files are forgotten."""

@@ -53,6 +53,8 @@ def absolute(location: str | os.PathLike[str], base: str | Path = "") -> str:
         return in_archive(scheme, absolute(archive, base), member)
     if text.startswith("~") and "\0" not in text:
         text = os.path.expanduser(text)  # noqa: PTH111 (pathlib raises for a file whose name starts with ~)
+    if text.startswith("/"):
+        return os.path.normpath(text)
     return os.path.abspath(os.path.join(base, text))  # noqa: PTH100, PTH118 (pathlib is slow for a million clips)
 
 
