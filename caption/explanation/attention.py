@@ -20,6 +20,7 @@ from caption.runs.run import Run
 from caption.text.vocabulary import START
 from featurize import open_store
 from featurize.files.documents import PathLike
+from featurize.files.progress_bar import with_progress
 
 RETRIEVED_LABEL = "retrieved captions"
 
@@ -126,7 +127,8 @@ def explain(
     opened = open_store(store)
     clip_ids = [clip.id for clip in describer.clips(opened, split, ids)][:limit]
     rows = KeptRows(opened)
-    clips = [_clip_attention(loaded, rows, caption) for caption in describer.decode(store, ids=clip_ids)]
+    captions = with_progress(describer.decode(store, ids=clip_ids), "Attention", len(clip_ids), "clips")
+    clips = [_clip_attention(loaded, rows, caption) for caption in captions]
     written = [clip for clip in clips if not clip["retrieved_from"]]
     return Explanation(
         run=str(run),
