@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.torch
-import scipy.ndimage
 import torch
 from torch import nn
 from torch.nn import functional
@@ -60,6 +59,6 @@ class VoiceActivity(nn.Module):
 
 
 def runs_of(flags: np.ndarray) -> list[slice]:
-    """Each run of true values."""
-    labels, _ = scipy.ndimage.label(flags)
-    return [run for (run,) in scipy.ndimage.find_objects(labels)]
+    """Each run of true values. `flags` may be empty, as for a window in which nobody speaks."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return [slice(start, stop) for start, stop in zip(edges[::2], edges[1::2])]
