@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     "clips",
     multiple=True,
     metavar="ID",
-    help="Also show this clip. With --html, it gets frames and heat maps.",
+    help="Show this clip alone. With --html, it gets frames and heat maps.",
 )
 @click.option("--html", type=PATH, help="Also write a web page, on which to find clips and see their features.")
 @overwrite_option
@@ -41,6 +41,12 @@ def inspect(
     """
     if html:
         featurize.write_report(store, html, clips, overwrite=overwrite)
+    if clips and not (as_json or all_clips):
+        from featurize.store.inspection import inspect_clips
+
+        for clip in inspect_clips(store, clips):
+            _print_clip(clip)
+        return
     facts = featurize.inspect(store, clips=clips, all_clips=all_clips)
     if as_json:
         echo_json(facts)
