@@ -14,6 +14,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import av
@@ -95,12 +96,16 @@ class Case:
     def is_packed(self) -> bool:
         return (self.store / "tiny/~packs").exists()
 
-    def timed(self, label: str, *command: object, **environment: str) -> None:
+    def timed(self, label: str, *commands: list[object], **environment: str) -> None:
+        """Several commands run side by side. The memory is that of the largest process."""
         before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        result = measure(*command, **environment)
+        with ThreadPoolExecutor(len(commands)) as pool:
+            results = list(pool.map(lambda command: measure(*command, **environment), commands))
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-        self.report(f"{label}: {result.seconds:.1f} s ({cpu:.1f} s of CPU), {result.peak_bytes / 1e6:.0f} MB")
+        seconds = max(result.seconds for result in results)
+        peak_bytes = max(result.peak_bytes for result in results)
+        self.report(f"{label}: {seconds:.1f} s ({cpu:.1f} s of CPU), {peak_bytes / 1e6:.0f} MB")
 
     def video(self, number: int) -> Path:
         return self.folder / f"videos/{number // FOLDER_SIZE}/{clip_id(number)}.mkv"
@@ -138,7 +143,8 @@ class Case:
 
 
 class Benchmark:
-    def __init__(self, work: Path, clips: int, release: Path | None) -> None:
+    def __init__(self, work: Path, clips: int, release: Path | None, shards: int) -> None:
+        self.shards = shards
         work.mkdir(parents=True, exist_ok=True)
         self.large = Case(work, clips)
         self.small = Case(work, SMALL)
@@ -154,15 +160,20 @@ class Benchmark:
 
     def first(self) -> None:
         measure(*self.small.extract, "--manifest", self.small.manifest)
-        self.large.timed("extract, first run", *self.large.extract, "--manifest", self.large.manifest)
+        command = [*self.large.extract, "--manifest", self.large.manifest]
+        if self.shards:
+            shards = [[*command, "--workers", 0, "--shard", f"{n}/{self.shards}"] for n in range(self.shards)]
+            self.large.timed(f"extract, first run in {self.shards} shards", *shards)
+        else:
+            self.large.timed("extract, first run", command)
 
     def rerun(self) -> None:
-        self.large.timed("extract, rerun", *self.large.extract, "--manifest", self.large.manifest)
+        self.large.timed("extract, rerun", [*self.large.extract, "--manifest", self.large.manifest])
 
     def release_rerun(self) -> None:
         if self.release:
             command = [*self.large.extract, "--manifest", self.large.manifest]
-            self.large.timed("extract, rerun by the release", *command, **self.release)
+            self.large.timed("extract, rerun by the release", command, **self.release)
 
     def one_clip(self) -> None:
         """Whole commands, in turns on the two stores."""
@@ -191,7 +202,7 @@ class Benchmark:
 
     def select(self) -> None:
         large, small = self.large, self.small
-        large.timed("select, whole command", *FEATURIZE, "select", large.store, "--where", CONDITIONS["few"])
+        large.timed("select, whole command", [*FEATURIZE, "select", large.store, "--where", CONDITIONS["few"]])
         for label, condition in CONDITIONS.items():
             ours, rows = query(SELECT, large.store, condition, small.store)
             theirs, their_rows = query(DUCKDB, large.table, condition, small.table)
@@ -201,7 +212,7 @@ class Benchmark:
             )
 
     def inspect(self) -> None:
-        self.large.timed("inspect, whole store", *FEATURIZE, "inspect", self.large.store)
+        self.large.timed("inspect, whole store", [*FEATURIZE, "inspect", self.large.store])
 
     def dataset(self) -> None:
         """Clips in a random order. The first pass fills the page cache, and the second is timed."""
@@ -214,7 +225,7 @@ class Benchmark:
         self.large.report(f"Store.dataset: {(time.perf_counter() - started) / READS * 1e6:.0f} µs a clip")
 
     def pack(self) -> None:
-        self.large.timed("pack --in-place", *FEATURIZE, "pack", self.large.store, "--in-place")
+        self.large.timed("pack --in-place", [*FEATURIZE, "pack", self.large.store, "--in-place"])
         self.large.report(f"{sum(1 for _ in self.large.store.rglob('*')):,} files and folders")
 
     def imports(self) -> None:
@@ -225,10 +236,10 @@ class Benchmark:
         store = case.folder / "imported.zarr"
         shutil.rmtree(store, ignore_errors=True)
         command = [*FEATURIZE, "import", source, "--feature", "outside", "--out", store]
-        case.timed("import, first run", *command)
-        case.timed("import, rerun", *command)
+        case.timed("import, first run", command)
+        case.timed("import, rerun", command)
         if self.release:
-            case.timed("import, rerun by the release", *command, **self.release)
+            case.timed("import, rerun by the release", command, **self.release)
         shutil.rmtree(store)
 
 
@@ -253,9 +264,10 @@ if __name__ == "__main__":
     parser.add_argument("work", type=Path)
     parser.add_argument("--clips", type=int, default=100_000)
     parser.add_argument("--release", type=Path, help="a checkout of an earlier release, whose reruns are timed too")
+    parser.add_argument("--shards", type=int, default=0, help="make the first run of so many commands, without Dask")
     parser.add_argument("--steps", nargs="+", default=STEPS, metavar="STEP", help=f"of {' '.join(STEPS)}")
     given = parser.parse_args()
     print(machine())
-    benchmark = Benchmark(given.work.absolute(), given.clips, given.release and given.release.absolute())
+    benchmark = Benchmark(given.work.absolute(), given.clips, given.release and given.release.absolute(), given.shards)
     for step in given.steps:
         getattr(benchmark, step)()
