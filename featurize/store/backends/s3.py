@@ -96,7 +96,7 @@ class S3:
         for path, details in found.items():
             name, _, file = path.removeprefix(f"{folder}/").partition("/")
             if file == METADATA:
-                versions[name] = str(details.get("ETag") or details.get("LastModified"))
+                versions[name] = _version_of(details)
         return versions
 
     def listing_version(self, prefix: str) -> str | None:
@@ -150,12 +150,11 @@ class S3:
     def remove_unchanged(self, feature: str, versions: Mapping[str, str]) -> None:
         def remove(name: str) -> None:
             array = f"{feature}/{name}"
-            files = self._first_page(array).get("Contents", [])
-            tags = {file["Key"].rpartition("/")[2]: file["ETag"] for file in files}
-            if tags.get(METADATA) != versions[name]:
+            files = {file["Key"].rpartition("/")[2]: file for file in self._first_page(array).get("Contents", [])}
+            if METADATA not in files or _version_of(files[METADATA]) != versions[name]:
                 return
-            for file in sorted(tags, key=lambda file: file != METADATA):  # the record first
-                if self.client.call("delete_object", f"{array}/{file}", IfMatch=tags[file]) is None:
+            for file in sorted(files, key=lambda file: file != METADATA):  # the record first
+                if self.client.call("delete_object", f"{array}/{file}", IfMatch=files[file]["ETag"]) is None:
                     return
 
         with ThreadPoolExecutor(REMOVALS_AT_ONCE) as pool:
@@ -185,6 +184,11 @@ class S3:
                     files.call_s3(
                         "abort_multipart_upload", Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]
                     )
+
+
+def _version_of(listed: Mapping[str, Any]) -> str:
+    """The ETag is not enough: an array that is removed and then written again, byte for byte, gets the same one."""
+    return f"{listed.get('ETag')} {listed.get('LastModified')}"
 
 
 def _read_together(starts: Sequence[int], size: int) -> Iterator[list[int]]:

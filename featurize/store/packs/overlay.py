@@ -164,6 +164,7 @@ class WithPacks:
         return versions
 
     def arrays(self, feature: str) -> set[str]:
+        self._snapshots.pop(feature, None)  # no read may be older than this listing
         names = self.loose_arrays(feature)
         if _is_feature(feature):
             packed = self.ask_packs(feature, PackView.names, list_again=True)
@@ -174,6 +175,7 @@ class WithPacks:
 
     def versions(self, feature: str) -> dict[str, str]:
         """A packed array's is the `content_version` of its record."""
+        self._snapshots.pop(feature, None)  # no read may be older than this listing
         loose = self.loose_versions(feature)
         if not _is_feature(feature):
             return loose
@@ -223,6 +225,7 @@ class WithPacks:
             log.delete_pack(pack)
         self.plain.remove(feature)
         self.plain.remove(log.folder)
+        self.plain.remove(log.packs_folder)  # on a server, a pack may have arrived while the feature was deleted
         self.forget(feature)
 
     def remove_arrays(self, feature: str, names: Collection[str]) -> None:
