@@ -51,6 +51,7 @@ class _Source(NamedTuple):
 def pack_in_place(store: Store) -> PackSummary:
     """Raises DamagedError, once all else is packed, for arrays that fail their check. They stay as they are."""
     store.sweep()
+    store.update_catalogue()  # only a loose array tells when it was written, which spares a rerun the video
     summary = PackSummary(store.location)
     damaged = []
     for feature in store.features:
@@ -73,8 +74,15 @@ def erase_removed(store: Store, features: Iterable[str]) -> None:
     """Write those packs anew that still hold the bytes of removed arrays. Loose arrays stay as they are."""
     for feature in features:
         packer = _FeaturePacker(store, feature, loose={})
+        if not packer.view().removals:
+            continue
+        packer.run()
         if packer.view().removals:
-            packer.run()
+            log.warning(
+                "A pack of %s may still hold removed rows, because it is damaged or another command is writing it."
+                " `featurize pack --in-place` erases them.",
+                feature,
+            )
 
 
 class _FeaturePacker:
@@ -95,37 +103,51 @@ class _FeaturePacker:
     def run(self) -> None:
         for pack in filter(self.log.is_abandoned, self.view().busy):
             self.log.end_pack(pack)
-        names = sorted(self.backend.ask_packs(self.feature, self._names_to_pack, list_again=True))
+        old_packs = self.backend.ask_packs(self.feature, self._packs_to_rewrite, list_again=True)
+        # One old pack after the other, so that each is soon deleted, and the store needs little more room meanwhile.
+        names = list(dict.fromkeys(itertools.chain(*old_packs.values(), sorted(self.loose))))
         if names:
             self.store.raise_format(groups.FORMAT_WITH_PACKS)
+        total = len(names)
+        copied: set[str] = set()
         while names:
             with self._new_pack() as pack:
-                held, names = self._write_pack(pack, names)
+                held, names = self._write_pack(pack, names, total)
             # A later packer may have read an earlier version of an array, which its pack would bring back.
             if self.log.latest_pack() > pack:
-                log.warning("Another `featurize pack` has begun on %s, and takes over.", self.feature)
+                log.warning(
+                    "Another command has begun to write packs of %s, so this one leaves off."
+                    " Pack the store again once that has ended.",
+                    self.feature,
+                )
                 return
             self._delete_loose(pack, held)
-            self._delete_emptied_packs()
+            copied.update(held)
+            for old in [old for old, current in old_packs.items() if all(name in copied for name in current)]:
+                del old_packs[old]
+                if not self.log.is_busy(old):
+                    self.log.delete_pack(old)
         self._delete_emptied_packs()
         self._tidy_log()
 
-    def _names_to_pack(self, view: PackView) -> set[str]:
-        """The loose arrays, and what is left in each pack from which something was removed, or that is small.
+    def _packs_to_rewrite(self, view: PackView) -> dict[str, list[str]]:
+        """Each pack that is small, or has a removed or renewed array, with the names of what is left in it.
 
         A small pack waits for half as many clips as it has, so that no clip is copied more than a few times.
         """
-        names = set(self.loose)
-        small = []
+        chosen = {}
+        small = {}
         for pack, current in view.current():
-            if len(current) < pack.facts["clips"] or not self.loose.keys().isdisjoint(current):
-                names.update(current)
+            if len(current) < pack.facts.clips or not self.loose.keys().isdisjoint(current):
+                chosen[pack.name] = current
             elif pack.fullness(LIMITS) < 1 / 2:
-                small.append(current)
-        for current in sorted(small, key=len):
-            if self.loose and len(current) <= max(ALWAYS_MERGED_CLIPS, 2 * len(names)):
-                names.update(current)
-        return names
+                small[pack.name] = current
+        count = len(set(self.loose).union(*chosen.values()))
+        for name in sorted(small, key=lambda name: len(small[name])):
+            if self.loose and len(small[name]) <= max(ALWAYS_MERGED_CLIPS, 2 * count):
+                chosen[name] = small[name]
+                count += len(small[name])
+        return dict(sorted(chosen.items()))
 
     @contextlib.contextmanager
     def _new_pack(self) -> Iterator[str]:
@@ -136,13 +158,14 @@ class _FeaturePacker:
         finally:
             self.log.end_pack(pack)
 
-    def _write_pack(self, pack: str, names: list[str]) -> tuple[list[str], list[str]]:
-        """Pack the first of these arrays. Returns the names that the pack holds, and those that are left."""
+    def _write_pack(self, pack: str, names: list[str], total: int) -> tuple[list[str], list[str]]:
+        """Pack the first of these arrays, the rest of `total`. Returns the names in the pack, and those left."""
         with self.backend.draft_folder() as draft, contextlib.ExitStack() as open_files:
             builder = None
             other_types = []
             taken = 0
-            for source in with_progress(self._sources(names), f"Packing {self.feature}", len(names), "clips"):
+            done = total - len(names)
+            for source in with_progress(self._sources(names), f"Packing {self.feature}", total, "clips", done):
                 taken += 1
                 if source.record is None:
                     self._note_if_damaged(source)

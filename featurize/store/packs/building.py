@@ -19,7 +19,16 @@ from featurize.features import TEXT, ArrayRow, RowType, TextRow
 from featurize.files.cache import key_of
 from featurize.store import checksums, groups, layout
 from featurize.store.names import METADATA
-from featurize.store.packs.pack import FRAME, FRAME_MARK, SLOT, bucket_bytes, bucket_of, slot_key
+from featurize.store.packs.pack import (
+    FRAME,
+    FRAME_MARK,
+    ROWS_METADATA,
+    SLOT,
+    PackFacts,
+    bucket_bytes,
+    bucket_of,
+    slot_key,
+)
 from featurize.store.record import Record
 
 CLIPS_PER_BUCKET = 128
@@ -91,22 +100,22 @@ class PackBuilder:
 
     def finish(self) -> None:
         self.shard.write(_with_checksum(bytes(self._shard_index) or ABSENT_CHUNK))
-        self._write(f"rows/{METADATA}", json.dumps(_sharded_metadata(self.row_type, self.rows)).encode())
+        self._write(ROWS_METADATA, json.dumps(_sharded_metadata(self.row_type, self.rows)).encode())
         times = np.frombuffer(self._times, "<f8").reshape(-1, 2)
         self._write_array("times", times, ArrayRow((2,), "float64", ("edge",)), "row")
         self._write_array("names", np.array(self.names, TEXT), TextRow(), "clip")
         self._write_array("row_ranges", np.array(self._row_ranges), ArrayRow((2,), "int64", ("edge",)), "clip")
         index, slots = _hash_table(self._slots)
         self._write_array("index", index, ArrayRow(index.shape[1:], "uint8", ("byte",)), "bucket")
-        facts: dict[str, Any] = {
-            "clips": len(self.names),
-            "rows": self.rows,
-            "bytes": self.shard.tell(),
-            "buckets": len(index),
-            "slots": slots,
-            "shard": shard_name(self.row_type),
-            "crc32": self._checksums,
-        }
+        facts = PackFacts(
+            clips=len(self.names),
+            rows=self.rows,
+            bytes=self.shard.tell(),
+            buckets=len(index),
+            slots=slots,
+            shard=shard_name(self.row_type),
+            crc32=self._checksums,
+        )._asdict()
         (self.folder / METADATA).write_bytes(groups.dump_group(facts | {"check": key_of(facts)}))
 
     def _write_array(self, name: str, values: np.ndarray, row_type: RowType, dimension: str) -> None:

@@ -3,10 +3,11 @@
 import functools
 import hashlib
 import json
+import re
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -19,6 +20,7 @@ from featurize.store.names import METADATA, PACKS
 
 NAMES_FILE = "names/c.0"
 INDEX_FILE = "index/c.0.0"
+ROWS_METADATA = f"rows/{METADATA}"
 # Before each clip in the shard: a mark, and the size of its record. With it, a pack that lost its index is saved.
 FRAME = struct.Struct("<8sI")
 FRAME_MARK = b"\xffclip\x00\x01\xfe"
@@ -27,6 +29,11 @@ SLOT = np.dtype(
     [("key", "S16"), ("offset", "<u8"), ("record_size", "<u4"), ("record_crc32", "<u4"), ("chunk_size", "<u8")]
 )
 SHARD_INDEX_BYTES_PER_ROW = 16
+TEXTS_CHECKED_AT_ONCE = 4096
+VLEN_UTF8 = b'"vlen-utf8"'  # the codec, as the metadata of rows of text names it
+# Arrays are read and deleted by the names that a pack gives, and a store may be someone else's.
+NAME_CHARACTERS = re.compile(r"[A-Za-z0-9_.%~-]*")
+NO_CLIP_NAMES = {"", ".", "..", METADATA, PACKS}
 
 
 class PackDamageError(ValueError):
@@ -60,6 +67,33 @@ class Member(NamedTuple):
             yield block[: max(0, self.chunk_size - start)]
 
 
+class PackFacts(NamedTuple):
+    """The attributes of a pack's group."""
+
+    clips: int
+    rows: int
+    bytes: int  # of the shard
+    buckets: int
+    slots: int  # in each bucket
+    shard: str  # its path within the pack
+    crc32: dict[str, int]  # of every other file, by its path
+
+    def are_possible(self) -> bool:
+        """A checksum does not show that: a store may be someone else's. No path may lead out of the pack."""
+        counts = (self.clips, self.rows, self.bytes, self.buckets, self.slots)
+        return (
+            all(isinstance(count, int) and count >= 0 for count in counts)
+            and min(self.buckets, self.slots) > 0
+            and self.bytes >= self.shard_index_bytes
+            and self.crc32.keys() >= {NAMES_FILE, INDEX_FILE, ROWS_METADATA}
+            and not any(".." in path for path in (self.shard, *self.crc32))
+        )
+
+    @property
+    def shard_index_bytes(self) -> int:
+        return max(self.rows, 1) * SHARD_INDEX_BYTES_PER_ROW + layout.CRC_BYTES
+
+
 def slot_key(name: str) -> bytes:
     return hashlib.blake2b(name.encode(), digest_size=16).digest()
 
@@ -90,43 +124,51 @@ class Pack:
 
     def _checked_file(self, name: str) -> bytes:
         data = self._file(name)
-        if zlib.crc32(data) != self.facts["crc32"][name]:
+        if zlib.crc32(data) != self.facts.crc32[name]:
             raise PackDamageError(self.key, f"its file {name} does not match its checksum")
         return data
 
     @functools.cached_property
-    def facts(self) -> dict[str, Any]:
-        """Its `clips`, `rows`, `bytes`, `buckets` and `slots`, its `shard`, and each small file's `crc32`."""
+    def facts(self) -> PackFacts:
         try:
-            facts = dict(json.loads(self._file(METADATA))["attributes"]["featurize"])
-            is_whole = facts.pop("check") == key_of(facts)
-        except (ValueError, KeyError, TypeError):
+            fields = dict(json.loads(self._file(METADATA))["attributes"]["featurize"])
+            check = fields.pop("check")
+            facts = PackFacts(**fields)
+            is_whole = check == key_of(fields) and facts.are_possible()
+        except (ValueError, KeyError, TypeError, AttributeError):
             is_whole = False
-        # A store may be someone else's, so no name that it gives may lead out of the pack.
-        if not is_whole or any(".." in name for name in (facts["shard"], *facts["crc32"])):
+        if not is_whole:
             raise PackDamageError(self.key, f"its {METADATA} does not match its checksum")
         return facts
 
     @functools.cached_property
     def shard_key(self) -> str:
-        return f"{self.key}/{self.facts['shard']}"
+        return f"{self.key}/{self.facts.shard}"
 
     def names(self) -> list[str]:
         """Of its arrays, in the order in which they lie in the shard."""
         data = self._checked_file(NAMES_FILE)
-        return list(layout.decode(data[: -layout.CRC_BYTES], TextRow()).tolist())
+        try:
+            names = list(layout.decode(data[: -layout.CRC_BYTES], TextRow()).tolist())
+        except ValueError as error:
+            raise PackDamageError(self.key, f"its file {NAMES_FILE} cannot be read") from error
+        if not NAME_CHARACTERS.fullmatch("".join(names)) or not NO_CLIP_NAMES.isdisjoint(names):
+            raise PackDamageError(self.key, f"its file {NAMES_FILE} has a name that no clip's array can have")
+        return names
 
     def slots(self) -> np.ndarray:
         """The index's slots that are in use, in the order of their keys."""
         buckets = np.frombuffer(self._checked_file(INDEX_FILE)[: -layout.CRC_BYTES], np.uint8)
-        without_checksums = buckets.reshape(self.facts["buckets"], -1)[:, : -layout.CRC_BYTES]
+        if len(buckets) != self.facts.buckets * bucket_bytes(self.facts.slots):
+            raise PackDamageError(self.key, f"its file {INDEX_FILE} has the wrong size")
+        without_checksums = buckets.reshape(self.facts.buckets, -1)[:, : -layout.CRC_BYTES]
         slots = np.ascontiguousarray(without_checksums).view(SLOT).ravel()
         return slots[slots["record_size"] > 0]
 
     def find(self, key: bytes) -> Member | None:
         """By reading one bucket of the index."""
-        size = bucket_bytes(self.facts["slots"])
-        start = bucket_of(key, self.facts["buckets"]) * size
+        size = bucket_bytes(self.facts.slots)
+        start = bucket_of(key, self.facts.buckets) * size
         (bucket,) = self.backend.ranges(f"{self.key}/{INDEX_FILE}", [start], size)
         data, checksum = bucket[: -layout.CRC_BYTES], bucket[-layout.CRC_BYTES :]
         if len(bucket) != size or zlib.crc32(data) != int.from_bytes(checksum, "little"):
@@ -137,17 +179,35 @@ class Pack:
 
     def check(self) -> None:
         """Read all but the clips themselves, which have checksums of their own."""
-        for name in self.facts["crc32"]:
+        for name in self.facts.crc32.keys() - {NAMES_FILE, INDEX_FILE}:
             self._checked_file(name)
-        size = max(self.facts["rows"], 1) * SHARD_INDEX_BYTES_PER_ROW + layout.CRC_BYTES
-        (tail,) = self.backend.ranges(self.shard_key, [self.facts["bytes"] - size], size + 1)
-        shard_index, checksum = tail[: -layout.CRC_BYTES], tail[-layout.CRC_BYTES :]
-        if len(tail) != size or google_crc32c.value(shard_index) != int.from_bytes(checksum, "little"):
+        if not len(self.names()) == len(self.slots()) == self.facts.clips:
+            raise PackDamageError(self.key, "its names do not match its index")
+        size = self.facts.shard_index_bytes
+        (shard_index,) = self.backend.ranges(self.shard_key, [self.facts.bytes - size], size + 1)
+        if len(shard_index) != size or not _ends_with_its_checksum(shard_index):
             raise PackDamageError(self.key, "the end of its rows does not match its checksum")
+        if VLEN_UTF8 in self._checked_file(ROWS_METADATA):
+            self._check_texts(np.frombuffer(shard_index, "<u8", count=2 * self.facts.rows).reshape(-1, 2))
+
+    def _check_texts(self, places: np.ndarray) -> None:
+        """The second copy of each text, which Zarr alone reads. `places` has each one's offset and size."""
+        for first in range(0, len(places), TEXTS_CHECKED_AT_ONCE):
+            batch = places[first : first + TEXTS_CHECKED_AT_ONCE].tolist()
+            start = batch[0][0]
+            (data,) = self.backend.ranges(self.shard_key, [start], sum(batch[-1]) - start)
+            for offset, size in batch:
+                if not _ends_with_its_checksum(data[offset - start : offset - start + size]):
+                    raise PackDamageError(self.key, "one of its texts does not match its checksum")
 
     def fullness(self, limits: "Limits") -> float:
         """The share of the limit that it comes nearest to."""
-        return limits.fullness(self.facts["clips"], self.facts["rows"], self.facts["bytes"])
+        return limits.fullness(self.facts.clips, self.facts.rows, self.facts.bytes)
+
+
+def _ends_with_its_checksum(data: bytes) -> bool:
+    """As Zarr's codec `crc32c` writes it."""
+    return bool(google_crc32c.value(data[: -layout.CRC_BYTES]) == int.from_bytes(data[-layout.CRC_BYTES :], "little"))
 
 
 class Limits(NamedTuple):

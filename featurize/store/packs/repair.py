@@ -5,6 +5,7 @@ import mmap
 from collections.abc import Iterator
 from pathlib import Path
 
+from featurize.files.progress_bar import with_progress
 from featurize.store import layout
 from featurize.store.backends.base import Backend
 from featurize.store.names import METADATA, escape
@@ -57,7 +58,9 @@ def repair(backend: Backend, feature: str, key: str) -> None:
         return
     outdated = _outdated_names(log, feature, name)
     with backend.draft_folder() as folder:
-        for metadata, record, chunk in _clips_in(_copy_of_shard(backend, key, folder)):
+        shard = _copy_of_shard(backend, key, folder)
+        count = sum(1 for _ in _clips_in(shard))
+        for metadata, record, chunk in with_progress(_clips_in(shard), f"Unpacking {feature}", count, "clips"):
             array = escape(record.id)
             if array not in outdated:
                 with backend.draft_folder() as draft:

@@ -23,7 +23,7 @@ class PackIndex:
 
     @functools.cached_property
     def _affordable_reads(self) -> int:
-        return sum(pack.facts["clips"] for pack in self.packs) // self._clips_per_read
+        return sum(pack.facts.clips for pack in self.packs) // self._clips_per_read
 
     @functools.cached_property
     def _merged(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

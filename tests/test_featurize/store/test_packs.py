@@ -1,6 +1,8 @@
 """A store that is packed in place: what it holds, how Zarr reads it, and its damage."""
 
+import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +14,15 @@ from probes import BrightnessWords, Cells
 
 import featurize
 from featurize import Clip, open_store
+from featurize.files.cache import key_of
 from featurize.store import packer
 from featurize.store.backends.base import content_version
+from featurize.store.backends.disk import Disk
+from featurize.store.backends.s3 import S3
 from featurize.store.names import escape
-from featurize.store.packs import view
+from featurize.store.packs import building, view
 from featurize.store.packs.pack import Limits
-from test_featurize.store.writing import new_store, random_id, start
+from test_featurize.store.writing import RECIPE, new_store, random_id, start
 
 
 def filled(location, arrays):
@@ -130,6 +135,22 @@ def test_small_packs_are_merged_and_large_ones_are_left(tmp_path, monkeypatch):
     assert packs == [1, 2, 2, 1]
 
 
+def test_packs_are_written_anew_one_after_the_other(tmp_path, monkeypatch):
+    monkeypatch.setattr(packer, "LIMITS", Limits(clips=4))
+    for batch in range(4):  # whose names alternate, as those of a store that grows do
+        pack(filled(tmp_path / "s", {f"c{n}-{batch}": np.ones((1, 3), "f4") for n in range(4)}).location)
+    publish = Disk.publish_folder
+    counts = []
+
+    def counting(*arguments):
+        publish(*arguments)
+        counts.append(len(list(tmp_path.glob("s/f/~packs/*/"))))
+
+    monkeypatch.setattr(Disk, "publish_folder", counting)
+    featurize.remove(tmp_path / "s", clips=[f"c0-{batch}" for batch in range(4)])
+    assert max(counts) == 5 and len(read_by_zarr(tmp_path / "s", "f")) == 12
+
+
 def test_a_version_comes_from_the_record_and_a_listing_from_the_log(tmp_path, monkeypatch):
     monkeypatch.setattr("featurize.store.backends.disk.COARSEST_TICK_SECONDS", -1)
     store = filled(tmp_path / "s", numbered(2))
@@ -203,6 +224,61 @@ def test_a_damaged_pack_gives_no_wrong_answer_and_loses_no_clip(tmp_path, file, 
     assert contents(store.location) == before and featurize.verify(store.location) == []
 
 
+def test_remove_says_when_a_damaged_pack_keeps_the_rows(tmp_path, caplog):
+    arrays = numbered(4)
+    store = filled(tmp_path / "s", arrays)
+    pack(store.location)
+    (shard,) = (tmp_path / "s").glob("f/~packs/*/rows/c.0.0")
+    shard.write_bytes(shard.read_bytes().replace(arrays["c2"].tobytes(), bytes(24)))
+    featurize.remove(store.location, clips="c3")
+    assert "may still hold removed rows" in caplog.text and store.ids("f") == ["c0", "c1", "c2"]
+
+
+def test_verify_reads_the_texts_that_only_zarr_reads(tmp_path):
+    store = tmp_path / "s.zarr"
+    featurize.extract(write_videos(tmp_path / "videos", 2), store, {"words": BrightnessWords()}, workers=0)
+    pack(store)
+    before = read_by_zarr(store, "words")
+    (shard,) = store.glob("words/~packs/*/rows/c.0")
+    text = before["v001"][0][-1].encode()
+    head, _, tail = shard.read_bytes().rpartition(text)
+    shard.write_bytes(head + text.swapcase() + tail)
+    (damage,) = featurize.verify(store, repair=True)
+    assert "one of its texts" in damage.cause and read_by_us(store, "words") == before
+
+
+@pytest.mark.parametrize("name", ["../../mine", "..", "", "zarr.json", "~packs"])
+def test_no_name_in_a_pack_leads_to_other_files(tmp_path, monkeypatch, name):
+    mine = tmp_path / "mine"
+    mine.write_text("not the store's")
+    store = filled(tmp_path / "s", numbered(2))
+    finish = building.PackBuilder.finish
+
+    def finish_with_the_name(builder):
+        true_names, builder.names = builder.names, [name, *builder.names[1:]]
+        finish(builder)
+        builder.names = true_names
+
+    monkeypatch.setattr(building.PackBuilder, "finish", finish_with_the_name)
+    with pytest.raises(featurize.DamagedError, match="a name that no clip's array can have"):
+        pack(store.location)
+    featurize.verify(store.location, repair=True)
+    assert mine.exists() and store.ids("f") == ["c0", "c1"] and featurize.verify(store.location) == []
+
+
+@pytest.mark.parametrize("change", [{"buckets": 0}, {"slots": 7}, {"bytes": 1}, {"crc32": {}}, {"shard": "../../x"}])
+def test_a_pack_with_impossible_attributes_is_damaged(tmp_path, change):
+    store = filled(tmp_path / "s", numbered(2))
+    pack(store.location)
+    (path,) = (tmp_path / "s").glob("f/~packs/*/zarr.json")
+    group = json.loads(path.read_text())
+    facts = {key: value for key, value in group["attributes"]["featurize"].items() if key != "check"} | change
+    path.write_text(json.dumps(group | {"attributes": {"featurize": facts | {"check": key_of(facts)}}}))
+    with pytest.raises(featurize.DamagedError):
+        contents(store.location)
+    assert len(featurize.verify(store.location, repair=True)) == 1 and len(contents(store.location)) == 2
+
+
 def test_a_pack_that_is_cut_short_or_deleted_is_missed(tmp_path):
     store = filled(tmp_path / "s", numbered(4))
     pack(store.location)
@@ -248,3 +324,45 @@ def test_on_s3_a_packed_clip_takes_one_request(s3_server, tmp_path, pipeline, mo
     assert contents(store) == {key: rows for key, rows in renewed.items() if key[1] != "v002"} and renewed != before
     assert reader.read("cells", "v003").values.tobytes() == before["cells", "v003"][0]  # from another pack by now
     assert featurize.verify(store) == []
+
+
+def test_on_s3_an_array_that_comes_back_with_the_same_bytes_is_not_deleted(s3_server, monkeypatch):
+    store = filled("s3://data/back.zarr", numbered(2))
+    before = contents(store.location)
+    remove_unchanged = S3.remove_unchanged
+
+    def after_another_run(*arguments):
+        time.sleep(1)  # S3 gives times in whole seconds
+        store.set_aside([("f", "c1")])
+        store.bring_back([("f", "c1")])
+        remove_unchanged(*arguments)
+
+    monkeypatch.setattr(S3, "remove_unchanged", after_another_run)
+    pack(store.location)
+    assert contents(store.location) == before
+
+
+def test_on_s3_no_pack_outlives_the_feature_that_is_removed_meanwhile(s3_server, monkeypatch):
+    store = filled("s3://data/anew.zarr", numbered(2))
+    files_under = S3._files_under
+
+    def and_then_a_packer(backend, prefix):
+        listed = files_under(backend, prefix)
+        if prefix == "f":
+            pack(store.location)
+        return listed
+
+    monkeypatch.setattr(S3, "_files_under", and_then_a_packer)
+    store.remove_feature("f")
+    store.add_feature("f", RECIPE)
+    assert store.ids("f") == []
+
+
+def test_on_s3_a_read_is_no_older_than_the_last_listing(s3_server):
+    store = filled("s3://data/renewed.zarr", numbered(1, first=1))
+    pack(store.location)
+    reader = open_store(store.location)
+    reader.read("f", "c1")
+    store.set_aside([("f", "c1")])
+    start(store, "c1", np.zeros((1, 3), "f4"), source="another").commit()
+    assert list(reader.versions("f")) == ["c1"] and not reader.read("f", "c1").values.any()
