@@ -6,6 +6,7 @@ import glob
 import logging
 import os
 import re
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -43,10 +44,11 @@ def open_arrays(source: Path, key: str | None = None) -> Iterator[Arrays]:
     `key` picks one of several arrays in each clip's file or group. Raises InputError if there is no array.
     """
     with contextlib.ExitStack() as stack:
+        arrays: Arrays
         if is_pattern(source):
-            arrays = _one_in_each(_files_of_pattern(source), key)
+            arrays = LazyArrays(_files_of_pattern(source), lambda _, path: FileLoader(path, key))
         elif source.is_dir():
-            arrays = _one_in_each(_files_of_folder(source), key)
+            arrays = LazyArrays(_files_of_folder(source), lambda name, end: FileLoader(f"{source}/{name}{end}", key))
         elif source.exists():
             arrays = _all_in(source, key, stack)
         else:
@@ -96,7 +98,7 @@ def _files_of_pattern(pattern: Path) -> dict[str, str]:
 
 
 def _files_of_folder(folder: Path) -> dict[str, str]:
-    """Its `.npy` files or, if it has none, its other files of arrays."""
+    """By name, the extension of each of its `.npy` files or, if it has none, of its other files of arrays."""
     start = len(str(folder).rstrip(os.sep)) + 1
 
     def name_of(path: str) -> str:
@@ -111,11 +113,11 @@ def _files_of_folder(folder: Path) -> dict[str, str]:
             other_files.append(path)
     files: dict[str, str] = {}
     for path in npy_files or other_files:
-        first = files.setdefault(name_of(path), path)
-        if first != path:
-            raise InputError(
-                f"{first} and {path} are for one clip. Name one kind, as in '{folder}/*{Path(path).suffix}'."
-            )
+        name = name_of(path)
+        extension = sys.intern(path[start + len(name) :])
+        if files.setdefault(name, extension) != extension:
+            first = f"{folder / name}{files[name]}"
+            raise InputError(f"{first} and {path} are for one clip. Name one kind, as in '{folder}/*{extension}'.")
     if others := [Path(path).name for path in other_files if name_of(path) not in files]:
         left_out = counted(len(others), "other file")
         log.warning("%s: only its .npy files are read, and not %s (%s).", folder, left_out, some(others, 3))
@@ -134,10 +136,6 @@ class FileLoader:
             return _the_one(arrays, self.key)
 
 
-def _one_in_each(files: dict[str, str], key: str | None) -> Arrays:
-    return LazyArrays(files, lambda path: FileLoader(path, key))
-
-
 def _all_in(file: Path, key: str | None, stack: contextlib.ExitStack) -> Arrays:
     try:
         arrays = stack.enter_context(open_file(file))
@@ -150,7 +148,11 @@ def _all_in(file: Path, key: str | None, stack: contextlib.ExitStack) -> Arrays:
     picked = {_without_part(name, key) or file.stem: name for name in arrays if f"/{key}/" in f"/{name}/"}
     if not picked:
         raise InputError(f"{file} has no array or group {key!r}. It has: {some(arrays)}.")
-    return LazyArrays(picked, arrays.__getitem__)
+    return _renamed(arrays, picked)
+
+
+def _renamed(arrays: Arrays, old_names: dict[str, str]) -> Arrays:
+    return LazyArrays(old_names, lambda _, old_name: arrays[old_name])
 
 
 def _without_part(name: str, part: str) -> str:
@@ -183,7 +185,7 @@ def by_group(arrays: Arrays) -> Arrays:
         if group := name.rpartition("/")[0]:
             groups[group].append(name)
 
-    def loader_of(names: list[str]) -> Loader:
+    def loader_of(group: str, names: list[str]) -> Loader:
         return functools.partial(_the_one, {name.rpartition("/")[2]: arrays[name] for name in names}, None)
 
     return LazyArrays(dict(zip(_without_shared_ending(list(groups)), groups.values())), loader_of)
@@ -224,4 +226,4 @@ def streams(arrays: Arrays) -> dict[str, Arrays]:
                 return {}
     if len({frozenset(names) for names in by_ending.values()}) != 1 and by_ending.keys() != I3D_STREAMS:
         return {}
-    return {ending: LazyArrays(names, arrays.__getitem__) for ending, names in by_ending.items()}
+    return {ending: _renamed(arrays, names) for ending, names in by_ending.items()}

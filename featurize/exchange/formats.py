@@ -31,14 +31,14 @@ MEMBER_FIELDS = ("header_offset", "compress_type", "compress_size", "file_size",
 
 
 class LazyArrays(Mapping[str, Loader], Generic[Place]):
-    """Makes each loader only when it is asked for, from the array's place, since there may be a million."""
+    """Makes each loader only when it is asked for, from the array's name and place. There may be a million."""
 
-    def __init__(self, places: Mapping[str, Place], loader_at: Callable[[Place], Loader]) -> None:
+    def __init__(self, places: Mapping[str, Place], loader_at: Callable[[str, Place], Loader]) -> None:
         self._places = places
         self._loader_at = loader_at
 
     def __getitem__(self, name: str) -> Loader:
-        return self._loader_at(self._places[name])
+        return self._loader_at(name, self._places[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self._places
@@ -84,7 +84,7 @@ def _open_npy(path: Path) -> Iterator[Arrays]:
 def _open_npz(path: Path) -> Iterator[Arrays]:
     with zipfile.ZipFile(path) as archive:
         members = _Members(archive)
-        yield LazyArrays(members.numbers, lambda number: functools.partial(_load_npy, lambda: members.open(number)))
+        yield LazyArrays(members.numbers, members.loader)
 
 
 class _Members:
@@ -102,11 +102,13 @@ class _Members:
         members.clear()
         archive.filelist.clear()
         archive.NameToInfo.clear()
-        self._names = [name.removesuffix(".npy") for name in names.split("\0") if name]
-        self.numbers = dict(zip(self._names, range(len(self._names))))
+        self.numbers = {name.removesuffix(".npy"): number for number, name in enumerate(names.split("\0")) if name}
 
-    def open(self, number: int) -> IO[bytes]:
-        member = zipfile.ZipInfo(f"{self._names[number]}.npy")
+    def loader(self, name: str, number: int) -> Loader:
+        return functools.partial(_load_npy, functools.partial(self._open, name, number))
+
+    def _open(self, name: str, number: int) -> IO[bytes]:
+        member = zipfile.ZipInfo(f"{name}.npy")
         for field, value in zip(MEMBER_FIELDS, self._fields[number].tolist()):
             setattr(member, field, value)
         return self._archive.open(member)
@@ -119,7 +121,7 @@ def _is_array(member: str) -> bool:
 @contextlib.contextmanager
 def _open_hdf5(path: Path) -> Iterator[Arrays]:
     h5py = import_extra("h5py", "hdf5")
-    names: dict[str, str] = {}
+    names: dict[str, None] = {}
 
     def load(name: str) -> np.ndarray:
         dataset = file[name]
@@ -131,11 +133,11 @@ def _open_hdf5(path: Path) -> Iterator[Arrays]:
     def add(name: str, node: Any) -> None:
         # An external or virtual dataset would read other files than the one that the user named.
         if isinstance(node, h5py.Dataset) and not node.external and not node.is_virtual:
-            names[name] = name
+            names[name] = None
 
     with h5py.File(path, "r") as file:
         file.visititems(add)
-        yield LazyArrays(names, lambda name: functools.partial(load, name))
+        yield LazyArrays(names, lambda name, _: functools.partial(load, name))
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import itertools
 import json
@@ -21,12 +22,13 @@ from featurize.exchange.import_source import ImportSource, open_source
 from featurize.exchange.matching import Match, Seconds
 from featurize.exchange.receipts import Receipts
 from featurize.extraction.summary import Summary
-from featurize.extraction.upkeep import ARRAYS_BETWEEN_LISTINGS, suggest_packing
+from featurize.extraction.upkeep import ARRAYS_BETWEEN_LISTINGS, LONG_RUN_CLIPS, suggest_packing
 from featurize.features import Features
 from featurize.files.documents import PathLike
 from featurize.files.locations import absolute, size_of, stem_of
 from featurize.files.progress_bar import with_progress
 from featurize.inputs import clip_list
+from featurize.inputs.clip_list import ClipList
 from featurize.inputs.collect import ClipsLike, as_clip_list, store_for
 from featurize.recipe import IMPORTED, Recipe
 from featurize.spans import MOMENT_NOTE
@@ -70,17 +72,30 @@ def import_features(
     store.check_format()
     listed = None if clips is None else as_clip_list(clips, store, need_videos=False)
     with contextlib.ExitStack() as stack:
-        opened = open_source(path, key, fps, stack)
-        if listed is not None:
-            plan = plan_for_listed_clips(opened, listed)
-        elif opened.exported_clips:
-            plan = plan_for_export(opened, opened.exported_clips, store)
-        else:
-            plan = plan_for_stored_clips(opened, store)
-        plan.clips.check_distinct(path)
-        for batch in plan.clips.unlisted_batches() if store.manifest else ():
-            store.check_ids(batch)
-        return _Import(opened, plan, store, feature, key).run(recompute)
+        summary = _import(open_source(path, key, fps, stack), listed, store, feature, key, recompute)
+    if summary.done >= LONG_RUN_CLIPS:
+        gc.collect()  # the source's list of arrays makes room for the catalogue's
+    if feature in store.features:
+        store.flush()
+    suggest_packing(store, [feature], summary.done)
+    return summary
+
+
+def _import(
+    source: ImportSource, listed: ClipList | None, store: Store, feature: str, key: str | None, recompute: bool
+) -> Summary:
+    if listed is not None:
+        plan = plan_for_listed_clips(source, listed)
+    elif source.exported_clips:
+        plan = plan_for_export(source, source.exported_clips, store)
+    else:
+        plan = plan_for_stored_clips(source, store)
+    plan.clips.check_distinct(source.path)
+    for batch in plan.clips.unlisted_batches() if store.manifest else ():
+        store.check_ids(batch)
+    summary = _Import(source, plan, store, feature, key).run(recompute)
+    plan.clips.clear()
+    return summary
 
 
 class _Import:
@@ -120,8 +135,6 @@ class _Import:
                 receipts.add(clip.id, described, origin.source)
         if receipts:
             receipts.save()
-        self._store.flush()
-        suggest_packing(self._store, [self._feature], summary.done)
         return summary
 
     def _start_with_first_array(self, recompute: bool) -> Recipe | None:

@@ -139,10 +139,10 @@ class ParquetRows:
         is_in_order = bool((np.diff(self._rows_in_order) == 1).all())
         self._group = functools.lru_cache(maxsize=2 if is_in_order else None)(self._read_group)
         self._rows = functools.lru_cache(maxsize=1)(self._rows_of_clip)
-        self.arrays: Arrays = LazyArrays(numbers, lambda number: functools.partial(self._values, number))
+        self.arrays: Arrays = LazyArrays(numbers, lambda _, number: functools.partial(self._values, number))
         self.times: Arrays = {}
         if self._time_columns:
-            self.times = LazyArrays(numbers, lambda number: functools.partial(self._times, number))
+            self.times = LazyArrays(numbers, lambda _, number: functools.partial(self._times, number))
 
     def _check_is_one_table(self) -> None:
         for shard, footer in zip(self._shards, self._footers):

@@ -36,7 +36,7 @@ CLIPS_TO_START_WITH = 1024  # with so many to do, any machine starts all the wor
 
 
 class ExtractionRun:
-    """One call of `extract`, from its resolved clips on. Making it raises InputError where it does not fit."""
+    """One call of `extract`, which uses up its resolved `clips`. Making it raises InputError as `extract` does."""
 
     def __init__(
         self, clips: ClipList, store: Store, pipeline: Pipeline, options: ExtractOptions, started: float
@@ -53,6 +53,8 @@ class ExtractionRun:
         )
         self._clips = in_shard(clips, options.shard) if options.shard else clips
         self._is_whole_set = len(self._clips) == len(clips)
+        if options.shard:
+            clips.clear()
         self._summary = Summary(store.location)
 
         self._planner = Planner(self._clips, self._job, store, self._fitted)
@@ -90,6 +92,8 @@ class ExtractionRun:
                 self._store.sweep()
             if self._displaced:
                 self._bring_back_unaffected()
+            self._clips.clear()
+            self._planner.close()
         suggest_packing(self._store, self._features, self._summary.done)
         return self._summary
 

@@ -1,5 +1,6 @@
 """Work out what a store lacks, a batch of clips at a time."""
 
+import array
 import dataclasses
 import hashlib
 import threading
@@ -31,9 +32,9 @@ class PlannedWork:
     def __init__(self, clips: ClipList) -> None:
         self.features: set[str] = set()  # those that some clip lacks
         self._clips = clips
-        self._rows: list[int] = []
+        self._rows = array.array("q")
         self._lacking: list[tuple[str, ...]] = []
-        self._sizes: list[int] = []
+        self._sizes = array.array("q")
         self._read_whole: list[tuple[str, ...]] = []
         self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
 
@@ -124,6 +125,11 @@ class Planner:
         """Have `plans` raise PlanningStopped soon."""
         self._stopping.set()
 
+    def close(self) -> None:
+        """Free the tables that it has compared with."""
+        self.comparison.entries.clear()
+        del self._manifest
+
     def _plan_for(self, rows: np.ndarray) -> Plan:
         clips = self._clips.at(rows)
         is_listed = self._clips.columns["is_listed"][rows].tolist()
@@ -132,8 +138,7 @@ class Planner:
         for place in unlisted:
             line = lines.get(clips[place].id)
             if line and not self._reads_sound and _lacks_stored_sound(clips[place], line):
-                sound = {"audio": line.audio, "audio_start": line.audio_start, "audio_end": line.audio_end}
-                clips[place] = self._clips[rows[place]] = dataclasses.replace(clips[place], **sound)
+                clips[place] = self._clips[rows[place]] = _with_sound_of(clips[place], line)
         relatives = self._stored_relatives(clips, listed_count=len(clips) - len(unlisted))
         findings = self._compare(clips, is_listed, relatives)
 
@@ -212,3 +217,7 @@ class Planner:
 def _lacks_stored_sound(clip: Clip, line: Clip) -> bool:
     """A run that reads no sound has no say in which file that comes from."""
     return bool(line.audio) and not clip.audio and line.span() == clip.without_secrets().span()
+
+
+def _with_sound_of(clip: Clip, line: Clip) -> Clip:
+    return dataclasses.replace(clip, audio=line.audio, audio_start=line.audio_start, audio_end=line.audio_end)

@@ -57,6 +57,11 @@ class ClipList:
             columns.append(np.array(list(map(_columns_of, batch)), COLUMNS))
         self.columns = np.concatenate(columns)
 
+    def clear(self) -> None:
+        """Free its memory, whoever else holds it. Cataloguing what a large run has written takes as much."""
+        self._packed = []
+        self.columns = np.empty(0, COLUMNS)
+
     def __len__(self) -> int:
         return len(self._packed)
 

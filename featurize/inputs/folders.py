@@ -12,7 +12,7 @@ from featurize.clip import SPLIT_NAMES, Clip, DerivedNames
 from featurize.errors import InputError, some
 from featurize.files.documents import PathLike
 from featurize.files.listing import folder_of, suffix
-from featurize.files.locations import absolute, is_url, pure_path
+from featurize.files.locations import absolute, is_url, name_of, pure_path
 from featurize.inputs.annotations.columns import ColumnMap
 from featurize.inputs.annotations.lines import METADATA_FILES, read_lines
 from featurize.inputs.annotations.record import NamesNoVideo
@@ -29,6 +29,7 @@ MAX_SUBTITLE_TAGS = 2  # between a video's name and .srt: a language, and a word
 REMEMBERED_FOLDERS = 1024
 SPLIT_FOLDER = re.compile(r"(?:videos?[-_ ])?([a-z]+)(?:[-_ ](?:videos?|clips|set|data|split))?")
 FOLDER_SPLIT_NAMES = SPLIT_NAMES | {"eval": "test", "evaluation": "test"}  # as Hugging Face reads them
+SPLIT_WORD = re.compile("|".join(FOLDER_SPLIT_NAMES), re.IGNORECASE)
 CAPTION_FILES = ("captions.csv", "captions.tsv", "captions.jsonl", "captions.json", "captions.parquet")
 
 
@@ -291,6 +292,8 @@ def _folder_splits(found: Scan) -> Callable[[str], str | None] | None:
 
 def _split_of_folder(folder: str, top: str, with_top: bool) -> str | None:
     """The split that the outermost such folder or shard from `top` down to `folder` is named after."""
+    if not is_url(folder) and not SPLIT_WORD.search(f"{name_of(top)} {folder.removeprefix(top)}"):
+        return None  # which is quickly seen, for a dataset with a folder for each video
     base = pure_path(top).parent if with_top else pure_path(top)
     path = pure_path(folder)
     if not path.is_relative_to(base):

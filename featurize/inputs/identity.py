@@ -309,7 +309,7 @@ class StoredVideos:
 
 def _related(manifest: Manifest, arriving: list[Clip]) -> dict[str, Clip]:
     """In the store's order: the clips of these ids and videos, of the ids that these may get, and their namesakes."""
-    names = set()
+    names: set[str] = set()
     stems = set()
     for clip in arriving:
         if is_named_after_video := has_made_up_id(clip):

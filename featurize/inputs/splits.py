@@ -48,15 +48,21 @@ class _NamesToHash:
     def __init__(self, videos: Iterable[str]) -> None:
         self._shared: dict[str, tuple[str, ...]] = {}  # by stem, the folders that all its paths start with
         for video in videos:
-            path = pure_path(video)
-            folders = path.parts[:-1]
-            self._shared[path.stem] = _shared_start(self._shared.get(path.stem, folders), folders)
+            stem = stem_of(video)
+            folders = _folders_of(video)
+            self._shared[stem] = _shared_start(self._shared.get(stem, folders), folders)
 
     def of(self, video: str) -> str:
         stem = stem_of(video)
         if stem not in self._shared:
             return stem
-        return "/".join([*pure_path(video).parts[len(self._shared[stem]) : -1], stem])
+        return "/".join([*_folders_of(video)[len(self._shared[stem]) :], stem])
+
+
+def _folders_of(video: str) -> tuple[str, ...]:
+    if video.startswith("/") and "//" not in video:  # it has been tidied, and a path object is slow
+        return "/", *video.split("/")[1:-1]
+    return pure_path(video).parts[:-1]
 
 
 def _shared_start(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
