@@ -16,6 +16,7 @@ from featurize.store.backends.processes import ABANDONED_SECONDS, is_running, th
 from featurize.store.names import METADATA, PRIVATE
 
 DRAFTS = f"{PRIVATE}/drafts"
+DRAFT_NAME = re.compile(r"[^@]*@\d{1,10}@[0-9a-f]{32}(@.*)?")
 COARSEST_TICK_SECONDS = 2
 APPENDING = os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)  # only Windows has a mode for text
 WHOLE_MARK = re.compile(r"<([^<>]+)>")  # one that a full disk has cut short could name another array
@@ -204,7 +205,8 @@ class Disk:
             _delete(aside)
 
     def sweep(self) -> None:
-        for name in self.list(DRAFTS):
+        # In someone else's store, the folder may be a link to one that holds other files.
+        for name in filter(DRAFT_NAME.fullmatch, self.list(DRAFTS)):
             draft = self.root / DRAFTS / name
             with contextlib.suppress(FileNotFoundError):  # its writer has just published it
                 if _is_abandoned(draft):

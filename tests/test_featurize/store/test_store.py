@@ -49,6 +49,19 @@ def test_the_first_whole_result_wins_until_its_source_changes(tmp_path):
     assert not list((tmp_path / "s/_featurize/drafts").iterdir())
 
 
+def test_a_link_in_the_place_of_the_drafts_costs_no_other_file(tmp_path):
+    store = new_store(tmp_path / "s")
+    mine = tmp_path / "mine"
+    mine.mkdir()
+    for name in ("thesis.tex", f"elsewhere@1@{'0' * 32}"):
+        (mine / name).touch()
+        os.utime(mine / name, (0, 0))
+    (tmp_path / "s/_featurize/drafts").rmdir()
+    (tmp_path / "s/_featurize/drafts").symlink_to(mine)
+    store.sweep()
+    assert [path.name for path in mine.iterdir()] == ["thesis.tex"]
+
+
 @pytest.mark.parametrize("file", ["c.0.0", "zarr.json"])
 def test_no_flipped_bit_is_read(tmp_path, file):
     store = new_store(tmp_path / "s")
