@@ -254,7 +254,7 @@ class _FeaturePacker:
         """Delete the entries that say nothing any more. The latest pack's stays, so that the log shows a change."""
 
         def spent_removals(view: PackView) -> list[str]:
-            needed = set()
+            needed: set[str] = set()
             for pack in view.packs if view.removals else ():
                 names = set(pack.names())
                 later = [entry for entry in view.removals if number_of(entry) >= pack.number]

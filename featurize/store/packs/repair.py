@@ -29,8 +29,8 @@ def damaged_parts(backend: Backend, feature: str) -> list[PackDamageError]:
         except FileNotFoundError:
             continue  # a packer has tidied up
     for name in reversed(log.folders()):
-        if error := _fault_of(log, Pack(backend, feature, name)):
-            found.append(error)
+        if fault := _fault_of(log, Pack(backend, feature, name)):
+            found.append(fault)
     return found
 
 

@@ -60,7 +60,7 @@ class PackView:
             if not (names or self.entries) or log.entries() == self.entries:
                 break
         known = {pack.name: pack for pack in earlier.packs} if earlier else {}
-        self.packs = [known.get(name) or Pack(log.backend, feature, name) for name in names]
+        self.packs: list[Pack] = [known.get(name) or Pack(log.backend, feature, name) for name in names]
         is_same = earlier is not None and earlier.packs == self.packs
         self._index: PackIndex = earlier._index if earlier and is_same else PackIndex(self.packs, log.backend.is_remote)
         self.removals: dict[str, list[str]] = {}
