@@ -140,7 +140,7 @@ class Comparison:
         if not entry.source.startswith(f"{status.size}:"):
             return False
         # A program may have edited the file and set its time back. Then its inode is newer than the rows.
-        if entry.written_ns and status.changed_ns > entry.written_ns and fingerprint(location) != entry.source:
+        if status.changed_ns > (entry.written_ns or 0) and fingerprint(location) != entry.source:
             return False
         if entry.reading >= READING:
             return True

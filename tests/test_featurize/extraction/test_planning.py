@@ -148,6 +148,21 @@ def test_a_run_that_is_stopped_while_it_plans_can_go_on(tmp_path, videos, small_
     assert featurize.verify(store) == []
 
 
+def edit_and_set_time_back(video):
+    status = video.stat()
+    video.write_bytes(video.read_bytes().replace(b"Lavf", b"lavf"))
+    os.utime(video, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def test_a_hidden_edit_is_seen_in_a_packed_store_that_has_lost_its_catalogue(tmp_path, videos, small_batches):
+    store = tmp_path / "s.zarr"
+    extract(videos, store)
+    featurize.pack(store, in_place=True)
+    shutil.rmtree(store / "_featurize/catalogue")
+    edit_and_set_time_back(videos / "v004.mp4")
+    assert extract(videos, store) == (1, 6, [], 0)
+
+
 def test_a_large_rerun_opens_only_the_files_that_have_been_touched(tmp_path, videos, small_batches, monkeypatch):
     store = tmp_path / "s.zarr"
     extract(videos, store)
@@ -161,10 +176,7 @@ def test_a_large_rerun_opens_only_the_files_that_have_been_touched(tmp_path, vid
     os.utime(videos / "v001.mp4", (1e9, 1e9))
     write_video(videos / "v002.mp4", 99)
     (store / "cells/v003/zarr.json").write_text("{")
-    edited = videos / "v004.mp4"
-    status = edited.stat()
-    edited.write_bytes(edited.read_bytes().replace(b"Lavf", b"lavf"))
-    os.utime(edited, ns=(status.st_atime_ns, status.st_mtime_ns))
+    edit_and_set_time_back(videos / "v004.mp4")
     assert extract(videos, store) == (3, 4, [], 0)
     assert opened == {"v001", "v002", "v004"}
 
