@@ -11,17 +11,16 @@ import io
 import itertools
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from featurize.clip import Clip, SplitRank
+from featurize.clip import Clip
 from featurize.redaction import without_secrets
 from featurize.store import manifest
 from featurize.store.catalogue import sizes
 from featurize.store.catalogue.folder import File, Folder, UnusableError, files_among, label_of
-from featurize.store.catalogue.keys import KEYS, Key
+from featurize.store.catalogue.keys import KEYS, Key, folded
 from featurize.store.decisions import whole_id_of
-from featurize.store.name_keys import folded
 from featurize.store.names import MAX_NAME, SHORTENED, escape
 from featurize.store.old_ids import has_secret_ids
 from featurize.store.pieces import PieceLog
@@ -75,18 +74,6 @@ class Manifest(Mapping[str, Clip]):
         found = {clip.id: clip for clip in self._in_table(wanted).values()}
         return found | {clip_id: self._added[clip_id] for clip_id in self._added_numbers(wanted)}
 
-    def get_many(self, clip_ids: Sequence[str]) -> list[Clip | None]:
-        """In the order of the ids, with None for one that is not listed."""
-        return list(map(self.find(clip_ids).get, clip_ids))
-
-    def lists(self, clips: Sequence[Clip]) -> list[bool]:
-        """For each clip, whether it is listed just so, with the rank and the seed of its split."""
-        found = self.find(clip.id for clip in clips)
-        return [
-            manifest.is_listed(clip, listed) and listed is not None and _seed_of(clip) == _seed_of(listed)
-            for clip, listed in ((clip, found.get(clip.id)) for clip in clips)
-        ]
-
     def numbers_of(self, clip_ids: Iterable[str]) -> dict[str, int]:
         """The number of each of these clips that is listed, in the store's order."""
         wanted = set(clip_ids)
@@ -122,16 +109,6 @@ class Manifest(Mapping[str, Clip]):
     def having(self, key: Key, values: Iterable[str | None]) -> list[Clip]:
         """The clips that have one of these values for a key of `catalogue/keys.py`, in the store's order."""
         return _in_order(self._having(key, values))
-
-    def named(self, names: Iterable[str]) -> list[Clip]:
-        """The clips that have one of these folded names among their `name_keys`, in the store's order."""
-        wanted = set(names) - {""}
-        found = self._having("folded_id", wanted) | self._having("folded_name", wanted) | self._having("stem", wanted)
-        return _in_order(found)
-
-    def of_videos(self, videos: Iterable[str], except_ids: Collection[str] = ()) -> list[Clip]:
-        """The clips of these videos, whose locations have no secrets, in the store's order."""
-        return [clip for clip in self.having("video", videos) if clip.id not in except_ids]
 
     def count_having(self, key: Key, values: Iterable[str | None]) -> int:
         """At least the length of `having`, and seldom more. It builds no clip."""
@@ -217,6 +194,14 @@ class Manifest(Mapping[str, Clip]):
         from featurize.store.catalogue.clips import ClipRows
 
         return (self._table or ClipRows.empty()).column(name, self._changed, list(self._added.values()))
+
+    @property
+    def has_spans(self) -> bool:
+        """Whether a clip has a start or an end."""
+        tail = (*self._changed.values(), *self._added.values())
+        if any(clip.start is not None or clip.end is not None for clip in tail):
+            return True
+        return self._table is not None and not (self._table.is_null("start") and self._table.is_null("end"))
 
     @property
     def label(self) -> str:
@@ -389,10 +374,6 @@ def _covers(file: File, keys: list[str]) -> bool:
 
 def _in_order(clips: Numbered) -> list[Clip]:
     return [clips[number] for number in sorted(clips)]
-
-
-def _seed_of(clip: Clip) -> int | None:
-    return clip.made_up.split_seed if clip.made_up.split and clip.split_rank == SplitRank.RANDOM else None
 
 
 def _as_keys(key: Key, values: Iterable[str | None]) -> set[str | None]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TypeGuard
 from featurize.clip import Clip, Span
 from featurize.errors import DamagedError, counted, some
 from featurize.files.locations import fingerprint, size_of
-from featurize.files.versions import FileVersion, is_remote, place_of, version_of, with_checksum
+from featurize.files.versions import FileVersion, is_remote, local_status, place_of, version_of, with_checksum
 from featurize.recipe import IMPORTED
 from featurize.redaction import unknown_parameters, without_secrets
 from featurize.store.catalogue.entries import Entry
@@ -92,7 +92,7 @@ class Sources:
         """Whether a file still has the size, and the time if one was recorded. None of it is read. Raises OSError."""
         if not origin.source.startswith(f"{self.size_of(location)}:"):
             return False
-        return origin.version is None or origin.version.time == self._version(location).time
+        return origin.version is None or origin.version.time == (local_status(location) or self._version(location)).time
 
     def is_present(self, clip: Clip) -> bool:
         """Whether the clip's video and sound can be read, so that rows which are not stale are known to be current."""
@@ -216,6 +216,8 @@ def replaced_ids(store: "Store", feature: str, clip_ids: Iterable[str]) -> list[
     if store.written_recipe(feature).extractor == IMPORTED:
         return []
     wanted = set(clip_ids)
+    if not wanted:
+        return []
     check = Replacements(store, len(wanted))
     if store.is_few(len(wanted)):
         replaced = check.among(feature, list(store.manifest.find(wanted).values()))

@@ -7,7 +7,7 @@ import functools
 import itertools
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -18,7 +18,9 @@ from featurize.columns import Column, Defect
 from featurize.errors import InputError, counted, unknown
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
+from featurize.files.versions import local_status
 from featurize.spans import row_moment, rows_in_span
+from featurize.store.catalogue.entries import stamp_of
 from featurize.store.decisions import Decision, Decisions
 from featurize.store.scores import summed_up
 from featurize.store.staleness import replaced_ids
@@ -83,10 +85,25 @@ class ClipTable:
         """By the name of the column that tells each."""
         return {name: column.defect for name, column in self.declared.items() if column.defect}
 
-    def replaced_ids(self, rows: Iterable[Row]) -> set[str]:
+    def replaced_ids(self, rows: Sequence[Row]) -> set[str]:
         """Those of these rows' stored clips whose video on this machine has changed since they were scored."""
         feature = self._shots or next(iter(self._columns_by_feature), None)
-        return set(replaced_ids(self.store, feature, (row.whole.id for row in rows))) if feature else set()
+        if feature is None or not rows:
+            return set()
+        if not self.store.is_few(len(self._manifest)):
+            rows = self._with_touched_videos(feature, rows)
+        return set(replaced_ids(self.store, feature, (row.whole.id for row in rows)))
+
+    def _with_touched_videos(self, feature: str, rows: Sequence[Row]) -> list[Row]:
+        """Without the rows whose video plainly has the size and time that it had, for which no record need be read."""
+        clip_numbers = self.rows.clip_numbers[[row.number for row in rows]]
+        stamps = self._arrays_of(feature).by_clip("stamp").take(clip_numbers).to_pylist()
+        touched = []
+        for row, stamp in zip(rows, stamps):
+            status = local_status(row.whole.video) if stamp and row.whole.video and not row.whole.audio else None
+            if stamp is not None and (status is None or stamp != stamp_of(status.size, status.time)):
+                touched.append(row)
+        return touched
 
     def add_column(self, name: str, values: Sequence[Any]) -> None:
         """Give the table one more column, with a value for each row."""
@@ -191,12 +208,18 @@ class ClipTable:
         """The same values as `_of_clip` gives."""
         with self._lock:
             if column not in self._seconds:
-                if column == "duration":
+                if column == "duration" and self._are_whole_videos:
+                    self._seconds[column] = self._whole_seconds("end")
+                elif column == "duration":
                     duration = self._whole_seconds("end") - self._whole_seconds("start")
                     self._seconds[column] = duration.round(DECIMALS, out=duration)
                 else:
                     self._seconds[column] = self._whole_starts() if column == "start" else self._whole_ends()
             return self._seconds[column]
+
+    @functools.cached_property
+    def _are_whole_videos(self) -> bool:
+        return self.rows.shots is None and not self._manifest.has_spans
 
     @functools.cached_property
     def _clip_starts(self) -> np.ndarray:
@@ -210,12 +233,14 @@ class ClipTable:
     def _whole_ends(self) -> np.ndarray:
         if self.rows.shots is not None:
             return _rounded_as_in_a_clip(self._clip_starts + self.rows.shots.spans[:, 1])
+        if self._are_whole_videos:
+            return self._whole_lengths().round(DECIMALS)
         listed = self._by_row(self._manifest.column("end"))
         if not listed.null_count:
             return listed.to_numpy()
         ends = self._clip_starts + self._whole_lengths()
         ends.round(DECIMALS, out=ends)
-        return ends if listed.null_count == len(self) else np.where(listed.is_null(), ends, listed.to_numpy())
+        return np.where(listed.is_null(), ends, listed.to_numpy())
 
     def _whole_lengths(self) -> np.ndarray:
         """As `_length` gives them."""

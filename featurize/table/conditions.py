@@ -1,5 +1,7 @@
 """Evaluate a SQL condition over columns, in a DuckDB that can reach no file, no network and no Python object."""
 
+import functools
+import os
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -44,9 +46,8 @@ def matching(
     if rows is None:
         rows = len(next(iter(columns.values())))
     arrays = {name: as_arrow(values) for name, values in columns.items()}
-    table = pa.table({ROW_NUMBER: np.arange(rows), **arrays})
-    with duckdb.connect(config=SANDBOX) as connection:
-        connection.execute("set python_enable_replacements = false; set lock_configuration = true")
+    table = pa.table({ROW_NUMBER: np.arange(rows, dtype=np.int32), **arrays})
+    with _database(os.getpid()).cursor() as connection:
         try:
             expression = duckdb.SQLExpression(_with_end_quoted(condition))
             answers = connection.from_arrow(table).select(
@@ -57,6 +58,16 @@ def matching(
             return answers.filter("met").select(f'"{ROW_NUMBER}"').fetchnumpy()[ROW_NUMBER]
         except (duckdb.Error, UnicodeError) as error:
             raise _explained(error, condition, [*columns, *known]) from error
+
+
+@functools.cache
+def _database(process_id: int) -> Any:
+    """One for each process, since opening it takes as long as a condition over a million rows."""
+    import duckdb
+
+    database = duckdb.connect(config=SANDBOX)
+    database.execute("set global python_enable_replacements = false; set lock_configuration = true")
+    return database
 
 
 def sorted_numbers(column: Any, *, descending: bool) -> np.ndarray:
@@ -77,7 +88,7 @@ def as_arrow(values: Any, kind: Any = None) -> Any:
 
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         try:
-            values = pa.array(values, kind, from_pandas=isinstance(values, np.ndarray))
+            values = pa.array(values, kind, from_pandas=isinstance(values, np.ndarray) and np.isnan(values).any())
         except UnicodeError:
             values = pa.array(list(map(_as_valid_text, values)), kind)
     if pa.types.is_binary(values.type):

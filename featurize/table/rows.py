@@ -88,7 +88,7 @@ class Rows(Sequence[Row]):
 
     def of_clips(self, clip_numbers: Iterable[int]) -> np.ndarray:
         """The rising numbers of these stored clips' rows."""
-        wanted = np.array(sorted(set(clip_numbers)), np.int64)
+        wanted = np.array(sorted(set(clip_numbers)), self.clip_numbers.dtype)
         starts = self.clip_numbers.searchsorted(wanted).tolist()
         ends = self.clip_numbers.searchsorted(wanted, "right").tolist()
         return np.fromiter(itertools.chain.from_iterable(map(range, starts, ends)), np.int64)
@@ -104,16 +104,16 @@ def _shot_row(number: int, whole: Clip, as_found: list[float], as_trimmed: list[
 
 
 def clip_rows(store: Store, manifest: Manifest, arrays: Arrays) -> Rows:
-    numbers = np.arange(len(manifest))
+    numbers = np.arange(len(manifest), dtype=np.int32)
     left_out = _holding_only_captions(store, manifest, arrays)
     return Rows(manifest, np.delete(numbers, left_out) if left_out else numbers)
 
 
 def _holding_only_captions(store: Store, manifest: Manifest, arrays: Arrays) -> list[int]:
     """The numbers of those shots of other stored clips that `describe` has stored, to give them a caption."""
-    is_possible = manifest.column("has_label").to_numpy()
-    if not is_possible.any():
+    if not manifest.has_spans:
         return []
+    is_possible = manifest.column("has_label").to_numpy()
     recipes = store.readable_recipes()
     captioning = {  # a run writes its caption from features
         name: {name, *recipe.upstream}

@@ -23,7 +23,7 @@ from featurize.store.catalogue import sizes
 from featurize.store.catalogue.entries import DAMAGED, Entry, read_each
 from featurize.store.catalogue.folder import File, UnusableError, arrays_folder, files_among, label_of
 from featurize.store.catalogue.keys import HashIndex, decoded, encoded, hashes_of
-from featurize.store.catalogue.tables import SavedTable, TableWriter, as_arrow, as_numpy
+from featurize.store.catalogue.tables import SavedTable, TableWriter, as_arrow, as_numpy, as_numpy_chunks
 from featurize.store.record import Record
 from featurize.store.scores import summed_up
 from featurize.traits import traits_of
@@ -55,11 +55,15 @@ OWN_COLUMNS = [
     ("content", pa.string()),  # the version that it has once it is packed
     *((name, ENTRY_TYPES.get(name, pa.string())) for name in Entry._fields),
     ("is_whole", pa.bool_()),  # false where the record is damaged, or the rows gave no scores
+    ("stamp", pa.int64()),  # see `Entry.stamp`
     ("times", pa.list_(pa.float64())),  # of each shot, in a feature of shots
 ]
+ARRIVING = pa.schema([("name", pa.string()), ("id", pa.binary()), ("version", pa.string())])
+REPETITIVE = ("reading", "rows", "size", "last_second")
 CLIP_NUMBER = "clip_number"  # in the manifest, or -1
 SCORE_TYPES = {"f": pa.float64(), "i": pa.int64(), "u": pa.uint64(), "b": pa.bool_(), "text": pa.string()}
 FILE_VERSION = re.compile(r"\d+-\d+-(?P<modified>\d+)-\d+")
+CONTENT_VERSION = re.compile(r"[0-9a-f]{8}-\d+")
 Result = TypeVar("Result")
 
 
@@ -83,7 +87,7 @@ class ArrayTable:
 
     @functools.cached_property
     def _index(self) -> HashIndex:
-        return HashIndex(as_numpy(self._table.columns(["id_hash"])[0]))
+        return HashIndex(as_numpy_chunks(self._table.columns(["id_hash"])[0]))
 
     def of(self, clip_ids: Sequence[str]) -> list[Entry | None]:
         """Not with `trust_seal`."""
@@ -172,24 +176,25 @@ class _Update:
         return f"{label_of(file.name, self.manifest.label, self.listing_version)}.seal"
 
     def sealed(self) -> SavedTable | None:
-        for file in self.files:
-            if self.listing_version and self._seal_of(file) in self.names:
-                try:
-                    table = SavedTable(self.folder, file)
-                except UnusableError:
-                    continue
-                return table if table.length >= sizes.MIN_TRUSTED_ARRAYS else None
-        return None
+        """Only the latest file counts: a store that is copied over this one overwrites records, and brings its own."""
+        if not (self.files and self.listing_version and self._seal_of(self.files[0]) in self.names):
+            return None
+        try:
+            table = SavedTable(self.folder, self.files[0])
+        except UnusableError:
+            return None
+        return table if table.length >= sizes.MIN_TRUSTED_ARRAYS else None
 
     def compared(self) -> SavedTable:
         """All of its bytes are at hand."""
+        pa.default_memory_pool().release_unused()  # of an earlier table, since the versions take much memory too
         versions = self.store.backend.versions(self.feature)
         table = self._latest()
         is_kept = [_still_valid(table, group, versions) for group in table.groups] if table else []
         arriving = self._arriving(versions)
-        del versions
+        versions.clear()
         is_current = table and table.facts["manifest"] == self.manifest.label and all(map(np.all, is_kept))
-        if table is None or arriving or not is_current:
+        if table is None or len(arriving) or not is_current:
             table, is_saved = self._written(table, is_kept, arriving)
             if not is_saved:
                 return table
@@ -212,32 +217,34 @@ class _Update:
             return table if table.facts["kind"] or not table.length else None
         return None
 
-    def _arriving(self, versions: dict[str, str]) -> list[tuple[str, str, str]]:
-        """The name, id and version of each array that must be read. A folder that no id leads to is none."""
-        arriving = []
+    def _arriving(self, versions: dict[str, str]) -> pa.Table:
+        """The arrays that must be read, which it takes out of `versions`. A folder that no id leads to is none."""
+        batches = [pa.Table.from_batches([], ARRIVING)]
         while versions:
-            name, version = versions.popitem()
-            clip_id = self.store.id_of(name)
-            if self.store.array_name(clip_id) == name:
-                arriving.append((name, name if clip_id == name else clip_id, version))
-        return arriving
+            arrays = []
+            for _ in range(min(sizes.BATCH, len(versions))):
+                name, version = versions.popitem()
+                clip_id = self.store.id_of(name)
+                if self.store.array_name(clip_id) == name:
+                    arrays.append((name, encoded(clip_id), version))
+            batches.append(_as_table(arrays, ARRIVING))
+        return pa.concat_tables(batches)
 
     def _written(
-        self, old: SavedTable | None, is_kept: list[np.ndarray], arriving: list[tuple[str, str, str]]
+        self, old: SavedTable | None, is_kept: list[np.ndarray], arriving: pa.Table
     ) -> tuple[SavedTable, bool]:
         """The rows that are kept, and then the new ones in the manifest's order, in which they are mostly asked for."""
         kept_ids = old.columns(["id"])[0].filter(np.concatenate(is_kept)).chunks if old and is_kept else []
-        new_ids = [pa.array([encoded(row[1]) for row in batch], pa.binary()) for batch in sizes.in_batches(arriving)]
-        clip_numbers = self._clip_numbers([*kept_ids, *new_ids])
+        clip_numbers = self._clip_numbers([*kept_ids, *arriving["id"].chunks])
         new_numbers = clip_numbers[len(clip_numbers) - len(arriving) :]
         order = np.argsort(new_numbers, kind="stable")
         new_numbers[:] = new_numbers[order]
-        arriving = [arriving[place] for place in order.tolist()]
+        arriving = arriving.take(order)
 
         kind = (old and old.facts["kind"]) or self._first_kind(arriving)
         scores = [(_score_name(number), SCORE_TYPES[kind or "f"]) for number in range(len(self.columns))]
         schema = pa.schema([*OWN_COLUMNS, *scores])
-        writer = TableWriter(schema.append(pa.field(CLIP_NUMBER, pa.int32())), GROUP_ROWS)
+        writer = TableWriter(schema.append(pa.field(CLIP_NUMBER, pa.int32())), GROUP_ROWS, "zstd", REPETITIVE)
         kept = (old.group(group, tuple(schema.names)).filter(own) for group, own in enumerate(is_kept) if old)
         written = []
         is_always = {"is_whole": True, "timed": True}
@@ -264,25 +271,22 @@ class _Update:
         import pyarrow.compute as pc
 
         numbers = pc.index_in(pa.chunked_array(ids, pa.binary()), self.manifest.column("id"))
-        return as_numpy(numbers.fill_null(-1)).copy()
+        return as_numpy(numbers.fill_null(-1))
 
-    def _first_kind(self, arriving: list[tuple[str, str, str]]) -> str | None:
-        records = (self._record(name, clip_id)[1] for name, clip_id, _ in arriving)
+    def _first_kind(self, arriving: pa.Table) -> str | None:
+        records = (self._record(name, clip_id)[1] for name, clip_id, _ in _each_of(arriving))
         first = next(filter(None, records), None)
         return first and _kind_of(first.row_type)
 
-    def _read(
-        self, arriving: list[tuple[str, str, str]], schema: pa.Schema, kind: str | None
-    ) -> Iterator[tuple[pa.Table, np.ndarray]]:
+    def _read(self, arriving: pa.Table, schema: pa.Schema, kind: str | None) -> Iterator[tuple[pa.Table, np.ndarray]]:
         """The rows of each batch, and which of its arrays were still there."""
-        arrays: Iterable[tuple[str, str, str]] = arriving
+        arrays: Iterable[tuple[str, str, str]] = _each_of(arriving)
         if len(arriving) > sizes.BATCH:
-            arrays = with_progress(arriving, f"Cataloguing {self.feature}", len(arriving), "clips")
+            arrays = with_progress(arrays, f"Cataloguing {self.feature}", len(arriving), "clips")
         remaining = iter(arrays)
         while batch := list(itertools.islice(remaining, sizes.BATCH // 4 or 1)):
             rows = read_each(self.store, functools.partial(self._row, kind), batch)
-            columns = list(zip(*filter(None, rows))) or [[]] * len(schema)
-            yield pa.table(columns, schema=schema), np.array([row is not None for row in rows])
+            yield _as_table(list(filter(None, rows)), schema), np.array([row is not None for row in rows])
 
     def _record(self, name: str, clip_id: str) -> tuple[bytes | None, Record | None]:
         """Its bytes, or None where it has vanished, and the record, or None where it is damaged."""
@@ -312,8 +316,10 @@ class _Update:
                 entry = entry._replace(damage=encoded(entry.damage))
             scores = self._scores(record) if _kind_of(record.row_type) == kind else None
             times = record.times.ravel().tolist() if self.is_shots else None
+        if CONTENT_VERSION.fullmatch(version):  # it may have been replaced since it was listed, and come back later
+            version = content_version(data)
         own = (name, encoded(clip_id), int(hashes_of([clip_id])[0]), version, content_version(data))
-        return (*own, *entry, scores is not None, times, *(scores or [None] * len(self.columns)))
+        return (*own, *entry, scores is not None, entry.stamp, times, *(scores or [None] * len(self.columns)))
 
     def _scores(self, record: Record) -> list[Any] | None:
         if not self.columns:
@@ -322,6 +328,17 @@ class _Update:
             return summed_up(self.store.read_rows(self.feature, record, np.arange(record.rows)).values, self.columns)
         except (DamagedError, InputError):
             return None  # it is raised again for whoever asks for this clip's scores
+
+
+def _as_table(rows: Sequence[tuple[Any, ...]], schema: pa.Schema) -> pa.Table:
+    return pa.table(list(zip(*rows)), schema=schema) if rows else pa.Table.from_batches([], schema)
+
+
+def _each_of(arriving: pa.Table) -> Iterator[tuple[str, str, str]]:
+    """Each array's name, id and version."""
+    for batch in arriving.to_batches(sizes.BATCH):
+        names, ids, versions = (column.to_pylist() for column in batch.columns)
+        yield from zip(names, map(decoded, ids), versions)
 
 
 def _still_valid(table: SavedTable, group: int, versions: dict[str, str]) -> np.ndarray:

@@ -16,7 +16,15 @@ import pyarrow as pa
 from featurize.clip import NOTHING_MADE_UP, SPLITS, Clip, DerivedNames, SplitRank
 from featurize.store.catalogue.folder import File, Folder, UnusableError
 from featurize.store.catalogue.keys import KEYS, HashIndex, Key, decoded, encoded, hashes_of
-from featurize.store.catalogue.tables import MemoryTable, SavedTable, Table, TableWriter, as_arrow, as_numpy
+from featurize.store.catalogue.tables import (
+    MemoryTable,
+    SavedTable,
+    Table,
+    TableWriter,
+    as_arrow,
+    as_numpy,
+    as_numpy_chunks,
+)
 from featurize.store.decisions import whole_id_of
 
 SCHEMAS = {
@@ -33,7 +41,7 @@ SCHEMAS = {
     ),
 }
 TEXTS = tuple(SCHEMAS["texts"].names)
-GROUP_ROWS = {"texts": 1024, "numbers": 1 << 17}
+GROUP_ROWS = {"texts": 256, "numbers": 1 << 17}
 PATCHED_ROWS = 1 << 14  # that are copied for the sake of one that changes
 SPLIT_CODES = {split: code for code, split in enumerate(SPLITS)}
 _encode_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
@@ -122,7 +130,7 @@ class ClipRows:
     def candidates(self, key: Key, values: Iterable[str | None]) -> list[int]:
         """The rising numbers of the rows that may have one of these values."""
         if key not in self._indexes:
-            self._indexes[key] = HashIndex(as_numpy(self._parts["numbers"].columns([f"{key}_hash"])[0]))
+            self._indexes[key] = HashIndex(as_numpy_chunks(self._parts["numbers"].columns([f"{key}_hash"])[0]))
         return self._indexes[key].rows(hashes_of(values)).tolist()
 
     @_mending
@@ -145,6 +153,10 @@ class ClipRows:
         matches = pc.match_substring_regex(ids, f"(?s)^({pattern})")  # which reads a binary column as Latin-1
         is_long = as_numpy(pc.binary_length(ids)) >= min_bytes
         return np.flatnonzero(as_numpy(matches.cast(pa.uint8())) & is_long).tolist()
+
+    def is_null(self, name: str) -> bool:
+        """For one of the numbers."""
+        return self._parts["numbers"].is_null(name)
 
     @_mending
     def column(self, name: str, changed: Mapping[int, Clip], added: Sequence[Clip]) -> pa.ChunkedArray:
@@ -179,8 +191,10 @@ class ClipRows:
         parts = {}
         saved = []
         for part, schema in SCHEMAS.items():
-            writer = TableWriter(schema, GROUP_ROWS[part], repetitive=["split"])
-            writer.write(self._parts[part].columns(schema.names))
+            writer = TableWriter(schema, GROUP_ROWS[part], "lz4", repetitive=["split"])
+            table = self._parts[part].columns(schema.names)
+            for start in range(0, len(table), PATCHED_ROWS):
+                writer.write(table.slice(start, PATCHED_ROWS))
             file, data = writer.finish(number, label, part, {})
             parts[part] = SavedTable(folder, file, data)
             if folder.save(file.name, data):

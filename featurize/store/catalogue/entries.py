@@ -1,5 +1,6 @@
 """What is known of many arrays of one feature, without their values."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -67,21 +68,25 @@ class Entry(NamedTuple):
         )
 
     @property
-    def sound(self) -> Origin | None:
-        fields = self.links and json.loads(self.links)["sound"]
-        return Origin.from_fields(fields) if fields else None
-
-    @property
-    def upstream(self) -> dict[str, str]:
-        return json.loads(self.links)["upstream"] if self.links else {}
+    def stamp(self) -> int:
+        """The `stamp_of` the one file that the rows were computed from. It is 0 where they depend on anything else."""
+        size = self.source.partition(":")[0]
+        return stamp_of(int(size), self.time) if size.isdecimal() and self.time and not self.links else 0
 
     def origin(self, recipe_id: str) -> Origin:
         version = None if self.place is None else FileVersion(self.place, self.time or "", self.checksum)
         span = (self.start, self.end, self.fps)
-        return Origin(recipe_id, self.source, *span, version, self.sound, self.upstream, self.reading)
+        links = json.loads(self.links) if self.links else {"sound": None, "upstream": {}}
+        sound = links["sound"] and Origin.from_fields(links["sound"])
+        return Origin(recipe_id, self.source, *span, version, sound, links["upstream"], self.reading)
 
 
 DAMAGED = Entry(is_damaged=True)
+
+
+def stamp_of(size: int, time: str) -> int:
+    """Stands for a file's size and the `time` of its FileVersion."""
+    return int.from_bytes(hashlib.sha256(f"{size} {time}".encode()).digest()[:8], signed=True)
 
 
 class Entries(Protocol):

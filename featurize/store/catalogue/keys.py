@@ -1,5 +1,7 @@
 """The keys by which clips are looked up, and the index that finds a key's rows by its hash."""
 
+import mmap
+import unicodedata
 import zlib
 from collections.abc import Callable, Iterable
 from typing import Literal
@@ -9,7 +11,6 @@ import numpy as np
 from featurize.clip import Clip
 from featurize.files.locations import stem_of
 from featurize.store.decisions import whole_id_of
-from featurize.store.name_keys import folded
 
 Key = Literal["folded_id", "folded_name", "video", "stem"]
 KEYS: dict[Key, Callable[[Clip], str | None]] = {
@@ -20,6 +21,11 @@ KEYS: dict[Key, Callable[[Clip], str | None]] = {
 }
 ROW_BITS = np.uint64(32)
 LAST_ROW = np.uint64(2**32 - 1)
+
+
+def folded(name: str) -> str:
+    """A name without what file systems may ignore: letter case, and how its accents are composed."""
+    return name.lower() if name.isascii() else unicodedata.normalize("NFC", name.casefold())
 
 
 def encoded(text: str) -> bytes:
@@ -35,14 +41,25 @@ def hashes_of(values: Iterable[str | None]) -> np.ndarray:
     return np.array([zlib.crc32(value.encode("utf-8", "surrogatepass")) if value else 0 for value in values], np.uint32)
 
 
+def blank_bytes(size: int) -> memoryview:
+    """They take memory only once they are written, and give it back.
+
+    An index is made anew as its table grows. On the heap, each would leave a hole too small for the next.
+    """
+    return memoryview(mmap.mmap(-1, size or 1, access=mmap.ACCESS_COPY))[:size]
+
+
 class HashIndex:
     """Different keys may have one hash, so whoever reads the rows compares the keys."""
 
-    def __init__(self, hashes: np.ndarray) -> None:
+    def __init__(self, chunks: list[np.ndarray]) -> None:
         # A hash and its row in one number, since sorting numbers is several times quicker than `argsort`.
-        self._sorted = hashes.astype(np.uint64)
-        self._sorted <<= ROW_BITS
-        self._sorted |= np.arange(len(hashes), dtype=np.uint32)
+        self._sorted = np.frombuffer(blank_bytes(8 * sum(map(len, chunks))), np.uint64)
+        start = 0
+        for hashes in chunks:
+            rows = np.arange(start, start + len(hashes), dtype=np.uint64)
+            self._sorted[start : start + len(hashes)] = hashes.astype(np.uint64) << ROW_BITS | rows
+            start += len(hashes)
         self._sorted.sort()
 
     def rows(self, hashes: np.ndarray) -> np.ndarray:

@@ -6,7 +6,6 @@ the footer, and the footer has one in the file's name. No byte reaches the Parqu
 
 import abc
 import base64
-import functools
 import io
 import itertools
 import json
@@ -21,9 +20,11 @@ import pyarrow.parquet as pq
 
 from featurize.errors import StorageError
 from featurize.store.catalogue.folder import File, Folder, UnusableError, digest_of
+from featurize.store.catalogue.keys import blank_bytes
 
 BLOCK_BYTES = 1 << 14
 METADATA_KEY = "featurize"
+SCATTERED_GROUPS = 128
 FEW_ROWS = 16  # of a group, which are read value by value
 
 
@@ -34,13 +35,16 @@ def as_arrow(values: np.ndarray, is_null: np.ndarray | None = None) -> pa.Array:
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def as_numpy(column: pa.ChunkedArray) -> np.ndarray:
-    """The inverse of `as_arrow`, for a column without nulls."""
+def as_numpy_chunks(column: pa.ChunkedArray) -> list[np.ndarray]:
+    """The inverse of `as_arrow`, for a column of integers without nulls."""
     dtype = np.dtype(str(column.type))
-    chunks = [
-        np.frombuffer(chunk.buffers()[1], dtype)[chunk.offset :][: len(chunk)] for chunk in column.chunks if len(chunk)
-    ]
-    return chunks[0] if len(chunks) == 1 else np.concatenate([np.empty(0, dtype), *chunks])
+    chunks = filter(len, column.chunks)
+    return [np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize) for chunk in chunks]
+
+
+def as_numpy(column: pa.ChunkedArray) -> np.ndarray:
+    """Like `as_numpy_chunks`, as one array of its own."""
+    return np.concatenate([np.empty(0, str(column.type)), *as_numpy_chunks(column)])
 
 
 class Table(abc.ABC):
@@ -49,7 +53,9 @@ class Table(abc.ABC):
     def __init__(self, length: int, group_rows: int, kept_groups: int | None = None) -> None:
         self.length = length
         self.group_rows = group_rows
-        self._kept_group = functools.lru_cache(kept_groups)(self.group)
+        self._kept_groups = kept_groups
+        self._kept: dict[tuple[int, tuple[str, ...]], pa.Table] = {}  # the last that was used comes last
+        self._lock = threading.RLock()
 
     @property
     def groups(self) -> range:
@@ -61,26 +67,48 @@ class Table(abc.ABC):
     @abc.abstractmethod
     def columns(self, names: Sequence[str]) -> pa.Table: ...
 
+    @abc.abstractmethod
+    def is_null(self, name: str) -> bool:
+        """Whether no row has a value in this column. It reads none."""
+
     def fetch(self, groups: Iterable[int], columns: Sequence[str]) -> None:  # noqa: B027
         """Get these parts ready, in as few requests as can be."""
 
     def rows(self, numbers: Sequence[int], columns: tuple[str, ...]) -> list[tuple[Any, ...]]:
         """The rows with these rising numbers, as Python values."""
         by_group = [(group, list(own)) for group, own in itertools.groupby(numbers, lambda row: row // self.group_rows)]
-        if len(by_group) > 1:
-            self.fetch([group for group, _ in by_group], columns)
+        if unread := [group for group, _ in by_group if (group, columns) not in self._kept]:
+            self.fetch(unread, columns)
         rows: list[tuple[Any, ...]] = []
         for number, own in by_group:
             first = number * self.group_rows
-            is_scan = len(own) > self.group_rows // 2  # which will not come back to this group
-            group = self.group(number, columns) if is_scan else self._kept_group(number, columns)
+            # A scan will not come back to this group, and nor will one call that takes rows from all over the table.
+            is_passing = len(own) > self.group_rows // 2 or len(by_group) > SCATTERED_GROUPS
+            group = self._kept_group(number, columns, keep=not is_passing)
             if len(own) <= FEW_ROWS:
                 cells = group.columns
                 rows += [tuple([column[row - first].as_py() for column in cells]) for row in own]
-            else:
-                taken = group.take(as_arrow(np.array(own) - first))
-                rows += zip(*(column.to_pylist() for column in taken.columns))
+                continue
+            is_run = own[-1] - own[0] == len(own) - 1
+            taken = group.slice(own[0] - first, len(own)) if is_run else group.take(as_arrow(np.array(own) - first))
+            rows += zip(*(column.to_pylist() for column in taken.columns))
         return rows
+
+    def _kept_group(self, number: int, columns: tuple[str, ...], keep: bool) -> pa.Table:
+        with self._lock:
+            group = self._kept.pop((number, columns), None)
+            if group is None:
+                group = self._decoded(number, columns)
+                if not keep:
+                    return group
+            self._kept[number, columns] = group
+            if self._kept_groups and len(self._kept) > self._kept_groups:
+                del self._kept[next(iter(self._kept))]
+            return group
+
+    def _decoded(self, number: int, columns: tuple[str, ...]) -> pa.Table:
+        """For a group that has been fetched."""
+        return self.group(number, columns)
 
 
 class MemoryTable(Table):
@@ -94,6 +122,9 @@ class MemoryTable(Table):
     def columns(self, names: Sequence[str]) -> pa.Table:
         return self._table.select(list(names))
 
+    def is_null(self, name: str) -> bool:
+        return self._table[name].null_count == self.length
+
 
 class SavedTable(Table):
     """`facts` is what its writer noted. With `data`, the file's bytes, nothing is fetched. It is safe for threads.
@@ -104,7 +135,6 @@ class SavedTable(Table):
     def __init__(self, folder: Folder, file: File, data: bytes | None = None, kept_groups: int | None = None) -> None:
         self.file = file
         self._folder = folder
-        self._lock = threading.RLock()
         if data is None:
             self._bytes = self._with_footer_alone()
         else:
@@ -114,6 +144,7 @@ class SavedTable(Table):
         self._metadata = self._parquet.metadata
         noted = json.loads(self._metadata.metadata[METADATA_KEY.encode()])
         self.facts: dict[str, Any] = noted["facts"]
+        self._null_columns: list[str] = noted["null_columns"]
         self._checksums = np.frombuffer(base64.b64decode(noted["checksums"]), "<u4")
         self._column_numbers = {name: number for number, name in enumerate(self._parquet.schema_arrow.names)}
         super().__init__(self._metadata.num_rows, noted["group_rows"], kept_groups)
@@ -123,7 +154,7 @@ class SavedTable(Table):
         (footer,) = self._ranges([file.footer], max(0, min(file.size - file.footer, 1 << 30)))
         if digest_of(footer) != file.digest or file.footer + len(footer) != file.size:
             raise UnusableError
-        sparse = memoryview(np.empty(file.size, np.uint8).data)  # its pages take no memory until they are written
+        sparse = blank_bytes(file.size)
         sparse[file.footer :] = footer
         return sparse
 
@@ -134,6 +165,8 @@ class SavedTable(Table):
             raise UnusableError from error
 
     def fetch(self, groups: Iterable[int], columns: Sequence[str]) -> None:
+        if self._is_fetched.all():
+            return
         blocks: set[int] = set()
         for group in map(self._metadata.row_group, groups):
             for name in columns:
@@ -165,8 +198,15 @@ class SavedTable(Table):
     def group(self, number: int, columns: tuple[str, ...]) -> pa.Table:
         return self._read([number], columns)
 
+    def _decoded(self, number: int, columns: tuple[str, ...]) -> pa.Table:
+        with self._lock:
+            return self._parquet.read_row_groups([number], list(columns), use_threads=False)
+
     def columns(self, names: Sequence[str]) -> pa.Table:
         return self._read(list(self.groups), names)
+
+    def is_null(self, name: str) -> bool:
+        return name in self._null_columns
 
     def _read(self, groups: list[int], columns: Sequence[str]) -> pa.Table:
         self.fetch(groups, columns)
@@ -177,15 +217,18 @@ class SavedTable(Table):
 class TableWriter:
     """Makes a file's bytes, and holds no more than one group of its rows besides."""
 
-    def __init__(self, schema: pa.Schema, group_rows: int, repetitive: Sequence[str] = ()) -> None:
+    def __init__(self, schema: pa.Schema, group_rows: int, codec: str, repetitive: Sequence[str]) -> None:
+        """The `repetitive` columns have few distinct values."""
         self._group_rows = group_rows
+        self._null_columns = schema.names
         self._waiting = pa.Table.from_batches([], schema)
         self._sink = io.BytesIO()
         self._writer = pq.ParquetWriter(
-            self._sink, schema, compression="zstd", use_dictionary=list(repetitive), write_statistics=False
+            self._sink, schema, compression=codec, use_dictionary=list(repetitive), write_statistics=False
         )
 
     def write(self, rows: pa.Table) -> None:
+        self._null_columns = [name for name in self._null_columns if rows[name].null_count == len(rows)]
         waiting = pa.concat_tables([self._waiting, rows])
         whole = len(waiting) // self._group_rows * self._group_rows
         if whole:
@@ -201,6 +244,7 @@ class TableWriter:
         noted = {
             "facts": facts,
             "group_rows": self._group_rows,
+            "null_columns": self._null_columns,
             "checksums": base64.b64encode(np.array(checksums, "<u4").tobytes()).decode(),
         }
         self._writer.add_key_value_metadata({METADATA_KEY: json.dumps(noted)})

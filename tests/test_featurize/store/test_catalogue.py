@@ -140,6 +140,15 @@ def test_arrays_that_are_deleted_or_replaced_by_hand(folder, tmp_path):
     assert_is_plain(folder)
 
 
+def test_a_later_copy_that_is_laid_over_the_store(folder, tmp_path):
+    later = shutil.copytree(folder, tmp_path / "later.zarr")
+    write(Store(later), "c2", 1)
+    write(Store(later), "c6", 4)
+    expected = featurize.select(later, where=WHERE, all=True)
+    shutil.copytree(later, folder, dirs_exist_ok=True)
+    assert featurize.select(folder, where=WHERE, all=True) == expected
+
+
 @pytest.mark.parametrize("file", ["zarr.json", "c.0.0"])
 def test_a_damaged_array_is_reported_and_not_remembered(folder, file):
     shutil.rmtree(folder / ROOT)

@@ -70,7 +70,7 @@ def assert_is_plain(store):
     assert [store.id_of(escape(clip.id)) for clip in clips] == list(plain.clips)
     assert found.column("split").to_pylist() == [clip.split for clip in clips]
     assert found.column("end").to_pylist() == [clip.end for clip in clips]
-    assert all(found.lists(clips)) and store.retired_ids() == plain.retired
+    assert store.retired_ids() == plain.retired
 
 
 def catalogue_files(folder):
