@@ -60,10 +60,10 @@ def test_clips_that_lie_across_row_groups_come_back_bit_for_bit(tmp_path, monkey
 def test_a_table_that_duckdb_has_shuffled_and_renamed_is_imported(tmp_path):
     store = store_of(tmp_path)
     featurize.export(store.location, tmp_path / "out", format="parquet")
-    rows = duckdb.connect().read_parquet(str(tmp_path / "out/f.parquet"))
-    rows.select('clip AS video_id, start, "end", vector AS embedding').order("embedding").write_parquet(
-        str(tmp_path / "theirs.parquet")
-    )
+    with duckdb.connect() as connection:
+        rows = connection.read_parquet(str(tmp_path / "out/f.parquet"))
+        renamed = rows.select('clip AS video_id, start, "end", vector AS embedding')
+        renamed.order("embedding").write_parquet(str(tmp_path / "theirs.parquet"))
     assert featurize.import_features(tmp_path / "theirs.parquet", "f", tmp_path / "copy").done == 3
     assert contents(tmp_path / "copy").items() < contents(store.location).items()
 
