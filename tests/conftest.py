@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -17,6 +18,15 @@ def pytest_runtest_call(item):
     """As root, the SVT-AV1 encoder leaves its caller with real-time priority, where busy threads starve each other."""
     if hasattr(os, "sched_setscheduler") and os.sched_getscheduler(0) in (os.SCHED_FIFO, os.SCHED_RR):
         os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+@pytest.fixture
+def caplog(caplog, monkeypatch):
+    """pytest's own, which would hear nothing once a command of an earlier test has taken the log for itself."""
+    for package in ("featurize", "caption"):
+        monkeypatch.setattr(logging.getLogger(package), "handlers", [])
+        monkeypatch.setattr(logging.getLogger(package), "propagate", True)
+    return caplog
 
 
 @pytest.fixture

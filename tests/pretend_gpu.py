@@ -29,7 +29,6 @@ class Card:
     has_bfloat16: bool
     memory: int
     waits: collections.Counter = field(default_factory=collections.Counter)  # reads that wait for the card
-    outer_products: int = 0  # of `bmm`, which PyTorch hands to Triton
 
 
 def _storage(tensor):
@@ -123,8 +122,6 @@ class _OnCard(TorchFunctionMode):
         is_masked = name == "__getitem__" and any(index.dtype == torch.bool for index in tensors[1:])
         if name in WAITS or is_masked:
             self.card.waits[name] += 1
-        if name in ("bmm", "matmul", "__matmul__") and min(tensor.ndim for tensor in tensors) >= 3:
-            self.card.outer_products += tensors[0].shape[-1] == 1
 
     def _move(self, name, func, args, kwargs):
         source, *rest = args

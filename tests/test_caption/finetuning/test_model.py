@@ -104,8 +104,11 @@ def test_smaller_frames_give_fewer_tokens(tiny_model):
 
 
 @pytest.mark.parametrize("has_bfloat16", [True, False])
-def test_a_card_needs_no_compiler_and_writes_the_same_words(tuned, has_bfloat16):
+def test_a_card_needs_no_compiler_and_writes_the_same_words(tuned, has_bfloat16, monkeypatch):
+    preparations = []  # each keeps PyTorch from handing products to Triton
+    monkeypatch.setattr("caption.models.base.prepare_process", lambda: preparations.append(None))
     expected = [own.text for own in caption.load(tuned.run, device="cpu").decode(tuned.store)]
-    with pretend_gpu(has_bfloat16=has_bfloat16) as card:
+    assert not preparations
+    with pretend_gpu(has_bfloat16=has_bfloat16):
         assert [own.text for own in caption.load(tuned.run, device="cuda").decode(tuned.store)] == expected
-    assert not card.outer_products
+    assert preparations

@@ -7,6 +7,7 @@ import shutil
 
 import huggingface_hub
 import pytest
+from packaging.version import Version
 
 from featurize import Recipe
 from featurize.files.cache import write_record
@@ -15,6 +16,12 @@ from featurize.files.hub_models import files_from_hub, from_hub, published_confi
 from test_featurize.files.fixtures import flip_bit
 from test_featurize.files.serving import COMMIT
 
+LISTS_ONCE = pytest.mark.xfail(
+    Version(huggingface_hub.__version__) < Version("2.1"),
+    reason="this client does not ask again for a listing, so the user is told to try again",
+    raises=WeightsUnavailable,
+    strict=True,
+)
 MODEL = {"config.json": b'{"size": 1}', "model.safetensors": b"tensors", "preprocessor_config.json": b'{"mean": 4}'}
 OTHERS = {
     "pytorch_model.bin": b"pickled",
@@ -101,9 +108,10 @@ def test_old_recipes_match_without_the_files_that_were_never_loaded(server, tmp_
     assert not from_hub(write_folder(tmp_path / "tuned", server.files | {"model.safetensors": b"new"})).matches(old)
 
 
-def test_a_rate_limit_is_waited_out(server):
+@pytest.mark.parametrize("request_number", [1, pytest.param(2, marks=LISTS_ONCE)], ids=["a file", "the listing"])
+def test_a_rate_limit_is_waited_out(server, request_number):
     server.files = MODEL
-    server.faults = [None, None, 429]  # the listing
+    server.faults = [None] * request_number + [429]
     assert from_hub("some/model").digest == digest_of(MODEL)
 
 
@@ -166,8 +174,7 @@ def test_a_refusal_names_the_token(server):
         from_hub("some/model")
 
 
-def test_the_size_is_said_before_the_first_download(server, caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("featurize"), "propagate", True)
+def test_the_size_is_said_before_the_first_download(server, caplog):
     server.files = MODEL | OTHERS | {"model.safetensors": bytes(2_500_000)}
     with caplog.at_level(logging.INFO, "featurize"):
         from_hub("some/model")

@@ -6,7 +6,6 @@ from featurize.files import progress_bar
 
 
 def test_long_work_writes_lines_to_the_log_and_quick_work_none(caplog, capsys, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("featurize"), "propagate", True)
     monkeypatch.setattr(progress_bar, "DELAY_SECONDS", 0)
     with caplog.at_level(logging.INFO, "featurize"):
         assert list(progress_bar.ProgressBar(range(3), "Quick")) == [0, 1, 2]

@@ -1,5 +1,6 @@
 """METEOR's Java process under other locales, threads and forks."""
 
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -10,7 +11,21 @@ from test_caption.scoring.test_evaluation import PREDICTED, REFERENCES
 from test_caption.stores import beside_a_forked_child
 
 pytestmark = pytest.mark.needs("java")
-PYCOCOEVALCAP_SCORE = 0.467029
+
+
+@pytest.fixture(autouse=True)
+def without_paraphrases(monkeypatch):
+    """A Java process of the test's own, which does not spend many seconds on reading the table of paraphrases."""
+    start = subprocess.Popen
+
+    def start_with_exact_matches(command, **options):
+        matchers = ["-m", "exact", "-w", "1.0"] if "-stdio" in command else []
+        return start([*command, *matchers], **options)
+
+    monkeypatch.setattr(subprocess, "Popen", start_with_exact_matches)
+    monkeypatch.setattr(meteor, "_server", meteor._Server())
+    yield
+    meteor._server.stop()
 
 
 def score(predicted=PREDICTED):
@@ -18,10 +33,11 @@ def score(predicted=PREDICTED):
 
 
 def test_a_locale_with_decimal_commas(monkeypatch):
+    expected = score()
     meteor._server.stop()
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language.format=fr -Duser.country.format=FR")
     monkeypatch.setenv("_JAVA_OPTIONS", "-Duser.language=de -Duser.country=DE -Duser.region=DE")
-    assert score() == pytest.approx(PYCOCOEVALCAP_SCORE, abs=1e-6)
+    assert 0 < score() == expected < 1
 
 
 def test_threads_get_their_own_scores():

@@ -21,7 +21,7 @@ CHAT_TEMPLATE = (
 )
 
 
-def make_tokenizer():
+def make_tokenizer(modalities=("image", "video")):
     """It starts each text with <s>, as the chat template does too."""
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(VOCABULARY, "<unk>"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
@@ -32,7 +32,7 @@ def make_tokenizer():
         pad_token="<pad>",
         bos_token="<s>",
         eos_token="</s>",
-        extra_special_tokens={"image_token": "<image>", "video_token": "<video>"},
+        extra_special_tokens={f"{modality}_token": f"<{modality}>" for modality in modalities},
         model_input_names=["input_ids", "attention_mask"],
     )
 
@@ -99,8 +99,7 @@ def instructblip_video():
     config = transformers.InstructBlipVideoConfig(
         vision_config=VISION, qformer_config=TEXT, text_config=LLAMA, num_query_tokens=2, video_token_index=5
     )
-    tokenizer = make_tokenizer()
-    del tokenizer._special_tokens_map["video_token"]  # the published one has none, and its processor adds it
+    tokenizer = make_tokenizer(["image"])  # the published one has no video token, and its processor adds it
     videos = transformers.InstructBlipVideoVideoProcessor(size=SQUARE)
     return config, transformers.InstructBlipVideoProcessor(videos, tokenizer, make_tokenizer(), 2)
 
