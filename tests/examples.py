@@ -42,7 +42,7 @@ ANY_LINES = "..."
 # These depend on the processor, or on what the cache holds.
 UNSTABLE_LINE = re.compile(
     r"Downloading |\S+ needs a download |Embedding |Indexing |Compiling |Preparing |"
-    r"\S+: ran (on|in) |[\d,]+ of [\d,]+ clips?, "
+    r"\S+: ran (on|in) |[\d,]+ of [\d,]+ clips?(, |$)"
 )
 CHOSEN_ENGINE = re.compile(r"(?<=; runs on ).*")
 # What is left of a line's form once each of its numbers is 0.
