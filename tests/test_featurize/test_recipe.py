@@ -1,5 +1,6 @@
 """The rule by which settings enter a recipe, as an extractor gains settings over its life."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import pytest
@@ -7,7 +8,7 @@ from making import write_video
 from probes import Cells
 
 import featurize
-from featurize import Added
+from featurize import Added, Recipe
 from featurize.pipeline import pipeline_of
 from featurize.recipe import continues, restored_settings
 
@@ -27,6 +28,12 @@ class WithNewDefault(Cells):
 def test_the_recipes_of_the_release_keep_their_ids():
     assert featurize.load_pipeline()["mfcc"].recipe().id == "c9397933f749120a"
     assert Cells(fps=None, count=2).recipe().settings == {"count": 2, "copies": 1, "faults": False}
+
+
+@pytest.mark.parametrize("change", [{"extractor": "b"}, {"revision": 2}, {"settings": {"fps": 3}}, {"weights": "bb"}])
+def test_all_but_the_notes_is_part_of_the_id(change):
+    recipe = Recipe("a", 1, {"fps": 2}, weights="aa")
+    assert replace(recipe, **change).id != recipe.id == replace(recipe, notes={"device": "cuda"}).id
 
 
 @pytest.mark.parametrize(

@@ -32,3 +32,8 @@ def test_a_recipe_says_when_its_rows_were_seen():
     extractors = [Cells(), Cells(fps=None, count=2), Cells(window=4), Loudness(), Changes()]
     assert [row_moment(recipe_of("f", {"f": each})) for each in extractors] == ["start"] + ["middle"] * 4
     assert row_moment(Recipe("timm", 1, {"fps": 2})) == "start"
+
+
+def test_a_frame_whose_time_was_rounded_down_still_starts_its_shot():
+    times = np.array([[0, 0.333333], [0.333333, 0.666667]])
+    assert rows_in_span(times, 1 / 3, None, "start").tolist() == [1]

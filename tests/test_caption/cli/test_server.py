@@ -155,3 +155,12 @@ def test_what_is_wrong_is_named_before_any_frame_is_sent(server, videos):
     assert "takes a URL" in with_password and "hidden" not in with_password
     assert "--requests goes with --server" in error("--requests", 2)
     assert not server.asked
+
+
+def test_frames_for_a_server_on_this_machine_pass_no_proxy(server, videos, monkeypatch):
+    """The server plays the proxy too, which would be asked for the whole URL."""
+    monkeypatch.setenv("http_proxy", server.url)
+    monkeypatch.delenv("no_proxy", raising=False)
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    describe(server, videos[:1])
+    assert [path for _, path, _ in server.asked] == ["/v1/chat/completions"]

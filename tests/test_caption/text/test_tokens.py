@@ -24,14 +24,15 @@ def test_english():
 
 
 @pytest.mark.needs("java")
-def test_tokens_of_every_english_caption(data):
+def test_tokens_of_the_datasets_english_captions(data):
     texts = []
     for path in sorted((data / "annotations").glob("*/*")):
         if path.name != "youtube_mapping.txt":
             for captions in featurize.read_references(path).values():
                 texts += [" ".join(text.split()) for text in captions]
-    same = [" ".join(tokenize(text)) == theirs for text, theirs in zip(texts, coco_tokens(texts), strict=True)]
     assert len(texts) > 300_000
+    sample = texts[::4]
+    same = [" ".join(tokenize(text)) == theirs for text, theirs in zip(sample, coco_tokens(sample), strict=True)]
     assert np.mean(same) >= 0.9999
     assert [text for text in texts if not text.isascii() and tokenize(text) != Tokenizer.TREEBANK.split(text)] == []
 

@@ -12,7 +12,7 @@ import caption
 from caption.runs.clips import KeptRows
 from caption.runs.run import read_run
 from caption.training.setup import is_sound
-from caption.training.splits import fold_ids
+from caption.training.splits import fold_ids, split_clips
 from featurize import Clip, InputError, Recipe, open_store
 from featurize.store.decisions import Shot
 from test_caption.stores import QUICK, import_store, make_clips, make_rows
@@ -62,6 +62,9 @@ def test_without_a_validation_split(tmp_path):
     store = import_store(tmp_path / "store", clips=[dataclasses.replace(clip, split="train") for clip in make_clips()])
     assert "held out" in run("caption", "train", "--store", store, "--out", tmp_path / "run", *TINY_OPTIONS).stderr
     assert len(read_run(tmp_path / "run").held_out) == 3
+    train, val, held_out = split_clips(open_store(store), read_run(tmp_path / "run").settings)
+    assert [clip.id for clip in val] == held_out
+    assert {clip.id for clip in train} == {clip.id for clip in make_clips()} - set(held_out)
 
 
 def test_many_cut_captions_get_a_warning(small, tmp_path):

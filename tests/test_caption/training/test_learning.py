@@ -65,6 +65,13 @@ def test_stops_early_and_keeps_the_best(world, tmp_path):
     assert [event.value for event in logged] == pytest.approx([epoch["val_loss"] for epoch in history])
 
 
+def test_with_gradients_clipped_to_nothing_each_validation_is_the_same(small, tmp_path):
+    """So validation has no dropout either."""
+    settings = SMALL | {"epochs": 2, "gradient_clip": 1e-20, "dropout": 0.5}
+    first, second = caption.train(small.store, tmp_path / "run", **settings)
+    assert first["val_loss"] == pytest.approx(second["val_loss"], abs=1e-6)
+
+
 def test_kims_preset_with_glove(world, tmp_path):
     glove = tmp_path / "glove.txt"
     glove.write_text("".join(word + f" {value}" * 300 + "\n" for word, value in [("ball", 0.5), ("red", -1), ("x", 1)]))

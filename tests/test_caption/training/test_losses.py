@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from caption.runs.settings import SearchSettings
-from caption.training.losses import variance_loss, weight_norm
+from caption.runs.settings import OptimizerSettings, SearchSettings
+from caption.training.batches import Batch, as_sentences
+from caption.training.losses import teacher_forcing_loss, variance_loss, weight_norm, word_logits
 from caption.training.self_critical import draw_samples
 from test_caption.models.tiny import build, inputs
 
@@ -17,6 +18,15 @@ def test_variance_loss():
     mask = torch.tensor([[True, True, True], [True, True, False]])
     sentences = np.split(logits.softmax(1).numpy(), [3])
     assert variance_loss(logits, mask) == pytest.approx(np.mean([own.var(0).sum() for own in sentences]), abs=1e-6)
+
+
+def test_label_smoothing_gives_a_share_of_each_target_to_all_words():
+    model = build("attentional-fusion")
+    sentences = as_sentences([[[4, 5]], [[5]], [[4]]], model.device)
+    surprises = -word_logits(model, model.encode(inputs()), sentences).log_softmax(1)
+    expected = 0.7 * surprises.gather(1, sentences.targets[:, None]).mean() + 0.3 * surprises.mean()
+    loss = teacher_forcing_loss(model, Batch([0, 1, 2], inputs(), sentences), OptimizerSettings(label_smoothing=0.3))
+    assert loss == pytest.approx(expected, abs=1e-5)
 
 
 def test_weight_norm():

@@ -9,6 +9,7 @@ import pytest
 
 from featurize.engines import storage
 from featurize.engines.interface import IMAGENET, NetworkSpec, load_on
+from featurize.engines.target import Target
 from featurize.files import cache_folders
 from featurize.files.cache_folders import DAY, RECORD
 from featurize.files.locks import locked
@@ -130,3 +131,11 @@ def test_a_full_cache_loses_its_older_networks_but_none_of_today(load, own_cache
     monkeypatch.setattr(storage, "MAX_BYTES", 0)
     load("c")
     assert (today.exists(), older.exists()) == (True, False)
+
+
+def test_what_was_compiled_for_another_processor_is_not_taken(own_cache, monkeypatch):
+    def compiled_for(cpu):
+        monkeypatch.setattr(Target, "host", lambda: Target(cpu, "", lanes=8, rows=6, vectors=2))
+        return storage.compiled_once(["key"], lambda: storage.Compiled({"cpu": cpu}, {})).facts["cpu"]
+
+    assert [compiled_for(cpu) for cpu in ("haswell", "znver4")] == ["haswell", "znver4"]

@@ -73,6 +73,17 @@ def test_no_code_in_a_models_pickle_runs(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_no_code_that_a_models_config_names_runs(tmp_path):
+    model = tiny_model(tmp_path, "Dinov2")
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config = json.loads((tmp_path / "config.json").read_text())
+    auto_map = dict.fromkeys(["AutoConfig", "AutoModel"], "own.Own")
+    (tmp_path / "config.json").write_text(json.dumps(config | {"auto_map": auto_map}))
+    extractor = make("hf-image", model="tiny", weights=tmp_path)
+    assert_close(extractor.load(Runtime(engine="torch"))(BATCH), embeddings(model))
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("change", [{"num_hidden_layers": 2}, {"patch_size": 8}], ids=["missing", "another shape"])
 def test_weights_that_do_not_fit_their_config_are_refused(tmp_path, change):
     tiny_model(tmp_path, "Dinov2")

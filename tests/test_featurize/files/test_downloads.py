@@ -4,13 +4,16 @@ import errno
 import hashlib
 import os
 import random
+import ssl
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from distributed import Security
 
 from featurize.files import downloads
 from featurize.files.downloads import WeightsUnavailable, from_file
 from test_featurize.files.fixtures import flip_bit
+from test_featurize.files.serving import serving
 
 CONTENT = random.Random(0).randbytes(1 << 17)
 SHA256 = hashlib.sha256(CONTENT).hexdigest()
@@ -124,3 +127,17 @@ def test_a_wrong_file_saved_by_hand_can_be_replaced(server, url):
     assert f"delete {record}" in str(raised.value)
     record.unlink()
     assert from_file(url).digest == SHA256
+
+
+def test_a_server_with_an_unknown_certificate_is_refused(own_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(downloads, "RETRIES", 0)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    self_signed = Security.temporary()
+    (tmp_path / "server.pem").write_text(self_signed.tls_worker_key + self_signed.tls_worker_cert)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "server.pem")
+    with serving(context) as server:
+        server.files["w.pth"] = CONTENT
+        with pytest.raises(WeightsUnavailable, match="certificate verify failed"):
+            from_file(f"{server.url}/w.pth")
+    assert server.requests == []

@@ -6,6 +6,7 @@ from making import A, V, ffmpeg
 
 from featurize import Clip, ClipError
 from featurize.clip import Span
+from featurize.media.damage import is_concealed
 from featurize.media.decode import decode_items, duration
 from featurize.media.item import Item
 from test_featurize.media.reference import (
@@ -207,3 +208,8 @@ def test_an_edit_list_is_no_damage(tmp_path):
 def test_a_varying_frame_rate_is_no_damage(tmp_path, name):
     gaps = "-vf select='not(between(mod(n,20),5,15))' -fps_mode vfr"
     assert not faults(ffmpeg(f"{LONG} {NOISE} {gaps} -c:v libx264 -c:a aac", tmp_path / name))
+
+
+def test_a_long_hole_is_not_concealed_however_long_the_film():
+    assert is_concealed([6, 6], read_seconds=3600)
+    assert not is_concealed([12], read_seconds=3600)

@@ -93,3 +93,9 @@ def test_tracks_that_start_and_end_apart_stay_in_step(tmp_path):
     assert len(sound) == pytest.approx(5 * RATE, abs=20)
     assert [tones(sound[: end * RATE]) for end in (1, 2, 3)] == [[1, 0], [1, 1], [0, 1]]
     assert tones(samples(path, start=3.5, end=4.5)) == [0, 1]
+
+
+def test_the_mix_keeps_its_sign_when_the_other_channel_becomes_the_louder(tmp_path):
+    path = ffmpeg(source(f"{LOW}|-{LOW}*(0.9+0.1*t)"), tmp_path / "a.wav")
+    first_channel = samples(ffmpeg(source(LOW), tmp_path / "first.wav"))
+    np.testing.assert_allclose(samples(path), first_channel, atol=0.02)
