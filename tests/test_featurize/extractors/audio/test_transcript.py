@@ -104,9 +104,11 @@ def test_a_piece_that_fails_is_heard_again_in_halves(tmp_path, tiny, script, fai
     assert script.seconds[1:] == pytest.approx([len(say(LONG)) / RATE + 0.5] * 2, abs=0.5)
 
 
-def test_a_detected_language_is_one_of_the_model_s(tmp_path, folder, script):
+def test_a_detected_language_is_one_of_the_model_s_and_a_window_without_speech_needs_none(tmp_path, folder, script):
     script.results = [letters(0)]
-    Featurizer({"lines": make("transcript", weights=folder)}, device="cpu")(recording(tmp_path, say(SHORT)))
+    detecting = Featurizer({"lines": make("transcript", weights=folder)}, device="cpu")
+    assert len(detecting(recording(tmp_path, silence(2)))["lines"]) == 0
+    assert len(detecting(recording(tmp_path, silence(31), say(SHORT)))["lines"]) == 1
     assert script.prompts[0][1] in (speaking.ENGLISH, speaking.NORWEGIAN)
 
 
