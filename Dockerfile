@@ -13,6 +13,6 @@ RUN pip install --no-cache-dir ".[hf,ocr,s3,hdf5]"
 # It is writable by any user, so that `docker run --user` works.
 RUN mkdir --mode 1777 /cache
 VOLUME /cache
-ENV FEATURIZE_CACHE=/cache NUMBA_CACHE_DIR=/cache/numba HOME=/tmp USER=featurize
+ENV FEATURIZE_CACHE=/cache HOME=/tmp USER=featurize
 WORKDIR /data
 CMD ["featurize", "--help"]
