@@ -1,7 +1,7 @@
 """Say which of a table's rows are spare copies of others."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from featurize.clip import Clip
 from featurize.features import Features
@@ -40,7 +40,7 @@ def spare_copies(table: ClipTable, rows: list[Row]) -> dict[int, str]:
     return originals
 
 
-def duplicate_groups(table: ClipTable, rows: list[Row]) -> list[DuplicateGroup]:
+def duplicate_groups(table: ClipTable, rows: Sequence[Row]) -> list[DuplicateGroup]:
     """The groups among these rows. Raises InputError where no feature can compare pictures."""
     feature = picture_features(table.store)[0]
     if len(rows) < 2:
@@ -49,7 +49,7 @@ def duplicate_groups(table: ClipTable, rows: list[Row]) -> list[DuplicateGroup]:
     return group_duplicates(_with_features(table, feature, rows), row_type, table.store.location)
 
 
-def _with_features(table: ClipTable, feature: str, rows: list[Row]) -> Iterator[tuple[Clip, Features]]:
+def _with_features(table: ClipTable, feature: str, rows: Sequence[Row]) -> Iterator[tuple[Clip, Features]]:
     moment = row_moment(table.store.written_recipe(feature))
     for clip_id, parts in itertools.groupby(rows, lambda row: row.whole.id):
         if table.store.has(feature, clip_id):

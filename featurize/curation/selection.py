@@ -75,7 +75,7 @@ def select(
     out: PathLike | None = None,
     overwrite: bool = False,
 ) -> list[dict[str, Any]]:
-    """A dict for each clip of a store that is kept, or with `per="shot"` for each shot. The store is not changed.
+    """A dict for each clip of a store that is kept, or with `per="shot"` for each shot. No clip is changed.
 
     A dict has the `id`, `video`, `start`, `end`, `duration`, `split`, `captions` and a person's `decision`, and each
     column that the store's features declare. Times are seconds of the video file. Where the store has the feature
@@ -89,7 +89,8 @@ def select(
     clip that has a dropped shot is dropped too, since its row would stand for that footage.
 
     With `all`, the others are given too, and each dict has its reasons in `dropped`. `out` names a `.jsonl`, `.csv` or
-    `.parquet` manifest to write. The number dropped for each reason is logged.
+    `.parquet` manifest to write. The number dropped for each reason is logged. Whether a video has changed since it was
+    scored is looked at only for the clips that would be kept, unless `all`.
 
     Raises InputError for a wrong defect, column or condition, for a feature that the store lacks, and where `out` is
     not an earlier manifest, unless `overwrite`.

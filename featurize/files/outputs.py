@@ -252,7 +252,7 @@ def _refuse_inputs(targets: list[Path], inputs: Inputs, with_folders: bool = Tru
     """Raise InputError if one of these files is an input or, `with_folders`, lies in a folder that is."""
     if not targets:
         return
-    by_identity = {}
+    by_identity: dict[tuple[int, int], Path] = {}
     for target in reversed(targets):
         places = [target, *target.parents] if with_folders else [target]
         by_identity |= dict.fromkeys(map(_identity, places), target)

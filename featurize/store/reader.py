@@ -350,7 +350,7 @@ class StoreReader:
     def read_if_present(self, feature: str, clip_id: str) -> Features | None:
         """Like `read`, with None where the clip lacks the feature."""
         record = self._record_to_read(feature, clip_id, whole=True)
-        return record and self.read_rows(feature, record, np.arange(record.rows))
+        return None if record is None else self.read_rows(feature, record, np.arange(record.rows))
 
     def read_span(self, feature: str, clip_id: str, start: float | None, end: float | None) -> Features:
         """The rows that were seen or heard between two seconds of a clip, with times that count from `start`.

@@ -276,7 +276,7 @@ class _Update:
     def _first_kind(self, arriving: pa.Table) -> str | None:
         records = (self._record(name, clip_id)[1] for name, clip_id, _ in _each_of(arriving))
         first = next(filter(None, records), None)
-        return first and _kind_of(first.row_type)
+        return None if first is None else _kind_of(first.row_type)
 
     def _read(self, arriving: pa.Table, schema: pa.Schema, kind: str | None) -> Iterator[tuple[pa.Table, np.ndarray]]:
         """The rows of each batch, and which of its arrays were still there."""

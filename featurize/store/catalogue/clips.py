@@ -53,8 +53,9 @@ Result = TypeVar("Result")
 def _texts_of(clip: Clip) -> tuple[bytes, bytes | None, bytes]:
     """Its row of the texts."""
     is_made_up = clip.split_rank in (SplitRank.RANDOM, SplitRank.DERIVED)
-    rest = [clip.split, is_made_up, clip.made_up.split_seed if is_made_up else None, clip.captions, clip.given_label]
-    rest += [clip.start, clip.end, clip.audio, clip.audio_start, clip.audio_end, clip.fps]
+    seed = clip.made_up.split_seed if is_made_up else None
+    spans = (clip.start, clip.end, clip.audio, clip.audio_start, clip.audio_end, clip.fps)
+    rest = (clip.split, is_made_up, seed, clip.captions, clip.given_label, *spans)
     return encoded(clip.id), None if clip.video is None else encoded(clip.video), _encode_json(rest).encode()
 
 

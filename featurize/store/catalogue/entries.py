@@ -111,7 +111,7 @@ class RecordEntries:
             record = self._store.record(self._feature, clip_id)
         except DamagedError:
             return DAMAGED
-        return record and Entry.of(record)
+        return None if record is None else Entry.of(record)
 
 
 def read_each(store: "StoreReader", read: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
