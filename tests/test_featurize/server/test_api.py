@@ -49,6 +49,7 @@ def test_only_its_own_page_with_the_token_is_answered(archive, serve):
             assert status(path) == status(path, Host="localhost:1") == 200
             assert status(path, Authorization=None) == status(path, Authorization="Bearer é") == 403
             assert status(path, Host="other.example") == status(path, Origin="http://127.0.0.1:1") == 403
+            assert status(path, Host="localhost.other.example") == 403
         assert status("/", Authorization=None) == status("/static/app.js", Authorization=None) == 200
         cookies = None
         assert status("/", Authorization=None) == 403
