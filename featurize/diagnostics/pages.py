@@ -14,7 +14,7 @@ from featurize.store.store import Store
 
 def page_output(store: Store, out: PathLike, overwrite: bool) -> Output:
     """Where a page about this store goes. Raises InputError as `Output` does."""
-    return Output(out, "page", inputs=[store.location, *store.clips()], overwrite=overwrite)
+    return Output(out, "page", inputs=[store.location, store.manifest], overwrite=overwrite)
 
 
 def serve_command(store: Store) -> str:

@@ -132,7 +132,7 @@ def find_duplicates(
     opened = open_store(store)
     output = None
     if out is not None:
-        output = ManifestOutput(out, inputs=[opened.location, manifest, *opened.clips()], overwrite=overwrite)
+        output = ManifestOutput(out, inputs=[opened.location, manifest, opened.manifest], overwrite=overwrite)
     feature = feature or picture_features(opened)[0]
     subset = Subset(manifest, columns, where, None, split, limit)
     chosen = {part.whole.id for part in subset.parts_of(opened)}

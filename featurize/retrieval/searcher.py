@@ -335,4 +335,4 @@ def search(
 
 def hits_output(store: Store, out: PathLike, overwrite: bool) -> ManifestOutput:
     """Where a manifest of this store's hits goes. Raises InputError as `ManifestOutput` does."""
-    return ManifestOutput(out, inputs=[store.location, *store.clips()], overwrite=overwrite)
+    return ManifestOutput(out, inputs=[store.location, store.manifest], overwrite=overwrite)

@@ -32,7 +32,8 @@ class Narrowing:
     def refused_shots(self, clip_id: str) -> set[Seconds | None]:
         """A condition about whole clips refuses none."""
         numbers = self.table.numbers_by_clip.get(clip_id, ())
-        return {self.table.rows[number].span for number in numbers if not self.is_meeting[number]}
+        refused = [number for number in numbers if not self.is_meeting[number]]
+        return {row.span for row in self.table.rows.take(refused)}
 
 
 class Snapshot:

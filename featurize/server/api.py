@@ -143,7 +143,7 @@ class Api:
         per = selection.per or "clip"
         table = snapshot.table(per)
         numbers = shelf.numbers(per, selection.where, selection.sort, selection.descending)
-        items = entries.of_rows(snapshot, table, [table.rows[number] for number in numbers[selection.offset : end]])
+        items = entries.of_rows(snapshot, table, table.rows.take(numbers[selection.offset : end]))
         return {"items": items, "total": len(numbers), "has_more": len(numbers) > end}
 
     def _hits(self, selection: Selection, top: int) -> list[Hit]:
@@ -175,7 +175,7 @@ class Api:
             per = selection.per or "clip"
             table = shelf.snapshot.table(per)
             numbers = shelf.numbers(per, selection.where, selection.sort, selection.descending)
-            rows = [table.rows[number] for number in numbers if not dropped.is_in(table.rows[number].clip)]
+            rows = [row for row in table.rows.take(numbers) if not dropped.is_in(row.clip)]
             left_out = len(numbers) - len(rows)
             clips = list(map(table.decided_clip, rows))
             extra = table.records(rows)

@@ -161,14 +161,16 @@ class Library:
                 self.shelf = shelf
 
     def _read_ahead(self, shelf: Shelf) -> None:
-        """Every score, so that sorting and filtering read nothing."""
+        """Every column, so that sorting and filtering read nothing. The store's catalogue has no scores of shots."""
         for per in shelf.pers:
             table = shelf.snapshot.table(per)
-            for start in range(0, len(table), ROWS_AT_ONCE):
-                if self._stopping.is_set():
-                    return
-                for column in ("end", *table.declared):
-                    table.values(column, table.rows[start : start + ROWS_AT_ONCE])
+            if per == "shot" and table.declared:
+                for start in range(0, len(table), ROWS_AT_ONCE):
+                    if self._stopping.is_set():
+                        return
+                    rows = table.rows[start : start + ROWS_AT_ONCE]
+                    for column in table.declared:
+                        table.values(column, rows)
             for column in table.columns:
                 table.array(column)
 

@@ -26,7 +26,7 @@ class DroppedFootage:
 
     def is_in(self, clip: Clip) -> bool:
         """For a stored clip or a part of one: whether it is dropped, or has the footage of a shot that is."""
-        if not self._decided_ids:
+        if not self._may_have_decisions(clip.id):
             return False
         if self._decisions.of(clip.id).verdict == "drop":
             return True
@@ -48,6 +48,10 @@ class DroppedFootage:
                 some(sorted(left_out)),
             )
         return [clip for clip in clips if clip.id not in left_out]
+
+    def _may_have_decisions(self, clip_id: str) -> bool:
+        """A part's id is its clip's with `_START_END` added. So most clips are ruled out without a look-up."""
+        return any(clip_id.rsplit("_", 2 * labels)[0] in self._decided_ids for labels in range(3))
 
     def _shots_of(self, clip_id: str) -> list[Shot]:
         """As they are now, so that a drop which was taken back after they were found anew does not count."""
