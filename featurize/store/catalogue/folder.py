@@ -15,6 +15,7 @@ from featurize.store.names import PRIVATE
 ROOT = f"{PRIVATE}/catalogue"
 VERSION = 2  # raise it when a column, or a rule by which one is made, changes. Files of another version are ignored.
 FILE_NAME = re.compile(r"(\d{8})-([0-9a-f]{16})-([a-z]+)-(\d{1,12})-(\d{1,12})-([0-9a-f]{16})\.parquet")
+SEAL_NAME = re.compile(r"[0-9a-f]{16}\.seal")
 
 
 class UnusableError(Exception):
@@ -62,8 +63,10 @@ class Folder:
     may_save: bool
 
     def names(self) -> list[str]:
+        """Of our own files alone. In someone else's store, the folder may be a link to one that holds others."""
         with contextlib.suppress(StorageError):
-            return self.backend.list(self.path)
+            names = self.backend.list(self.path)
+            return [name for name in names if FILE_NAME.fullmatch(name) or SEAL_NAME.fullmatch(name)]
         return []
 
     def save(self, name: str, data: bytes) -> bool:

@@ -236,6 +236,15 @@ def test_a_removed_clip_or_feature_leaves_the_catalogue(folder):
     assert not (folder / ROOT / "arrays/f").exists()
 
 
+def test_a_link_in_the_place_of_a_table_costs_no_other_file(folder, tmp_path, monkeypatch):
+    mine = shutil.move(folder / ROOT / "arrays/f", tmp_path / "mine")
+    (folder / ROOT / "arrays/f").symlink_to(mine)
+    (mine / "thesis.tex").touch()
+    monkeypatch.setattr(sizes, "MIN_CLIPS", 100)
+    featurize.remove(folder, clips="c1")
+    assert [path.name for path in mine.iterdir()] == ["thesis.tex"]
+
+
 def test_one_clip_lists_no_feature(folder, monkeypatch):
     monkeypatch.setattr(sizes, "MIN_CLIPS", 4)
     listing = disk.Disk.arrays
