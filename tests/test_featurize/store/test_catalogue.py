@@ -20,6 +20,7 @@ from featurize.store.catalogue import arrays, sizes, tables
 from featurize.store.catalogue.entries import RecordEntries
 from featurize.store.catalogue.folder import ROOT
 from featurize.store.inspection import inspect_clips
+from featurize.store.manifest_view import Manifest
 from featurize.store.record import Origin
 from featurize.table.clip_table import ClipTable
 
@@ -267,3 +268,14 @@ def test_a_small_store_needs_no_pyarrow(tmp_path, monkeypatch):
     )
     subprocess.run([sys.executable, "-c", program, tmp_path / "s.zarr"], check=True)
     assert not (tmp_path / "s.zarr" / ROOT).exists()
+
+
+def test_an_output_spares_the_videos_and_walks_no_clips_for_an_earlier_one(folder, tmp_path, monkeypatch):
+    (tmp_path / "link.jsonl").hardlink_to(tmp_path / "0.mp4")
+    with pytest.raises(featurize.InputError, match="one of the inputs"):
+        featurize.select(folder, where=WHERE, out=tmp_path / "link.jsonl", overwrite=True)
+    monkeypatch.setattr(Manifest, "batches", None)
+    monkeypatch.setattr(sizes, "is_few", lambda count, clips: count < clips)
+    for _ in range(2):
+        kept = featurize.select(folder, where=WHERE, out=tmp_path / "kept.jsonl")
+    assert len((tmp_path / "kept.jsonl").read_text().splitlines()) == len(kept) > 0
