@@ -143,7 +143,7 @@ def test_a_marker_that_is_cut_short_names_no_array(tmp_path):
 def test_an_array_of_a_killed_run_is_missed(tmp_path, monkeypatch):
     store = tmp_path / "s.zarr"
     with monkeypatch.context() as killed:
-        killed.setattr(Store, "flush", lambda self: None)
+        killed.setattr(Store, "flush", lambda self, quickly=False: None)
         featurize.extract(write_videos(tmp_path / "videos", 3), store, {"cells": Cells()}, workers=0)
     featurize.remove(shutil.copytree(store, tmp_path / "other.zarr"), clips="v001")
     assert featurize.verify(store) == featurize.verify(tmp_path / "other.zarr") == []
