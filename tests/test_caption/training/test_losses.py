@@ -26,7 +26,7 @@ def test_label_smoothing_gives_a_share_of_each_target_to_all_words():
     surprises = -word_logits(model, model.encode(inputs()), sentences).log_softmax(1)
     expected = 0.7 * surprises.gather(1, sentences.targets[:, None]).mean() + 0.3 * surprises.mean()
     loss = teacher_forcing_loss(model, Batch([0, 1, 2], inputs(), sentences), OptimizerSettings(label_smoothing=0.3))
-    assert loss == pytest.approx(expected, abs=1e-5)
+    assert loss.item() == pytest.approx(expected.item(), abs=1e-5)
 
 
 def test_weight_norm():
