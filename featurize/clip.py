@@ -104,7 +104,11 @@ class Clip:
             self._check_span(self.audio_start, self.audio_end)
 
     def _normalize(self) -> None:
-        """Take a split in any usual spelling, one caption or a list of them, and Path objects."""
+        """Take a split in any usual spelling, one caption or a list of them, Path objects, and NumPy's numbers."""
+        if not (self.start is self.end is self.audio_start is self.audio_end is self.fps is None):
+            for name in ("start", "end", "audio_start", "audio_end", "fps"):
+                if hasattr(number := getattr(self, name), "item"):
+                    object.__setattr__(self, name, number.item())
         if self.split is not None and self.split not in SPLITS:
             object.__setattr__(self, "split", split_name(self.split))
         if type(self.captions) is not tuple:

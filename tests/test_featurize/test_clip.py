@@ -15,3 +15,8 @@ def test_a_made_up_split_stays_made_up_until_the_user_states_one():
         assert same.split_rank == SplitRank.RANDOM
         assert dataclasses.replace(same, captions=("x",)).split_rank == SplitRank.RANDOM
         assert dataclasses.replace(same, split="test").split_rank == SplitRank.STATED
+
+
+def test_numpys_numbers_become_plain_ones():
+    line = Clip("a", "a.mp4", start=np.int64(1), end=np.float32(2.5), fps=np.float64(25)).as_line()
+    assert json.dumps(line) == '{"id": "a", "video": "a.mp4", "start": 1, "end": 2.5, "fps": 25.0}'
