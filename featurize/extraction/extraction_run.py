@@ -102,7 +102,7 @@ class ExtractionRun:
     def _counted(self, plans: Iterator[Plan]) -> Iterator[Plan]:
         logged_at = time.monotonic()
         for plan in plans:
-            self._checked_clips += plan.clip_count
+            self._checked_clips += len(plan.rows)
             self._clips_to_do += len(plan.work)
             self._features |= plan.work.features
             self._summary.skipped += plan.skipped
@@ -175,6 +175,8 @@ class ExtractionRun:
                 (name, clip_id) for name, clip_id in plan.stale if name not in arriving.get(clip_id, ())
             ]
         self._queue.put(plan.work)
+        if not self._planner.comparison.linked:  # or else `_bring_back_unaffected` may go through the clips again
+            self._clips.forget(plan.rows)
 
     def _finish_planning(self) -> None:
         self._planner.comparison.misreadings.save()

@@ -1,16 +1,17 @@
 """Work out what a store lacks, a batch of clips at a time."""
 
-import array
 import dataclasses
 import hashlib
+import pickle
 import threading
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from featurize.clip import Clip
+from featurize.clip import Clip, values_of
 from featurize.extraction.comparison import Comparison, Findings
 from featurize.extraction.continuation import Continuation
 from featurize.extraction.extraction_job import ExtractionJob
@@ -27,42 +28,29 @@ Array = tuple[str, str]  # a feature, and a clip's id
 
 
 class PlannedWork:
-    """Work that is made into objects only when it is iterated over, since that of a million clips may be waiting."""
+    """A batch of work. It is compressed until it is iterated over, since that of a million clips may be waiting."""
 
-    def __init__(self, clips: ClipList) -> None:
-        self.features: set[str] = set()  # those that some clip lacks
-        self._clips = clips
-        self._rows = array.array("q")
-        self._lacking: list[tuple[str, ...]] = []
-        self._sizes = array.array("q")
-        self._read_whole: list[tuple[str, ...]] = []
-        self._shared: dict[tuple[str, ...], tuple[str, ...]] = {}
-
-    def add(self, row: int, lacking: tuple[str, ...], size: int = 0, read_whole: tuple[str, ...] = ()) -> None:
-        """`read_whole` names the fields of the clip, "video" and "audio", whose files get a checksum."""
-        self.features.update(lacking)
-        self._rows.append(row)
-        self._lacking.append(self._shared.setdefault(lacking, lacking))
-        self._sizes.append(size)
-        self._read_whole.append(self._shared.setdefault(read_whole, read_whole))
+    def __init__(self, work: Sequence[Work] = ()) -> None:
+        self.features: set[str] = set().union(*{item.features for item in work})  # those that some clip lacks
+        self._count = len(work)
+        rows = [(values_of(item.clip), item.features, item.size, item.checksummed) for item in work]
+        self._compressed = zlib.compress(pickle.dumps(rows), level=1)
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self._count
 
     def __iter__(self) -> Iterator[Work]:
-        for row, lacking, size, read_whole in zip(self._rows, self._lacking, self._sizes, self._read_whole):
-            clip = self._clips[row]
-            checksummed = tuple(getattr(clip, name) for name in read_whole)
-            yield Work(dataclasses.replace(clip, captions=()) if clip.captions else clip, lacking, size, checksummed)
+        rows = pickle.loads(zlib.decompress(self._compressed))  # these bytes never leave the process
+        return (Work(Clip.from_values(*values), *rest) for values, *rest in rows)
 
 
 @dataclass
 class Plan:
     """What is to be done for one batch of clips."""
 
-    work: PlannedWork
+    rows: np.ndarray  # the numbers of its clips, in the list that is planned for
     unlisted: ClipList  # the clips that the store's manifest does not have just so, as it is to have them
-    clip_count: int = 0
+    work: PlannedWork = field(default_factory=PlannedWork)
     skipped: int = 0
     missing: list[str] = field(default_factory=list)
     stale: list[Array] = field(default_factory=list)  # of another file or span, or misread, and to be set aside
@@ -116,7 +104,7 @@ class Planner:
         for rows in in_batches(np.arange(len(self._clips)), self._clips.families()):
             yield self._plan_for(rows)
         for others in batched(self._other_local_clips()) if self.checked else ():
-            plan = Plan(PlannedWork(self._clips), ClipList())
+            plan = Plan(np.arange(0), ClipList())
             for clip, found in zip(others, self._compare([], [], others)):
                 plan.note_arrays(clip, found)
             yield plan
@@ -142,29 +130,32 @@ class Planner:
         relatives = self._stored_relatives(clips, listed_count=len(clips) - len(unlisted))
         findings = self._compare(clips, is_listed, relatives)
 
-        plan = Plan(PlannedWork(self._clips), self._clips.take(rows[unlisted]), len(clips))
+        plan = Plan(rows, self._clips.take(rows[unlisted]))
         for clip, found in zip([*clips, *relatives], findings):
             if found.stale or found.displaced or found.returned:
                 plan.note_arrays(clip, found)
-        for row, clip, found in zip(rows.tolist(), clips, findings):
+        work = []
+        for clip, found in zip(clips, findings):
             if not found.lacking:
                 plan.skipped += 1
-            elif not found.needs_file:
-                plan.work.add(row, found.lacking)
-            elif found.file_size is None:
+            elif found.needs_file and found.file_size is None:
                 plan.missing.append(clip.id)
             else:
-                plan.work.add(row, found.lacking, found.file_size, self._files_to_read_whole(clip))
+                work.append(self._work_on(clip, found))
+        plan.work = PlannedWork(work)
         for number, place in enumerate(unlisted):
             if clips[place].id in lines and findings[place].file_size is None:
                 # A clip whose video is not there keeps the place and span that its features came from.
                 plan.unlisted[number] = clips[place].without_files()
         return plan
 
-    def _files_to_read_whole(self, clip: Clip) -> tuple[str, ...]:
-        is_worth_it = self.comparison.sources.is_worth_reading_whole
-        video = ("video",) if is_worth_it(clip.video or "") else ()
-        return (*video, "audio") if clip.audio and is_worth_it(clip.audio) else video
+    def _work_on(self, clip: Clip, found: Findings) -> Work:
+        bare = dataclasses.replace(clip, captions=()) if clip.captions else clip
+        if not found.needs_file:
+            return Work(bare, found.lacking)
+        files = filter(None, [clip.video, clip.audio])
+        checksummed = tuple(filter(self.comparison.sources.is_worth_reading_whole, files))
+        return Work(bare, found.lacking, found.file_size or 0, checksummed)
 
     def _compare(self, own: list[Clip], is_listed: list[bool], others: list[Clip]) -> list[Findings]:
         """The findings for the clips that are asked for, and then for others of the store."""

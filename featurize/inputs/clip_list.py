@@ -62,6 +62,11 @@ class ClipList:
         self._packed = []
         self.columns = np.empty(0, COLUMNS)
 
+    def forget(self, rows: np.ndarray) -> None:
+        """Free the memory of clips that will not be asked for again. Their columns stay."""
+        for row in rows.tolist():
+            self._packed[row] = b""
+
     def __len__(self) -> int:
         return len(self._packed)
 
@@ -199,7 +204,8 @@ def name_hash(name: str) -> int:
 
 def _pack(clip: Clip) -> bytes:
     # Pickle keeps `split` and the made-up split one object, by which the clip knows its rank.
-    return pickle.dumps(values_of(clip)[:-1] + clip.made_up)
+    packed = pickle.dumps(values_of(clip)[:-1] + clip.made_up)
+    return memoryview(packed).tobytes()  # pickle's own is cut from a large block, which would never be given back
 
 
 def _unpack(packed: bytes) -> Clip:
