@@ -109,7 +109,7 @@ def _scope(scored: list[Clip], stored: list[Clip]) -> str:
 
 def report_output(out: PathLike, run: PathLike, store: PathLike, overwrite: bool) -> Output:
     """The file for a report of this run and store. Raises InputError if it may not be written."""
-    return Output(out, "page", inputs=[run, store, *open_store(store).clips()], overwrite=overwrite)
+    return Output(out, "page", inputs=[run, store, open_store(store).manifest], overwrite=overwrite)
 
 
 def write_report(explanation: Explanation, out: PathLike, *, overwrite: bool = False) -> None:

@@ -77,7 +77,7 @@ def export(
             raise InputError("Subtitles cannot be joined, pooled or normalised. Choose another `format=`.")
         return export_subtitles(clips, folder, _names(features), format, overwrite)
 
-    inputs = [opened.location, manifest, *opened.clips()]
+    inputs: Inputs = [opened.location, manifest, opened.manifest]
     exports = [ExportedRows(clips, feature) for feature in _chosen(opened, _names(features), join, layout)]
     files = [FILES_BY_FORMAT[format](rows, folder, inputs, overwrite) for rows in exports]
     manifest_path = folder / (CLIP_TABLE if format == "parquet" else MANIFEST)

@@ -28,7 +28,7 @@ def export_subtitles(
     paths = {feature: _paths(rows, format) for feature, rows in exports.items()}
     if any(map(store.ids, paths)) and not any(paths.values()):
         raise InputError(f"No clip of {store.location} has text that can be shown as subtitles.")
-    inputs: Inputs = [store.location, *store.clips()]
+    inputs: Inputs = [store.location, store.manifest]
     outputs = {
         feature: OutputFolder(folder / feature, format, by_clip.values(), inputs=inputs, overwrite=overwrite)
         for feature, by_clip in paths.items()

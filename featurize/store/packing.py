@@ -35,7 +35,7 @@ def pack(
     opened = open_store(store)
     if out is None:
         return pack_in_place(opened)
-    output = Output(out, "pack", inputs=[opened.location, *opened.clips()], overwrite=overwrite)
+    output = Output(out, "pack", inputs=[opened.location, opened.manifest], overwrite=overwrite)
     if damage := verify(store):
         raise DamagedError(f"{opened.location}: {damage[0].key} is damaged. Run `featurize verify` first.")
     with output.draft() as draft, zipfile.ZipFile(draft, "w") as archive:
