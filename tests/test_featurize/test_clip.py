@@ -5,6 +5,8 @@ import dataclasses
 import json
 import pickle
 
+import numpy as np
+
 from featurize.clip import Clip, SplitRank
 
 
