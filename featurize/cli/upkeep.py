@@ -56,6 +56,7 @@ def inspect(
         _print_clip_table(facts["listed"], list(facts["features"]))
     for clip in facts.get("listed", []):
         if clip["id"] in clips:
+            echo("")
             _print_clip(clip)
 
 
@@ -96,7 +97,7 @@ def _print_clip_table(clips: "list[ClipFacts]", features: list[str]) -> None:
 
 
 def _print_clip(clip: "ClipFacts") -> None:
-    echo(f"\n{clip['id']} ({clip['split'] or 'no split'}): {_place_of(clip)}")
+    echo(f"{clip['id']} ({clip['split'] or 'no split'}): {_place_of(clip)}")
     for feature, rows in clip["rows"].items():
         echo(f"  {feature}: {counted(rows, 'row')}")
     for caption in clip["captions"]:
