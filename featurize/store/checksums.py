@@ -54,3 +54,12 @@ def match(blocks: Iterable[bytes], size: int, sha256: str) -> bool:
     """Whether a stored chunk is the one that its record describes."""
     checksums = of_chunk(blocks, size)
     return checksums is not None and checksums.sha256.hexdigest() == sha256
+
+
+def with_trailer(data: bytes) -> bytes:
+    """The bytes with their CRC-32C, as Zarr's codec writes them."""
+    return data + google_crc32c.value(data).to_bytes(CRC_BYTES, "little")
+
+
+def has_trailer(data: bytes) -> bool:
+    return with_trailer(data[:-CRC_BYTES]) == data

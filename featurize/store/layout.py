@@ -10,6 +10,7 @@ import numpy as np
 from featurize.features import TEXT, TIME_DIMENSION, ArrayRow, RowType, TextRow
 
 CRC_BYTES = 4
+BLOCK_BYTES = 16 << 20  # of a chunk, that are copied at one time
 TEXT_DATA_TYPE = "string"
 # The keys of an array's metadata that Zarr reads it by.
 ZARR_KEYS = (

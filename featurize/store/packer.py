@@ -18,9 +18,10 @@ from featurize.files.progress_bar import with_progress
 from featurize.store import groups
 from featurize.store.names import METADATA, escape, unescape
 from featurize.store.packs.building import PackBuilder, shard_name
-from featurize.store.packs.log import DONE, PackLog, named, number_of
+from featurize.store.packs.log import DONE, PackLog, named
 from featurize.store.packs.pack import Limits
 from featurize.store.packs.view import PackView
+from featurize.store.pieces import number_of
 from featurize.store.record import Record
 from featurize.store.store import Store
 

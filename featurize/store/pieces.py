@@ -37,7 +37,7 @@ class PieceLog:
     def get(self, key: str) -> bytes | None:
         """None for a piece that does not match its digest."""
         data = self.backend.get(key) or b""
-        return data if key.endswith(f"-{_digest(data)}.jsonl") else None
+        return data if key.endswith(f"-{digest_of(data)}.jsonl") else None
 
     def lines(self, keys: Iterable[str]) -> Iterator[bytes]:
         """Those of the whole pieces among these. It holds one piece at a time."""
@@ -46,7 +46,7 @@ class PieceLog:
 
     def has_empty_piece(self) -> bool:
         """Only a repair writes one, in place of a piece that was deleted."""
-        return any(key.endswith(f"-{_digest(b'')}.jsonl") for key in self.keys())
+        return any(key.endswith(f"-{digest_of(b'')}.jsonl") for key in self.keys())
 
     def append(self, data: bytes) -> str:
         """Returns the new piece's key."""
@@ -60,12 +60,12 @@ class PieceLog:
 
 
 def piece_key(folder: str, number: int, data: bytes) -> str:
-    return f"{folder}/{number:08d}-{_digest(data)}.jsonl"
+    return f"{folder}/{number:08d}-{digest_of(data)}.jsonl"
 
 
 def number_of(key: str) -> int:
     return int(key.rpartition("/")[2].partition("-")[0])
 
 
-def _digest(data: bytes) -> str:
+def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]

@@ -34,7 +34,6 @@ if TYPE_CHECKING:
     from featurize.store.catalogue.arrays import ArrayTable
 
 NOT_USERS_FILES = {PRIVATE, "lost+found", ".DS_Store"}
-BLOCK_BYTES = 16 << 20
 SAMPLED_CLIPS = 8  # at each end of the manifest, among which an array is looked for before a feature is listed
 
 
@@ -433,8 +432,8 @@ class StoreReader:
 
     def chunk_blocks(self, feature: str, record: Record) -> Iterator[bytes]:
         """An array's chunk as it is stored, unchecked. Raises FileNotFoundError where it is lost."""
-        starts = range(0, record.size + layout.CRC_BYTES, BLOCK_BYTES)
-        return self._chunk_reader(feature, record)(starts, BLOCK_BYTES)
+        starts = range(0, record.size + layout.CRC_BYTES, layout.BLOCK_BYTES)
+        return self._chunk_reader(feature, record)(starts, layout.BLOCK_BYTES)
 
     def _chunk_reader(self, feature: str, record: Record) -> ChunkReader:
         return record.read_chunk or functools.partial(self.backend.ranges, _chunk_key(feature, record))

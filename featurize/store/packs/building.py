@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import google_crc32c
 import numpy as np
 
 from featurize.features import TEXT, ArrayRow, RowType, TextRow
@@ -93,13 +92,13 @@ class PackBuilder:
             self.shard.seek(chunk_start)
             texts = layout.decode(self.shard.read()[: record.size], self.row_type)
             for row in range(record.rows):
-                chunk = _with_checksum(layout.encode(texts[row : row + 1], self.row_type))
+                chunk = checksums.with_trailer(layout.encode(texts[row : row + 1], self.row_type))
                 places[row] = self.shard.tell(), len(chunk)
                 self.shard.write(chunk)
         self._shard_index += places.tobytes()
 
     def finish(self) -> None:
-        self.shard.write(_with_checksum(bytes(self._shard_index) or ABSENT_CHUNK))
+        self.shard.write(checksums.with_trailer(bytes(self._shard_index) or ABSENT_CHUNK))
         self._write(ROWS_METADATA, json.dumps(_sharded_metadata(self.row_type, self.rows)).encode())
         times = np.frombuffer(self._times, "<f8").reshape(-1, 2)
         self._write_array("times", times, ArrayRow((2,), "float64", ("edge",)), "row")
@@ -122,18 +121,13 @@ class PackBuilder:
         metadata = layout.zarr_metadata(row_type, len(values), name)
         metadata["dimension_names"][0] = dimension
         self._write(f"{name}/{METADATA}", json.dumps(metadata).encode())
-        self._write(f"{name}/{layout.chunk_name(row_type)}", _with_checksum(layout.encode(values, row_type)))
+        self._write(f"{name}/{layout.chunk_name(row_type)}", checksums.with_trailer(layout.encode(values, row_type)))
 
     def _write(self, name: str, data: bytes) -> None:
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(data)
         self._checksums[name] = zlib.crc32(data)
-
-
-def _with_checksum(data: bytes) -> bytes:
-    """As Zarr's codec `crc32c` writes it."""
-    return data + google_crc32c.value(data).to_bytes(layout.CRC_BYTES, "little")
 
 
 def _sharded_metadata(row_type: RowType, rows: int) -> dict[str, Any]:

@@ -9,7 +9,6 @@ latest pack, unless a removal of at least that pack's number names it. Three rul
   has missed no pack, and needs to list nothing else.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -21,17 +20,13 @@ from featurize.store.backends.base import Backend
 from featurize.store.backends.processes import ABANDONED_SECONDS, is_running, this_machine
 from featurize.store.names import METADATA, PACKS, PRIVATE
 from featurize.store.packs.pack import PackDamageError
+from featurize.store.pieces import digest_of, number_of
 
 BUSY = ".busy"  # the pack of this name is being written or deleted, so its folder may be incomplete
 DONE = ".done"
 REMOVED = ".removed"
 PACK_NAME = re.compile(r"\d{8}-[0-9a-f]{16}")
 ENTRY = re.compile(rf"{PACK_NAME.pattern}\.(busy|done|removed)")
-
-
-def number_of(name: str) -> int:
-    """Of a pack or an entry."""
-    return int(name.partition("-")[0])
 
 
 def named(entries: Iterable[str], ending: str) -> list[str]:
@@ -118,7 +113,7 @@ class PackLog:
         data = json.dumps(sorted(names)).encode()
         while True:
             number = self._next_number()
-            self.backend.put(f"{self.folder}/{number:08d}-{_digest(data)}{REMOVED}", data)
+            self.backend.put(f"{self.folder}/{number:08d}-{digest_of(data)}{REMOVED}", data)
             if number_of(self.latest_pack() or "0") <= number:
                 return
 
@@ -128,10 +123,6 @@ class PackLog:
         data = self.backend.get(key)
         if data is None:
             raise FileNotFoundError(key)
-        if not entry.endswith(f"-{_digest(data)}{REMOVED}"):
+        if not entry.endswith(f"-{digest_of(data)}{REMOVED}"):
             raise PackDamageError(key, "this note of what was removed does not match its digest")
         return list(json.loads(data))
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

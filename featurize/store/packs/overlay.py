@@ -18,7 +18,6 @@ from featurize.store.packs.view import PackView
 from featurize.store.record import ChunkReader, Record
 
 ATTEMPTS = 5  # for a read whose pack is merged into another meanwhile
-BLOCK_BYTES = 16 << 20
 # A chunk of up to this size is read with its record, even for a few of its rows.
 SMALL_CHUNK_BYTES = 64 << 10
 SMALL_REMOTE_CHUNK_BYTES = 8 << 20
@@ -245,10 +244,8 @@ class WithPacks:
         return self.ask_packs(feature, lambda view: {name for name in names if view.busy or view.find(name)})
 
     def move(self, array: str, target: str) -> None:
-        feature, _, name = array.partition("/")
-        if _is_feature(feature):
-            self.move_arrays(feature, [name], target.rpartition("/")[0])
-        elif self.get(f"{target}/{METADATA}") is None:
+        """For an array that lies outside the features. `move_arrays` takes arrays out of one."""
+        if self.get(f"{target}/{METADATA}") is None:
             self._will_change(target.partition("/")[0])
             self.plain.move(array, target)
 
@@ -271,11 +268,11 @@ class WithPacks:
         except ValueError:
             return
         chunk_name = layout.chunk_name(record.row_type)
-        starts = range(0, record.size + layout.CRC_BYTES, BLOCK_BYTES)
+        starts = range(0, record.size + layout.CRC_BYTES, layout.BLOCK_BYTES)
         with self.plain.draft_folder() as draft:
             try:
                 with (draft / chunk_name).open("wb") as chunk:
-                    chunk.writelines(self.ranges(f"{feature}/{name}/{chunk_name}", starts, BLOCK_BYTES))
+                    chunk.writelines(self.ranges(f"{feature}/{name}/{chunk_name}", starts, layout.BLOCK_BYTES))
             except FileNotFoundError:
                 return
             (draft / METADATA).write_bytes(metadata)

@@ -9,12 +9,11 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import google_crc32c
 import numpy as np
 
 from featurize.features import TextRow
 from featurize.files.cache import key_of
-from featurize.store import layout
+from featurize.store import checksums, layout
 from featurize.store.backends.base import Backend
 from featurize.store.names import METADATA, PACKS
 
@@ -185,7 +184,7 @@ class Pack:
             raise PackDamageError(self.key, "its names do not match its index")
         size = self.facts.shard_index_bytes
         (shard_index,) = self.backend.ranges(self.shard_key, [self.facts.bytes - size], size + 1)
-        if len(shard_index) != size or not _ends_with_its_checksum(shard_index):
+        if len(shard_index) != size or not checksums.has_trailer(shard_index):
             raise PackDamageError(self.key, "the end of its rows does not match its checksum")
         if VLEN_UTF8 in self._checked_file(ROWS_METADATA):
             self._check_texts(np.frombuffer(shard_index, "<u8", count=2 * self.facts.rows).reshape(-1, 2))
@@ -197,17 +196,12 @@ class Pack:
             start = batch[0][0]
             (data,) = self.backend.ranges(self.shard_key, [start], sum(batch[-1]) - start)
             for offset, size in batch:
-                if not _ends_with_its_checksum(data[offset - start : offset - start + size]):
+                if not checksums.has_trailer(data[offset - start : offset - start + size]):
                     raise PackDamageError(self.key, "one of its texts does not match its checksum")
 
     def fullness(self, limits: "Limits") -> float:
         """The share of the limit that it comes nearest to."""
         return limits.fullness(self.facts.clips, self.facts.rows, self.facts.bytes)
-
-
-def _ends_with_its_checksum(data: bytes) -> bool:
-    """As Zarr's codec `crc32c` writes it."""
-    return bool(google_crc32c.value(data[: -layout.CRC_BYTES]) == int.from_bytes(data[-layout.CRC_BYTES :], "little"))
 
 
 class Limits(NamedTuple):

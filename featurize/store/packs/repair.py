@@ -9,11 +9,10 @@ from featurize.files.progress_bar import with_progress
 from featurize.store import layout
 from featurize.store.backends.base import Backend
 from featurize.store.names import METADATA, escape
-from featurize.store.packs.log import REMOVED, PackLog, number_of
+from featurize.store.packs.log import REMOVED, PackLog
 from featurize.store.packs.pack import FRAME, FRAME_MARK, Pack, PackDamageError
+from featurize.store.pieces import number_of
 from featurize.store.record import Record
-
-BLOCK_BYTES = 16 << 20
 
 
 def damaged_parts(backend: Backend, feature: str) -> list[PackDamageError]:
@@ -87,10 +86,10 @@ def _copy_of_shard(backend: Backend, pack_key: str, folder: Path) -> Path:
     path = folder / "shard"
     with path.open("wb") as copy:
         for name in set(backend.list(f"{pack_key}/rows")) - {METADATA}:
-            for start in itertools.count(0, BLOCK_BYTES):
-                (block,) = backend.ranges(f"{pack_key}/rows/{name}", [start], BLOCK_BYTES)
+            for start in itertools.count(0, layout.BLOCK_BYTES):
+                (block,) = backend.ranges(f"{pack_key}/rows/{name}", [start], layout.BLOCK_BYTES)
                 copy.write(block)
-                if len(block) < BLOCK_BYTES:
+                if len(block) < layout.BLOCK_BYTES:
                     break
     return path
 

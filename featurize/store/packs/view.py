@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from featurize.store.packs.log import BUSY, REMOVED, PackLog, named, number_of
+from featurize.store.packs.log import BUSY, REMOVED, PackLog, named
 from featurize.store.packs.pack import Member, Pack, slot_key
+from featurize.store.pieces import number_of
 
 # To read one bucket of an index costs about as much as to read the whole index of so many clips.
 CLIPS_PER_READ = 2_000
