@@ -32,11 +32,11 @@ class Defect:
         if self.below is None and self.above is None:
             raise InputError(f"The defect {self.name} needs a threshold: `below` or `above`.")
 
-    def applies_to(self, value: float) -> bool:
-        """Whether a clip with this value has the defect."""
+    def applies_to(self, value: Any) -> Any:
+        """Whether a clip with this value has the defect. An array of values gives a mask. NaN has no defect."""
         is_too_low = self.below is not None and value < self.below
         is_too_high = self.above is not None and value > self.above
-        return is_too_low or is_too_high
+        return is_too_low | is_too_high
 
 
 @dataclass(frozen=True)

@@ -170,7 +170,7 @@ def _reasons(
     reasons = Reasons(len(table))
     for column, defect in tests:
         values = table.array(column)
-        reasons.add(defect.name, _has_defect(values.cast("float64", safe=False).to_numpy(), defect) & is_tested)
+        reasons.add(defect.name, defect.applies_to(values.cast("float64", safe=False).to_numpy()) & is_tested)
         reasons.add(UNSCORED, values.is_null().to_numpy() & is_tested)
     reasons.add("person", [number for number, verdict in verdicts.items() if verdict == "drop"])
     dropped_footage = DroppedFootage(table.store, table.decisions)
@@ -179,13 +179,6 @@ def _reasons(
     if is_meeting is not None:
         reasons.add("where", ~is_meeting)
     return reasons
-
-
-def _has_defect(values: np.ndarray, defect: Defect) -> np.ndarray:
-    """`Defect.applies_to` for each value. NaN has no defect."""
-    below = -np.inf if defect.below is None else defect.below
-    above = np.inf if defect.above is None else defect.above
-    return (values < below) | (values > above)
 
 
 def _log_counts(reasons: Reasons, noun: str) -> None:
