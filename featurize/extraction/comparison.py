@@ -10,7 +10,7 @@ from featurize.extraction.continuation import Continuation
 from featurize.extraction.extraction_job import ExtractionJob
 from featurize.extraction.misread import Misreadings
 from featurize.files.locations import fingerprint
-from featurize.files.versions import UNKNOWN_TIME, FileStatus, local_status, version_of
+from featurize.files.versions import UNKNOWN_TIME, FileStatus, inode_of, local_status, version_of
 from featurize.reading import READING
 from featurize.recipe import IMPORTED, Recipe
 from featurize.store.catalogue.entries import Entry
@@ -34,8 +34,8 @@ class Findings:
 class Comparison:
     """For about `expected` clips. After `begin_batch`, `of` may be called from several threads.
 
-    Where they are many, a clip whose files have the size and time that the catalogue knows is current: neither its
-    record nor its video is opened. For any other clip, both are.
+    Where they are many, a clip whose files have the size, time and inode that the catalogue knows is current: neither
+    its record nor its video is opened.
     """
 
     def __init__(self, job: ExtractionJob, store: Store, fitted: Continuation, expected: int) -> None:
@@ -117,7 +117,7 @@ class Comparison:
             return None
         with contextlib.suppress(OSError):
             if needs_time:
-                return FileStatus(size, version_of(location).time)
+                return FileStatus(size, version_of(location).time, inode_of(location))
         return FileStatus(size, UNKNOWN_TIME)
 
     def _is_untouched(self, feature: str, clip: Clip, entry: Entry, video: FileStatus) -> bool:
@@ -139,8 +139,8 @@ class Comparison:
             return False
         if not entry.source.startswith(f"{status.size}:"):
             return False
-        # A program may have edited the file and set its time back. Then its inode is newer than the rows.
-        if status.changed_ns > (entry.written_ns or 0) and fingerprint(location) != entry.source:
+        # Another file may have taken its place, or a program may have edited it and set its time back.
+        if status.inode != entry.inode and fingerprint(location) != entry.source:
             return False
         if entry.reading >= READING:
             return True

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from featurize.clip import Clip, Span
 from featurize.engines.runtime import resolve_device
@@ -18,7 +19,16 @@ from featurize.recipe import UPSTREAM_IDS, Recipe, continues
 from featurize.store.record import Origin, Record
 from featurize.store.store import open_store
 
-Identify = Callable[[str], tuple[str, FileVersion]]  # gives a file's fingerprint and version, or raises OSError
+
+class Identity(NamedTuple):
+    """What a worker has seen of a file."""
+
+    fingerprint: str
+    version: FileVersion
+    inode: str | None
+
+
+Identify = Callable[[str], Identity]  # raises OSError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,8 +85,10 @@ class ExtractionJob(Job):
         recipe_id = self.recipes[feature].id
 
         def origin_of(span: Span, sound: Origin | None = None) -> Origin:
-            source, version = identify(span.location)
-            return Origin(recipe_id, source, span.start, span.end, span.fps, version, sound, reading=READING)
+            source, version, inode = identify(span.location)
+            return Origin(
+                recipe_id, source, span.start, span.end, span.fps, version, sound, reading=READING, inode=inode
+            )
 
         if self.input_kinds[feature] == "features":
             origin = next(iter(upstream.values())).origin

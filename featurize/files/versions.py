@@ -44,14 +44,11 @@ class FileVersion(NamedTuple):
 
 
 class FileStatus(NamedTuple):
-    """What is known of a file without reading it. `time` is as in its `FileVersion`.
-
-    `changed_ns` is when its inode last changed, which no program can set back. It is 0 where there is no such thing.
-    """
+    """What is known of a file without reading it. `time` is as in its `FileVersion`, and `inode` is its `inode_of`."""
 
     size: int
     time: str
-    changed_ns: int = 0
+    inode: str | None = None
 
 
 def local_status(location: str) -> FileStatus | None:
@@ -65,7 +62,25 @@ def local_status(location: str) -> FileStatus | None:
     if not stat.S_ISREG(status.st_mode):
         return None
     time = hashlib.sha256(b"[[%d]]" % status.st_mtime_ns).hexdigest()[:KEY_DIGITS]  # what `key_of` would give
-    return FileStatus(status.st_size, time, status.st_ctime_ns)
+    return FileStatus(status.st_size, time, _inode(status))
+
+
+def inode_of(location: str) -> str | None:
+    """Stands for one state of one file on this machine, and is None for a remote one. Raises OSError.
+
+    Another file can be given the same name, size and time of modification, but not this.
+    """
+    if is_in_archive(location):
+        return inode_of(archive_parts(location)[1])
+    if is_url(location):
+        return None
+    if frames := frame_files(location):
+        return key_of([_inode(Path(frame).stat()) for frame in frames])[:KEY_DIGITS]
+    return _inode(Path(location).stat())
+
+
+def _inode(status: os.stat_result) -> str:
+    return f"{status.st_ino}-{status.st_ctime_ns}"
 
 
 def is_remote(location: str) -> bool:

@@ -36,6 +36,9 @@ class Origin:
     sound: "Origin | None" = None  # of a sound file that was read beside the video
     upstream: Mapping[str, str] = field(default_factory=dict, hash=False)  # the `digest` of each feature that was read
     reading: int = field(default=0, compare=False)  # the decoder's, see `reading.py`
+    inode: str | None = field(
+        default=None, compare=False
+    )  # the file's `inode_of`, which spares a rerun from reading it
 
     def is_of(self, source: str, start: float | None, end: float | None, fps: float | None) -> bool:
         """Whether it names this fingerprint and this span."""
@@ -63,6 +66,8 @@ class Origin:
             fields["upstream"] = dict(self.upstream)
         if self.reading:
             fields["reading"] = self.reading
+        if self.inode:
+            fields["inode"] = self.inode
         return fields
 
     @classmethod
@@ -79,6 +84,7 @@ class Origin:
             sound=sound,
             upstream=dict(fields.get("upstream", {})),
             reading=int(fields.get("reading", 0)),
+            inode=str(fields["inode"]) if "inode" in fields else None,
         )
 
 

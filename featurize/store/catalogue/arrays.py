@@ -45,7 +45,6 @@ ENTRY_TYPES = {
     "last_second": pa.float64(),
     "timed": pa.bool_(),
     "damage": pa.binary(),
-    "written_ns": pa.int64(),
 }
 OWN_COLUMNS = [
     ("name", pa.string()),
@@ -62,7 +61,6 @@ ARRIVING = pa.schema([("name", pa.string()), ("id", pa.binary()), ("version", pa
 REPETITIVE = ("reading", "rows", "size", "last_second")
 CLIP_NUMBER = "clip_number"  # in the manifest, or -1
 SCORE_TYPES = {"f": pa.float64(), "i": pa.int64(), "u": pa.uint64(), "b": pa.bool_(), "text": pa.string()}
-FILE_VERSION = re.compile(r"\d+-\d+-(?P<modified>\d+)-\d+")
 CONTENT_VERSION = re.compile(r"[0-9a-f]{8}-\d+")
 Result = TypeVar("Result")
 
@@ -310,8 +308,7 @@ class _Update:
         scores = None
         times = None
         if record:
-            modified = FILE_VERSION.fullmatch(version)
-            entry = Entry.of(record, int(modified["modified"]) if modified else None)
+            entry = Entry.of(record)
             if entry.damage:
                 entry = entry._replace(damage=encoded(entry.damage))
             scores = self._scores(record) if _kind_of(record.row_type) == kind else None

@@ -38,10 +38,10 @@ class Entry(NamedTuple):
     timed: bool = True
     damage: str | None = None
     digest: str = ""
-    written_ns: int | None = None  # the record's time of modification, where a listing has told it
+    inode: str | None = None
 
     @classmethod
-    def of(cls, record: Record, written_ns: int | None = None) -> "Entry":
+    def of(cls, record: Record) -> "Entry":
         origin = record.origin
         place, time, checksum = origin.version or (None, None, None)
         links = None
@@ -64,7 +64,7 @@ class Entry(NamedTuple):
             timed=record.timed,
             damage=record.damage,
             digest=record.digest,
-            written_ns=written_ns,
+            inode=origin.inode,
         )
 
     @property
@@ -78,7 +78,7 @@ class Entry(NamedTuple):
         span = (self.start, self.end, self.fps)
         links = json.loads(self.links) if self.links else {"sound": None, "upstream": {}}
         sound = links["sound"] and Origin.from_fields(links["sound"])
-        return Origin(recipe_id, self.source, *span, version, sound, links["upstream"], self.reading)
+        return Origin(recipe_id, self.source, *span, version, sound, links["upstream"], self.reading, self.inode)
 
 
 DAMAGED = Entry(is_damaged=True)

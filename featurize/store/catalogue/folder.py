@@ -13,7 +13,7 @@ from featurize.store.backends.base import Backend
 from featurize.store.names import PRIVATE
 
 ROOT = f"{PRIVATE}/catalogue"
-VERSION = 2  # raise it when a column, or a rule by which one is made, changes. Files of another version are ignored.
+VERSION = 3  # raise it when a column, or a rule by which one is made, changes. Files of another version are ignored.
 FILE_NAME = re.compile(r"(\d{8})-([0-9a-f]{16})-([a-z]+)-(\d{1,12})-(\d{1,12})-([0-9a-f]{16})\.parquet")
 SEAL_NAME = re.compile(r"[0-9a-f]{16}\.seal")
 

@@ -163,6 +163,29 @@ def test_a_hidden_edit_is_seen_in_a_packed_store_that_has_lost_its_catalogue(tmp
     assert extract(videos, store) == (1, 6, [], 0)
 
 
+def test_a_hidden_edit_from_before_the_store_was_copied_is_seen(tmp_path, videos, small_batches):
+    extract(videos, tmp_path / "s.zarr")
+    edit_and_set_time_back(videos / "v004.mp4")
+    copy = shutil.copytree(tmp_path / "s.zarr", tmp_path / "copy.zarr", copy_function=shutil.copy)
+    assert extract(videos, copy) == (1, 6, [], 0)
+
+
+@pytest.mark.parametrize("in_archive", [False, True])
+def test_older_videos_of_the_same_size_and_time_are_seen_to_take_the_place(tmp_path, videos, small_batches, in_archive):
+    others = shutil.copytree(videos, tmp_path / "others")
+    edit_and_set_time_back(others / "v004.mp4")
+    clips = videos
+    if in_archive:
+        for folder in (videos, others):
+            os.utime(shutil.make_archive(folder / "all", "tar", shutil.copytree(folder, f"{folder}-members")), (9, 9))
+        clips = videos / "all.tar"
+    store = tmp_path / "s.zarr"
+    extract(clips, store)
+    videos.rename(tmp_path / "earlier")
+    others.rename(videos)
+    assert extract(clips, store) == (1, 6, [], 0)
+
+
 def test_a_large_rerun_opens_only_the_files_that_have_been_touched(tmp_path, videos, small_batches, monkeypatch):
     store = tmp_path / "s.zarr"
     extract(videos, store)

@@ -84,8 +84,7 @@ def assert_is_plain(location):
     facts = featurize.inspect(location, all_clips=True)
     store = Store(location)
     ids = [*IDS, "stray", "new", "absent"]
-    entries = [entry and entry._replace(written_ns=None) for entry in store.entries("f").of(ids)]
-    assert entries == RecordEntries(store, "f").of(ids)
+    assert store.entries("f").of(ids) == RecordEntries(store, "f").of(ids)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sizes, "MIN_CLIPS", 10**9)
         patch.setattr("featurize.store.catalogue.folder.Folder.names", lambda self: [])
@@ -171,12 +170,11 @@ def test_a_replaced_video_is_left_out(folder, tmp_path):
 
 
 def test_an_unchanged_or_packed_feature_is_not_read_again(folder, monkeypatch):
-    written = Store(folder).entries("f").of(["c2"])[0].written_ns
-    assert written == (folder / "f/c2/zarr.json").stat().st_mtime_ns
+    entries = Store(folder).entries("f").of(IDS)
     with monkeypatch.context() as patch:
         patch.setattr(arrays._Update, "_row", None)
         featurize.pack(folder, in_place=True)
-        assert Store(folder).entries("f").of(["c2"])[0].written_ns == written
+        assert Store(folder).entries("f").of(IDS) == entries
         patch.setattr(disk.Disk, "versions", None)
         assert ClipTable(Store(folder)).where(WHERE)
     assert_is_plain(folder)
