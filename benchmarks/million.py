@@ -1,7 +1,7 @@
 """What a large store costs: one clip, a rerun, packing, reading and `select`, beside a store of 1,000 clips.
 
-Each clip is a video file of one frame, with one small feature. A million take 14 GB and three million inodes.
-The stores and figures stay in WORK, so the steps can be run one at a time, in their order.
+Each clip is a video file of one frame, with one small feature. A million take 14 GB and three million inodes,
+and their import as much again. The stores and figures stay in WORK, so the steps can be run one at a time.
 """
 
 import argparse
@@ -81,11 +81,17 @@ class Case:
         self.manifest = self.folder / "clips.jsonl"
         self.store = self.folder / "extracted.zarr"
         self.table = self.folder / "table.parquet"
+        self.rows = self.folder / "rows.npz"
+        self.imported = self.folder / "imported.zarr"
         self.pipeline = work / "pipeline.yaml"
 
     @property
     def extract(self) -> list[object]:
         return [*FEATURIZE, "extract", "--pipeline", self.pipeline, "--out", self.store, "--device", "cpu"]
+
+    @property
+    def import_rows(self) -> list[object]:
+        return [*FEATURIZE, "import", self.rows, "--feature", "outside", "--out", self.imported]
 
     def report(self, text: str) -> None:
         line = f"{self.clips:,} clips, {'packed' if self.is_packed() else 'loose'}: {text}"
@@ -228,19 +234,18 @@ class Benchmark:
         self.large.timed("pack --in-place", [*FEATURIZE, "pack", self.large.store, "--in-place"])
         self.large.report(f"{sum(1 for _ in self.large.store.rglob('*')):,} files and folders")
 
-    def imports(self) -> None:
+    def first_import(self) -> None:
         case = self.large
-        source = case.folder / "rows.npz"
-        if not source.exists():
-            np.savez(source, **{clip_id(number): np.full((2, 48), number, "f4") for number in range(case.clips)})
-        store = case.folder / "imported.zarr"
-        shutil.rmtree(store, ignore_errors=True)
-        command = [*FEATURIZE, "import", source, "--feature", "outside", "--out", store]
-        case.timed("import, first run", command)
-        case.timed("import, rerun", command)
+        np.savez(case.rows, **{clip_id(number): np.full((2, 48), number, "f4") for number in range(case.clips)})
+        shutil.rmtree(case.imported, ignore_errors=True)
+        case.timed("import, first run", case.import_rows)
+
+    def import_rerun(self) -> None:
+        self.large.timed("import, rerun", self.large.import_rows)
+
+    def release_import_rerun(self) -> None:
         if self.release:
-            case.timed("import, rerun by the release", command, **self.release)
-        shutil.rmtree(store)
+            self.large.timed("import, rerun by the release", self.large.import_rows, **self.release)
 
 
 def seconds_of(command: list[object]) -> float:
@@ -257,7 +262,8 @@ def query(program: str, *arguments: object) -> tuple[float, int]:
 
 
 QUESTIONS = ["rerun", "one_clip", "select", "inspect", "dataset"]
-STEPS = ["inputs", "first", *QUESTIONS, "release_rerun", "pack", *QUESTIONS, "imports"]
+IMPORTS = ["first_import", "import_rerun", "release_import_rerun"]
+STEPS = ["inputs", "first", *QUESTIONS, "release_rerun", "pack", *QUESTIONS, *IMPORTS]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
