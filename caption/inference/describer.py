@@ -20,6 +20,7 @@ from caption.runs.local_paths import shareable_recipe
 from caption.runs.run import NotFiniteError, Run, load_run
 from caption.runs.settings import SearchSettings
 from featurize import Clip, ClipError, InputError, Recipe, Store, open_store
+from featurize.batches import batched
 from featurize.engines.devices import resolve_torch_device
 from featurize.engines.memory import is_out_of_memory
 from featurize.files.cache import key_of
@@ -189,7 +190,7 @@ class Describer:
 
     def _captions(self, requests: Iterator[_Request | Caption]) -> Iterator[Caption]:
         """A caption for each request, in order. A caption or a failure among them stays as it is."""
-        while batch := list(itertools.islice(requests, clips_per_batch(self.search, len(self.runs)))):
+        for batch in batched(requests, clips_per_batch(self.search, len(self.runs))):
             ready = [request for request in batch if isinstance(request, _Request)]
             written = iter(self._caption_batch(ready) if ready else [])
             for request in batch:

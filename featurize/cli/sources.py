@@ -2,8 +2,8 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +11,7 @@ import click
 import featurize
 from featurize.cli.console import PATH, Command, Decorator, options
 from featurize.clip import MAX_FPS, Clip
+from featurize.inputs.source import Source
 
 if TYPE_CHECKING:
     from featurize.inputs.clip_list import ClipList
@@ -18,24 +19,12 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class ClipSource:
-    """What a command's options say about its clips. The fields are the arguments of `find_clips`."""
+class ClipSource(Source):
+    """What a command's options say about its clips. Its paths are text."""
 
     paths: Sequence[str] = ()
-    dataset: str | None = None
-    root: str | None = None
     annotations: Sequence[str] = ()
-    videos: Sequence[str] = ()
-    audio: str | None = None
     manifest: str | None = None
-    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    language: str | None = None
-    frame_rate: float | None = None
-    where: str | None = None
-    per: str | None = None
-    split: str | None = None
-    limit: int | None = None
-    split_seed: int = 0
 
     def __bool__(self) -> bool:
         """Whether any option names or chooses clips."""
@@ -62,9 +51,9 @@ class ClipSource:
 
     def clip_list(self, store: "Store", need_videos: bool = True) -> "ClipList":
         """The same in little memory, for `extract` or `import_features` to take into this store."""
-        from featurize.inputs.collect import Source, list_clips
+        from featurize.inputs.collect import list_clips
 
-        return list_clips(Source(**vars(self)), store, need_videos=need_videos, looks_later=True)
+        return list_clips(self, store, need_videos=need_videos, looks_later=True)
 
     def subset(self) -> dict[str, Any]:
         """The values of `subset_options`, as keywords for a call that takes part of a store."""

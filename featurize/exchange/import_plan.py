@@ -15,7 +15,7 @@ from featurize.exchange.arrays import I3D_STREAMS, by_group, has_group_for_each_
 from featurize.exchange.formats import Arrays
 from featurize.exchange.import_source import ImportSource
 from featurize.exchange.matching import Matches, match_arrays, own_id, stored_candidates
-from featurize.inputs.clip_list import ClipList, batched
+from featurize.inputs.clip_list import ClipList, clip_batches
 from featurize.inputs.identity import StoredVideos
 from featurize.inputs.names import plain_name
 from featurize.inputs.resolution import resolve
@@ -93,7 +93,7 @@ def plan_for_export(source: ImportSource, exported: ClipList, store: Store) -> I
     with_arrays = exported.take(np.array([rows.pop(name) for name in names]))
     left_out = [exported[row].id for row in rows.values()]
     stored = StoredVideos(store, need_videos=False)
-    clips = ClipList(clip for batch in batched(with_arrays) for clip in _for_this_store(batch, stored))
+    clips = ClipList(clip for batch in clip_batches(with_arrays) for clip in _for_this_store(batch, stored))
     resolve(clips, stored)
     matches = Matches(names, len(clips))
     matches.numbers[:] = np.arange(len(clips))

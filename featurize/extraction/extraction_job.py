@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from featurize.clip import Clip, Span
 from featurize.engines.runtime import resolve_device
@@ -12,21 +11,12 @@ from featurize.errors import InputError
 from featurize.extraction.job import Job, Worker
 from featurize.extraction.options import ExtractOptions
 from featurize.extractors.base import upstream_names
-from featurize.files.versions import FileVersion
+from featurize.files.versions import Identity
 from featurize.needs import InputKind, input_kind
 from featurize.reading import READING
 from featurize.recipe import UPSTREAM_IDS, Recipe, continues
 from featurize.store.record import Origin, Record
 from featurize.store.store import open_store
-
-
-class Identity(NamedTuple):
-    """What a worker has seen of a file."""
-
-    fingerprint: str
-    version: FileVersion
-    inode: str | None
-
 
 Identify = Callable[[str], Identity]  # raises OSError
 

@@ -3,11 +3,11 @@
 import functools
 import logging
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from featurize.batches import batched
 from featurize.clip import Clip
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import ClipError
@@ -68,8 +68,8 @@ class Featurizer:
 
     def each(self, clips: Iterable[Clip | PathLike]) -> Iterator[tuple[Clip, dict[str, Features] | ClipError]]:
         """Each clip in order, with its features or the reason that it has none. Concealed damage is logged."""
-        remaining = map(_as_clip, [clips] if isinstance(clips, str) else clips)
-        while group := list(islice(remaining, CLIPS_AT_ONCE)):
+        given = [clips] if isinstance(clips, str) else clips
+        for group in batched(map(_as_clip, given), CLIPS_AT_ONCE):
             yield from zip(group, compute_in_memory(self.networks, group))
 
 

@@ -19,7 +19,7 @@ from featurize.extraction.job import Work
 from featurize.extraction.misread import unchecked_features
 from featurize.files.locations import is_numbered, is_url, may_be_any_file
 from featurize.files.versions import is_remote
-from featurize.inputs.clip_list import ClipList, batched, in_batches
+from featurize.inputs.clip_list import ClipList, clip_batches, in_batches
 from featurize.redaction import without_secrets
 from featurize.store.staleness import REMOTE_THREADS, had_same_query, recorded_places
 from featurize.store.store import Store
@@ -103,7 +103,7 @@ class Planner:
         """One for each batch. All the clips of a video are in the same one."""
         for rows in in_batches(np.arange(len(self._clips)), self._clips.families()):
             yield self._plan_for(rows)
-        for others in batched(self._other_local_clips()) if self.checked else ():
+        for others in clip_batches(self._other_local_clips()) if self.checked else ():
             plan = Plan(np.arange(0), ClipList())
             for clip, found in zip(others, self._compare([], [], others)):
                 plan.note_arrays(clip, found)

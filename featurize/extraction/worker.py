@@ -4,11 +4,11 @@ import functools
 import time
 from collections.abc import Callable
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from featurize.engines.runtime import Runtime, resolve_device
 from featurize.errors import StorageError, error_message
 from featurize.extraction.batching import Batcher
-from featurize.extraction.extraction_job import ExtractionJob, Identify, Identity
 from featurize.extraction.feeding import default_decoders
 from featurize.extraction.in_flight import ClipInFlight
 from featurize.extraction.job import DISTRIBUTION, Readiness, Work, Worker
@@ -20,9 +20,12 @@ from featurize.extractors.base import upstream_names
 from featurize.extractors.graph import in_stages
 from featurize.features import stored_type
 from featurize.files.locations import fingerprint
-from featurize.files.versions import FileVersion, inode_of, version_of, with_checksum
+from featurize.files.versions import FileVersion, Identity, inode_of, version_of, with_checksum
 from featurize.store.record import Record
 from featurize.store.store import Store
+
+if TYPE_CHECKING:
+    from featurize.extraction.extraction_job import ExtractionJob, Identify
 
 NOTED_LIBRARIES = (DISTRIBUTION, "torch", "av", "timm")
 
@@ -33,7 +36,7 @@ class ExtractionWorker(Worker):
     Workers are numbered by `turn`, and start at different networks, so that on a first run each compiles one for all.
     """
 
-    def __init__(self, job: ExtractionJob, turn: int) -> None:
+    def __init__(self, job: "ExtractionJob", turn: int) -> None:
         started = time.perf_counter()
         self.job = job
         self.store = Store(job.store)
@@ -83,7 +86,7 @@ class ExtractionWorker(Worker):
             self._checksummed[key] = with_checksum(file_version, location, heartbeat)
         return Identity(source, self._checksummed[key], inode)
 
-    def _begin(self, work: Work, names: list[str], identify: Identify) -> ClipInFlight:
+    def _begin(self, work: Work, names: list[str], identify: "Identify") -> ClipInFlight:
         clip = work.clip
         origins = {}
         try:

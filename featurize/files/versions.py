@@ -43,6 +43,14 @@ class FileVersion(NamedTuple):
         return self.place == other.place and self.time != other.time
 
 
+class Identity(NamedTuple):
+    """What a worker has seen of a file."""
+
+    fingerprint: str
+    version: FileVersion
+    inode: str | None
+
+
 class FileStatus(NamedTuple):
     """What is known of a file without reading it. `time` is as in its `FileVersion`, and `inode` is its `inode_of`."""
 

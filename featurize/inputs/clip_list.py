@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from featurize.batches import batched
 from featurize.clip import NOTHING_MADE_UP, SPLITS, Clip, DerivedNames, check_distinct, seconds_label, values_of
 from featurize.files.locations import may_be_any_file, stem_of
 from featurize.redaction import without_secrets
@@ -52,7 +53,7 @@ class ClipList:
 
     def extend(self, clips: Iterable[Clip]) -> None:
         columns = [self.columns]
-        for batch in batched(clips):
+        for batch in clip_batches(clips):
             self._packed += map(_pack, batch)
             columns.append(np.array(list(map(_columns_of, batch)), COLUMNS))
         self.columns = np.concatenate(columns)
@@ -134,11 +135,8 @@ class ClipList:
         return linked_by([self.columns[name] for name in ("id", "whole_id", "video", "stored_video")])
 
 
-def batched(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
-    """Lists of BATCH_CLIPS, and the rest."""
-    remaining = iter(clips)
-    while batch := list(itertools.islice(remaining, BATCH_CLIPS)):
-        yield batch
+def clip_batches(clips: Iterable[Clip]) -> Iterator[list[Clip]]:
+    return batched(clips, BATCH_CLIPS)
 
 
 def in_batches(rows: np.ndarray, labels: np.ndarray | None = None) -> Iterator[np.ndarray]:

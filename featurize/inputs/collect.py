@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,13 @@ from featurize.inputs import clip_list, datasets
 from featurize.inputs.annotations.columns import ColumnChoices, ColumnMap
 from featurize.inputs.annotations.own_manifests import MANIFEST_KEYS
 from featurize.inputs.captions import clips_without_videos
-from featurize.inputs.clip_list import SPLIT_NUMBERS, ClipList, batched
+from featurize.inputs.clip_list import SPLIT_NUMBERS, ClipList, clip_batches
 from featurize.inputs.folders import read_folders
 from featurize.inputs.identity import StoredVideos
 from featurize.inputs.manifest import clip_of_fields, list_manifest
 from featurize.inputs.report import report_splits
 from featurize.inputs.resolution import resolve, tell_apart, warn_of_replaced_videos, with_absolute_paths
+from featurize.inputs.source import Source
 from featurize.inputs.splits import seed_splits
 from featurize.inputs.stored import ClipRow, chosen_split, is_store
 from featurize.store.store import Store, open_store
@@ -90,27 +90,6 @@ def find_clips(
         split_seed=split_seed,
     )
     return list(list_clips(source, Store(store) if store else None, need_videos=need_videos, splits=splits))
-
-
-@dataclass(frozen=True)
-class Source:
-    """The arguments of `find_clips` that say which clips are meant."""
-
-    paths: Sequence[PathLike] = ()
-    dataset: str | None = None
-    root: PathLike | None = None
-    annotations: Sequence[PathLike] = ()
-    videos: Sequence[PathLike] = ()
-    audio: PathLike | None = None
-    manifest: PathLike | None = None
-    columns: ColumnChoices | None = None
-    language: str | None = None
-    frame_rate: float | None = None
-    where: str | None = None
-    per: str | None = None
-    split: str | None = None
-    limit: int | None = None
-    split_seed: int = 0
 
 
 def list_clips(
@@ -279,7 +258,7 @@ def _stored_clips(location: PathLike, where: str | None, per: str | None, target
     if not target or os.path.realpath(target.location) != os.path.realpath(opened.location):
         return clips
     # Within their store, corrected captions stay decisions, which can be taken back.
-    return itertools.chain.from_iterable(_as_listed(batch, opened) for batch in batched(clips))
+    return itertools.chain.from_iterable(_as_listed(batch, opened) for batch in clip_batches(clips))
 
 
 def _as_listed(clips: list[Clip], store: Store) -> list[Clip]:

@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from featurize.batches import batched
 from featurize.clip import Clip
 from featurize.redaction import without_secrets
 from featurize.store import manifest
@@ -242,8 +243,7 @@ class Manifest(Mapping[str, Clip]):
 
     def _apply_piece(self, key: str, piece: bytes) -> None:
         self.pieces.append(key)
-        lines = io.BytesIO(piece)
-        while batch := list(itertools.islice(lines, sizes.BATCH)):
+        for batch in batched(io.BytesIO(piece), sizes.BATCH):
             self._apply(json.loads(b"[%b]" % b",".join(batch)))
 
     def _apply(self, lines: list[manifest.Line]) -> None:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from featurize.batches import batched
 from featurize.errors import DamagedError, StorageError, counted, some
 from featurize.files.progress_bar import with_progress
 from featurize.store import groups
@@ -236,8 +237,8 @@ class _FeaturePacker:
 
     def _delete_loose(self, pack: str, held: list[str]) -> None:
         names = [name for name in held if name in self.loose]
-        rest = iter(with_progress(names, f"Deleting the loose arrays of {self.feature}", len(names), "clips"))
-        while batch := list(itertools.islice(rest, DELETED_AT_ONCE)):
+        counted_names = with_progress(names, f"Deleting the loose arrays of {self.feature}", len(names), "clips")
+        for batch in batched(counted_names, DELETED_AT_ONCE):
             # One that was removed meanwhile may have been written anew, and then the pack's copy does not count.
             view = self.backend.ask_packs(self.feature, lambda view: view)
             versions = {name: self.loose[name] for name in batch if not view.is_removed(name, number_of(pack))}

@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+from featurize.batches import batched
 from featurize.clip import Clip
 from featurize.errors import DamagedError, some
 from featurize.files.documents import PathLike
@@ -204,9 +204,9 @@ class _Check:
         except ValueError:
             return [self._recipe(feature, "has been deleted" if data is None else "is damaged")]
         found = []
-        rest = iter(with_progress(sorted(names), f"Checking {feature}", len(names), "clips"))
+        counted_names = with_progress(sorted(names), f"Checking {feature}", len(names), "clips")
         with ThreadPoolExecutor(READING_THREADS) as pool:
-            while batch := list(itertools.islice(rest, CHECKED_AT_ONCE)):
+            for batch in batched(counted_names, CHECKED_AT_ONCE):
                 checked = pool.map(functools.partial(self._array, feature), batch)
                 found += [self._removal(damage) for damage in checked if damage]
         for key in sorted(self.inventory.keys):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from featurize.batches import batched
 from featurize.columns import columns_of
 from featurize.errors import DamagedError, InputError
 from featurize.features import ArrayRow, RowType
@@ -281,8 +282,7 @@ class _Update:
         arrays: Iterable[tuple[str, str, str]] = _each_of(arriving)
         if len(arriving) > sizes.BATCH:
             arrays = with_progress(arrays, f"Cataloguing {self.feature}", len(arriving), "clips")
-        remaining = iter(arrays)
-        while batch := list(itertools.islice(remaining, sizes.BATCH // 4 or 1)):
+        for batch in batched(arrays, sizes.BATCH // 4 or 1):
             rows = read_each(self.store, functools.partial(self._row, kind), batch)
             yield _as_table(list(filter(None, rows)), schema), np.array([row is not None for row in rows])
 
