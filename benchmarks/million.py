@@ -30,7 +30,8 @@ ROUNDS = 5
 READS = 3_000
 CONDITIONS = {
     "few": "split = 'val' and duration > 0.1 and brightness > 215",
-    "one in twenty": "duration > 0.1 and brightness > 215",
+    "one in 100": "split = 'val'",
+    "one in 23": "duration > 0.1 and brightness > 215",
 }
 READ_ONE = "import sys, featurize; featurize.open_store(sys.argv[1]).read('tiny', 'clip0000500')"
 # Each prints its seconds and its number of rows. A first small query has loaded the libraries.

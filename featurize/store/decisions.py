@@ -37,6 +37,9 @@ class Decision:
     captions: tuple[str, ...] | None = None
 
 
+UNDECIDED = Decision()
+
+
 class Shot(NamedTuple):
     """A part of a clip, in the seconds of its video file."""
 
@@ -129,7 +132,7 @@ class Decisions:
         Where shots have been found anew with other ends, each takes over what was decided of the same footage.
         """
         if clip_id not in self._by_clip:
-            return Decision()
+            return UNDECIDED
         verdict = self._value(clip_id, None, "verdict")
         if start is None or end is None:
             captions = self._value(clip_id, None, "captions")

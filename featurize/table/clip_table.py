@@ -18,8 +18,10 @@ from featurize.columns import Column, Defect
 from featurize.errors import InputError, counted, unknown
 from featurize.features import ArrayRow
 from featurize.files.documents import PathLike
+from featurize.files.locations import is_url
 from featurize.files.versions import local_status
 from featurize.spans import row_moment, rows_in_span
+from featurize.store.catalogue import sizes
 from featurize.store.catalogue.entries import stamp_of
 from featurize.store.decisions import Decision, Decisions
 from featurize.store.scores import summed_up
@@ -205,7 +207,7 @@ class ClipTable:
         return as_arrow(values)
 
     def _whole_seconds(self, column: str) -> np.ndarray:
-        """The same values as `_of_clip` gives."""
+        """The same values as `_of_clips` gives."""
         with self._lock:
             if column not in self._seconds:
                 if column == "duration" and self._are_whole_videos:
@@ -271,15 +273,19 @@ class ClipTable:
             return [self._added[column][row.number] for row in rows]
         if column not in self.columns:
             raise unknown("column", column, self.columns)
-        is_many = self.rows.shots is None and not self.store.is_few(len(rows))
+        is_many = self.rows.shots is None and self._are_many(len(rows))
         if column in ("end", "duration") and (is_many or "end" in self._seconds):
             seconds = self._whole_seconds(column)[[row.number for row in rows]]
             return np.where(np.isnan(seconds), None, seconds).tolist()  # type: ignore[call-overload]
         if column in CLIP_COLUMNS:
-            return [self._of_clip(row, column) for row in rows]
+            return self._of_clips(rows, column)
         if is_many or column in self._arrays:
             return self.array(column).take(np.array([row.number for row in rows], np.int64)).to_pylist()
         return self._read_column(column, rows)
+
+    def _are_many(self, rows: int) -> bool:
+        """Whether a whole column is quicker than these rows' arrays. On a disk, it seldom needs a listing."""
+        return not self.store.is_few(rows) if is_url(self.store.location) else rows >= sizes.MIN_CLIPS
 
     def decision(self, row: Row) -> Decision:
         """What a person has said of the clip or shot."""
@@ -292,21 +298,23 @@ class ClipTable:
         captions = self.decision(row).captions
         return row.clip if captions is None else replace(row.clip, captions=captions)
 
-    def _of_clip(self, row: Row, column: str) -> Any:
-        start = float(row.clip.start or 0)
+    def _of_clips(self, rows: Sequence[Row], column: str) -> list[Any]:
         match column:
             case "start":
-                return start
+                return [float(row.clip.start or 0) for row in rows]
             case "end":
-                return self._end(row)
+                return list(map(self._end, rows))
             case "duration":
-                end = self._end(row)
-                return None if end is None else _rounded(end - start)
+                return list(map(self._duration, rows))
             case "captions":
-                return list(self.decided_clip(row).captions)
+                return [list(self.decided_clip(row).captions) for row in rows]
             case "decision":
-                return self.decision(row).verdict
-        return getattr(row.clip, column)
+                return [self.decision(row).verdict for row in rows]
+        return [getattr(row.clip, column) for row in rows]
+
+    def _duration(self, row: Row) -> float | None:
+        end = self._end(row)
+        return None if end is None else _rounded(end - (row.clip.start or 0))
 
     def _end(self, row: Row) -> float | None:
         """A whole video has no end in the manifest, so its rows must tell."""

@@ -25,6 +25,7 @@ from featurize.store.catalogue.keys import blank_bytes
 BLOCK_BYTES = 1 << 14
 METADATA_KEY = "featurize"
 SCATTERED_GROUPS = 128
+ROWS_AT_ONCE = 1 << 15  # that are decoded together, for rows from all over a table
 FEW_ROWS = 16  # of a group, which are read value by value
 
 
@@ -61,8 +62,13 @@ class Table(abc.ABC):
     def groups(self) -> range:
         return range(-(-self.length // self.group_rows))
 
+    def group(self, number: int, columns: tuple[str, ...]) -> pa.Table:
+        self.fetch([number], columns)
+        return self._read([number], columns)
+
     @abc.abstractmethod
-    def group(self, number: int, columns: tuple[str, ...]) -> pa.Table: ...
+    def _read(self, groups: list[int], columns: Sequence[str]) -> pa.Table:
+        """For groups that have been fetched."""
 
     @abc.abstractmethod
     def columns(self, names: Sequence[str]) -> pa.Table: ...
@@ -76,15 +82,18 @@ class Table(abc.ABC):
 
     def rows(self, numbers: Sequence[int], columns: tuple[str, ...]) -> list[tuple[Any, ...]]:
         """The rows with these rising numbers, as Python values."""
+        if len(numbers) > SCATTERED_GROUPS:
+            groups = np.unique(np.asarray(numbers) // self.group_rows)
+            if len(groups) > SCATTERED_GROUPS:
+                return self._scattered_rows(np.asarray(numbers), groups, columns)
         by_group = [(group, list(own)) for group, own in itertools.groupby(numbers, lambda row: row // self.group_rows)]
         if unread := [group for group, _ in by_group if (group, columns) not in self._kept]:
             self.fetch(unread, columns)
         rows: list[tuple[Any, ...]] = []
         for number, own in by_group:
             first = number * self.group_rows
-            # A scan will not come back to this group, and nor will one call that takes rows from all over the table.
-            is_passing = len(own) > self.group_rows // 2 or len(by_group) > SCATTERED_GROUPS
-            group = self._kept_group(number, columns, keep=not is_passing)
+            is_scan = len(own) > self.group_rows // 2  # which will not come back to this group
+            group = self._kept_group(number, columns, keep=not is_scan)
             if len(own) <= FEW_ROWS:
                 cells = group.columns
                 rows += [tuple([column[row - first].as_py() for column in cells]) for row in own]
@@ -94,11 +103,28 @@ class Table(abc.ABC):
             rows += zip(*(column.to_pylist() for column in taken.columns))
         return rows
 
+    def _scattered_rows(
+        self, numbers: np.ndarray, groups: np.ndarray, columns: tuple[str, ...]
+    ) -> list[tuple[Any, ...]]:
+        """Many groups are decoded in one call, and none is kept."""
+        self.fetch(groups.tolist(), columns)
+        # Each row's place among the rows of `groups` alone.
+        places = groups.searchsorted(numbers // self.group_rows) * self.group_rows + numbers % self.group_rows
+        groups_at_once = max(1, ROWS_AT_ONCE // self.group_rows)
+        rows: list[tuple[Any, ...]] = []
+        for first in range(0, len(groups), groups_at_once):
+            decoded = self._read(groups[first : first + groups_at_once].tolist(), columns)
+            offset = first * self.group_rows
+            start, end = places.searchsorted([offset, offset + len(decoded)])
+            taken = decoded.take(as_arrow(places[start:end] - offset))
+            rows += zip(*(column.to_pylist() for column in taken.columns))
+        return rows
+
     def _kept_group(self, number: int, columns: tuple[str, ...], keep: bool) -> pa.Table:
         with self._lock:
             group = self._kept.pop((number, columns), None)
             if group is None:
-                group = self._decoded(number, columns)
+                group = self._read([number], columns)
                 if not keep:
                     return group
             self._kept[number, columns] = group
@@ -106,18 +132,15 @@ class Table(abc.ABC):
                 del self._kept[next(iter(self._kept))]
             return group
 
-    def _decoded(self, number: int, columns: tuple[str, ...]) -> pa.Table:
-        """For a group that has been fetched."""
-        return self.group(number, columns)
-
 
 class MemoryTable(Table):
     def __init__(self, table: pa.Table, group_rows: int) -> None:
         super().__init__(len(table), group_rows)
         self._table = table
 
-    def group(self, number: int, columns: tuple[str, ...]) -> pa.Table:
-        return self.columns(columns).slice(number * self.group_rows, self.group_rows)
+    def _read(self, groups: list[int], columns: Sequence[str]) -> pa.Table:
+        table = self.columns(columns)
+        return pa.concat_tables([table.slice(number * self.group_rows, self.group_rows) for number in groups])
 
     def columns(self, names: Sequence[str]) -> pa.Table:
         return self._table.select(list(names))
@@ -195,21 +218,14 @@ class SavedTable(Table):
                 self._bytes[start:end] = block
             self._is_fetched[lacking] = True
 
-    def group(self, number: int, columns: tuple[str, ...]) -> pa.Table:
-        return self._read([number], columns)
-
-    def _decoded(self, number: int, columns: tuple[str, ...]) -> pa.Table:
-        with self._lock:
-            return self._parquet.read_row_groups([number], list(columns), use_threads=False)
-
     def columns(self, names: Sequence[str]) -> pa.Table:
+        self.fetch(self.groups, names)
         return self._read(list(self.groups), names)
 
     def is_null(self, name: str) -> bool:
         return name in self._null_columns
 
     def _read(self, groups: list[int], columns: Sequence[str]) -> pa.Table:
-        self.fetch(groups, columns)
         with self._lock:
             return self._parquet.read_row_groups(groups, list(columns), use_threads=False)
 

@@ -180,6 +180,15 @@ def test_an_unchanged_or_packed_feature_is_not_read_again(folder, monkeypatch):
     assert_is_plain(folder)
 
 
+def test_a_small_share_of_a_large_store_is_selected_without_its_records(folder, monkeypatch):
+    condition = "id in ('c1', 'c2')"
+    expected = featurize.select(folder, where=condition)
+    monkeypatch.setattr(sizes, "is_few", lambda count, clips: count < clips // 2)
+    monkeypatch.setattr(Store, "record_in", None)
+    assert featurize.select(folder, where=condition) == expected
+    assert [row["duration"] for row in expected] == [1, 2]
+
+
 def test_writers_and_readers_side_by_side(folder):
     def work(number):
         store = Store(folder)

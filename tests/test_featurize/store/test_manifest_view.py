@@ -27,6 +27,8 @@ def tiny_tables(monkeypatch):
     monkeypatch.setattr(sizes, "BATCH", 7)
     monkeypatch.setattr(tables, "BLOCK_BYTES", 64)
     monkeypatch.setattr(tables, "FEW_ROWS", 1)
+    monkeypatch.setattr(tables, "SCATTERED_GROUPS", 2)
+    monkeypatch.setattr(tables, "ROWS_AT_ONCE", 10)
     monkeypatch.setattr(clip_tables, "GROUP_ROWS", {"texts": 5, "numbers": 16})
     monkeypatch.setattr(clip_tables, "PATCHED_ROWS", 6)
 
