@@ -62,16 +62,16 @@ class TextEncoder:
         """(width,) in float16. It leaves no trace in the cache."""
         return self._encoded([text])[0]
 
-    def embed_and_keep(self, texts: Sequence[str]) -> np.ndarray:
-        """(texts, width) in float16. Each is computed once, and kept in the cache."""
+    def embed_and_keep(self, texts: Sequence[str], noun: str = "sentence") -> np.ndarray:
+        """(texts, width) in float16. Each is computed once, and kept in the cache. `noun` is what the log calls one."""
         wanted = set(texts)
         embeddings = read_embeddings(self.weights.digest, wanted)
         if missing := wanted - embeddings.keys():
+            log.info("Embedding %s with %s, once", counted(len(missing), noun), self.weights.origin)
             embeddings |= self._compute_and_keep(missing)
         return np.stack([embeddings[text] for text in texts])
 
     def _compute_and_keep(self, texts: set[str]) -> dict[str, np.ndarray]:
-        log.info("Embedding %s with %s", counted(len(texts), "sentence"), self.weights.origin)
         by_length = sorted(texts, key=lambda text: (len(text), text))  # so that a batch has little padding
         batches = [by_length[start : start + BATCH_SIZE] for start in range(0, len(by_length), BATCH_SIZE)]
         digest = self.weights.digest

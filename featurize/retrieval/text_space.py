@@ -44,7 +44,7 @@ class TextSpace:
         self._encoder = TextEncoder(weights, device)
         self.kind: Kind = "picture" if family_of(weights) in TEXT_TOWER_FAMILIES else "meaning"
         self.weight = FAMILY_WEIGHTS.get(family_of(weights), 1.0)
-        generic = unit_length(self._encoder.embed_and_keep(GENERIC_QUERIES))
+        generic = unit_length(self._encoder.embed_and_keep(GENERIC_QUERIES, "built-in sentence"))
         # All sentences share a large part. Without it, the index's short codes give better estimates.
         self._centre = generic.mean(0)
         self._generic = generic - self._centre

@@ -29,7 +29,7 @@ def model(tmp_path_factory):
 def searcher(tmp_path, own_cache, model, monkeypatch):
     """Makes a Searcher of these features, with a text encoder that knows WORDS."""
 
-    def embed_and_keep(self, texts):
+    def embed_and_keep(self, texts, noun=None):
         return COMMON + unit_length(noise(300, len(texts), WIDTH))
 
     monkeypatch.setattr(text_space.TextEncoder, "embed", lambda self, text: COMMON + WORDS[text])
@@ -182,7 +182,7 @@ def test_a_last_row_of_milliseconds_is_no_moment(tmp_path):
 def test_the_clips_captions_test_a_named_model(searcher, tmp_path, monkeypatch):
     meanings = {f"caption {number}": noise(400 + number, WIDTH) for number in range(12)}
 
-    def embed_and_keep(self, texts):
+    def embed_and_keep(self, texts, noun=None):
         return np.stack([meanings.get(text, noise(number, WIDTH)) for number, text in enumerate(texts)])
 
     monkeypatch.setattr(text_space.TextEncoder, "embed_and_keep", embed_and_keep)
