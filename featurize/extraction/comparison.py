@@ -9,7 +9,6 @@ from featurize.errors import DamagedError
 from featurize.extraction.continuation import Continuation
 from featurize.extraction.extraction_job import ExtractionJob
 from featurize.extraction.misread import Misreadings
-from featurize.files.locations import fingerprint
 from featurize.files.versions import UNKNOWN_TIME, FileStatus, inode_of, local_status, version_of
 from featurize.reading import READING
 from featurize.recipe import IMPORTED, Recipe
@@ -127,12 +126,11 @@ class Comparison:
         if entry.links and entry.origin("").sound:
             return False
         span: Clip | Span = clip
-        location = clip.video or ""
         status: FileStatus | None = video
-        if clip.audio and self.reads[feature] == "sound":
+        is_sound = self.reads[feature] == "sound"
+        if clip.audio and is_sound:
             span = clip.span(sound=True)
-            location = clip.audio
-            status = self._status(location, needs_time=True)
+            status = self._status(clip.audio, needs_time=True)
         if status is None or status.time != entry.time or status.time == UNKNOWN_TIME:
             return False
         if (entry.start or 0, entry.end, entry.fps) != (span.start or 0, span.end, span.fps):
@@ -140,7 +138,7 @@ class Comparison:
         if not entry.source.startswith(f"{status.size}:"):
             return False
         # Another file may have taken its place, or a program may have edited it and set its time back.
-        if status.inode != entry.inode and fingerprint(location) != entry.source:
+        if status.inode != entry.inode and self.sources.has_changed(entry.origin(""), clip.span(sound=is_sound)):
             return False
         if entry.reading >= READING:
             return True

@@ -1,7 +1,8 @@
 """Tell a file that has been edited from one that has only been moved, copied or touched.
 
 A fingerprint samples a file, and misses an edit that keeps its size. Such an edit changes the file's time, but so does
-a copy. A checksum of all its bytes tells the two apart, and is needed only once the time has changed.
+a copy. A checksum of all its bytes tells the two apart, and is needed only once the time has changed. A program may set
+that time back, but not the file's ctime.
 """
 
 import functools
@@ -74,7 +75,7 @@ def local_status(location: str) -> FileStatus | None:
 
 
 def inode_of(location: str) -> str | None:
-    """Stands for one state of one file on this machine, and is None for a remote one. Raises OSError.
+    """`NUMBER-CTIME` of a file on this machine, and None for a remote one. Raises OSError.
 
     Another file can be given the same name, size and time of modification, but not this.
     """
@@ -83,8 +84,16 @@ def inode_of(location: str) -> str | None:
     if is_url(location):
         return None
     if frames := frame_files(location):
-        return key_of([_inode(Path(frame).stat()) for frame in frames])[:KEY_DIGITS]
+        statuses = [Path(frame).stat() for frame in frames]
+        numbers = key_of([status.st_ino for status in statuses])
+        ctimes = key_of([status.st_ctime_ns for status in statuses])
+        return f"{numbers[:KEY_DIGITS]}-{ctimes[:KEY_DIGITS]}"
     return _inode(Path(location).stat())
+
+
+def ctime_in(inode: str | None) -> str | None:
+    """The part of an `inode_of` that every write changes. Some network file systems renumber a file at each mount."""
+    return inode and inode.partition("-")[2]
 
 
 def _inode(status: os.stat_result) -> str:

@@ -36,9 +36,7 @@ class Origin:
     sound: "Origin | None" = None  # of a sound file that was read beside the video
     upstream: Mapping[str, str] = field(default_factory=dict, hash=False)  # the `digest` of each feature that was read
     reading: int = field(default=0, compare=False)  # the decoder's, see `reading.py`
-    inode: str | None = field(
-        default=None, compare=False
-    )  # the file's `inode_of`, which spares a rerun from reading it
+    inode: str | None = field(default=None, compare=False)  # see `inode_of`
 
     def is_of(self, source: str, start: float | None, end: float | None, fps: float | None) -> bool:
         """Whether it names this fingerprint and this span."""

@@ -12,7 +12,16 @@ from typing import TYPE_CHECKING, TypeGuard
 from featurize.clip import Clip, Span
 from featurize.errors import DamagedError, counted, some
 from featurize.files.locations import fingerprint, size_of
-from featurize.files.versions import FileVersion, is_remote, local_status, place_of, version_of, with_checksum
+from featurize.files.versions import (
+    FileVersion,
+    ctime_in,
+    inode_of,
+    is_remote,
+    local_status,
+    place_of,
+    version_of,
+    with_checksum,
+)
 from featurize.recipe import IMPORTED
 from featurize.redaction import unknown_parameters, without_secrets
 from featurize.store.catalogue.entries import Entry
@@ -111,25 +120,37 @@ class Sources:
         source = self._fingerprint(span.location)
         if not origin.is_of(source, span.start, span.end, span.fps):
             return True
-        return self._was_edited(span.location, source, origin.version)
+        return self._was_edited(span.location, source, origin)
 
-    def _was_edited(self, location: str, source: str, recorded: FileVersion | None) -> bool:
+    def _was_edited(self, location: str, source: str, origin: Origin) -> bool:
         """For a file that still has the fingerprint `source`."""
+        recorded = origin.version
         now = self._version(location)
         if recorded and recorded.time == now.time:
-            return False
+            is_same_place = recorded.place == now.place  # or else it is a copy that has kept its time
+            return is_same_place and self._has_hidden_edit(location, source, recorded, origin.inode)
         is_comparable = recorded and (recorded.place == now.place or (recorded.checksum and not is_remote(location)))
         earlier = recorded if recorded and is_comparable else self._baseline(location, source)
         if earlier.time == now.time:
             return False
-        return earlier.differs_from(self._with_checksum(location, source) if earlier.checksum else now)
+        return earlier.differs_from(self._with_checksum(location, source, now) if earlier.checksum else now)
+
+    def _has_hidden_edit(self, location: str, source: str, recorded: FileVersion, inode: str | None) -> bool:
+        """One after which the time was set back. Its ctime shows it, but so it does a `chmod`."""
+        if not (inode and recorded.checksum):
+            return False
+        ctime = ctime_in(inode_of(location))
+        if ctime == ctime_in(inode):
+            return False
+        now = FileVersion(recorded.place, f"{recorded.time}-{ctime}")
+        return recorded.differs_from(self._with_checksum(location, source, now))
 
     def _baseline(self, location: str, source: str) -> FileVersion:
         """The first version that was seen here, for rows from an earlier release, or from a file that was elsewhere."""
         if seen := self._seen(location, source):
             return seen[0]
         if self.is_worth_reading_whole(location):
-            return self._with_checksum(location, source)
+            return self._with_checksum(location, source, self._version(location))
         return self._note(source, self._version(location))
 
     def _first_seen(self, sound: Span) -> Origin:
@@ -138,8 +159,7 @@ class Sources:
         source = seen[0][0] if seen else self._fingerprint(sound.location)
         return Origin("", source, sound.start, sound.end)
 
-    def _with_checksum(self, location: str, source: str) -> FileVersion:
-        now = self._version(location)
+    def _with_checksum(self, location: str, source: str, now: FileVersion) -> FileVersion:
         for version in self._seen(location, source):
             if version.time == now.time and version.checksum:
                 return version

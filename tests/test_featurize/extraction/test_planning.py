@@ -10,7 +10,7 @@ from making import contents, write_video, write_videos
 
 import featurize
 from featurize import Clip, InputError, StorageError, open_store
-from featurize.extraction import comparison, extraction_run, plan, upkeep
+from featurize.extraction import extraction_run, plan, upkeep
 from featurize.inputs import clip_list
 from featurize.store import staleness
 from featurize.store.catalogue import sizes
@@ -192,8 +192,7 @@ def test_a_large_rerun_opens_only_the_files_that_have_been_touched(tmp_path, vid
     extract(videos, store)
     opened = set()
     fingerprint = staleness.fingerprint
-    for module in (staleness, comparison):
-        monkeypatch.setattr(module, "fingerprint", lambda path: opened.add(path[-8:-4]) or fingerprint(path))
+    monkeypatch.setattr(staleness, "fingerprint", lambda path: opened.add(path[-8:-4]) or fingerprint(path))
     assert extract(videos, store) == (0, 7, [], 0) and not opened
 
     os.utime(videos / "v001.mp4", (1e9, 1e9))

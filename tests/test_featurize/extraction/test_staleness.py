@@ -74,6 +74,23 @@ def test_readers_leave_out_a_replaced_video_before_any_extract(tmp_path, store, 
     assert [clip.id for clip in open_store(store).dataset().clips] == ["b", "c", "d"]
 
 
+@pytest.mark.parametrize("is_large_run", [False, True])
+def test_an_edit_between_the_samples_is_seen_though_its_time_was_set_back(tmp_path, store, monkeypatch, is_large_run):
+    if is_large_run:
+        monkeypatch.setattr("featurize.store.catalogue.sizes.MIN_CLIPS", 1)
+    sound = write_sound(tmp_path / "talk.wav")
+    extract(sound, store, "loudness")
+    before = contents(store)
+    sound.chmod(0o600)
+    assert extract(sound, store, "loudness").skipped == 1
+    with monkeypatch.context() as patched:
+        patched.setattr("featurize.store.staleness.with_checksum", None)  # it has been read whole once
+        assert extract(sound, store, "loudness").skipped == 1
+    write_sound(sound, slice(16_000, 32_000))
+    assert extract(sound, store, "loudness").done == 1
+    assert contents(store) != before
+
+
 def test_a_reader_reads_a_video_only_once_its_time_has_changed(tmp_path, store, monkeypatch):
     sound = write_sound(tmp_path / "talk.wav")
     extract(sound, store, "loudness")
