@@ -64,6 +64,10 @@ class LifeOfAStore(RuleBasedStateMachine):
     def is_whole(self):
         return not self.damaged
 
+    def is_current(self, feature, clip_id):
+        """Readers leave out the rows of a file that has been replaced since."""
+        return feature == "outside" or self.files[clip_id] == self.contents[clip_id]
+
     def forget(self, is_gone):
         self.arrays = {key: rows for key, rows in self.arrays.items() if not is_gone(*key)}
         self.set_aside = {key: rows for key, rows in self.set_aside.items() if not is_gone(*key)}
@@ -168,7 +172,7 @@ class LifeOfAStore(RuleBasedStateMachine):
         self.store = self.folder / f"{self.copies}.zarr"
         featurize.copy(source, self.store, manifest=self.folder / "kept.jsonl")
         self.captions = {clip_id: self.captions[clip_id] for clip_id in kept}
-        self.forget(lambda _, clip_id: clip_id not in kept)
+        self.forget(lambda feature, clip_id: clip_id not in kept or not self.is_current(feature, clip_id))
         self.set_aside = {}
 
     @precondition(is_whole)
@@ -261,7 +265,7 @@ class LifeOfAStore(RuleBasedStateMachine):
         facts = featurize.inspect(self.store)
         assert facts["clips"] == len(self.captions)
         for feature, own in facts["features"].items():
-            current = [clip for clip in IDS if feature == "outside" or self.files[clip] == self.contents[clip]]
+            current = [clip for clip in IDS if self.is_current(feature, clip)]
             lengths = [len(self.arrays[feature, clip]) for clip in current if (feature, clip) in self.arrays]
             assert (own["clips"], own["rows"]) == (len(lengths), sum(lengths))
 
