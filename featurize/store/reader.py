@@ -82,8 +82,11 @@ class StoreReader:
 
     @property
     def is_read_only(self) -> bool:
-        """Whether it is a zip file, or is a folder that this user may not write to."""
-        return not is_url(self.location) and not (Path(self.location).is_dir() and os.access(self.location, os.W_OK))
+        """Whether it is a zip file, or is a folder that this user may not write to. A store yet to be made is not."""
+        path = Path(self.location)
+        if is_url(self.location) or not path.exists():
+            return False
+        return not (path.is_dir() and os.access(path, os.W_OK))
 
     @property
     def may_save_catalogue(self) -> bool:

@@ -203,6 +203,12 @@ def test_a_large_rerun_opens_only_the_files_that_have_been_touched(tmp_path, vid
     assert opened == {"v001", "v002", "v004"}
 
 
+def test_a_first_run_leaves_the_whole_catalogue(tmp_path, videos, small_batches):
+    extract(videos, tmp_path / "s.zarr")
+    tables = (tmp_path / "s.zarr/_featurize/catalogue").rglob("*.parquet")
+    assert {table.name.split("-")[2] for table in tables} == {"texts", "numbers", "arrays"}
+
+
 def test_one_more_clip_lists_no_feature(tmp_path, videos, small_batches, monkeypatch):
     store = tmp_path / "s.zarr"
     extract(videos, store)
