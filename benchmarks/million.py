@@ -264,7 +264,7 @@ def query(program: str, *arguments: object) -> tuple[float, int]:
 
 QUESTIONS = ["rerun", "one_clip", "select", "inspect", "dataset"]
 IMPORTS = ["first_import", "import_rerun", "release_import_rerun"]
-STEPS = ["inputs", "first", *QUESTIONS, "release_rerun", "pack", *QUESTIONS, *IMPORTS]
+STEPS = ["inputs", "first", *QUESTIONS, "release_rerun", *IMPORTS, "pack", *QUESTIONS]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -53,7 +53,6 @@ class _Source(NamedTuple):
 def pack_in_place(store: Store) -> PackSummary:
     """Raises DamagedError, once all else is packed, for arrays that fail their check. They stay as they are."""
     store.sweep()
-    store.update_catalogue()  # only a loose array tells when it was written, which spares a rerun the video
     summary = PackSummary(store.location)
     damaged = []
     for feature in store.features:
