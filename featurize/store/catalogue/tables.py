@@ -82,11 +82,9 @@ class Table(abc.ABC):
 
     def rows(self, numbers: Sequence[int], columns: tuple[str, ...]) -> list[tuple[Any, ...]]:
         """The rows with these rising numbers, as Python values."""
-        if len(numbers) > SCATTERED_GROUPS:
-            groups = np.unique(np.asarray(numbers) // self.group_rows)
-            if len(groups) > SCATTERED_GROUPS:
-                return self._scattered_rows(np.asarray(numbers), groups, columns)
         by_group = [(group, list(own)) for group, own in itertools.groupby(numbers, lambda row: row // self.group_rows)]
+        if len(by_group) > SCATTERED_GROUPS:
+            return self._scattered_rows(np.asarray(numbers), np.array([group for group, _ in by_group]), columns)
         if unread := [group for group, _ in by_group if (group, columns) not in self._kept]:
             self.fetch(unread, columns)
         rows: list[tuple[Any, ...]] = []
