@@ -21,7 +21,7 @@ def model(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def known_words(monkeypatch):
-    def embed_and_keep(self, texts, noun=None):
+    def embed_and_keep(self, texts):
         return np.stack([next(vector for word, vector in WORDS.items() if word in text) for text in texts])
 
     monkeypatch.setattr(labels.TextEncoder, "embed_and_keep", embed_and_keep)

@@ -136,7 +136,7 @@ class Sources:
         return earlier.differs_from(self._with_checksum(location, source, now) if earlier.checksum else now)
 
     def _has_hidden_edit(self, location: str, source: str, recorded: FileVersion, inode: str | None) -> bool:
-        """One after which the time was set back. Its ctime shows it, but so it does a `chmod`."""
+        """Whether the file was edited and its time set back. A new ctime may also be a `chmod`: the checksum tells."""
         if not (inode and recorded.checksum):
             return False
         ctime = ctime_in(inode_of(location))
